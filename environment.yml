@@ -14,5 +14,8 @@ dependencies:
   - cli11=2
   - xxhash=0.8
   - libutf8proc=2
+  - pcre2=10
+  - libcurl=8
+  - openssl=3
   - gtest=1.17
   - rapidcheck

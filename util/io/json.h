@@ -9,6 +9,8 @@
 namespace lapidary {
 
 using Json = nlohmann::json;
+// Keeps an object's keys as they were written, which a chat template's output depends on.
+using OrderedJson = nlohmann::ordered_json;
 
 // `source` names the text in the Error that a syntax fault or absurd nesting raises.
 Json ParseJson(std::string_view text, std::string_view source);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "util/io/json.h"
+
+namespace lapidary {
+
+// A conversation as transformers' apply_chat_template takes it.
+struct Chat {
+  // Objects, each with a string "role", and as a rule a string "content". The replies are those of
+  // the role "assistant". Other keys, such as "tool_calls", are the template's business.
+  OrderedJson messages = OrderedJson::array();
+  OrderedJson tools;  // Null, or an array of the tools' descriptions.
+};
+
+}  // namespace lapidary
