@@ -41,6 +41,7 @@ struct Tokenizer::Model {
   Bpe bpe;
   AddedTokens added_tokens;
   std::vector<std::string> decoded;  // By id.
+  std::map<std::string, std::string> named_tokens;
 };
 
 Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path& folder)
@@ -53,6 +54,11 @@ Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path
                       .digest()) {
   if (files.tokenizer_config_json.empty()) {
     files.tokenizer_config_json = ToTokenizerConfigJson(vocabulary);
+  }
+  for (const auto& [role, id] :
+       {std::pair{"bos_token", vocabulary.bos_id}, std::pair{"eos_token", vocabulary.eos_id},
+        std::pair{"pad_token", vocabulary.pad_id}}) {
+    if (id >= 0) named_tokens[role] = vocabulary.tokens[id].spelling;
   }
   const std::string source = (folder / "tokenizer.json").string();
   const std::unordered_map<int32_t, char> byte_of_id = AddByteTokens(source);
@@ -128,6 +134,36 @@ std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool parse_special
     std::erase_if(whole, [&](const auto& match) { return model_->IsControl(match.id); });
   }
   return model_->bpe.Encode(text, whole);
+}
+
+Encoding Tokenizer::EncodeExcept(std::string_view text, std::span<const ByteRange> plain) const {
+  std::vector<AddedTokens::Match> whole = model_->added_tokens.FindAll(text);
+  std::erase_if(whole, [&](const auto& match) {
+    const auto next = std::ranges::upper_bound(plain, match.begin, {}, &ByteRange::end);
+    return IsControl(match.id) && next != plain.end() && next->begin < match.end;
+  });
+  Encoding encoding{.ids = model_->bpe.Encode(text, whole)};
+  size_t end = 0;
+  for (const int32_t id : encoding.ids) {
+    const size_t begin = end;
+    for (const char byte : Spelling(id)) {
+      end += byte == ' ' && text.substr(end).starts_with(kSpaceMark) ? kSpaceMark.size() : 1;
+    }
+    encoding.ranges.push_back({.begin = begin, .end = end});
+  }
+  return encoding;
+}
+
+std::string Tokenizer::Spelling(int32_t id) const {
+  return IsControl(id) ? model_->vocabulary.tokens[id].spelling : Decode({&id, 1});
+}
+
+bool Tokenizer::IsControl(int32_t id) const {
+  return id >= 0 && id < vocab_size() && model_->IsControl(id);
+}
+
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
+  return model_->named_tokens;
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids) const {

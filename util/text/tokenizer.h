@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,6 +16,16 @@ struct TokenizerFiles {
   std::string tokenizer_json;
   std::string tokenizer_model;  // SentencePiece's form of it, which is only passed on.
   std::string tokenizer_config_json;
+};
+
+struct ByteRange {
+  size_t begin;
+  size_t end;
+};
+
+struct Encoding {
+  std::vector<int32_t> ids;
+  std::vector<ByteRange> ranges;  // Each token's place in the original text.
 };
 
 // Byte-fallback BPE as a tokenizer.json describes it, with the ids of the `tokenizers` library.
@@ -31,9 +42,15 @@ class Tokenizer {
 
   // Adds no BOS or EOS. Text never becomes a control token unless `parse_special` is set.
   std::vector<int32_t> Encode(std::string_view text, bool parse_special = false) const;
+  // Control strings become control tokens, except those that overlap one of `plain`, which is
+  // sorted and disjoint.
+  Encoding EncodeExcept(std::string_view text, std::span<const ByteRange> plain) const;
   // The bytes that the tokens stand for, which may stop inside a character. Control tokens, and ids
   // outside the vocabulary, stand for none.
   std::string Decode(std::span<const int32_t> ids) const;
+  // What the token stands for, control tokens included; for display.
+  std::string Spelling(int32_t id) const;
+  bool IsControl(int32_t id) const;
 
   // For text that is about to get a BOS token, and may have been saved with one.
   std::string_view WithoutLeadingBos(std::string_view text) const;
@@ -50,6 +67,8 @@ class Tokenizer {
   int32_t bos_id() const;
   int32_t eos_id() const;
   int32_t pad_id() const;
+  // "bos_token", "eos_token" and so on, as a chat template sees them.
+  const std::map<std::string, std::string>& named_tokens() const;
 
  private:
   struct Model;
