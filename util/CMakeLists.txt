@@ -2,4 +2,4 @@ lapidary_library(util
   FOLDERS io text text/jinja text/records text/tokenizer
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::sentencepiece PkgConfig::utf8proc
-    PkgConfig::xxhash PkgConfig::pcre2 PkgConfig::curl PkgConfig::crypto)
+    PkgConfig::xxhash PkgConfig::pcre2 CURL::libcurl PkgConfig::crypto)
