@@ -1,0 +1,89 @@
+#include "util/io/hub_settings.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "util/error.h"
+#include "util/io/file.h"
+#include "util/io/http.h"
+
+namespace lapidary {
+namespace {
+
+// The first of the variables that is set and not empty.
+std::string Variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* const value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return "";
+}
+
+std::filesystem::path ExpandHome(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return std::filesystem::absolute(path);
+  const std::string home = Variable({"HOME"});
+  Require(!home.empty(), "HOME is not set: set HF_HOME to a folder for downloaded models");
+  return home + path.substr(1);
+}
+
+std::filesystem::path HubHome() {
+  const std::string home = Variable({"HF_HOME"});
+  if (!home.empty()) return ExpandHome(home);
+  const std::string caches = Variable({"XDG_CACHE_HOME"});
+  return ExpandHome(caches.empty() ? "~/.cache" : caches) / "huggingface";
+}
+
+std::string CleanToken(std::string token, const std::string& source) {
+  constexpr const char* kSpace = " \t\r\n";
+  token.erase(token.find_last_not_of(kSpace) + 1);
+  token.erase(0, token.find_first_not_of(kSpace));
+  Require(std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; }),
+          "{} must hold an access token and nothing else", source);
+  return token;
+}
+
+}  // namespace
+
+std::filesystem::path HubCacheFolder() {
+  const std::string cache = Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
+  return cache.empty() ? HubHome() / "hub" : ExpandHome(cache);
+}
+
+bool HubIsOffline() {
+  const std::string value = Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
+                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
+}
+
+std::string HubEndpoint() {
+  std::string endpoint = Variable({"HF_ENDPOINT"});
+  if (endpoint.empty()) return "https://huggingface.co";
+  endpoint.erase(endpoint.find_last_not_of('/') + 1);
+  Require(!UrlOrigin(endpoint).empty(),
+          "HF_ENDPOINT must be an address that starts with https:// or http://");
+  return endpoint;
+}
+
+std::string HubToken() {
+  const std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (!token.empty()) return CleanToken(token, "HF_TOKEN");
+  const std::string named = Variable({"HF_TOKEN_PATH"});
+  const std::filesystem::path file = named.empty() ? HubHome() / "token" : ExpandHome(named);
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(file, ignored)) return "";
+  return CleanToken(ReadFile(file), file.string());
+}
+
+double HubStallSeconds() {
+  const std::string text = Variable({"HF_HUB_DOWNLOAD_TIMEOUT"});
+  if (text.empty()) return 20;
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  Require(*end == '\0' && seconds > 0, "HF_HUB_DOWNLOAD_TIMEOUT must be a number of seconds");
+  return seconds;
+}
+
+}  // namespace lapidary
