@@ -21,15 +21,40 @@ void RequireBelow(const std::vector<int32_t>& values, int64_t limit, std::string
   }
 }
 
+std::vector<int32_t> SortingOrder(const std::vector<int32_t>& values) {
+  std::vector<int32_t> order = Counting(0, std::ssize(values));
+  std::ranges::stable_sort(order, {}, [&](int32_t index) { return values[index]; });
+  return order;
+}
+
+SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
+  if (batch.prefix == 0) return {};
+  const std::vector<int32_t>& offsets = batch.document_offsets;
+  std::vector<int32_t> rows = Counting(0, batch.prefix);
+  for (size_t document = 1; document + 1 < offsets.size(); ++document) {
+    for (int32_t row = 0; row < batch.prefix; ++row) rows.push_back(row);
+    for (int32_t row = offsets[document]; row < offsets[document + 1]; ++row) rows.push_back(row);
+  }
+  return {.rows = context.Upload(rows), .order = context.Upload(SortingOrder(rows))};
+}
+
+Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions) {
+  if (!batch.dropout_key) return {};
+  Require(batch.prefix == 0, "examples cannot share a prefix when each has its own dropout");
+  std::vector<int32_t> examples;
+  auto example = static_cast<int32_t>(batch.first_example);
+  for (const int32_t end : std::span(batch.document_offsets).subspan(1))
+    examples.resize(end, example++);
+  return {.examples = context.Upload(examples), .positions = positions, .key = *batch.dropout_key};
+}
+
 }  // namespace
 
-Batch Batch::Largest(int64_t size) {
-  const std::vector<int32_t> zeros(size);
-  return {.tokens = zeros,
-          .positions = zeros,
-          .document_offsets = Counting(0, size + 1),
-          .scored_rows = Counting(0, size),
-          .targets = zeros};
+Batch Batch::SharedPrefix(std::span<const int32_t> tokens) {
+  if (tokens.empty()) return {};
+  Batch batch = Continuation(tokens, 0);
+  batch.prefix = batch.size();
+  return batch;
 }
 
 Batch Batch::Continuation(std::span<const int32_t> tokens, int64_t cached) {
@@ -42,7 +67,7 @@ void Batch::Append(const Example& example) {
   Require(example.input_ids.size() >= 2 && example.labels.size() == example.input_ids.size(),
           "an example needs two or more ids and a label for each, but has {} and {}",
           example.input_ids.size(), example.labels.size());
-  for (size_t index = 0; index + 1 < example.input_ids.size(); ++index) {
+  for (size_t index = prefix; index + 1 < example.input_ids.size(); ++index) {
     if (example.labels[index + 1] != kUnscored) {
       scored_rows.push_back(static_cast<int32_t>(size()));
       targets.push_back(example.labels[index + 1]);
@@ -59,41 +84,26 @@ int64_t CountScored(const Example& example) {
                        [](int32_t label) { return label != kUnscored; });
 }
 
-void PackExamples(int64_t count, const std::function<Example(int64_t)>& example_at,
-                  int64_t max_tokens, const std::function<void(const Batch&)>& use) {
-  Batch batch;
-  for (int64_t index = 0; index < count; ++index) {
-    const Example example = example_at(index);
-    const int64_t tokens = std::ssize(example.input_ids) - 1;
-    Require(tokens <= max_tokens, "an example of {} tokens does not fit a micro-batch of {}",
-            tokens, max_tokens);
-    if (batch.size() + tokens > max_tokens) {
-      use(batch);
-      batch = {};
-    }
-    batch.Append(example);
-  }
-  if (batch.size() > 0) use(batch);
-}
-
 DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size,
                         int64_t max_positions) {
-  RequireBelow(batch.tokens, vocab_size, "token id");
-  RequireBelow(batch.targets, vocab_size, "label");
-  RequireBelow(batch.positions, max_positions, "position");
-
-  std::vector<int32_t> token_order = Counting(0, batch.size());
-  std::ranges::stable_sort(token_order, {}, [&](int32_t row) { return batch.tokens[row]; });
-  // A document has a key for every position up to its last token's, cached or not.
+  if (!context.planning()) {
+    RequireBelow(batch.tokens, vocab_size, "token id");
+    RequireBelow(batch.targets, vocab_size, "label");
+    RequireBelow(batch.positions, max_positions, "position");
+  }
+  // A document has a key for every position up to its last token's, wherever that was computed.
   std::vector<int32_t> key_offsets = {0};
   for (const int32_t end : std::span(batch.document_offsets).subspan(1)) {
     key_offsets.push_back(key_offsets.back() + batch.positions[end - 1] + 1);
   }
+  const Matrix positions = context.Upload(batch.positions);
   return {.tokens = context.Upload(batch.tokens),
-          .token_order = context.Upload(token_order),
-          .layout = {.positions = context.Upload(batch.positions),
+          .token_order = context.Upload(SortingOrder(batch.tokens)),
+          .layout = {.positions = positions,
                      .query_offsets = context.Upload(batch.document_offsets),
-                     .key_offsets = context.Upload(key_offsets)},
+                     .key_offsets = context.Upload(key_offsets),
+                     .shared = UploadSharedKeys(context, batch),
+                     .noise = UploadNoise(context, batch, positions)},
           .scored_rows = context.Upload(batch.scored_rows),
           .scored_order = context.Upload(Counting(0, std::ssize(batch.targets))),
           .targets = context.Upload(batch.targets)};

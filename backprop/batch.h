@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "backprop/shared_keys.h"
 #include "ops/context.h"
 #include "util/text/example.h"
 
@@ -18,8 +19,14 @@ struct Batch {
   std::vector<int32_t> scored_rows;             // The tokens whose successor is scored, rising,
   std::vector<int32_t> targets;                 // and those successors.
 
-  // The batch of `size` tokens that needs most memory: each is a document, and is scored.
-  static Batch Largest(int64_t size);
+  // If not 0, the first document has this many tokens, and every other continues it.
+  int64_t prefix = 0;
+  // Dropout acts only with a key, and draws by each document's number among the step's examples.
+  std::optional<uint64_t> dropout_key;
+  int64_t first_example = 0;
+
+  // Unscored tokens that the examples to come all start with, and that are computed only once.
+  static Batch SharedPrefix(std::span<const int32_t> tokens);
   // Unscored tokens that follow `cached` others in a KV cache.
   static Batch Continuation(std::span<const int32_t> tokens, int64_t cached);
 
@@ -29,15 +36,22 @@ struct Batch {
 
 int64_t CountScored(const Example& example);
 
-// Packs examples 0 to count - 1, whole and in order, into batches of at most `max_tokens`.
-void PackExamples(int64_t count, const std::function<Example(int64_t)>& example_at,
-                  int64_t max_tokens, const std::function<void(const Batch&)>& use);
+// What dropout draws its masks from. Absent outside training.
+struct Noise {
+  Matrix examples;   // [1, tokens]; int32
+  Matrix positions;  // [1, tokens]; int32
+  uint64_t key = 0;
 
-// Where each token stands, as attention needs it. All int32, on the device.
+  bool present() const { return examples.present(); }
+};
+
+// Where each token stands, as attention and dropout need it. All int32, on the device.
 struct TokenLayout {
   Matrix positions;      // [1, tokens]
   Matrix query_offsets;  // [1, documents + 1]
-  Matrix key_offsets;    // [1, documents + 1]; counts cached tokens too
+  Matrix key_offsets;    // [1, documents + 1]; counts cached and shared tokens too
+  SharedKeys shared;
+  Noise noise;
 };
 
 // A Batch in the arena. All int32.

@@ -23,7 +23,7 @@ ForwardLayer Block::Forward(Context& context, const Matrix& input, const TokenLa
   saved.attention_join = attention_join.Forward(context, input, saved.attention.output(), middle);
 
   saved.feed_forward_norm = feed_forward_norm.Forward(context, middle);
-  saved.feed_forward = feed_forward.Forward(context, saved.feed_forward_norm.output);
+  saved.feed_forward = feed_forward.Forward(context, saved.feed_forward_norm.output, layout.noise);
   saved.feed_forward_join =
       feed_forward_join.Forward(context, middle, saved.feed_forward.output(), output);
   return saved;

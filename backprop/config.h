@@ -47,6 +47,9 @@ struct ModelConfig {
   double norm_gain_offset = 1;
   bool post_norms = true;  // Whether a branch is normalised again before it joins the residual.
   bool qk_norm = true;
+  bool qkv_bias = false;
+  bool output_bias = false;  // Of attention's last projection.
+  bool feed_forward_bias = false;
   bool scale_embedding = true;  // By sqrt(width).
   bool tied_head = true;
   Activation activation = Activation::kGeluTanh;

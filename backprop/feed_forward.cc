@@ -11,22 +11,26 @@ Matrix UpOf(const Matrix& gate_up) { return gate_up.Cols(gate_up.cols / 2, gate_
 FeedForward FeedForward::Declare(ParameterStore& store, const ModelConfig& config,
                                  const std::string& prefix) {
   const int64_t size = config.feed_forward_size;
+  const bool has_bias = config.feed_forward_bias;
   return {
-      .gate_up = {store.AddStacked(
-          prefix, {{.name = "gate", .rows = size}, {.name = "up", .rows = size}}, config.width)},
-      .down = {store.AddMatrix(prefix + "down", config.width, size)},
+      .gate_up = Linear::Declare(
+          store, {{.name = prefix + "gate", .size = size}, {.name = prefix + "up", .size = size}},
+          config.width, has_bias),
+      .down =
+          Linear::Declare(store, {{.name = prefix + "down", .size = config.width}}, size, has_bias),
       .activation = config.activation};
 }
 
-FeedForwardActivations FeedForward::Forward(Context& context, const Matrix& input) const {
+FeedForwardActivations FeedForward::Forward(Context& context, const Matrix& input,
+                                            const Noise& noise) const {
   FeedForwardActivations saved;
-  saved.gate_up = gate_up.Forward(context, input);
+  saved.gate_up = gate_up.Forward(context, input, noise);
   const Matrix gated = context.AllocateLike(GateOf(saved.gate_up.output));
   context.Run(GateOp{.gate = GateOf(saved.gate_up.output),
                      .up = UpOf(saved.gate_up.output),
                      .output = gated,
                      .activation = activation});
-  saved.down = down.Forward(context, gated);
+  saved.down = down.Forward(context, gated, noise);
   return saved;
 }
 

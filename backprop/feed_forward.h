@@ -23,7 +23,8 @@ struct FeedForward {
   static FeedForward Declare(ParameterStore& store, const ModelConfig& config,
                              const std::string& prefix);
 
-  FeedForwardActivations Forward(Context& context, const Matrix& input) const;
+  FeedForwardActivations Forward(Context& context, const Matrix& input,
+                                 const Noise& noise = {}) const;
   Matrix Backward(Context& context, const FeedForwardActivations& saved,
                   const Matrix& d_output) const;
 };

@@ -19,9 +19,9 @@ constexpr std::array<int64_t, 3> kLongDocuments = {75, 1, 14};
 
 // A random model with the gradient of its summed losses on a batch.
 struct Differentiated {
-  Differentiated(Context& context, const ModelConfig& config, const Batch& batch,
-                 const Random& random)
-      : model(context, config, batch.size(), Model::Mode::kTrainable) {
+  Differentiated(Context& context, const ModelConfig& config, const LoraConfig& lora,
+                 const Batch& batch, const Random& random)
+      : model(context, config, batch.size(), Model::Mode::kTrainable, lora) {
     RandomizeParameters(context, config, model.parameters(), random);
     const Arena::Scope scope(context.arena());
     const ForwardPass pass = model.Forward(context, batch, Keep::kEverything);
@@ -34,13 +34,14 @@ struct Differentiated {
 
 // Calls use(context, differentiated) in an arena of its own whose memory starts as NaN.
 template <typename Use>
-void Differentiate(Backend& backend, DType dtype, const ModelConfig& config, const Batch& batch,
-                   const Random& random, const Use& use) {
-  const int64_t bytes = Context::Plan(
-      backend, dtype, [&](Context& context) { Differentiated(context, config, batch, random); });
+void Differentiate(Backend& backend, DType dtype, const ModelConfig& config, const LoraConfig& lora,
+                   const Batch& batch, const Random& random, const Use& use) {
+  const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
+    Differentiated(context, config, lora, batch, random);
+  });
   Context context(backend, dtype, bytes);
   context.PoisonAllocations();
-  use(context, Differentiated(context, config, batch, random));
+  use(context, Differentiated(context, config, lora, batch, random));
 }
 
 }  // namespace
@@ -118,8 +119,10 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
                          std::span<const Parameter> parameters, const Random& random) {
   for (const Parameter& parameter : parameters) {
     const Matrix& value = parameter.value;
-    const double mean = parameter.is_norm ? 1 - config.norm_gain_offset : 0;
-    const double deviation = parameter.is_norm ? 0.25 : 1 / std::sqrt(value.cols);
+    const bool is_norm = parameter.kind == Parameter::Kind::kNorm;
+    const double mean = is_norm ? 1 - config.norm_gain_offset : 0;
+    const bool is_extra = parameter.is_vector() || parameter.kind == Parameter::Kind::kLoraB;
+    const double deviation = is_extra ? 0.25 : 1 / std::sqrt(value.cols);
     const Random stream = random.Fork(parameter.name);
     std::vector<float> values(value.size());
     for (size_t index = 0; index < values.size(); ++index) {
@@ -132,7 +135,7 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
 }
 
 Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Random& random) {
-  Batch batch;
+  Batch batch = {.dropout_key = random.Bits(0)};
   for (const int64_t length : lengths) {
     const Random stream = random.Fork(batch.size());
     Example example;
@@ -147,7 +150,8 @@ Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Ra
 }
 
 std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
-                                                       Backend& reference, uint64_t seed) {
+                                                       Backend& reference, uint64_t seed,
+                                                       const LoraConfig& lora) {
   const Random random(seed);
   const Batch batch = RandomBatch(config.vocab_size, kShortDocuments, random.Fork("batch"));
   std::vector<TensorError> errors;
@@ -159,18 +163,19 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
       return std::accumulate(losses.begin(), losses.end(), 0.0);
     };
     for (const Parameter& parameter : result.model.parameters()) {
+      if (!parameter.gradient.present()) continue;
       const Random directions = random.Fork("directions").Fork(parameter.name);
       errors.push_back(
           {.name = parameter.name,
            .error = FiniteDifferenceError(loss, parameter.value, parameter.gradient, directions)});
     }
   };
-  Differentiate(reference, DType::kF64, config, batch, random, check);
+  Differentiate(reference, DType::kF64, config, lora, batch, random, check);
   return errors;
 }
 
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
-                                               DType dtype, uint64_t seed) {
+                                               DType dtype, uint64_t seed, const LoraConfig& lora) {
   const Random random(seed);
   const Batch batch = RandomBatch(config.vocab_size, kLongDocuments, random.Fork("batch"));
   using Tensors = std::vector<std::pair<std::string, std::vector<double>>>;
@@ -179,10 +184,11 @@ std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backen
     const auto download = [&](Context& context, const Differentiated& result) {
       tensors.emplace_back("losses", result.losses);
       for (const Parameter& parameter : result.model.parameters()) {
+        if (!parameter.gradient.present()) continue;
         tensors.emplace_back(parameter.name, context.Download<double>(parameter.gradient));
       }
     };
-    Differentiate(backend, type, config, batch, random, download);
+    Differentiate(backend, type, config, lora, batch, random, download);
     return tensors;
   };
   const Tensors expected = compute(*MakeReferenceBackend(), DType::kF64);

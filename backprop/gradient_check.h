@@ -8,6 +8,7 @@
 
 #include "backprop/batch.h"
 #include "backprop/config.h"
+#include "backprop/lora_config.h"
 #include "backprop/parameter.h"
 #include "util/random.h"
 
@@ -44,13 +45,15 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
 // Documents of unequal lengths, with repeated tokens and some unscored ones.
 Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Random& random);
 
-// Each parameter's hand-written gradient on `reference`, an fp64 back end in host memory, against
-// finite differences of the loss.
+// Each trainable parameter's hand-written gradient on `reference`, an fp64 back end in host memory,
+// against finite differences of the loss.
 std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
-                                                       Backend& reference, uint64_t seed);
+                                                       Backend& reference, uint64_t seed,
+                                                       const LoraConfig& lora = {});
 
 // The tokens' losses and each parameter's gradient on `device` against the fp64 reference's.
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
-                                               DType dtype, uint64_t seed);
+                                               DType dtype, uint64_t seed,
+                                               const LoraConfig& lora = {});
 
 }  // namespace lapidary

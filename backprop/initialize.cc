@@ -1,6 +1,7 @@
 #include "backprop/initialize.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 namespace lapidary {
@@ -10,15 +11,16 @@ namespace {
 // branches drown the embedding, and learning starts far more slowly.
 constexpr double kPostNormGain = 0.1;
 
-void FillNormal(Context& context, const Matrix& matrix, double deviation, const Random& random,
-                ThreadPool& pool) {
+// draw(index) gives each element.
+template <typename Draw>
+void FillRandom(Context& context, const Matrix& matrix, ThreadPool& pool, const Draw& draw) {
   constexpr int64_t kBandRows = 1024;  // Bounds the host memory.
   for (int64_t first = 0; first < matrix.rows; first += kBandRows) {
     const int64_t rows = std::min(kBandRows, matrix.rows - first);
     std::vector<float> band(rows * matrix.cols);
     pool.ParallelFor(rows, [&](int64_t row, int /*worker*/) {
       for (int64_t index = row * matrix.cols; index < (row + 1) * matrix.cols; ++index) {
-        band[index] = static_cast<float>(deviation * random.Normal(first * matrix.cols + index));
+        band[index] = static_cast<float>(draw(first * matrix.cols + index));
       }
     });
     context.Upload(ViewAs(band, rows, matrix.cols), matrix.Rows(first, rows));
@@ -31,12 +33,26 @@ void InitializeParameters(Context& context, const ModelConfig& config,
                           std::span<const Parameter> parameters, const Random& random,
                           ThreadPool& pool) {
   for (const Parameter& parameter : parameters) {
-    if (parameter.is_norm) {
-      const double gain = parameter.name.ends_with("post_norm") ? kPostNormGain : 1;
-      context.Run(FillOp{.output = parameter.value, .value = gain - config.norm_gain_offset});
-    } else {
-      FillNormal(context, parameter.value, config.initializer_range, random.Fork(parameter.name),
-                 pool);
+    const Matrix& value = parameter.value;
+    const Random stream = random.Fork(parameter.name);
+    switch (parameter.kind) {
+      case Parameter::Kind::kMatrix:
+        FillRandom(context, value, pool,
+                   [&](int64_t index) { return config.initializer_range * stream.Normal(index); });
+        break;
+      case Parameter::Kind::kNorm: {
+        const double gain = parameter.name.ends_with("post_norm") ? kPostNormGain : 1;
+        context.Run(FillOp{.output = value, .value = gain - config.norm_gain_offset});
+        break;
+      }
+      case Parameter::Kind::kLoraA:  // As in PEFT.
+        FillRandom(context, value, pool, [&](int64_t index) {
+          return (2 * stream.Uniform(index) - 1) / std::sqrt(value.cols);
+        });
+        break;
+      case Parameter::Kind::kBias:
+      case Parameter::Kind::kLoraB:  // So a new adapter changes nothing.
+        context.Run(FillOp{.output = value});
     }
   }
 }

@@ -10,7 +10,7 @@
 
 namespace lapidary {
 
-// Gives the parameters their values for training from scratch. Each element depends only on
+// Gives the parameters their values before any training. Each element depends only on
 // `random`, the parameter's name and its index, so every device and thread count starts alike.
 void InitializeParameters(Context& context, const ModelConfig& config,
                           std::span<const Parameter> parameters, const Random& random,

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
+#include "backprop/lora.h"
 #include "backprop/parameter_store.h"
 #include "ops/context.h"
 
@@ -12,13 +16,20 @@ namespace lapidary {
 struct LinearActivations {
   Matrix input;   // [tokens, in]
   Matrix output;  // [tokens, out]
+  LoraActivations lora;
 };
 
-// output = input weight^T.
+// output = input weight^T + bias + what its adapters add.
 struct Linear {
   Weight weight;  // [out, in]
+  Weight bias;    // Optional: [1, out]
+  Lora lora;
 
-  LinearActivations Forward(Context& context, const Matrix& input) const;
+  // The parts are layers with one input, fused: their outputs lie side by side.
+  static Linear Declare(ParameterStore& store, const std::vector<ParameterStore::Part>& parts,
+                        int64_t in, bool has_bias);
+
+  LinearActivations Forward(Context& context, const Matrix& input, const Noise& noise = {}) const;
   Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output) const;
 };
 

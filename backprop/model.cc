@@ -1,6 +1,7 @@
 #include "backprop/model.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "util/error.h"
@@ -23,18 +24,19 @@ std::vector<Matrix> MakeRopeTables(Context& context, const ModelConfig& config, 
 
 }  // namespace
 
-Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode)
+Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
+             const LoraConfig& lora)
     : config_(std::move(config)), max_positions_(max_positions) {
   config_.Validate("the model's config");
   const std::vector<Matrix> rope_tables = MakeRopeTables(context, config_, max_positions);
   if (mode == Mode::kTrainable) {
     Arena nowhere = Arena::ForPlanning();
-    ParameterStore rehearsal(nowhere, context.dtype());
+    ParameterStore rehearsal(nowhere, context.dtype(), {}, lora);
     Declare(rehearsal, rope_tables);
     gradients_ = context.Allocate(context.wide(), 1, rehearsal.gradient_elements());
     context.Run(FillOp{.output = gradients_});
   }
-  ParameterStore store(context.arena(), context.dtype(), gradients_);
+  ParameterStore store(context.arena(), context.dtype(), gradients_, lora);
   Declare(store, rope_tables);
 }
 
@@ -48,6 +50,18 @@ void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_table
   final_norm_ = PreNorm::Declare(store, config_, "final_norm");
   head_ = Head::Declare(store, config_, embedding_.table);
   parameters_ = store.parameters();
+}
+
+std::vector<Parameter> Model::base_parameters() const {
+  std::vector<Parameter> base = parameters_;
+  std::erase_if(base, std::mem_fn(&Parameter::is_adapter));
+  return base;
+}
+
+std::vector<Parameter> Model::adapter_parameters() const {
+  std::vector<Parameter> adapters = parameters_;
+  std::erase_if(adapters, std::not_fn(&Parameter::is_adapter));
+  return adapters;
 }
 
 int64_t Model::CountParameters(const ModelConfig& config) {

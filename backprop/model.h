@@ -34,10 +34,14 @@ class Model {
   enum class Mode : uint8_t { kFrozen, kTrainable };
 
   // Allocates the weights, without values, and the RoPE tables for documents of `max_positions`.
-  Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode);
+  // With `lora` it has adapters, and only those can train.
+  Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
+        const LoraConfig& lora = {});
 
   const ModelConfig& config() const { return config_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  std::vector<Parameter> base_parameters() const;
+  std::vector<Parameter> adapter_parameters() const;
   // Every gradient as one [1, n] matrix, in the order that Backward finishes them.
   const Matrix& gradients() const { return gradients_; }
   const Head& head() const { return head_; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "util/matrix.h"
@@ -11,11 +12,23 @@ namespace lapidary {
 //   embedding, final_norm, head (absent if tied)
 //   layers.N.attention.{pre_norm, query, key, value, query_norm, key_norm, output, post_norm}
 //   layers.N.feed_forward.{pre_norm, gate, up, down, post_norm}
+// and after a linear layer's name, .bias, .lora_a and .lora_b.
 struct Parameter {
+  enum class Kind : uint8_t {
+    kMatrix,  // [out, in]
+    kNorm,    // [1, width]
+    kBias,    // [1, out]
+    kLoraA,   // [rank, in]
+    kLoraB,   // [out, rank]
+  };
+
   std::string name;
-  Matrix value;     // A matrix is [out, in]; a norm's weight is [1, width].
+  Matrix value;
   Matrix gradient;  // Wide. Absent if the parameter is frozen.
-  bool is_norm = false;
+  Kind kind = Kind::kMatrix;
+
+  bool is_vector() const { return kind == Kind::kNorm || kind == Kind::kBias; }
+  bool is_adapter() const { return kind == Kind::kLoraA || kind == Kind::kLoraB; }
 };
 
 }  // namespace lapidary

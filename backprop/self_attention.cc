@@ -36,14 +36,15 @@ SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& c
                   .table = rope_table,
                   .norm = config.norm()};
   };
-  return {.qkv = {store.AddStacked(prefix,
-                                   {{.name = "query", .rows = query_size},
-                                    {.name = "key", .rows = kv_size},
-                                    {.name = "value", .rows = kv_size}},
-                                   config.width)},
+  return {.qkv = Linear::Declare(store,
+                                 {{.name = prefix + "query", .size = query_size},
+                                  {.name = prefix + "key", .size = kv_size},
+                                  {.name = prefix + "value", .size = kv_size}},
+                                 config.width, config.qkv_bias),
           .query_rotary = rotary(prefix + "query_norm"),
           .key_rotary = rotary(prefix + "key_norm"),
-          .projection = {store.AddMatrix(prefix + "output", config.width, query_size)},
+          .projection = Linear::Declare(store, {{.name = prefix + "output", .size = config.width}},
+                                        query_size, config.output_bias),
           .settings = {.query_heads = config.query_heads,
                        .kv_heads = config.kv_heads,
                        .scale = 1 / std::sqrt(config.query_scalar),
@@ -56,7 +57,7 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
                                                 const LayerCache& cache) const {
   const int64_t tokens = input.rows;
   SelfAttentionActivations saved = {.layout = layout};
-  saved.qkv = qkv.Forward(context, input);
+  saved.qkv = qkv.Forward(context, input, layout.noise);
   const auto [query, key, value] = Split(saved.qkv.output, settings);
 
   const Matrix keys = cache.present() ? cache.keys : context.AllocateLike(key);
@@ -67,15 +68,18 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
 
   const Matrix attended = context.AllocateLike(query);
   saved.log_sum_exp = context.Allocate(context.wide(), settings.query_heads, tokens);
-  context.Run(AttentionOp{.query = saved.query.output,
-                          .key = keys,
-                          .value = values,
-                          .query_offsets = layout.query_offsets,
-                          .key_offsets = layout.key_offsets,
-                          .output = attended,
-                          .log_sum_exp = saved.log_sum_exp,
-                          .settings = settings});
-  saved.projection = projection.Forward(context, attended);
+  {
+    const Arena::Scope scope(context.arena());
+    context.Run(AttentionOp{.query = saved.query.output,
+                            .key = layout.shared.Spread(context, keys),
+                            .value = layout.shared.Spread(context, values),
+                            .query_offsets = layout.query_offsets,
+                            .key_offsets = layout.key_offsets,
+                            .output = attended,
+                            .log_sum_exp = saved.log_sum_exp,
+                            .settings = settings});
+  }
+  saved.projection = projection.Forward(context, attended, layout.noise);
   return saved;
 }
 
@@ -85,18 +89,26 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
 
   const Matrix d_qkv = context.AllocateLike(saved.qkv.output);
   const auto [d_query, d_key, d_value] = Split(d_qkv, settings);
-  context.Run(AttentionBackwardOp{.query = saved.query.output,
-                                  .key = saved.key.output,
-                                  .value = Split(saved.qkv.output, settings).value,
-                                  .query_offsets = saved.layout.query_offsets,
-                                  .key_offsets = saved.layout.key_offsets,
-                                  .output = saved.projection.input,
-                                  .log_sum_exp = saved.log_sum_exp,
-                                  .d_output = d_attended,
-                                  .d_query = d_query,
-                                  .d_key = d_key,
-                                  .d_value = d_value,
-                                  .settings = settings});
+  {
+    const Arena::Scope scope(context.arena());
+    const SharedKeys& shared = saved.layout.shared;
+    const AttentionBackwardOp op = {
+        .query = saved.query.output,
+        .key = shared.Spread(context, saved.key.output),
+        .value = shared.Spread(context, Split(saved.qkv.output, settings).value),
+        .query_offsets = saved.layout.query_offsets,
+        .key_offsets = saved.layout.key_offsets,
+        .output = saved.projection.input,
+        .log_sum_exp = saved.log_sum_exp,
+        .d_output = d_attended,
+        .d_query = d_query,
+        .d_key = shared.RoomToSpread(context, d_key),
+        .d_value = shared.RoomToSpread(context, d_value),
+        .settings = settings};
+    context.Run(op);
+    shared.Collect(context, op.d_key, d_key);
+    shared.Collect(context, op.d_value, d_value);
+  }
 
   key_rotary.Backward(context, saved.key, d_key);
   query_rotary.Backward(context, saved.query, d_query);

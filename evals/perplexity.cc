@@ -14,9 +14,9 @@ Score ScoreBatch(Context& context, const Model& model, const Batch& batch) {
 }
 
 Score ScoreExamples(Context& context, const Model& model, int64_t count,
-                    const std::function<Example(int64_t)>& example_at, int64_t max_tokens) {
+                    const std::function<Example(int64_t)>& example_at, const Packing& packing) {
   Score total;
-  PackExamples(count, example_at, max_tokens, [&](const Batch& batch) {
+  packing.Pack(count, example_at, [&](const Batch& batch) {
     const Score score = ScoreBatch(context, model, batch);
     total.nats += score.nats;
     total.tokens += score.tokens;

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "backprop/model.h"
+#include "backprop/packing.h"
 
 namespace lapidary {
 
@@ -23,8 +24,8 @@ struct Score {
 
 Score ScoreBatch(Context& context, const Model& model, const Batch& batch);
 
-// Scores examples 0 to count - 1, in batches of at most `max_tokens`.
+// Scores examples 0 to count - 1.
 Score ScoreExamples(Context& context, const Model& model, int64_t count,
-                    const std::function<Example(int64_t)>& example_at, int64_t max_tokens);
+                    const std::function<Example(int64_t)>& example_at, const Packing& packing);
 
 }  // namespace lapidary

@@ -8,6 +8,7 @@
 
 #include "ops/attention.h"
 #include "ops/cross_entropy.h"
+#include "ops/dropout.h"
 #include "ops/elementwise.h"
 #include "ops/gate.h"
 #include "ops/gather.h"
@@ -21,9 +22,9 @@ namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
 using AnyOp =
-    std::variant<FillOp, ConvertOp, AddOp, SumOp, MatmulOp, GatherOp, GatherBackwardOp, RmsNormOp,
-                 RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp,
-                 AttentionBackwardOp, CrossEntropyOp, AdamWOp, SgdOp, CountUpdateOp>;
+    std::variant<FillOp, ConvertOp, AddOp, SumOp, DropoutOp, MatmulOp, GatherOp, GatherBackwardOp,
+                 RmsNormOp, RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp,
+                 AttentionOp, AttentionBackwardOp, CrossEntropyOp, AdamWOp, SgdOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {

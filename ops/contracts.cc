@@ -146,6 +146,15 @@ void SumOp::Check() const {
   check.Scalar("total", total);
 }
 
+void DropoutOp::Check() const {
+  const Checker check(kName);
+  check.Float("input", input);
+  check.Is("examples", examples, 1, input.rows, DType::kI32);
+  check.Like("positions", positions, examples);
+  check.Like("output", output, input);
+  check.That(rate >= 0 && rate < 1, "rate must be at least 0 and below 1");
+}
+
 void MatmulOp::Check() const {
   const Checker check(kName);
   const int64_t rows = transpose_a ? a.cols : a.rows;

@@ -21,17 +21,18 @@ struct FillOp {
   void Check() const;
 };
 
-// output = input, rounded to nearest, ties to even.
+// output = scale input, rounded to nearest, ties to even.
 struct ConvertOp {
   static constexpr std::string_view kName = "Convert";
 
   Matrix input;   // [rows, cols]; float
-  Matrix output;  // [rows, cols]; float of the same wide type
+  Matrix output;  // [rows, cols]; float of the same wide type. May be input.
+  double scale = 1;
 
   auto Operands() const {
     return std::to_array<Operand<ConvertOp>>({
         {"input", &ConvertOp::input, Access::kRead},
-        {"output", &ConvertOp::output, Access::kWrite},
+        {"output", &ConvertOp::output, Access::kWrite, &ConvertOp::input},
     });
   }
   void Check() const;

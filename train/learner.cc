@@ -8,10 +8,15 @@
 
 namespace lapidary {
 
+Packing StepShape::ForTraining(uint64_t dropout_key) const {
+  if (lora.dropout == 0) return ForEvaluation();
+  return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key};
+}
+
 Learner::Learner(Context& context, const StepShape& shape)
     : context_(context),
       shape_(shape),
-      model_(context, shape.config, shape.seq_len, Model::Mode::kTrainable),
+      model_(context, shape.config, shape.seq_len, Model::Mode::kTrainable, shape.lora),
       optimizer_(context, model_, shape.rule),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {}
 
@@ -28,23 +33,24 @@ void Learner::Accumulate(const Batch& batch, double loss_scale) {
   context_.Run(SumOp{.input = model_.Backward(context_, pass, loss_scale), .total = total_loss_});
 }
 
-StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings& settings) {
+StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings& settings,
+                         uint64_t dropout_key) {
   // Every scored token of the step weighs the same, whichever micro-batch it falls in.
+  StepResult result;
   int64_t scored = 0;
-  for (const Example& example : examples) scored += CountScored(example);
+  for (const Example& example : examples) {
+    scored += CountScored(example);
+    result.tokens += std::ssize(example.input_ids) - 1;
+  }
   Require(scored > 0, "a training step needs at least one scored token");
   const double loss_scale = 1 / static_cast<double>(scored);
 
-  StepResult result;
   context_.Run(FillOp{.output = model_.gradients()});
   context_.Run(FillOp{.output = total_loss_});
-  PackExamples(
-      std::ssize(examples), [&](int64_t index) { return examples[index]; },
-      shape_.micro_batch_tokens,
-      [&](const Batch& batch) {
-        Accumulate(batch, loss_scale);
-        result.tokens += batch.size();
-      });
+  shape_.ForTraining(dropout_key)
+      .Pack(
+          std::ssize(examples), [&](int64_t index) { return examples[index]; },
+          [&](const Batch& batch) { Accumulate(batch, loss_scale); });
   const Matrix squared_norm = optimizer_.Update(context_, settings);
 
   result.loss = context_.Download<double>(total_loss_)[0] * loss_scale;
@@ -54,10 +60,9 @@ StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings
 
 void Learner::Rehearse() {
   Require(context_.planning(), "a rehearsal belongs inside Context::Plan");
-  const Batch largest = Batch::Largest(shape_.micro_batch_tokens);
-  Accumulate(largest, 1);
+  Accumulate(shape_.ForTraining(0).Largest(), 1);
   optimizer_.Update(context_, {});
-  ScoreBatch(context_, model_, largest);
+  ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
 }
 
 }  // namespace lapidary

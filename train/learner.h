@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backprop/model.h"
+#include "backprop/packing.h"
 #include "train/optim/optimizer.h"
 #include "util/thread_pool.h"
 
@@ -12,17 +13,24 @@ namespace lapidary {
 // What decides a training step's memory.
 struct StepShape {
   ModelConfig config;
+  LoraConfig lora;
   DType dtype = DType::kF32;
   Optimizer::Rule rule = Optimizer::Rule::kAdamW;
   int64_t seq_len = 0;  // The most positions in an example.
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
+  bool share_prefix = false;  // As in Packing. Dropout rules it out.
+
+  Packing ForTraining(uint64_t dropout_key) const;
+  Packing ForEvaluation() const {
+    return {.max_tokens = micro_batch_tokens, .share_prefix = share_prefix};
+  }
 };
 
 struct StepResult {
   double loss = 0;       // The mean over the step's scored tokens.
   double grad_norm = 0;  // Before clipping. If it is not finite, the step changed nothing.
-  int64_t tokens = 0;    // Scored or not.
+  int64_t tokens = 0;    // The examples' positions, scored or not.
 };
 
 // A model and its optimizer on a device: the training step, for the trainer and the benchmark.
@@ -30,10 +38,12 @@ class Learner {
  public:
   Learner(Context& context, const StepShape& shape);
 
+  // Gives the trainable parameters their starting values.
   void Initialize(uint64_t seed, ThreadPool& pool);
   // One update from all the examples, however many micro-batches they take. The host waits for the
   // device only at the end.
-  StepResult Step(std::span<const Example> examples, const UpdateSettings& settings);
+  StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
+                  uint64_t dropout_key = 0);
   // Asks the arena for the most that any step, or any evaluation between steps, can need.
   void Rehearse();
 

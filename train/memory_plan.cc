@@ -51,7 +51,9 @@ MemoryPlan PlanMemory(Backend& backend, const StepShape& shape) {
     Learner learner(context, shape);
     for (const Parameter& parameter : learner.model().parameters()) {
       plan.weights += parameter.value.bytes();
-      if (parameter.value.dtype == context.wide()) plan.optimizer -= parameter.value.bytes();
+      const bool is_own_master =
+          parameter.gradient.present() && parameter.value.dtype == context.wide();
+      if (is_own_master) plan.optimizer -= parameter.value.bytes();
     }
     plan.gradients = learner.model().gradients().bytes();
     for (const NamedTensor& tensor : learner.optimizer().State()) {

@@ -11,6 +11,7 @@
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/log.h"
+#include "util/random.h"
 
 namespace lapidary {
 namespace {
@@ -21,7 +22,7 @@ std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
   if (data.size() == 0) return std::nullopt;
   return ScoreExamples(
       learner.context(), learner.model(), data.size(),
-      [&](int64_t index) { return data.At(index); }, learner.shape().micro_batch_tokens);
+      [&](int64_t index) { return data.At(index); }, learner.shape().ForEvaluation());
 }
 
 bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
@@ -51,7 +52,8 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
         learner.Step(data.train.Step(step - 1, recipe.batch_size, recipe.seed),
                      {.learning_rate = learning_rate,
                       .weight_decay = recipe.weight_decay,
-                      .max_norm = recipe.grad_clip});
+                      .max_norm = recipe.grad_clip},
+                     Random(recipe.seed).Fork("dropout").Bits(step));
     Require(std::isfinite(result.loss) && std::isfinite(result.grad_norm),
             "training diverged at step {} (loss {}, gradient norm {}): start again in a new --out, "
             "with a lower --lr than {:g}",

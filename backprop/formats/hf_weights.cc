@@ -156,8 +156,8 @@ void SaveHfWeights(Context& context, const ModelConfig& config,
     const Matrix& value = parameter.value;
     tensors.push_back({.name = HfTensorName(config, parameter.name),
                        .dtype = dtype,
-                       .shape = parameter.is_norm ? std::vector{value.cols}
-                                                  : std::vector{value.rows, value.cols}});
+                       .shape = parameter.is_vector() ? std::vector{value.cols}
+                                                      : std::vector{value.rows, value.cols}});
   }
   const auto fill = [&](size_t i, const Matrix& host) {
     context.Download(parameters[i].value, host);

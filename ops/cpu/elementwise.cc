@@ -21,7 +21,12 @@ void Run(const Device& device, const FillOp& op, Workspace /*workspace*/) {
 
 void Run(const Device& device, const ConvertOp& op, Workspace /*workspace*/) {
   device.ForEachSegment(op.input, [&](Segment at) {
-    device.kernels.convert(at.count, at.In(op.input), at.In(op.output));
+    if (op.scale == 1) {
+      device.kernels.convert(at.count, at.In(op.input), at.In(op.output));
+    } else {
+      device.kernels.scale_add(at.count, static_cast<float>(op.scale), at.In(op.input), {},
+                               at.In(op.output));
+    }
   });
 }
 

@@ -12,6 +12,7 @@
 
 #include "ops/cpu/simd/attention-inl.h"
 #include "ops/cpu/simd/cross_entropy-inl.h"
+#include "ops/cpu/simd/dropout-inl.h"
 #include "ops/cpu/simd/elementwise-inl.h"
 #include "ops/cpu/simd/gate-inl.h"
 #include "ops/cpu/simd/matmul-inl.h"
@@ -34,6 +35,7 @@ Kernels MakeKernels() {
           .scale_add = ScaleAdd,
           .dot = Dot,
           .sum = Sum,
+          .dropout = Dropout,
           .rms_norm = RmsNorm,
           .rms_norm_backward = RmsNormBackward,
           .rotate = Rotate,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compression/float16.h"
+#include "ops/dropout.h"
 #include "ops/gate.h"
 #include "util/matrix.h"
 
@@ -128,6 +129,9 @@ struct Kernels {
   void (*scale_add)(int64_t count, float scale, Floats input, Floats addend, Floats output);
   float (*dot)(int64_t count, Floats first, Floats second);
   double (*sum)(int64_t count, const float* input, bool squares);
+  // As scale_add, but without the elements whose bits are below the threshold.
+  void (*dropout)(int64_t count, DropoutRow random, uint32_t threshold, float scale, Floats input,
+                  Floats addend, Floats output);
 
   void (*rms_norm)(const Norm& norm, Floats input, Floats residual, Floats output);
   // Adds to d_weight, which may be null.

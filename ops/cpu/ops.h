@@ -14,6 +14,7 @@ void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
+void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
 void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace);

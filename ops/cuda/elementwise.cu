@@ -24,10 +24,12 @@ struct Fill {
 
 struct Convert {
   ConvertOp op;
+  float scale;
 
   template <bool kWhole>
   LAPIDARY_DEVICE void Apply(const Place& at) const {
-    Store<kWhole>(op.output, at, Load<kWhole>(op.input, at));
+    const Chunk input = Load<kWhole>(op.input, at);
+    Store<kWhole>(op.output, at, ChunkOf([&](int i) { return scale * input[i]; }));
   }
 };
 
@@ -102,7 +104,8 @@ void Run(const Device& device, const FillOp& op, Workspace /*workspace*/) {
 
 void Run(const Device& device, const ConvertOp& op, Workspace /*workspace*/) {
   RefuseF64("Convert", op.input);
-  LaunchForEachChunk(device, "Convert", {op.input, op.output}, Convert{op});
+  LaunchForEachChunk(device, "Convert", {op.input, op.output},
+                     Convert{op, static_cast<float>(op.scale)});
 }
 
 void Run(const Device& device, const AddOp& op, Workspace /*workspace*/) {

@@ -7,7 +7,8 @@ void Execute(const FillOp& op) {
 }
 
 void Execute(const ConvertOp& op) {
-  ForEachElement([](double input, double& output) { output = input; }, op.input, op.output);
+  ForEachElement([&](double input, double& output) { output = op.scale * input; }, op.input,
+                 op.output);
 }
 
 void Execute(const AddOp& op) {

@@ -13,6 +13,7 @@ void Execute(const FillOp& op);
 void Execute(const ConvertOp& op);
 void Execute(const AddOp& op);
 void Execute(const SumOp& op);
+void Execute(const DropoutOp& op);
 void Execute(const MatmulOp& op);
 void Execute(const GatherOp& op);
 void Execute(const GatherBackwardOp& op);

@@ -147,7 +147,9 @@ INSTANTIATE_TEST_SUITE_P(Gemma, LayerTest, ::testing::ValuesIn(kGenerations),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(LayerTest, Linear) {
-  const Linear layer = {store_.AddMatrix("weight", 7, config_.width)};
+  const Linear layer =
+      Linear::Declare(store_, {{.name = "first", .size = 7}, {.name = "second", .size = 3}},
+                      config_.width, /*has_bias=*/true);
   LinearActivations saved;
   Check([&](const Matrix& input) { return (saved = layer.Forward(context_, input)).output; },
         [&](const Matrix& d_output) { return layer.Backward(context_, saved, d_output); });

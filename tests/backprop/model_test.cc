@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backprop/formats/hf_weights.h"
+#include "backprop/packing.h"
 #include "backprop/presets.h"
 #include "compression/convert.h"
 #include "ops/reference/backend.h"
@@ -145,9 +146,9 @@ TEST(BatchTest, PacksWholeExamplesInOrder) {
   const auto example_at = [&](int64_t index) { return RandomExample(lengths[index], 9, index); };
   std::vector<int64_t> sizes;
   const auto note = [&](const Batch& batch) { sizes.push_back(batch.size()); };
-  PackExamples(5, example_at, 10, note);
+  Packing{.max_tokens = 10}.Pack(5, example_at, note);
   EXPECT_THAT(sizes, ElementsAre(10, 10, 3, 8));
-  EXPECT_THAT([&] { PackExamples(5, example_at, 9, note); }, FailsWith("10 tokens"));
+  EXPECT_THAT([&] { Packing{.max_tokens = 9}.Pack(5, example_at, note); }, FailsWith("10 tokens"));
 }
 
 TEST(PresetTest, SizesRunFromUnderAMillionToThePublishedModels) {

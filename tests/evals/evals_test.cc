@@ -45,7 +45,8 @@ TEST(PerplexityTest, ScoresEachTargetOnceWhateverTheBatches) {
     }
   }
   for (const int64_t max_tokens : {9, 100}) {
-    const Score score = ScoreExamples(test.context, test.model, 4, example_at, max_tokens);
+    const Score score =
+        ScoreExamples(test.context, test.model, 4, example_at, {.max_tokens = max_tokens});
     EXPECT_EQ(score.tokens, 3 + 5 + 7 + 9);
     EXPECT_NEAR(score.nats, nats, 1e-10);
   }
@@ -55,7 +56,7 @@ TEST(PerplexityTest, RefusesALossThatIsNotFinite) {
   TestModel test(MakeReferenceBackend(), DType::kF64, AwkwardConfig());
   test.context.Run(FillOp{.output = test.model.parameters().back().value, .value = NAN});
   const auto example_at = [](int64_t index) { return RandomExample(3, 37, index); };
-  EXPECT_THAT([&] { ScoreExamples(test.context, test.model, 1, example_at, 9); },
+  EXPECT_THAT([&] { ScoreExamples(test.context, test.model, 1, example_at, {.max_tokens = 9}); },
               FailsWith("not finite"));
 }
 

@@ -13,6 +13,8 @@ TEST_P(ElementwiseTest, GivesWorkedValues) {
   const Matrix residual = make().Values(wide(), 2, {10, 20, -30, 0.25});
   ExpectResults(FillOp{.output = narrow, .value = -2.5}, {{"output", {-2.5, -2.5, -2.5, -2.5}}});
   ExpectResults(ConvertOp{.input = residual, .output = narrow}, {{"output", {10, 20, -30, 0.25}}});
+  ExpectResults(ConvertOp{.input = narrow, .output = narrow, .scale = -3},
+                {{"output", {-3, 6, -1.5, -12}}});
   ExpectResults(AddOp{.input = narrow, .residual = residual, .output = make().Like(residual)},
                 {{"output", {11, 18, -29.5, 4.25}}});
   ExpectResults(SumOp{.input = residual, .total = make().Scalar(1)}, {{"total", {1.25}}});
@@ -29,8 +31,10 @@ TEST_P(ElementwiseTest, MatchesReferenceInEveryShapeAndType) {
       ExpectMatchesReference(
           AddOp{.input = input, .residual = residual, .output = make().Like(residual)});
       for (const DType output : NarrowAndWide()) {
-        ExpectMatchesReference(
-            ConvertOp{.input = input, .output = make().Uniform(output, rows, cols)});
+        for (const double scale : {1.0, 0.3}) {
+          ExpectMatchesReference(ConvertOp{
+              .input = input, .output = make().Uniform(output, rows, cols), .scale = scale});
+        }
       }
     }
     for (const bool squares : {false, true}) {

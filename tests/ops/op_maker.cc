@@ -61,6 +61,15 @@ Matrix OpMaker::Offsets(const std::vector<int32_t>& lengths) {
   return Indices(offsets);
 }
 
+DropoutOp OpMaker::Dropout(int64_t rows, int64_t cols, DType type) {
+  return {.input = Uniform(type, rows, cols),
+          .examples = RandomIndices(rows, 1 << 20),
+          .positions = RandomIndices(rows, 1 << 20),
+          .output = Uniform(type, rows, cols),
+          .rate = 0.3,
+          .key = random_.Bits(draws_++)};
+}
+
 MatmulOp OpMaker::Matmul(const MatmulForm& form) {
   return {.a = form.transpose_a ? Uniform(dtype_, form.k, form.m) : Uniform(dtype_, form.m, form.k),
           .b = form.transpose_b ? Uniform(dtype_, form.n, form.k) : Uniform(dtype_, form.k, form.n),
@@ -228,6 +237,7 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           ConvertOp{.input = wide, .output = narrow},
           AddOp{.input = narrow, .residual = wide, .output = Like(wide)},
           SumOp{.input = wide, .total = Scalar(2), .squares = true},
+          Dropout(rows, width, dtype_),
           linear,
           Matmul({.m = rows, .n = width, .k = width}),
           Matmul({.m = width,

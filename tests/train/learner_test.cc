@@ -66,8 +66,9 @@ TEST_P(LearnerTest, MicroBatchesChangeNeitherLossNorGradient) {
   shape_.micro_batch_tokens = 240;
   Planned whole(backend_, shape_);
   const StepResult expected = whole.learner.Step(rows, {});
-  const Score score = ScoreExamples(
-      whole.context, whole.learner.model(), 4, [&](int64_t index) { return rows[index]; }, 240);
+  const Score score =
+      ScoreExamples(whole.context, whole.learner.model(), 4,
+                    [&](int64_t index) { return rows[index]; }, {.max_tokens = 240});
   EXPECT_NEAR(expected.loss, score.nats / 81, 1e-5);
 
   for (const int64_t tokens : {120, 60}) {
@@ -104,7 +105,7 @@ TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
   for (size_t index = 0; index < parameters.size(); ++index) {
     std::vector<double> expected = planned.context.Download<double>(parameters[index].gradient);
     for (size_t at = 0; at < expected.size(); ++at) {
-      expected[at] = before[index + 1][at] * (parameters[index].is_norm ? 1 : 0.95) -
+      expected[at] = before[index + 1][at] * (parameters[index].is_vector() ? 1 : 0.95) -
                      0.1 * expected[at] * 0.01 / result.grad_norm;
     }
     EXPECT_THAT(after[index + 1], Pointwise(DoubleNear(3e-7), expected)) << parameters[index].name;

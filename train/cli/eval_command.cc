@@ -46,10 +46,11 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   const Dataset dataset(
       tokens, shared.seq_len.value_or(std::min(config.max_positions, kLongestDefaultWindow)));
 
-  const int64_t batch_tokens =
-      std::max(dataset.longest(), runtime.backend->Traits().micro_batch_tokens);
+  const Packing packing = {
+      .max_tokens = std::max(dataset.longest(), runtime.backend->Traits().micro_batch_tokens),
+      .share_prefix = !tokens.all_text()};
   const auto rehearse = [&](Context& context, const Model& model) {
-    ScoreBatch(context, model, Batch::Largest(batch_tokens));
+    ScoreBatch(context, model, packing.Largest());
   };
   LoadedModel loaded(*runtime.backend, runtime.dtype, folder, config,
                      {.max_positions = dataset.longest(),
@@ -57,7 +58,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
                       .remedy = "lower --seq-len or use --dtype bf16"});
   const Score score = ScoreExamples(
       loaded.context, loaded.model, dataset.size(),
-      [&](int64_t index) { return dataset.At(index); }, batch_tokens);
+      [&](int64_t index) { return dataset.At(index); }, packing);
 
   Json result = {
       {"loss", score.loss()}, {"tokens", score.tokens}, {"perplexity", score.perplexity()}};

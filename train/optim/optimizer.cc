@@ -69,7 +69,7 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
   context.Run(SumOp{.input = gradients_, .total = squared_norm_, .squares = true});
   for (const Slot& slot : slots_) {
     UpdateSettings own = settings;
-    if (slot.master.is_norm) own.weight_decay = 0;
+    if (slot.master.is_vector()) own.weight_decay = 0;
     if (rule_ == Rule::kAdamW) {
       context.Run(AdamWOp{.gradient = slot.master.gradient,
                           .squared_norm = squared_norm_,

@@ -15,7 +15,7 @@ struct NamedTensor {
 };
 
 // Owns the master weights, which are wide so that small updates are not rounded away, and whatever
-// else its rule remembers. Norm weights are not decayed.
+// else its rule remembers. Norm weights and biases are not decayed.
 class Optimizer {
  public:
   enum class Rule : uint8_t { kAdamW, kSgd };

@@ -46,7 +46,9 @@ class HfWeightsTest : public ::testing::Test {
   ModelConfig config;
   std::vector<Parameter> parameters = {
       {.name = "embedding", .value = context.Allocate(DType::kF64, 3, 5).Cols(1, 2)},
-      {.name = "final_norm", .value = context.Allocate(DType::kF64, 1, 2), .is_norm = true}};
+      {.name = "final_norm",
+       .value = context.Allocate(DType::kF64, 1, 2),
+       .kind = Parameter::Kind::kNorm}};
   StoredTensor embedding = {"model.embed_tokens.weight", 1};
   StoredTensor norm = {"model.norm.weight", 2, {2}};
 };

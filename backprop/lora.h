@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backprop/dropout.h"
+#include "backprop/parameter_store.h"
+
+namespace lapidary {
+
+struct LoraActivations {
+  Noise noise;
+  Matrix input;       // [tokens, in], after dropout
+  Matrix bottleneck;  // [tokens, adapters * rank], already scaled
+};
+
+// The adapters of one Linear. Each adds scale dropout(input) A^T B^T to some of its output's
+// columns. Their A are stacked, so they share one product with the input, and one dropout mask.
+struct Lora {
+  struct Adapter {
+    Weight b;  // [columns, rank]
+    int64_t first_col = 0;
+  };
+
+  Weight a;  // [adapters * rank, in]. Absent if there are no adapters.
+  std::vector<Adapter> adapters;
+  double scale = 1;
+  Dropout dropout;
+
+  // For those of the Linear's parts that the store's LoraConfig targets.
+  static Lora Declare(ParameterStore& store, std::span<const ParameterStore::Part> parts,
+                      int64_t in);
+
+  // Adds to `output`.
+  LoraActivations Forward(Context& context, const Matrix& input, const Noise& noise,
+                          const Matrix& output) const;
+  // Adds to `d_input`.
+  void Backward(Context& context, const LoraActivations& saved, const Matrix& d_output,
+                const Matrix& d_input) const;
+};
+
+}  // namespace lapidary

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ops/context.h"
+
+namespace lapidary {
+
+// A prefix that a batch's documents share has one set of rows, but attention wants each document's
+// keys and values together. This copies them there, and sums the copies' gradients back. Without a
+// prefix it does nothing.
+struct SharedKeys {
+  Matrix rows;   // Optional: [1, keys]; int32: the token that each key comes from
+  Matrix order;  // [1, keys]; as GatherBackwardOp wants it
+
+  // From [tokens, cols] to [keys, cols]: without values, and with.
+  Matrix RoomToSpread(Context& context, const Matrix& by_token) const;
+  Matrix Spread(Context& context, const Matrix& by_token) const;
+  // Spread's backward pass. `d_by_key` is RoomToSpread(d_by_token), and that is overwritten.
+  void Collect(Context& context, const Matrix& d_by_key, const Matrix& d_by_token) const;
+};
+
+}  // namespace lapidary
