@@ -1,0 +1,124 @@
+#include "util/text/chat_source.h"
+
+#include "util/error.h"
+#include "util/io/file.h"
+#include "util/io/json.h"
+
+namespace lapidary {
+namespace {
+
+constexpr const char* kUsualFile = "chat_template.jinja";
+constexpr const char* kToolUseFile = "additional_chat_templates/tool_use.jinja";
+
+// A reply follows a newline and starts with no whitespace, so no token joins it to its header, and
+// a prompt has the ids that it had in training.
+constexpr const char* kDefaultBody = R"({%- macro text_of(message) %}
+  {%- if message.content is string %}
+    {{- message.content }}
+  {%- elif message.role == 'tool' and message.content is defined %}
+    {{- message.content | tojson }}
+  {%- elif message.content %}
+    {%- for part in message.content if part.type == 'text' %}
+      {{- part.text }}
+    {%- endfor %}
+  {%- endif %}
+{%- endmacro %}
+{%- if tools %}
+  {{- 'Tools:\n' + tools | map('tojson') | join('\n') + '\n\n' }}
+{%- endif %}
+{%- for message in messages %}
+  {{- message.role | capitalize + ':\n' }}
+  {%- if message.role == 'assistant' %}
+    {%- set text = text_of(message) | trim %}
+    {{- text }}
+    {%- for call in message.tool_calls or [] %}
+      {%- set function = call.function or call %}
+      {%- set arguments = function.arguments or {} %}
+      {{- '\n' if text or not loop.first }}
+      {{- 'Tool call: {"name": ' + function.name | tojson + ', "arguments": ' }}
+      {{- (arguments if arguments is string else arguments | tojson) + '}' }}
+    {%- endfor %}
+    {{- eos_token }}
+  {%- else %}
+    {{- text_of(message) }}
+  {%- endif %}
+  {{- '\n\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+  {{- 'Assistant:\n' }}
+{%- endif %}
+)";
+
+std::string Title(const std::filesystem::path& path) {
+  return Format("the chat template in {}", path.string());
+}
+
+std::optional<ChatTemplates> FindInJson(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path)) return {};
+  const Json file = ReadJsonFile(path);
+  if (!file.contains("chat_template") || file["chat_template"].is_null()) return {};
+  const Json& entry = file["chat_template"];
+  if (entry.is_string()) return ChatTemplates{{entry.get<std::string>(), Title(path)}};
+  const auto find = [&](const char* name) -> std::optional<jinja::Template> {
+    for (const Json& named : entry) {
+      if (named.contains("name") && named["name"] == name && named.contains("template") &&
+          named["template"].is_string()) {
+        return jinja::Template(named["template"].get<std::string>(), Title(path));
+      }
+    }
+    return {};
+  };
+  const std::optional<jinja::Template> usual = find("default");
+  Require(usual.has_value(),
+          "{}: \"chat_template\" is neither a string nor a list with a template named "
+          "\"default\"; give one with --chat-template",
+          path.string());
+  return ChatTemplates{*usual, find("tool_use")};
+}
+
+}  // namespace
+
+jinja::Template ReadChatTemplate(const std::filesystem::path& path) {
+  std::string source = ReadFile(path);
+  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
+  return {std::move(source), Title(path)};
+}
+
+std::optional<ChatTemplates> FindChatTemplates(const std::filesystem::path& folder) {
+  if (std::filesystem::exists(folder / kUsualFile)) {
+    ChatTemplates templates{ReadChatTemplate(folder / kUsualFile)};
+    if (std::filesystem::exists(folder / kToolUseFile)) {
+      templates.tool_use = ReadChatTemplate(folder / kToolUseFile);
+    }
+    return templates;
+  }
+  if (auto templates = FindInJson(folder / "chat_template.json")) return templates;
+  return FindInJson(folder / "tokenizer_config.json");
+}
+
+void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::path& folder) {
+  CreateFolder(folder);
+  WriteFileAtomically(folder / kUsualFile, templates.usual.source());
+  const std::filesystem::path tool_use = folder / kToolUseFile;
+  if (templates.tool_use) {
+    CreateFolder(tool_use.parent_path());
+    WriteFileAtomically(tool_use, templates.tool_use->source());
+  } else {
+    std::filesystem::remove(tool_use);
+  }
+}
+
+std::string DefaultChatTemplate(const Tokenizer& tokenizer) {
+  std::string source;
+  // Without a tokenizer_config.json to name these, transformers would leave them undefined.
+  for (const auto& [name, id] :
+       {std::pair("bos_token", tokenizer.bos_id()), std::pair("eos_token", tokenizer.eos_id())}) {
+    if (id >= 0 && !tokenizer.named_tokens().contains(name)) {
+      source += Format("{{%- set {} = {} %}}\n", name, ToJsonLine(tokenizer.Spelling(id)));
+    }
+  }
+  if (tokenizer.bos_id() >= 0) source += "{{- bos_token }}\n";
+  return source + kDefaultBody;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "util/text/jinja/template.h"
+#include "util/text/tokenizer.h"
+
+// Where chat templates come from.
+namespace lapidary {
+
+struct ChatTemplates {
+  jinja::Template usual;
+  std::optional<jinja::Template> tool_use;  // Takes over for a chat that has tools.
+};
+
+std::optional<ChatTemplates> FindChatTemplates(const std::filesystem::path& folder);
+void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::path& folder);
+
+jinja::Template ReadChatTemplate(const std::filesystem::path& path);
+
+std::string DefaultChatTemplate(const Tokenizer& tokenizer);
+
+}  // namespace lapidary
