@@ -1,177 +1,163 @@
 #include "util/text/tokenizer.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/io/file.h"
-#include "util/text/added_tokens.h"
-#include "util/text/bpe.h"
-#include "util/text/tokenizer_json.h"
+#include "util/text/tokenizer/bpe.h"
+#include "util/text/tokenizer/pre_tokenizer.h"
+#include "util/text/tokenizer/segmenter.h"
+#include "util/text/tokenizer/tokenizer_config.h"
+#include "util/text/tokenizer/tokenizer_json.h"
+#include "util/text/tokenizer/word_encoder.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
 namespace {
 
-std::string WithSpaces(std::string spelling) {
-  for (size_t at = 0; (at = spelling.find(kSpaceMark, at)) != std::string::npos;) {
-    spelling.replace(at, kSpaceMark.size(), " ");
-  }
-  return spelling;
-}
+// In the order of kTokenizerFileNames.
+constexpr std::array kFileContents = {
+    &TokenizerFiles::tokenizer_model, &TokenizerFiles::added_tokens_json,
+    &TokenizerFiles::special_tokens_map_json, &TokenizerFiles::tokenizer_config_json,
+    &TokenizerFiles::tokenizer_json};
+static_assert(kFileContents.size() == kTokenizerFileNames.size());
 
-std::string ReadFileIfPresent(const std::filesystem::path& path) {
-  return std::filesystem::exists(path) ? ReadFile(path) : "";
+std::string WithSpaces(std::string_view spelling) {
+  std::string text;
+  for (size_t at = 0; (at = spelling.find(kSpaceMark)) != std::string_view::npos;) {
+    text.append(spelling.substr(0, at)).push_back(' ');
+    spelling.remove_prefix(at + kSpaceMark.size());
+  }
+  return text.append(spelling);
 }
 
 }  // namespace
 
-struct Tokenizer::Model {
-  Model(TokenizerFiles source_files, const std::filesystem::path& folder);
+struct Tokenizer::Model : TokenizerDefinition {
+  Model(TokenizerFiles source_files, const std::filesystem::path& folder,
+        const std::string& source);
 
-  // Returns the byte that each byte token stands for, by id.
-  std::unordered_map<int32_t, char> AddByteTokens(const std::string& source);
-  bool IsControl(int32_t id) const { return vocabulary.tokens[id].is_control; }
+  int32_t IdOfRole(const std::string& role) const;
+  std::string Decoded(const Token& token) const;
+  Encoding Encode(const TracedText& text, Place place,
+                  std::function<bool(ByteRange)> is_control) const;
 
   TokenizerFiles files;
-  Vocabulary vocabulary;
-  uint64_t fingerprint;
+  Segmenter segmenter;
+  PreTokenizer pre_tokenizer;
   Bpe bpe;
-  AddedTokens added_tokens;
-  std::vector<std::string> decoded;  // By id.
   std::map<std::string, std::string> named_tokens;
+  int32_t eos_id = -1;
+  int32_t pad_id = -1;
+  uint64_t fingerprint = 0;
 };
 
-Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path& folder)
-    : files(std::move(source_files)),
-      vocabulary(ParseVocabulary(files, folder)),
-      fingerprint(Hasher()
-                      .Add(files.tokenizer_json)
-                      .Add(vocabulary.bos_id)
-                      .Add(vocabulary.eos_id)
-                      .digest()) {
-  if (files.tokenizer_config_json.empty()) {
-    files.tokenizer_config_json = ToTokenizerConfigJson(vocabulary);
-  }
-  for (const auto& [role, id] :
-       {std::pair{"bos_token", vocabulary.bos_id}, std::pair{"eos_token", vocabulary.eos_id},
-        std::pair{"pad_token", vocabulary.pad_id}}) {
-    if (id >= 0) named_tokens[role] = vocabulary.tokens[id].spelling;
-  }
-  const std::string source = (folder / "tokenizer.json").string();
-  const std::unordered_map<int32_t, char> byte_of_id = AddByteTokens(source);
-  for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    const Token& token = vocabulary.tokens[id];
-    if (const auto byte = byte_of_id.find(id); byte != byte_of_id.end()) {
-      decoded.emplace_back(1, byte->second);
-      continue;
-    }
-    decoded.push_back(token.is_control ? "" : WithSpaces(token.spelling));
-    bpe.AddSpelling(token.spelling);
-    if (token.is_added) added_tokens.Add(token.spelling, id);
-    if (token.is_control || token.spelling.empty()) continue;
-    const Character first = FirstCharacter(token.spelling);
-    if (first.bytes == token.spelling.size()) bpe.AddCharacter(first.code_point, id);
-  }
-  for (const auto& [left, right, merged] : vocabulary.merges) {
-    Require(!byte_of_id.contains(left) && !byte_of_id.contains(right),
-            "{}: merges of byte tokens are not supported", source);
-    if (!IsControl(merged)) bpe.AddMerge(left, right, merged);
-  }
+Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path& folder,
+                        const std::string& source)
+    : TokenizerDefinition(ParseTokenizerJson(source_files.tokenizer_json, source)),
+      files(std::move(source_files)),
+      segmenter(vocabulary, pipeline),
+      pre_tokenizer(pipeline),
+      bpe(vocabulary, pipeline, source) {
+  TokenizerConfig config = ReadTokenizerConfig(files, *this, folder);
+  files.tokenizer_config_json = std::move(config.portable_json);
+  named_tokens = std::move(config.named_tokens);
+  eos_id = IdOfRole("eos_token");
+  pad_id = IdOfRole("pad_token");
+  fingerprint = Hasher().Add(files.tokenizer_json).Add(vocabulary.bos_id).Add(eos_id).digest();
 }
 
-std::unordered_map<int32_t, char> Tokenizer::Model::AddByteTokens(const std::string& source) {
-  std::unordered_map<std::string_view, int32_t> id_of;
-  for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    const std::string& spelling = vocabulary.tokens[id].spelling;
-    if (spelling.size() == 1 || spelling.starts_with("<0x")) id_of[spelling] = id;
+int32_t Tokenizer::Model::IdOfRole(const std::string& role) const {
+  if (!named_tokens.contains(role)) return -1;
+  const auto found = std::ranges::find(vocabulary.tokens, named_tokens.at(role), &Token::spelling);
+  return found == vocabulary.tokens.end() ? -1 : found - vocabulary.tokens.begin();
+}
+
+std::string Tokenizer::Model::Decoded(const Token& token) const {
+  if (pipeline.byte_level) {
+    return token.is_extra ? token.spelling
+                          : ByteLevelBytes(token.spelling).value_or(token.spelling);
   }
-  std::unordered_map<int32_t, char> byte_of_id;
-  for (int byte = 0; byte < 256; ++byte) {
-    const auto letter = static_cast<char>(byte);
-    if (const auto found = id_of.find(Format("<0x{:02X}>", byte)); found != id_of.end()) {
-      bpe.AddByte(byte, found->second);
-      byte_of_id[found->second] = letter;
-    } else {
-      // Gemma 1 and 2 have a tab in the place of <0x09>.
-      Require(id_of.contains(std::string_view(&letter, 1)),
-              "{} has no token <0x{:02X}>, so it cannot encode all text", source, byte);
-    }
-  }
-  return byte_of_id;
+  if (const auto byte = FallbackByte(token.spelling)) return {static_cast<char>(*byte)};
+  return WithSpaces(token.is_extra ? segmenter.Content(token) : token.spelling);
+}
+
+Encoding Tokenizer::Model::Encode(const TracedText& text, Place place,
+                                  std::function<bool(ByteRange)> is_control) const {
+  Encoding encoding;
+  WordEncoder encoder(bpe, text.traces ? 0 : text.text.size(), encoding);
+  const PreTokenizer::WordVisitor on_word = [&](const TracedText& word) { encoder.Encode(word); };
+  const auto on_token = [&](int32_t id, ByteRange range) {
+    encoding.ids.push_back(id);
+    if (text.traces) encoding.ranges.push_back(range);
+  };
+  const auto on_text = [&](const TracedText& piece, Place piece_place) {
+    pre_tokenizer.Split(piece, piece_place, on_word);
+  };
+  segmenter.Split(text, place,
+                  {.is_control = std::move(is_control), .on_token = on_token, .on_text = on_text});
+  return encoding;
 }
 
 Tokenizer::Tokenizer(TokenizerFiles files, const std::filesystem::path& folder)
-    : model_(std::make_shared<const Model>(std::move(files), folder)) {}
+    : model_(std::make_shared<const Model>(std::move(files), folder,
+                                           (folder / "tokenizer.json").string())) {}
 
 Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   std::error_code ignored;
   Require(std::filesystem::exists(folder / "tokenizer.json", ignored),
           "text needs a tokenizer, but {} is not a folder that holds a tokenizer.json",
           folder.string());
-  return {{.tokenizer_json = ReadFile(folder / "tokenizer.json"),
-           .tokenizer_model = ReadFileIfPresent(folder / "tokenizer.model"),
-           .tokenizer_config_json = ReadFileIfPresent(folder / "tokenizer_config.json")},
-          folder};
+  TokenizerFiles files;
+  for (size_t file = 0; file < kFileContents.size(); ++file) {
+    const std::filesystem::path path = folder / kTokenizerFileNames[file];
+    if (std::filesystem::exists(path)) files.*kFileContents[file] = ReadFile(path);
+  }
+  return {std::move(files), folder};
 }
 
 void Tokenizer::Save(const std::filesystem::path& folder) const {
-  const TokenizerFiles& files = model_->files;
   CreateFolder(folder);
-  if (!files.tokenizer_model.empty()) {
-    WriteFileAtomically(folder / "tokenizer.model", files.tokenizer_model);
+  for (size_t file = 0; file < kFileContents.size(); ++file) {
+    const std::string& content = model_->files.*kFileContents[file];
+    if (!content.empty()) WriteFileAtomically(folder / kTokenizerFileNames[file], content);
   }
-  WriteFileAtomically(folder / "tokenizer_config.json", files.tokenizer_config_json);
-  // Last, because a folder that has this file counts as holding a tokenizer.
-  WriteFileAtomically(folder / "tokenizer.json", files.tokenizer_json);
 }
 
-std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool parse_special) const {
-  std::vector<AddedTokens::Match> whole = model_->added_tokens.FindAll(text);
-  if (!parse_special) {
-    std::erase_if(whole, [&](const auto& match) { return model_->IsControl(match.id); });
-  }
-  return model_->bpe.Encode(text, whole);
+std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool parse_special,
+                                       bool continues) const {
+  return model_
+      ->Encode({.text = text}, continues ? Place::kAfterCut : Place::kStart,
+               [&](ByteRange) { return parse_special; })
+      .ids;
 }
 
 Encoding Tokenizer::EncodeExcept(std::string_view text, std::span<const ByteRange> plain) const {
-  std::vector<AddedTokens::Match> whole = model_->added_tokens.FindAll(text);
-  std::erase_if(whole, [&](const auto& match) {
-    const auto next = std::ranges::upper_bound(plain, match.begin, {}, &ByteRange::end);
-    return IsControl(match.id) && next != plain.end() && next->begin < match.end;
+  return model_->Encode({.text = text, .traces = true}, Place::kStart, [&](ByteRange control) {
+    auto next = std::ranges::upper_bound(plain, control.begin, {}, &ByteRange::end);
+    while (next != plain.end() && next->begin < control.end && next->begin == next->end) ++next;
+    return next == plain.end() || next->begin >= control.end;
   });
-  Encoding encoding{.ids = model_->bpe.Encode(text, whole)};
-  size_t end = 0;
-  for (const int32_t id : encoding.ids) {
-    const size_t begin = end;
-    for (const char byte : Spelling(id)) {
-      end += byte == ' ' && text.substr(end).starts_with(kSpaceMark) ? kSpaceMark.size() : 1;
-    }
-    encoding.ranges.push_back({.begin = begin, .end = end});
-  }
-  return encoding;
-}
-
-std::string Tokenizer::Spelling(int32_t id) const {
-  return IsControl(id) ? model_->vocabulary.tokens[id].spelling : Decode({&id, 1});
-}
-
-bool Tokenizer::IsControl(int32_t id) const {
-  return id >= 0 && id < vocab_size() && model_->IsControl(id);
-}
-
-const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
-  return model_->named_tokens;
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
   std::string text;
   for (const int32_t id : ids) {
-    if (id >= 0 && id < vocab_size()) text += model_->decoded[id];
+    if (!IsControl(id)) text += Spelling(id);
   }
   return text;
+}
+
+std::string Tokenizer::Spelling(int32_t id) const {
+  if (id < 0 || id >= vocab_size()) return "";
+  const Token& token = model_->vocabulary.tokens[id];
+  return token.is_control ? token.spelling : model_->Decoded(token);
+}
+
+bool Tokenizer::IsControl(int32_t id) const {
+  return id >= 0 && id < vocab_size() && model_->vocabulary.tokens[id].is_control;
 }
 
 std::string_view Tokenizer::WithoutLeadingBos(std::string_view text) const {
@@ -181,27 +167,39 @@ std::string_view Tokenizer::WithoutLeadingBos(std::string_view text) const {
 }
 
 int64_t Tokenizer::CountControlStrings(std::string_view text) const {
-  return std::ranges::count_if(model_->added_tokens.FindAll(text),
-                               [&](const auto& match) { return model_->IsControl(match.id); });
+  int64_t count = 0;
+  model_->segmenter.Split(
+      {.text = text}, Place::kStart,
+      {.is_control = [](ByteRange) { return true; },
+       .on_token = [&](int32_t id, ByteRange) { count += IsControl(id) ? 1 : 0; }});
+  return count;
 }
 
 size_t Tokenizer::LastCut(std::string_view text) const {
-  size_t cut = text.empty() ? 0 : CharacterStart(text, text.size() - 1);
-  while (cut > 0) {
-    const size_t before = CharacterStart(text, cut - 1);
-    if (!model_->bpe.MayJoin(FirstCharacter(text.substr(before)).code_point,
-                             FirstCharacter(text.substr(cut)).code_point)) {
-      break;
+  Character right = {.code_point = -1, .bytes = 0};
+  for (size_t cut = text.size(); cut > 0; cut -= right.bytes) {
+    const Character left = LastCharacter(text.substr(0, cut));
+    if (left.code_point >= 0 && right.code_point >= 0) {
+      const bool parts_words =
+          model_->pipeline.byte_level
+              ? AlwaysSplitsWords(text.substr(cut - left.bytes, left.bytes + right.bytes))
+              : !model_->bpe.joined.MayContain(left.code_point, right.code_point);
+      if (parts_words && model_->segmenter.CanCut(text, cut, left.code_point, right.code_point)) {
+        return cut;
+      }
     }
-    cut = before;
+    right = left;
   }
-  return cut;
+  return 0;
 }
 
 uint64_t Tokenizer::fingerprint() const { return model_->fingerprint; }
-int64_t Tokenizer::vocab_size() const { return std::ssize(model_->decoded); }
+int64_t Tokenizer::vocab_size() const { return std::ssize(model_->vocabulary.tokens); }
 int32_t Tokenizer::bos_id() const { return model_->vocabulary.bos_id; }
-int32_t Tokenizer::eos_id() const { return model_->vocabulary.eos_id; }
-int32_t Tokenizer::pad_id() const { return model_->vocabulary.pad_id; }
+int32_t Tokenizer::eos_id() const { return model_->eos_id; }
+int32_t Tokenizer::pad_id() const { return model_->pad_id; }
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
+  return model_->named_tokens;
+}
 
 }  // namespace lapidary

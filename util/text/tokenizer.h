@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -16,7 +17,15 @@ struct TokenizerFiles {
   std::string tokenizer_json;
   std::string tokenizer_model;  // SentencePiece's form of it, which is only passed on.
   std::string tokenizer_config_json;
+  std::string special_tokens_map_json;
+  std::string added_tokens_json;  // Goes with tokenizer.model, and is only passed on.
 };
+
+// The files that Tokenizer::Load reads and Save may write, in the order of writing. A folder that
+// has the last counts as holding a tokenizer.
+inline constexpr std::array<const char*, 5> kTokenizerFileNames = {
+    "tokenizer.model", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json",
+    "tokenizer.json"};
 
 struct ByteRange {
   size_t begin;
@@ -25,10 +34,12 @@ struct ByteRange {
 
 struct Encoding {
   std::vector<int32_t> ids;
-  std::vector<ByteRange> ranges;  // Each token's place in the original text.
+  // Each token's place in the original text. Tokens share a place where they came from characters
+  // that the normalizer rewrote, and a space that it added counts as the byte after it.
+  std::vector<ByteRange> ranges;
 };
 
-// Byte-fallback BPE as a tokenizer.json describes it, with the ids of the `tokenizers` library.
+// Byte-fallback or byte-level BPE from a tokenizer.json, with the ids of the `tokenizers` library.
 // Copies are cheap, and every method may be called from several threads at once.
 class Tokenizer {
  public:
@@ -37,16 +48,19 @@ class Tokenizer {
   // The same from memory. Messages say that the files are in `folder`.
   Tokenizer(TokenizerFiles files, const std::filesystem::path& folder);
 
-  // Writes the files that it was made from, for AutoTokenizer to load.
+  // Writes the files that it was made from, for AutoTokenizer to load with the same ids.
   void Save(const std::filesystem::path& folder) const;
 
-  // Adds no BOS or EOS. Text never becomes a control token unless `parse_special` is set.
-  std::vector<int32_t> Encode(std::string_view text, bool parse_special = false) const;
+  // Adds no BOS or EOS. Text never becomes a control token unless `parse_special` is set. Text that
+  // follows a cut `continues`, and so gets no leading space from a pipeline that adds one.
+  std::vector<int32_t> Encode(std::string_view text, bool parse_special = false,
+                              bool continues = false) const;
   // Control strings become control tokens, except those that overlap one of `plain`, which is
   // sorted and disjoint.
   Encoding EncodeExcept(std::string_view text, std::span<const ByteRange> plain) const;
   // The bytes that the tokens stand for, which may stop inside a character. Control tokens, and ids
-  // outside the vocabulary, stand for none.
+  // outside the vocabulary, stand for none. No leading space is dropped, so tokens can be decoded
+  // one at a time.
   std::string Decode(std::span<const int32_t> ids) const;
   // What the token stands for, control tokens included; for display.
   std::string Spelling(int32_t id) const;
@@ -56,14 +70,15 @@ class Tokenizer {
   std::string_view WithoutLeadingBos(std::string_view text) const;
   // How many control tokens `parse_special` would make.
   int64_t CountControlStrings(std::string_view text) const;
-  // The last place where `text`, however it goes on, can be cut and its parts encoded apart without
-  // changing an id, or 0 if there is none.
+  // The last place found where `text`, however it goes on, can be cut and its parts encoded apart
+  // without changing an id, or 0 if there is none.
   size_t LastCut(std::string_view text) const;
 
   // Tokenizers with equal fingerprints give equal ids.
   uint64_t fingerprint() const;
   int64_t vocab_size() const;
-  // Each is -1 if there is no such token.
+  // Each is -1 if there is no such token. BOS is the one that the tokenizer puts before text,
+  // whatever "bos_token" names.
   int32_t bos_id() const;
   int32_t eos_id() const;
   int32_t pad_id() const;

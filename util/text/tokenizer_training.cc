@@ -9,8 +9,7 @@
 #include <utility>
 
 #include "util/error.h"
-#include "util/text/bpe.h"
-#include "util/text/tokenizer_json.h"
+#include "util/text/tokenizer/tokenizer_json.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
@@ -108,8 +107,7 @@ Vocabulary ToVocabulary(const std::string& model) {
   sentencepiece::SentencePieceProcessor pieces;
   const auto status = pieces.LoadFromSerializedProto(model);
   Require(status.ok(), "cannot load the trained tokenizer: {}", status.ToString());
-  Vocabulary vocabulary{
-      .bos_id = pieces.bos_id(), .eos_id = pieces.eos_id(), .pad_id = pieces.pad_id()};
+  Vocabulary vocabulary{.bos_id = pieces.bos_id()};
   std::unordered_map<std::string_view, int32_t> id_of_learned;
   for (int32_t id = 0; id < pieces.GetPieceSize(); ++id) {
     const std::string& spelling = pieces.IdToPiece(id);

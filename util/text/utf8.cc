@@ -18,6 +18,18 @@ Character DecodeCharacter(std::string_view text) {
   return {.code_point = code_point, .bytes = bytes > 0 ? static_cast<size_t>(bytes) : 1};
 }
 
+Character LastCharacter(std::string_view text) {
+  const std::string_view last = text.substr(CharacterStart(text, text.size() - 1));
+  const Character character = FirstCharacter(last);
+  return character.bytes == last.size() ? character : Character{.code_point = -1, .bytes = 1};
+}
+
+bool IsWhiteSpace(int32_t code_point) {
+  if ((code_point >= '\t' && code_point <= '\r') || code_point == 0x85) return true;
+  const utf8proc_category_t category = utf8proc_category(code_point);
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
 size_t FindInvalidUtf8(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
     const Character character = FirstCharacter(text.substr(offset));

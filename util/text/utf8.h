@@ -19,6 +19,12 @@ inline Character FirstCharacter(std::string_view text) {
   return first < 0x80 ? Character{.code_point = first, .bytes = 1} : DecodeCharacter(text);
 }
 
+// The character at the end of `text`, which is not empty.
+Character LastCharacter(std::string_view text);
+
+// Unicode's White_Space property.
+bool IsWhiteSpace(int32_t code_point);
+
 // The offset of the first byte that is not valid UTF-8, or npos.
 size_t FindInvalidUtf8(std::string_view text);
 

@@ -10,13 +10,16 @@
 #include "tests/support/matchers.h"
 #include "util/io/file.h"
 #include "util/random.h"
-#include "util/text/tokenizer_json.h"
+#include "util/text/tokenizer/tokenizer_json.h"
 
 namespace lapidary {
 namespace {
 
 using ::testing::ElementsAre;
 using testing::FailsWith;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::Pair;
 
 int32_t IdOf(const Vocabulary& vocabulary, std::string_view spelling) {
   const auto found = std::ranges::find(vocabulary.tokens, spelling, &Token::spelling);
@@ -33,7 +36,7 @@ constexpr int32_t kFirstByte = 4;
 constexpr int32_t kFirstLetter = kFirstByte + 256;
 
 Vocabulary Letters() {
-  Vocabulary vocabulary{.bos_id = 2, .eos_id = 1, .pad_id = 0};
+  Vocabulary vocabulary{.bos_id = 2};
   for (const char* control : {"<pad>", "<eos>", "<bos>", "<unk>"}) {
     vocabulary.tokens.push_back({.spelling = control, .is_added = true, .is_control = true});
   }
@@ -150,7 +153,7 @@ TEST(Tokenizer, AgreesWithTheDefinitionWholeAndInParts) {
     const size_t cut = tokenizer.LastCut(tokenizer.Decode(std::span(letters).first(200)));
     EXPECT_GT(cut, 0);
     std::vector<int32_t> parts = tokenizer.Encode(text.substr(0, cut));
-    std::ranges::copy(tokenizer.Encode(text.substr(cut)), std::back_inserter(parts));
+    std::ranges::copy(tokenizer.Encode(text.substr(cut), false, true), std::back_inserter(parts));
     ASSERT_EQ(parts, expected) << "seed " << seed;
   }
 }
@@ -168,6 +171,16 @@ TEST(Tokenizer, EncodesOneHugeWord) {
             std::vector<int32_t>(100000, IdOf(vocabulary, "aa")));
 }
 
+TEST(Tokenizer, LetsANewMergeOfLowerRankGoFirstInALongWord) {
+  Vocabulary vocabulary = Letters();
+  vocabulary.tokens.push_back({"ab"});
+  AddMerge(vocabulary, "ab", "a");
+  AddMerge(vocabulary, "a", "b");
+  std::string text;
+  while (text.size() < 400) text += "ab";
+  EXPECT_THAT(Pieces(vocabulary, text), ::testing::StartsWith("aba|b|aba|b|"));
+}
+
 TEST(Tokenizer, ReadsMergesWrittenAsStrings) {
   const Vocabulary vocabulary = Small();
   const std::string json = Replaced(ToTokenizerJson(vocabulary), R"(["b","c"])", R"("b c")");
@@ -183,18 +196,41 @@ TEST(Tokenizer, TakesItsRolesFromTheConfig) {
       "folder");
   EXPECT_THAT((std::vector{other.pad_id(), other.eos_id(), other.bos_id()}), ElementsAre(-1, 3, 2));
   EXPECT_NE(other.fingerprint(), plain.fingerprint());
+  EXPECT_THAT(other.named_tokens(),
+              ElementsAre(Pair("bos_token", "<bos>"), Pair("eos_token", "<unk>"),
+                          Pair("unk_token", "<unk>")));
+}
+
+TEST(Tokenizer, LetsTheMapWinOverAnOldConfigAlone) {
+  const auto eos_id = [](const char* config) {
+    return Tokenizer({.tokenizer_json = ToTokenizerJson(Small()),
+                      .tokenizer_config_json = config,
+                      .special_tokens_map_json = R"({"eos_token": "<unk>"})"},
+                     "folder")
+        .eos_id();
+  };
+  EXPECT_EQ(eos_id(R"({"eos_token": "<pad>"})"), 3);
+  EXPECT_EQ(eos_id(R"({"eos_token": "<pad>", "added_tokens_decoder": {}})"), 0);
 }
 
 TEST(Tokenizer, RefusesWhatItLacksByName) {
   const std::string json = ToTokenizerJson(Small());
   const std::vector<std::array<std::string_view, 3>> cases = {
       {R"("BPE")", R"("Unigram")", "Unigram"},
-      {R"("pre_tokenizer":null)", R"("pre_tokenizer":{"type":"ByteLevel"})", "ByteLevel"},
+      {R"("pre_tokenizer":null)", R"("pre_tokenizer":{"type":"Whitespace"})", "Whitespace"},
+      {R"("pre_tokenizer":null)", R"("pre_tokenizer":{"type":"Split","pattern":{"Regex":"."}})",
+       "Split"},
+      {R"("pre_tokenizer":null)", R"("pre_tokenizer":{"type":"Digits","individual_digits":true})",
+       "Digits"},
+      {R"("type":"Replace"},"post)", R"("type":"NFKC"},"post)", "NFKC"},
+      {R"("TemplateProcessing")", R"("BertProcessing")", "BertProcessing"},
+      {R"("ids":[2])", R"("ids":[2,3])", "several tokens"},
+      {R"("ids":[2])", R"("ids":[7777])", "7777"},
+      {R"("fuse_unk":true)", R"("dropout":0.1)", "dropout"},
       {R"("normalizer":{"content":"▁")", R"("normalizer":{"content":"_")", "normalizer"},
       {R"("Fuse")", R"("Strip")", "decoder"},
       {R"("byte_fallback":true)", R"("byte_fallback":false)", "byte_fallback"},
       {R"("fuse_unk":true)", R"("ignore_merges":true)", "ignore_merges"},
-      {R"("lstrip":false)", R"("lstrip":true)", "lstrip"},
       {R"("<0x80>")", R"("<0x800>")", "<0x80>"},
       {R"("<0x80>":132)", R"("<0x80>":99999)", "99999"},
       {R"(["b","c"])", R"(["c","b"])", "cb"},
@@ -212,6 +248,9 @@ TEST(Tokenizer, SavesOverItsSourceAndWithoutIt) {
   const testing::TemporaryFolder folder;
   folder.Write("source/tokenizer.json", ToTokenizerJson(Small()));
   folder.Write("source/tokenizer.model", "model");
+  folder.Write("source/special_tokens_map.json", R"({"eos_token": "<unk>"})");
+  folder.Write("source/tokenizer_config.json",
+               R"({"tokenizer_class": "LlamaTokenizer", "legacy": true, "chat_template": "x"})");
   const Tokenizer tokenizer = Tokenizer::Load(folder / "source");
   tokenizer.Save(folder / "source");
   EXPECT_EQ(Tokenizer::Load(folder / "source").fingerprint(), tokenizer.fingerprint());
@@ -221,7 +260,9 @@ TEST(Tokenizer, SavesOverItsSourceAndWithoutIt) {
   EXPECT_EQ(Tokenizer::Load(folder / "copy").fingerprint(), tokenizer.fingerprint());
   EXPECT_EQ(ReadFile(folder / "copy/tokenizer.model"), "model");
   EXPECT_THAT(ReadFile(folder / "copy/tokenizer_config.json"),
-              ::testing::HasSubstr("PreTrainedTokenizerFast"));
+              ::testing::AllOf(HasSubstr("PreTrainedTokenizerFast"), HasSubstr("chat_template"),
+                               Not(HasSubstr("legacy"))));
+  EXPECT_THAT(ReadFile(folder / "copy/special_tokens_map.json"), HasSubstr("<unk>"));
 }
 
 }  // namespace

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "util/text/tokenizer/pipeline.h"
+#include "util/text/tokenizer/regex.h"
+#include "util/text/tokenizer/segmenter.h"
+#include "util/text/tokenizer/traced_text.h"
+
+namespace lapidary {
+
+// Whether a pattern is GPT-2's, Qwen's or Llama 3's. For these it is known that PCRE2 agrees with
+// Oniguruma, that matching takes linear time, and where text can be cut.
+bool IsKnownWordPattern(std::string_view pattern);
+
+// Whether each known pattern ends a word between two valid characters, and finds the same words on
+// either side without the other.
+bool AlwaysSplitsWords(std::string_view two_characters);
+
+inline constexpr std::string_view kGpt2WordPattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// The second stage of encoding: splits text into words, which no token spans.
+class PreTokenizer {
+ public:
+  using WordVisitor = std::function<void(const TracedText&)>;
+
+  explicit PreTokenizer(Pipeline pipeline);
+
+  // For text that is not empty.
+  void Split(const TracedText& text, Place place, const WordVisitor& on_word) const;
+
+ private:
+  void SplitAtDigits(const TracedText& text, const WordVisitor& on_word) const;
+  void SplitByPattern(const TracedText& text, const WordVisitor& on_word) const;
+
+  Pipeline pipeline_;
+  std::optional<Regex> word_;
+};
+
+}  // namespace lapidary
