@@ -38,11 +38,18 @@ void ModelConfig::Validate(std::string_view source) const {
     if (layer.window != 0) size("sliding_window", layer.window, 1 << 24);
     positive("rope_theta", layer.rope.theta);
     positive("the RoPE scaling factor", layer.rope.scaling);
+    if (const std::optional<RopeRamp>& ramp = layer.rope.ramp) {
+      size("original_max_position_embeddings", ramp->positions, 1 << 24);
+      positive("low_freq_factor", ramp->low_turns);
+      positive("high_freq_factor - low_freq_factor", ramp->high_turns - ramp->low_turns);
+    }
   }
   positive("query_pre_attn_scalar", query_scalar);
   if (attention_softcap != 0) positive("attn_logit_softcapping", attention_softcap);
   if (final_softcap != 0) positive("final_logit_softcapping", final_softcap);
   positive("rms_norm_eps", norm_epsilon);
+  Require(attention_dropout >= 0 && attention_dropout <= 1,
+          "{}: attention_dropout is {}, but must be from 0 to 1", source, attention_dropout);
   positive("initializer_range", initializer_range);
   token("bos_token_id", bos_id);
   token("pad_token_id", pad_id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -10,12 +11,23 @@
 namespace lapidary {
 
 // Decides a config's defaults and how it is saved. The arithmetic never reads it.
-enum class Family : uint8_t { kGemma1, kGemma2, kGemma3 };
+enum class Family : uint8_t { kGemma1, kGemma2, kGemma3, kLlama, kMistral, kQwen2, kQwen3 };
+
+// Llama 3 scales only the slow pairs. One that makes fewer than low_turns full turns in `positions`
+// is scaled, one that makes more than high_turns is not, and between them the two are blended.
+struct RopeRamp {
+  int64_t positions = 0;
+  double low_turns = 0;
+  double high_turns = 0;
+
+  bool operator==(const RopeRamp&) const = default;
+};
 
 // Pair i of a head turns by position / scaling * theta^(-2 i / head_size).
 struct RopeConfig {
   double theta = 10000;
   double scaling = 1;
+  std::optional<RopeRamp> ramp;
 
   bool operator==(const RopeConfig&) const = default;
 };
@@ -54,6 +66,7 @@ struct ModelConfig {
   bool tied_head = true;
   Activation activation = Activation::kGeluTanh;
 
+  double attention_dropout = 0;  // Not implemented: a model that has it cannot be trained.
   double initializer_range = 0.02;
   int32_t bos_id = 2;  // -1 for none.
   int32_t pad_id = 0;  // -1 for none.

@@ -30,6 +30,10 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
   config_.Validate("the model's config");
   const std::vector<Matrix> rope_tables = MakeRopeTables(context, config_, max_positions);
   if (mode == Mode::kTrainable) {
+    Require(
+        config_.attention_dropout == 0,
+        "attention_dropout is {}, which training does not implement: set it to 0 in config.json",
+        config_.attention_dropout);
     Arena nowhere = Arena::ForPlanning();
     ParameterStore rehearsal(nowhere, context.dtype(), {}, lora);
     Declare(rehearsal, rope_tables);

@@ -8,12 +8,18 @@
 
 namespace lapidary {
 
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
+
 // Reads folder/config.json, and nothing else, as transformers 4 or 5 writes it. A setting that
 // would change the arithmetic and is not implemented is refused by name.
 ModelConfig ReadHfConfig(const std::filesystem::path& folder);
 
 // The same, adding the stop tokens of generation_config.json if that is there.
 ModelConfig ReadHfModelConfig(const std::filesystem::path& folder);
+
+// Whether the folder's model has a vision tower beside the text model that ReadHfConfig describes.
+bool IsMultimodal(const std::filesystem::path& folder);
 
 // The ids that generation_config.json forbids to generate, as `suppress_tokens`.
 std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder);
@@ -23,5 +29,15 @@ std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder);
 void WriteHfConfig(const ModelConfig& config, DType weight_dtype,
                    const std::filesystem::path& folder,
                    std::span<const int32_t> suppressed_ids = {});
+
+// Writes generation_config.json with all that the base model's says, such as sampling defaults, but
+// with config.eos_ids as the stop tokens, of which none stays suppressed.
+void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem::path& base_folder,
+                                const std::filesystem::path& folder);
+
+// The same, and config.json. Of a multimodal base, that describes the text model alone.
+void WriteTunedHfConfig(const ModelConfig& config, DType weight_dtype,
+                        const std::filesystem::path& base_folder,
+                        const std::filesystem::path& folder);
 
 }  // namespace lapidary

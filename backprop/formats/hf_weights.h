@@ -2,19 +2,15 @@
 
 #include <filesystem>
 #include <span>
-#include <string>
-#include <string_view>
 
 #include "backprop/config.h"
+#include "backprop/formats/hf_names.h"
 #include "backprop/parameter.h"
 #include "ops/context.h"
 
 namespace lapidary {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
-
-// The name that transformers gives the parameter.
-std::string HfTensorName(const ModelConfig& config, std::string_view parameter);
 
 // Fills each parameter's value from the folder's model.safetensors, or else from the shards that
 // its index lists. A tensor that is missing, misshapen or left over is an error, except that the

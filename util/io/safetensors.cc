@@ -1,5 +1,8 @@
 #include "util/io/safetensors.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -134,6 +137,13 @@ Matrix SafetensorsFile::Get(const std::string& name, int64_t rows, int64_t cols)
   Require(matrix.rows == rows && matrix.cols == cols, "{}: tensor {} is [{}, {}], not [{}, {}]",
           path_.string(), name, matrix.rows, matrix.cols, rows, cols);
   return matrix;
+}
+
+void SafetensorsFile::Release(const Matrix& rows) const {
+  // The mapping starts on a page boundary, and is never written, so whole pages can go.
+  std::byte* start = rows.Address(0, 0);
+  const int64_t into_page = (start - file_.bytes().data()) % sysconf(_SC_PAGESIZE);
+  madvise(start - into_page, into_page + rows.bytes(), MADV_DONTNEED);
 }
 
 void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorDescription> tensors,

@@ -34,6 +34,9 @@ class SafetensorsFile {
   const std::map<std::string, Matrix>& tensors() const { return tensors_; }
   // Throws unless the tensor is there with that shape.
   Matrix Get(const std::string& name, int64_t rows, int64_t cols) const;
+  // Says that these rows of a tensor have been read, so that they stop counting as this process's
+  // memory. They stay readable.
+  void Release(const Matrix& rows) const;
 
  private:
   std::filesystem::path path_;

@@ -1,0 +1,131 @@
+#include "backprop/formats/hf_classes.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+// A null head_dim or num_key_value_heads follows from the other sizes.
+constexpr std::string_view kSharedDefaults = R"({
+    "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0,
+    "rope_theta": 1e4, "rope_scaling": null, "rope_parameters": null})";
+
+constexpr std::string_view kGemmaDefaults = R"({
+    "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh", "attention_bias": false,
+    "tie_word_embeddings": true, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2})";
+
+constexpr std::string_view kLlamaLikeDefaults = R"({
+    "hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "head_dim": null,
+    "hidden_act": "silu", "tie_word_embeddings": false,
+    "pad_token_id": null, "eos_token_id": null, "bos_token_id": null})";
+
+constexpr auto kClasses = std::to_array<HfClass>({
+    {.family = Family::kGemma1,
+     .model_type = "gemma",
+     .architecture = "GemmaForCausalLM",
+     .gemma = true,
+     .own_defaults = R"({
+        "vocab_size": 256000, "hidden_size": 3072, "intermediate_size": 24576,
+        "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 16,
+        "max_position_embeddings": 8192, "hidden_act": "gelu_pytorch_tanh"})"},
+    {.family = Family::kGemma2,
+     .model_type = "gemma2",
+     .architecture = "Gemma2ForCausalLM",
+     .gemma = true,
+     .post_norms = true,
+     .own_defaults = R"({
+        "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216,
+        "num_hidden_layers": 26, "num_attention_heads": 8, "num_key_value_heads": 4,
+        "max_position_embeddings": 8192, "query_pre_attn_scalar": 256,
+        "sliding_window": 4096, "layer_types": null,
+        "attn_logit_softcapping": 50, "final_logit_softcapping": 30})"},
+    // Its files have attn_logit_softcapping too, but transformers never applies it here.
+    {.family = Family::kGemma3,
+     .model_type = "gemma3_text",
+     .architecture = "Gemma3ForCausalLM",
+     .gemma = true,
+     .post_norms = true,
+     .qk_norm = true,
+     .own_defaults = R"({
+        "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216,
+        "num_hidden_layers": 26, "num_attention_heads": 8, "num_key_value_heads": 4,
+        "max_position_embeddings": 131072, "query_pre_attn_scalar": 256,
+        "sliding_window": 4096, "layer_types": null, "sliding_window_pattern": 6,
+        "rope_theta": 1e6, "rope_local_base_freq": 1e4, "final_logit_softcapping": null})"},
+    {.family = Family::kLlama,
+     .model_type = "llama",
+     .architecture = "LlamaForCausalLM",
+     .own_defaults = R"({
+        "vocab_size": 32000, "intermediate_size": 11008, "num_key_value_heads": null,
+        "max_position_embeddings": 2048, "attention_bias": false, "mlp_bias": false,
+        "bos_token_id": 1, "eos_token_id": 2})"},
+    {.family = Family::kMistral,
+     .model_type = "mistral",
+     .architecture = "MistralForCausalLM",
+     .own_defaults = R"({
+        "vocab_size": 32000, "intermediate_size": 14336, "num_key_value_heads": 8,
+        "max_position_embeddings": 131072, "sliding_window": 4096,
+        "bos_token_id": 1, "eos_token_id": 2})"},
+    {.family = Family::kQwen2,
+     .model_type = "qwen2",
+     .architecture = "Qwen2ForCausalLM",
+     .qkv_bias = true,
+     .own_defaults = R"({
+        "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
+        "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
+        "max_window_layers": 28, "layer_types": null})"},
+    {.family = Family::kQwen3,
+     .model_type = "qwen3",
+     .architecture = "Qwen3ForCausalLM",
+     .qk_norm = true,
+     .own_defaults = R"({
+        "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
+        "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
+        "max_window_layers": 28, "layer_types": null, "head_dim": 128, "attention_bias": false})"},
+});
+
+bool IsLanguageModel(const Json& architecture) {
+  return architecture == "Gemma3ForConditionalGeneration" ||
+         std::ranges::any_of(kClasses, [&](const HfClass& known) {
+           return architecture == Json(known.architecture);
+         });
+}
+
+}  // namespace
+
+Json HfClass::Complete(const Json& stated) const {
+  Json values = Json::object();
+  for (const std::string_view defaults :
+       {kSharedDefaults, gemma ? kGemmaDefaults : kLlamaLikeDefaults, own_defaults}) {
+    values.update(ParseJson(defaults, model_type));
+  }
+  for (const auto& [key, value] : stated.items()) {
+    if (values.contains(key)) values[key] = value;
+  }
+  return values;
+}
+
+const HfClass& HfClassOf(Family family) {
+  return *std::ranges::find(kClasses, family, &HfClass::family);
+}
+
+const HfClass& FindHfClass(const Settings& settings) {
+  std::string known_types = kMultimodalType;
+  for (const HfClass& known : kClasses) {
+    if (settings.Get("model_type") == Json(known.model_type)) {
+      settings.Expect(std::ranges::all_of(settings.Get("architectures"), IsLanguageModel),
+                      "architectures",
+                      Format("{}: other heads are not implemented", known.architecture));
+      return known;
+    }
+    known_types += Format(", {}", known.model_type);
+  }
+  Fail("{}: model_type is {}, but only these are implemented: {}", settings.source(),
+       Excerpt(settings.Get("model_type")), known_types);
+}
+
+}  // namespace lapidary

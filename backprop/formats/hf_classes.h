@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string_view>
+
+#include "backprop/config.h"
+#include "backprop/formats/settings.h"
+
+namespace lapidary {
+
+// The entries of `layer_types`.
+inline constexpr const char* kLocalLayer = "sliding_attention";
+inline constexpr const char* kGlobalLayer = "full_attention";
+
+// Gemma 3 with a vision tower, whose config holds the text model's as `text_config`.
+inline constexpr const char* kMultimodalType = "gemma3";
+
+// A family as transformers defines it: what its code fixes, and what its config can set.
+struct HfClass {
+  Family family;
+  std::string_view model_type;
+  std::string_view architecture;
+  bool gemma = false;  // Norms have a gain of 1 + w, and embeddings are scaled.
+  bool post_norms = false;
+  bool qk_norm = false;
+  bool qkv_bias = false;
+  std::string_view own_defaults;
+
+  // Every key that the class's arithmetic reads, and no other: as `stated`, or else its default.
+  Json Complete(const Json& stated) const;
+};
+
+const HfClass& HfClassOf(Family family);
+
+// By model_type. Throws if that is unknown, or `architectures` is not a causal language model.
+const HfClass& FindHfClass(const Settings& settings);
+
+}  // namespace lapidary

@@ -1,0 +1,123 @@
+#include "backprop/formats/hf_config_reading.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_config.h"
+#include "backprop/formats/hf_layers.h"
+
+namespace lapidary {
+namespace {
+
+// The text model's settings, which a multimodal Gemma 3 keeps partly inside text_config.
+Settings TextSettings(const Settings& file) {
+  if (file.Get("model_type") != kMultimodalType) return file;
+  Json text = file.Object("text_config").values();
+  text.emplace("model_type", "gemma3_text");
+  text.erase("final_logit_softcapping");  // The multimodal class never applies it.
+  for (const char* key : {"architectures", "bos_token_id", "eos_token_id", "pad_token_id",
+                          "tie_word_embeddings", "quantization_config"}) {
+    if (file.Has(key)) text[key] = file.Get(key);
+  }
+  return {std::move(text), file.source()};
+}
+
+void RefuseUnimplemented(const Settings& stated, Family family) {
+  stated.ExpectOnly("use_bidirectional_attention", false);
+  stated.ExpectOnly("is_causal", true);
+  stated.ExpectOnly("partial_rotary_factor", 1);
+  stated.ExpectOnly("quantization_config", nullptr);
+  stated.ExpectOnly("per_layer_config", nullptr);
+  // With this key, transformers takes the model for another class.
+  if (family == Family::kMistral) stated.ExpectOnly("layer_types", nullptr);
+}
+
+Activation ReadActivation(const Settings& settings, Family family) {
+  const char* key = settings.values().contains("hidden_act") ? "hidden_act" : "hidden_activation";
+  const Json& name = settings.Get(key);
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  // Gemma 1 was trained with the tanh form, though its files name the exact one.
+  const bool misnamed = family == Family::kGemma1 && name == "gelu";
+  settings.Expect(name == "gelu_pytorch_tanh" || name == "gelu_new" || misnamed, key,
+                  "gelu_pytorch_tanh or silu: nothing else is implemented");
+  return Activation::kGeluTanh;
+}
+
+int32_t FirstTokenId(const Settings& settings, const char* key) {
+  const std::vector<int32_t> ids = settings.TokenIds(key);
+  return ids.empty() ? -1 : ids.front();
+}
+
+}  // namespace
+
+ModelConfig ParseHfConfig(const Settings& file) {
+  const Settings stated = TextSettings(file);
+  const HfClass& hf_class = FindHfClass(stated);
+  const Family family = hf_class.family;
+  RefuseUnimplemented(stated, family);
+  const Settings settings(hf_class.Complete(stated.values()), file.source());
+
+  const int32_t width = settings.Integer("hidden_size");
+  const int32_t heads = settings.Integer("num_attention_heads");
+  settings.Expect(heads > 0, "num_attention_heads", "above 0");
+  const int32_t head_size = settings.IntegerOr("head_dim", width / heads);
+  ModelConfig config = {.family = family,
+                        .vocab_size = settings.Integer("vocab_size"),
+                        .width = width,
+                        .feed_forward_size = settings.Integer("intermediate_size"),
+                        .query_heads = heads,
+                        .kv_heads = settings.IntegerOr("num_key_value_heads", heads),
+                        .max_positions = settings.Integer("max_position_embeddings"),
+                        .layers = ReadHfLayers(settings, family, head_size),
+                        .query_scalar = settings.NumberOr("query_pre_attn_scalar", head_size),
+                        .attention_softcap = settings.NumberOr("attn_logit_softcapping", 0),
+                        .final_softcap = settings.NumberOr("final_logit_softcapping", 0),
+                        .norm_epsilon = settings.Number("rms_norm_eps"),
+                        .norm_gain_offset = hf_class.gemma ? 1.0 : 0.0,
+                        .post_norms = hf_class.post_norms,
+                        .qk_norm = hf_class.qk_norm,
+                        .qkv_bias = hf_class.qkv_bias || settings.Flag("attention_bias"),
+                        .output_bias = settings.Flag("attention_bias"),
+                        .feed_forward_bias = settings.Flag("mlp_bias"),
+                        .scale_embedding = hf_class.gemma,
+                        .tied_head = settings.Flag("tie_word_embeddings"),
+                        .activation = ReadActivation(settings, family),
+                        .attention_dropout = settings.NumberOr("attention_dropout", 0),
+                        .initializer_range = settings.Number("initializer_range"),
+                        .bos_id = FirstTokenId(settings, "bos_token_id"),
+                        .pad_id = FirstTokenId(settings, "pad_token_id"),
+                        .eos_ids = settings.TokenIds("eos_token_id")};
+  config.Validate(file.source());
+  return config;
+}
+
+Settings ReadGenerationSettings(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / kGenerationConfigFile;
+  return std::filesystem::exists(path) ? Settings::Read(path)
+                                       : Settings(Json::object(), path.string());
+}
+
+ModelConfig ReadHfConfig(const std::filesystem::path& folder) {
+  return ParseHfConfig(Settings::Read(folder / kConfigFile));
+}
+
+ModelConfig ReadHfModelConfig(const std::filesystem::path& folder) {
+  ModelConfig config = ReadHfConfig(folder);
+  const Settings generation = ReadGenerationSettings(folder);
+  for (const int32_t id : generation.TokenIds("eos_token_id")) {
+    if (std::ranges::find(config.eos_ids, id) == config.eos_ids.end()) config.eos_ids.push_back(id);
+  }
+  config.Validate(generation.source());
+  return config;
+}
+
+bool IsMultimodal(const std::filesystem::path& folder) {
+  return Settings::Read(folder / kConfigFile).Get("model_type") == kMultimodalType;
+}
+
+std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder) {
+  return ReadGenerationSettings(folder).TokenIds("suppress_tokens");
+}
+
+}  // namespace lapidary

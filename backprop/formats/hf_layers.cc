@@ -1,0 +1,151 @@
+#include "backprop/formats/hf_layers.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backprop/formats/hf_classes.h"
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+constexpr auto kRopeKeys = std::to_array<std::string_view>(
+    {"rope_type", "type", "rope_theta", "factor", "low_freq_factor", "high_freq_factor",
+     "original_max_position_embeddings", "partial_rotary_factor"});
+
+// From a rope_scaling or rope_parameters object, with `theta` where that has none.
+RopeConfig ParseRope(const Settings& parameters, double theta) {
+  const char* type_key = parameters.Has("rope_type") ? "rope_type" : "type";
+  const Json& type = parameters.Get(type_key);
+  const bool scaled = type == "linear" || type == "llama3";
+  parameters.Expect(type.is_null() || type == "default" || scaled, type_key,
+                    "default, linear or llama3: nothing else is implemented");
+  parameters.ExpectOnly("partial_rotary_factor", 1);
+  for (const auto& [key, value] : parameters.values().items()) {
+    Require(std::ranges::count(kRopeKeys, key) > 0, "{}: {} is not implemented",
+            parameters.source(), Excerpt(key));
+  }
+  RopeConfig rope = {.theta = parameters.NumberOr("rope_theta", theta),
+                     .scaling = scaled ? parameters.Number("factor") : 1};
+  if (type == "llama3") {
+    rope.ramp = {.positions = parameters.Integer("original_max_position_embeddings"),
+                 .low_turns = parameters.Number("low_freq_factor"),
+                 .high_turns = parameters.Number("high_freq_factor")};
+  }
+  return rope;
+}
+
+// Version 4 has rope_theta and rope_scaling, and version 5 rope_parameters. Where a file has both,
+// version 5 lets rope_scaling win.
+RopeConfig ReadRope(const Settings& settings, Family family, bool local) {
+  const Settings scaling = settings.Object("rope_scaling");
+  const Settings parameters = settings.Object("rope_parameters");
+  const double theta = settings.Number("rope_theta");
+  if (family != Family::kGemma3) {
+    return ParseRope(scaling.values().empty() ? parameters : scaling, theta);
+  }
+  for (const auto& [key, value] : parameters.values().items()) {
+    settings.Expect(key == kLocalLayer || key == kGlobalLayer, "rope_parameters",
+                    "keyed by sliding_attention and full_attention");
+  }
+  if (local) {
+    return ParseRope(parameters.Object(kLocalLayer), settings.Number("rope_local_base_freq"));
+  }
+  const RopeConfig global = ParseRope(parameters.Object(kGlobalLayer), theta);
+  return scaling.values().empty() ? global : ParseRope(scaling, global.theta);
+}
+
+bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
+  if (settings.Has("layer_types")) {
+    const Json& types = settings.Get("layer_types");
+    settings.Expect(types.is_array() && std::ssize(types) == settings.Integer("num_hidden_layers"),
+                    "layer_types", "a list of num_hidden_layers entries");
+    Require(types[index] == kLocalLayer || types[index] == kGlobalLayer,
+            "{}: layer_types has {}, but only {} and {} are implemented", settings.source(),
+            Excerpt(types[index]), kLocalLayer, kGlobalLayer);
+    return types[index] == kLocalLayer;
+  }
+  if (family == Family::kGemma2) return index % 2 == 0;
+  if (family == Family::kGemma3) {
+    const int64_t period = settings.Integer("sliding_window_pattern");
+    settings.Expect(period > 0, "sliding_window_pattern", "above 0");
+    return (index + 1) % period != 0;
+  }
+  if (!settings.Has("sliding_window")) return false;
+  return family == Family::kMistral ||
+         (settings.Flag("use_sliding_window") && index >= settings.Integer("max_window_layers"));
+}
+
+int64_t ReadWindow(const Settings& settings) {
+  constexpr const char* kSwitch = "use_sliding_window";
+  settings.Expect(!settings.values().contains(kSwitch) || settings.Flag(kSwitch), kSwitch,
+                  "true, since layer_types has sliding_attention");
+  const int64_t window = settings.Integer("sliding_window");
+  settings.Expect(window > 0, "sliding_window", "above 0");
+  return window;
+}
+
+Json ScalingToJson(const RopeConfig& rope) {
+  if (rope.ramp) {
+    return {{"rope_type", "llama3"},
+            {"factor", rope.scaling},
+            {"original_max_position_embeddings", rope.ramp->positions},
+            {"low_freq_factor", rope.ramp->low_turns},
+            {"high_freq_factor", rope.ramp->high_turns}};
+  }
+  return rope.scaling == 1 ? Json() : Json{{"rope_type", "linear"}, {"factor", rope.scaling}};
+}
+
+}  // namespace
+
+std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family, int64_t head_size) {
+  const int64_t count = settings.Integer("num_hidden_layers");
+  settings.Expect(count >= 1 && count <= ModelConfig::kMaxLayers, "num_hidden_layers",
+                  Format("from 1 to {}", ModelConfig::kMaxLayers));
+  const RopeConfig global_rope = ReadRope(settings, family, false);
+  const RopeConfig local_rope = ReadRope(settings, family, true);
+  std::vector<LayerConfig> layers;
+  for (int64_t index = 0; index < count; ++index) {
+    const bool local = IsLocalLayer(settings, family, index);
+    layers.push_back({.head_size = head_size,
+                      .window = local ? ReadWindow(settings) : 0,
+                      .rope = local ? local_rope : global_rope});
+  }
+  return layers;
+}
+
+// RoPE goes under version 4's keys: version 5 reads those, while version 4 ignores the new ones.
+// Likewise layer_types has the older keys beside it, for the versions before it.
+Json HfLayersToJson(const ModelConfig& config) {
+  const auto is_local = [](const LayerConfig& layer) { return layer.window > 0; };
+  const auto first_global = std::ranges::find_if_not(config.layers, is_local);
+  const auto first_local = std::ranges::find_if(config.layers, is_local);
+  const auto end = config.layers.end();
+  const LayerConfig& global = first_global == end ? *first_local : *first_global;
+  const LayerConfig& local = first_local == end ? *first_global : *first_local;
+
+  // Gemma wants a window even where no layer uses it.
+  const Json unused_window = HfClassOf(config.family).gemma ? Json(config.max_positions) : Json();
+  Json json = {{"head_dim", global.head_size},
+               {"num_hidden_layers", std::ssize(config.layers)},
+               {"rope_theta", global.rope.theta},
+               {"rope_scaling", ScalingToJson(global.rope)},
+               {"rope_local_base_freq", local.rope.theta},
+               {"sliding_window", is_local(local) ? Json(local.window) : unused_window},
+               {"sliding_window_pattern", first_global - config.layers.begin() + 1},
+               {"use_sliding_window", is_local(local)},
+               {"max_window_layers", first_local - config.layers.begin()}};
+  for (const LayerConfig& layer : config.layers) {
+    json["layer_types"].push_back(is_local(layer) ? kLocalLayer : kGlobalLayer);
+  }
+  const Json local_scaling = ScalingToJson(local.rope);
+  if (config.family == Family::kGemma3 && is_local(local) && !local_scaling.is_null()) {
+    // Only version 5 can say this.
+    json["rope_parameters"] = {{kLocalLayer, local_scaling},
+                               {kGlobalLayer, {{"rope_type", "default"}}}};
+  }
+  return json;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "backprop/config.h"
+#include "backprop/formats/settings.h"
+
+// The part of config.json that can differ by layer: windows and RoPE.
+namespace lapidary {
+
+// `settings` are those that HfClass::Complete gives.
+std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family, int64_t head_size);
+
+// The keys of every family; HfClass::Complete picks one family's.
+Json HfLayersToJson(const ModelConfig& config);
+
+}  // namespace lapidary

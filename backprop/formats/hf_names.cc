@@ -1,0 +1,98 @@
+#include "backprop/formats/hf_names.h"
+
+#include <charconv>
+#include <utility>
+
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+using Renaming = std::pair<std::string_view, std::string_view>;
+
+constexpr auto kOutsideLayers = std::to_array<Renaming>({
+    {"embedding", "model.embed_tokens.weight"},
+    {"final_norm", "model.norm.weight"},
+    {"head", "lm_head.weight"},
+});
+
+constexpr auto kNorms = std::to_array<Renaming>({
+    {"attention.pre_norm", "input_layernorm"},
+    {"attention.query_norm", "self_attn.q_norm"},
+    {"attention.key_norm", "self_attn.k_norm"},
+    {"attention.post_norm", "post_attention_layernorm"},
+    {"feed_forward.pre_norm", "pre_feedforward_layernorm"},
+    {"feed_forward.post_norm", "post_feedforward_layernorm"},
+});
+
+constexpr auto kLinearParts = std::to_array<Renaming>({
+    {"", ".weight"},
+    {".bias", ".bias"},
+    {".lora_a", ".lora_A.weight"},
+    {".lora_b", ".lora_B.weight"},
+});
+
+std::optional<std::string> NameInLayer(const ModelConfig& config, std::string_view parameter,
+                                       int64_t layer) {
+  for (const LinearName& linear : kLinearNames) {
+    const std::string path = linear.Path(layer);
+    if (!parameter.starts_with(path)) continue;
+    for (const auto& [part, hf_part] : kLinearParts) {
+      if (parameter.substr(path.size()) != part) continue;
+      return Format("model.{}{}", linear.HfPath(layer), hf_part);
+    }
+  }
+  std::string_view role = parameter.substr(Format("layers.{}", layer).size());
+  if (!role.starts_with('.')) return std::nullopt;
+  role.remove_prefix(1);
+  // Without post-norms, transformers names the feed-forward's norm for what it follows.
+  if (!config.post_norms && role == "feed_forward.pre_norm") role = "attention.post_norm";
+  for (const auto& [norm, hf_norm] : kNorms) {
+    if (role == norm) return Format("model.layers.{}.{}.weight", layer, hf_norm);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string LinearName::Path(int64_t layer) const {
+  return Format("layers.{}.{}.{}", layer, branch, name);
+}
+
+std::string LinearName::HfPath(int64_t layer) const {
+  return Format("layers.{}.{}.{}", layer, hf_branch, hf_name);
+}
+
+std::optional<int64_t> LayerOf(std::string_view name) {
+  constexpr std::string_view kLayers = "layers.";
+  if (!name.starts_with(kLayers)) return std::nullopt;
+  uint32_t layer = 0;
+  const char* end = name.data() + name.size();
+  if (std::from_chars(name.data() + kLayers.size(), end, layer).ec != std::errc()) return {};
+  return layer;
+}
+
+std::string HfTensorName(const ModelConfig& config, std::string_view parameter) {
+  for (const auto& [name, hf_name] : kOutsideLayers) {
+    if (parameter == name) return std::string(hf_name);
+  }
+  if (const std::optional<int64_t> layer = LayerOf(parameter)) {
+    if (std::optional<std::string> name = NameInLayer(config, parameter, *layer)) return *name;
+  }
+  Fail("transformers has no name for the parameter {}", parameter);
+}
+
+std::optional<std::string> TextModelName(std::string_view stored) {
+  if (stored.ends_with(".rotary_emb.inv_freq")) return std::nullopt;
+  for (const std::string_view vision : {"vision_tower.", "multi_modal_projector.",
+                                        "model.vision_tower.", "model.multi_modal_projector."}) {
+    if (stored.starts_with(vision)) return std::nullopt;
+  }
+  for (const auto& [from, to] :
+       {Renaming("language_model.", ""), Renaming("model.language_model.", "model.")}) {
+    if (stored.starts_with(from)) return Format("{}{}", to, stored.substr(from.size()));
+  }
+  return std::string(stored);
+}
+
+}  // namespace lapidary

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backprop/config.h"
+#include "backprop/lora_config.h"
+#include "backprop/parameter.h"
+#include "ops/context.h"
+
+// LoRA adapters as the PEFT library saves them.
+namespace lapidary {
+
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+
+struct AdapterInfo {
+  LoraConfig lora;
+  std::string base_model;     // A hub id or a path. Empty if the file names none.
+  std::string base_revision;  // Empty for the latest.
+};
+
+bool IsAdapterFolder(const std::filesystem::path& folder);
+
+// The targets are those that have tensors in the weights file, whichever way the config selected
+// them. A variant of LoRA that is not implemented is refused by name.
+AdapterInfo ReadPeftConfig(const std::filesystem::path& folder);
+
+// Fills each parameter's value. Throws if the adapter does not fit them. Whatever adapts the vision
+// half of a multimodal model is skipped.
+void LoadPeftWeights(Context& context, std::span<const Parameter> adapter_parameters,
+                     const std::filesystem::path& folder);
+
+// Writes the config and then the weights, each atomically, so that they load onto the model in
+// `base_folder` as transformers builds it.
+void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfig& config,
+                     std::span<const Parameter> adapter_parameters, DType dtype,
+                     const std::filesystem::path& base_folder, const std::filesystem::path& folder);
+
+// LoraConfig::targets from PEFT's words (q_proj, ..., all-linear) or ours (query, ...), which may
+// also be separated by commas. Any other word is a UsageError.
+std::vector<std::string> ParseLoraTargets(std::span<const std::string> words);
+
+}  // namespace lapidary

@@ -1,0 +1,107 @@
+#include "backprop/formats/stored_tensors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "backprop/formats/hf_names.h"
+#include "compression/float16.h"
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+// Calls visit(first, rows) on bands of a few megabytes. An embedding can be most of a model.
+template <typename Visit>
+void ForEachBand(const Matrix& matrix, const Visit& visit) {
+  constexpr int64_t kBandElements = 1 << 22;
+  if (matrix.size() == 0) return;
+  const int64_t band = std::max<int64_t>(1, kBandElements / matrix.cols);
+  for (int64_t first = 0; first < matrix.rows; first += band) {
+    visit(first, std::min(band, matrix.rows - first));
+  }
+}
+
+}  // namespace
+
+const SafetensorsFile& StoredTensors::AddFile(const std::filesystem::path& path,
+                                              std::string_view prefix) {
+  const SafetensorsFile& file = files_.emplace_back(path);
+  for (const auto& [stored, matrix] : file.tensors()) {
+    const std::optional<std::string> name =
+        TextModelName(stored.substr(stored.starts_with(prefix) ? prefix.size() : 0));
+    if (!name) continue;
+    Require(IsFloat(matrix.dtype), "{}: tensor {} holds integers, but weights must be floats",
+            path.string(), stored);
+    Require(tensors_.emplace(*name, Tensor{.file = &file, .matrix = matrix}).second,
+            "{}: tensor {} is stored a second time", path.string(), stored);
+  }
+  return file;
+}
+
+bool StoredTensors::Equal(const Tensor& first, const Tensor& second) {
+  bool equal = first.matrix.dtype == second.matrix.dtype &&
+               first.matrix.rows == second.matrix.rows && first.matrix.cols == second.matrix.cols;
+  ForEachBand(first.matrix, [&](int64_t row, int64_t rows) {
+    if (!equal) return;
+    const Matrix left = first.matrix.Rows(row, rows);
+    const Matrix right = second.matrix.Rows(row, rows);
+    equal = std::memcmp(left.data, right.data, left.bytes()) == 0;
+    first.file->Release(left);
+    second.file->Release(right);
+  });
+  return equal;
+}
+
+void StoredTensors::Upload(Context& context, std::span<const Parameter> parameters,
+                           const TensorNamer& name_of, std::string_view source,
+                           std::string_view authority) const {
+  std::map<std::string, Tensor> unused = tensors_;
+  std::vector<Tensor> sources;
+  for (const Parameter& parameter : parameters) {
+    const std::string name = name_of(parameter);
+    const auto found = unused.extract(name);
+    Require(!found.empty(), "{}: the weights lack tensor {}, which {} calls for", source, name,
+            authority);
+    const Matrix& stored = sources.emplace_back(found.mapped()).matrix;
+    const Matrix& value = parameter.value;
+    Require(stored.rows == value.rows && stored.cols == value.cols,
+            "{}: tensor {} is [{}, {}], but {} calls for [{}, {}]", source, name, stored.rows,
+            stored.cols, authority, value.rows, value.cols);
+  }
+  if (!unused.empty()) {
+    Fail("{}: the weights hold tensor {}, for which {} has no place", source, unused.begin()->first,
+         authority);
+  }
+  if (context.planning()) return;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    ForEachBand(sources[i].matrix, [&](int64_t first, int64_t rows) {
+      const Matrix band = sources[i].matrix.Rows(first, rows);
+      context.Upload(band, parameters[i].value.Rows(first, rows));
+      sources[i].file->Release(band);
+    });
+  }
+}
+
+void SaveParameters(Context& context, std::span<const Parameter> parameters,
+                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path) {
+  std::vector<TensorDescription> tensors;
+  for (const Parameter& parameter : parameters) {
+    const Matrix& value = parameter.value;
+    tensors.push_back({.name = name_of(parameter),
+                       .dtype = dtype,
+                       .shape = parameter.is_vector() ? std::vector{value.cols}
+                                                      : std::vector{value.rows, value.cols}});
+  }
+  const auto fill = [&](size_t i, const Matrix& host) {
+    context.Download(parameters[i].value, host);
+    if (dtype != DType::kF16) return;
+    Require(std::ranges::none_of(std::span(host.Row<uint16_t>(0), host.size()),
+                                 [](uint16_t code) { return std::isinf(DecodeF16(code)); }),
+            "{} is too large for fp16: save it as bf16 or fp32", tensors[i].name);
+  };
+  WriteSafetensors(path, tensors, {{"format", "pt"}}, fill);
+}
+
+}  // namespace lapidary

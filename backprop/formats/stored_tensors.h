@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "backprop/parameter.h"
+#include "ops/context.h"
+#include "util/io/safetensors.h"
+
+// Moves parameters to and from safetensors files, for models and adapters alike.
+namespace lapidary {
+
+using TensorNamer = std::function<std::string(const Parameter&)>;
+
+// A text model's tensors, from one or more files.
+class StoredTensors {
+ public:
+  struct Tensor {
+    const SafetensorsFile* file;
+    Matrix matrix;
+  };
+
+  // Adds the file's tensors under their TextModelName, after taking `prefix` off those that have
+  // it.
+  const SafetensorsFile& AddFile(const std::filesystem::path& path, std::string_view prefix = "");
+
+  std::map<std::string, Tensor>& tensors() { return tensors_; }
+
+  // Whether two tensors have the same type, shape and bits.
+  static bool Equal(const Tensor& first, const Tensor& second);
+
+  // Fills each parameter's value, keeping little of the files in memory. Unless tensors and
+  // parameters pair off exactly, it throws before it starts. The message then begins with `source`,
+  // and names `authority` as what the parameters follow from.
+  void Upload(Context& context, std::span<const Parameter> parameters, const TensorNamer& name_of,
+              std::string_view source, std::string_view authority) const;
+
+ private:
+  std::deque<SafetensorsFile> files_;
+  std::map<std::string, Tensor> tensors_;
+};
+
+// Writes the file atomically, one tensor in memory at a time.
+void SaveParameters(Context& context, std::span<const Parameter> parameters,
+                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path);
+
+}  // namespace lapidary
