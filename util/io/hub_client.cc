@@ -9,16 +9,18 @@
 
 #include "util/io/hub_names.h"
 #include "util/io/hub_settings.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
 
 // Waits before the next attempt, or rethrows the current exception when there have been enough.
 // The user's patience with a silent server also sets the patience with a failing one.
-void BackOff(size_t failures) {
+void BackOff(size_t failures, std::string_view message) {
   constexpr std::array kShareOfTimeout = {0.0, 0.025, 0.1};
   constexpr double kMaxSeconds = 5;
   if (failures >= kShareOfTimeout.size()) throw;
+  Log("  {}: retrying", message.substr(0, message.rfind(": ")));  // Without its remedy.
   std::this_thread::sleep_for(std::chrono::duration<double>(
       std::min(kShareOfTimeout[failures] * HubStallSeconds(), kMaxSeconds)));
 }
@@ -68,8 +70,8 @@ std::optional<HubFile> HubClient::Describe(const std::string& revision, const st
       facts.headers.emplace("x-linked-etag", response.Header("etag"));
       facts.headers.emplace("x-linked-size", response.Header("content-length"));
       break;
-    } catch (const TransientError&) {
-      BackOff(failures);
+    } catch (const TransientError& error) {
+      BackOff(failures, error.what());
     }
   }
   HubFile file{.name = name,
@@ -116,10 +118,10 @@ void HubClient::Read(const HubFile& file, int64_t first_byte,
       if (response.status / 100 != 2) FailOnStatus(response, file.commit);
       Require<TransientError>(position == file.size, "{} sent only a part of {}: try again",
                               origin_, file.name);
-    } catch (const TransientError&) {
+    } catch (const TransientError& error) {
       if (position > farthest) failures = 0;
       farthest = std::max(farthest, position);
-      BackOff(failures++);
+      BackOff(failures++, error.what());
     }
   }
 }
