@@ -86,7 +86,7 @@ TEST(TokenizerPipelines, ChangeNoIdAtACut) {
     const Tokenizer tokenizer = From(Definition(name));
     int cuts = 0;
     for (uint64_t seed = 0; seed < 60; ++seed) {
-      const std::string text = RandomText(Random(seed), 12);
+      const std::string text = RandomText(Random(seed), 12) + "<r>\t#\t\t<l>#";
       const bool special = seed % 2 == 0;
       const Ids whole = tokenizer.Encode(text, special);
       for (size_t seen = 0, last = 0; seen <= text.size(); ++seen) {

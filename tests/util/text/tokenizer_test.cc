@@ -234,6 +234,9 @@ TEST(Tokenizer, RefusesWhatItLacksByName) {
       {R"("<0x80>")", R"("<0x800>")", "<0x80>"},
       {R"("<0x80>":132)", R"("<0x80>":99999)", "99999"},
       {R"(["b","c"])", R"(["c","b"])", "cb"},
+      {R"(["b","c"])", R"(["b"])", "two parts"},
+      {R"(["b","c"])", R"(["b","c","a"])", "merges"},
+      {R"("<0x80>":132)", R"("<0x80>":-1)", "-1"},
       {R"("merges")", R"("other")", "merges"},
       {"{", "[", "not valid JSON"},
   };

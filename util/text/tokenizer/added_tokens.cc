@@ -57,6 +57,7 @@ void AddedTokens::Add(std::string_view content, int32_t id, const Token& token, 
   entries_.push_back({.id = id, .token = token});
 
   strips_ = strips_ || token.lstrip || token.rstrip;
+  starts_text_after_space_ = starts_text_after_space_ || (token.rstrip && starts_text);
   Character last = FirstCharacter(content);
   if (token.lstrip || token.single_word) sensitive_ends_.Add(0, last.code_point);
   for (size_t at = last.bytes; at < content.size(); at += last.bytes) {
@@ -105,9 +106,10 @@ std::vector<AddedTokens::Match> AddedTokens::FindAll(std::string_view text,
 }
 
 bool AddedTokens::MayBind(int32_t left, int32_t right) const {
+  if (strips_ && IsWhiteSpace(left) && (starts_text_after_space_ || IsWhiteSpace(right)))
+    return true;
   return inner_pairs_.MayContain(left, right) || sensitive_ends_.MayContain(left, 0) ||
-         sensitive_ends_.MayContain(0, right) ||
-         (strips_ && IsWhiteSpace(left) && IsWhiteSpace(right));
+         sensitive_ends_.MayContain(0, right);
 }
 
 }  // namespace lapidary

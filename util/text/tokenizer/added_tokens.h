@@ -56,6 +56,7 @@ class AddedTokens {
   // The ends of the tokens whose neighbours matter, paired with 0.
   CharacterPairs sensitive_ends_;
   bool strips_ = false;
+  bool starts_text_after_space_ = false;
 };
 
 }  // namespace lapidary

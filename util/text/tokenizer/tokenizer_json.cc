@@ -1,43 +1,59 @@
 #include "util/text/tokenizer/tokenizer_json.h"
 
-#include <algorithm>
-#include <unordered_map>
+#include <bit>
+#include <functional>
 
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/text/tokenizer/pipeline_json.h"
+#include "util/text/tokenizer/tokenizer_file.h"
 
 namespace lapidary {
 namespace {
 
-// The keys are strings inside the parsed file.
-using IdOfSpelling = std::unordered_map<std::string_view, int32_t>;
+// The ids of tokens by their spellings, in one flat array: Gemma's merges make 1.5 million
+// look-ups.
+class TokenIndex {
+ public:
+  TokenIndex(const std::vector<Token>& tokens, size_t capacity)
+      : tokens_(&tokens), ids_(std::bit_ceil(4 * capacity + 1), -1) {}
 
-const std::string& Text(const Json& value) { return value.get_ref<const std::string&>(); }
-
-IdOfSpelling ReadTokens(const Json& vocab, std::string_view source, std::vector<Token>& tokens) {
-  IdOfSpelling id_of(vocab.size());
-  tokens.resize(vocab.size());
-  for (const auto& [spelling, number] : vocab.get_ref<const Json::object_t&>()) {
-    const int64_t id = number.is_number_integer() ? number.get<int64_t>() : -1;
-    if (id < 0 || id >= std::ssize(tokens) || !tokens[id].spelling.empty()) {
-      Fail("{}: the vocabulary's ids must run from 0 without gaps or repeats, but one is {}",
-           source, Excerpt(number));
+  // -1 for an unknown spelling, whose id may then be assigned.
+  int32_t& operator[](std::string_view spelling) {
+    for (size_t probe = std::hash<std::string_view>()(spelling);; ++probe) {
+      int32_t& id = ids_[probe & (ids_.size() - 1)];
+      if (id < 0 || (*tokens_)[id].spelling == spelling) return id;
     }
+  }
+
+ private:
+  const std::vector<Token>* tokens_;
+  std::vector<int32_t> ids_;
+};
+
+void ReadTokens(const TokenizerFile& file, std::string_view source, TokenIndex& id_of,
+                std::vector<Token>& tokens) {
+  tokens.resize(file.vocab.size());
+  for (const auto& [spelling, id] : file.vocab) {
+    Require(id < tokens.size() && tokens[id].spelling.empty(),
+            "{}: the vocabulary's ids must run from 0 without gaps or repeats, but one is {}",
+            source, id);
     tokens[id].spelling = spelling;
     id_of[spelling] = static_cast<int32_t>(id);
   }
-  return id_of;
 }
 
-void ReadAddedTokens(const Json& list, IdOfSpelling& id_of, std::vector<Token>& tokens) {
+void ReadAddedTokens(const Json& list, TokenIndex& id_of, std::vector<Token>& tokens) {
   for (const Json& added : list) {
-    const std::string& spelling = Text(added.at("content"));
+    const std::string spelling = added.at("content");
     if (spelling.empty()) continue;
     // As in `tokenizers`, one that is not in the vocabulary takes the next id, whatever it states.
-    const auto [entry, is_new] = id_of.try_emplace(spelling, static_cast<int32_t>(tokens.size()));
-    if (is_new) tokens.push_back({.spelling = spelling, .is_extra = true});
-    Token& token = tokens[entry->second];
+    int32_t& id = id_of[spelling];
+    if (id < 0) {
+      id = static_cast<int32_t>(tokens.size());
+      tokens.push_back({.spelling = spelling, .is_extra = true});
+    }
+    Token& token = tokens[id];
     token.is_added = true;
     token.is_control = token.is_control || added.value("special", false);
     token.normalized = added.value("normalized", false);
@@ -47,40 +63,37 @@ void ReadAddedTokens(const Json& list, IdOfSpelling& id_of, std::vector<Token>& 
   }
 }
 
-// A merge is written as ["left", "right"] or as "left right".
-std::array<int32_t, 3> ReadMerge(const Json& merge, const IdOfSpelling& id_of,
-                                 std::string_view source) {
-  std::string_view left = Text(merge.is_string() ? merge : merge.at(0));
-  std::string_view right;
-  if (merge.is_string()) {
-    const size_t space = std::min(left.find(' '), left.size());
-    right = left.substr(std::min(space + 1, left.size()));
-    left = left.substr(0, space);
-  } else {
-    right = Text(merge.at(1));
-  }
-  const auto find = [&](std::string_view spelling) {
-    const auto found = id_of.find(spelling);
-    Require(found != id_of.end(), R"({}: a merge needs "{}", which is not in the vocabulary)",
-            source, spelling);
-    return found->second;
+std::vector<std::array<int32_t, 3>> ReadMerges(const TokenizerFile& file, std::string_view source,
+                                               TokenIndex& id_of) {
+  const auto find = [&](size_t begin, size_t end) {
+    const auto spelling = std::string_view(file.merge_text).substr(begin, end - begin);
+    const int32_t id = id_of[spelling];
+    Require(id >= 0, R"({}: a merge needs "{}", which is not in the vocabulary)", source, spelling);
+    return id;
   };
-  return {find(left), find(right), find(std::string(left).append(right))};
+  std::vector<std::array<int32_t, 3>> merges;
+  size_t begin = 0;
+  for (const auto& [middle, end] : file.merges) {
+    merges.push_back({find(begin, middle), find(middle, end), find(begin, end)});
+    begin = end;
+  }
+  return merges;
 }
 
-Vocabulary ReadVocabulary(const Json& json, std::string_view source) {
+Vocabulary ReadVocabulary(const TokenizerFile& file, std::string_view source) {
+  const Json& json = file.tree;
   const Json& model = json.at("model");
+  Require(model.at("vocab").is_object() && model.at("merges").is_array(),
+          "{}: the model's vocab must be an object, and its merges a list", source);
+  const Json added = json.value("added_tokens", Json());
   Vocabulary vocabulary;
-  IdOfSpelling id_of = ReadTokens(model.at("vocab"), source, vocabulary.tokens);
-  for (const Json& merge : model.at("merges")) {
-    vocabulary.merges.push_back(ReadMerge(merge, id_of, source));
-  }
+  TokenIndex id_of(vocabulary.tokens, file.vocab.size() + added.size());
+  ReadTokens(file, source, id_of, vocabulary.tokens);
+  vocabulary.merges = ReadMerges(file, source, id_of);
   if (const Json unknown = model.value("unk_token", Json()); unknown.is_string()) {
-    if (id_of.contains(Text(unknown))) vocabulary.unknown_id = id_of.at(Text(unknown));
+    vocabulary.unknown_id = id_of[unknown.get<std::string>()];
   }
-  if (json.contains("added_tokens")) {
-    ReadAddedTokens(json["added_tokens"], id_of, vocabulary.tokens);
-  }
+  ReadAddedTokens(added, id_of, vocabulary.tokens);
   if (const Json bos = ReadLeadingId(json, source); !bos.is_null()) {
     Require(bos.is_number_unsigned() && bos.get<size_t>() < vocabulary.tokens.size(),
             "{}: the post_processor adds the id {}, which is not in the vocabulary", source,
@@ -107,9 +120,10 @@ Json BosTemplate(const std::string& bos, int32_t bos_id) {
 }  // namespace
 
 TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source) {
-  const Json json = ParseJson(text, source);
+  const TokenizerFile file = ParseTokenizerFile(text, source);
   try {
-    return {.pipeline = ReadPipeline(json, source), .vocabulary = ReadVocabulary(json, source)};
+    return {.pipeline = ReadPipeline(file.tree, source),
+            .vocabulary = ReadVocabulary(file, source)};
   } catch (const Json::exception& error) {
     Fail("{} does not describe a tokenizer: {}", source, error.what());
   }
