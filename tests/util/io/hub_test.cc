@@ -159,7 +159,8 @@ TEST_F(HubTest, JudgesWhatAnotherClientLeft) {
 TEST_F(HubTest, NoInterruptedDownloadPassesForAWholeOne) {
   Shard();
   files_["special_tokens_map.json"] = "[]";
-  for (const auto& [name, content] : files_) {
+  for (const auto& file : files_) {
+    const std::string& name = file.first;
     EmptyCache();
     tamper_ = [&](const ServedRequest& request, ServedReply& reply) {
       if (request.path.ends_with(commit_ + "/" + name)) reply = {.status = 400};
