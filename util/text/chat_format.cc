@@ -24,15 +24,19 @@ const Text* FindText(const Value& object, std::string_view key) {
   return found != nullptr && found->is(Type::kString) ? &found->text() : nullptr;
 }
 
-void DropLeadingBos(const Value& message, const Tokenizer& tokenizer) {
+void DropLeadingBos(ChatInput& input, const Tokenizer& tokenizer) {
+  const Value& message = input.messages.items()[0];
   const Value* const content = message.Find("content");
   const bool has_parts = content != nullptr && content->is(Type::kList) && content->truth();
   const Value& holder = has_parts ? content->items()[0] : message;
   const std::string_view key = has_parts ? "text" : "content";
-  if (const Text* const text = FindText(holder, key)) {
-    const size_t begin = text->size() - tokenizer.WithoutLeadingBos(text->view()).size();
-    if (begin > 0) holder.Set(Value::String(key), Value(text->Trimmed(begin, text->size())));
-  }
+  const Text* const text = FindText(holder, key);
+  if (text == nullptr) return;
+  const std::string_view rest = tokenizer.WithoutLeadingBos(text->view());
+  if (rest.size() == text->size()) return;
+  const jinja::Origin origin = text->spans().front().origin;
+  if (jinja::Strip(rest, jinja::Side::kLeft).empty()) input.parts[origin].is_owed = false;
+  holder.Set(Value::String(key), Value(Text(rest, origin)));
 }
 
 // Moves the system's text into the first user's turn, as Gemma 3's template does.
@@ -115,7 +119,7 @@ class ChatFormat::Model {
   Tokenized Tokenize(const Chat& chat, bool add_generation_prompt, bool parse_special) const {
     Tokenized result{.input = ReadChat(chat)};
     const ChatStyle& style = StyleFor(result.input);
-    DropLeadingBos(result.input.messages.items()[0], tokenizer_);
+    DropLeadingBos(result.input, tokenizer_);
     if (!style.keeps_system()) FoldSystem(result.input);
     result.text = style.Render(result.input, add_generation_prompt);
     RequireNothingLost(result.input, result.text);

@@ -13,17 +13,22 @@
 namespace lapidary::jinja {
 namespace {
 
-// Follows a path such as "function.name". A path of none leads to the item itself.
-Value Follow(Value item, const Value& path) {
+// Follows a path such as "function.name". A path of none leads to the item itself. Unless it is
+// none, `otherwise` stands in for each step that is undefined.
+Value Follow(Value item, const Value& path, const Value& otherwise = Value::None()) {
   Budget::Charge(kStepWork);
   if (path.is(Type::kNone)) return item;
-  if (!path.is(Type::kString)) return GetItem(item, path);
+  const auto get = [&](const Value& key) {
+    const Value found = GetItem(item, key);
+    return found.is(Type::kUndefined) && !otherwise.is(Type::kNone) ? otherwise : found;
+  };
+  if (!path.is(Type::kString)) return get(path);
   for (Text& step : Split(path.text(), ".", -1)) {
     const std::string_view name = step.view();
     int64_t index = 0;
     const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
     const bool is_index = error == std::errc() && end == name.data() + name.size() && index >= 0;
-    item = GetItem(item, is_index ? Value::Int(index) : Value(std::move(step)));
+    item = get(is_index ? Value::Int(index) : Value(std::move(step)));
   }
   return item;
 }
@@ -117,10 +122,7 @@ Value Map(const Value& value, const Arguments& arguments) {
   std::vector<Value> items = ItemsUnlessFalse(value).items();
   if (arguments.positional.empty()) {
     const auto bound = arguments.Bind({{"attribute"}, {"default", Value::None()}});
-    for (Value& item : items) {
-      item = Follow(item, bound[0]);
-      if (item.is(Type::kUndefined) && !bound[1].is(Type::kNone)) item = bound[1];
-    }
+    for (Value& item : items) item = Follow(item, bound[0], bound[1]);
   } else {
     Arguments rest = arguments;
     const Value filter = TakeFirst(rest);

@@ -1,0 +1,145 @@
+#!/usr/bin/env python3
+"""Checks that lapidary renders and tokenizes chats as transformers' apply_chat_template does.
+
+Each model folder needs a tokenizer, and no weights. The chats are seeded random Unicode, and those
+in any JSONL files of "messages" records. Prints a line for each folder, and exits with 1 if
+anything differs. Needs transformers.
+
+    scripts/check_chat_templates.py models/gemma-3-270m-it --data chats.jsonl
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+ROOT = Path(__file__).resolve().parent.parent
+REFUSALS_TRIED = 10  # Each takes a run of its own.
+PIECES = [*" \n\t\r\"'\\{}%#<>&/\x7f\x85\xa0\u2003\u200b\u2028\u3000", "\n\n", "word", "12", "é"]
+
+Chat = dict[str, Any]
+
+
+def default_template(adds_bos: bool) -> str:
+    source = (ROOT / "util/text/chat_source.cc").read_text()
+    body = source.split('kDefaultBody = R"(')[1].split(')";')[0]
+    return "{{- bos_token }}\n" * adds_bos + body
+
+
+def render(
+    tokenizer: PreTrainedTokenizerFast, template: str | None, chat: Chat, prompt: bool = False
+) -> str | None:
+    """None where the template raises."""
+    try:
+        text: str = tokenizer.apply_chat_template(
+            chat["messages"],
+            tools=chat.get("tools"),
+            chat_template=template,
+            add_generation_prompt=prompt,
+            tokenize=False,
+        )
+    except Exception:
+        return None
+    return text
+
+
+def random_text(rng: random.Random) -> str:
+    def piece() -> str:
+        if rng.random() < 0.6:
+            return rng.choice(PIECES)
+        return chr(rng.randrange(*rng.choice([(32, 0x600), (0x600, 0xD800), (0x10000, 0x20000)])))
+
+    return "".join(piece() for _ in range(rng.choice([0, 1, 5, 40])))
+
+
+def random_chat(rng: random.Random) -> Chat:
+    messages: list[dict[str, Any]] = []
+
+    def say(role: str, **more: object) -> None:
+        messages.append({"role": role, "content": random_text(rng), **more})
+
+    has_tools = rng.random() < 0.3
+    if rng.random() < 0.3:
+        say("system")
+    for _ in range(rng.randint(1, 3)):
+        say("user")
+        if has_tools and rng.random() < 0.7:
+            number = rng.random() * 10.0 ** rng.randint(-20, 20)
+            arguments = {random_text(rng): [random_text(rng), number, None, True, 7]}
+            function = {"name": "look_up", "arguments": arguments}
+            say("assistant", tool_calls=[{"type": "function", "function": function}])
+            say("tool")
+        for _ in range(1 if rng.random() < 0.9 else 2):
+            say("assistant")
+        if rng.random() < 0.2:
+            messages[-1]["content"] = f"<think>{random_text(rng)}</think>{random_text(rng)}"
+    tool = {"type": "function", "function": {"name": "look_up", "description": random_text(rng)}}
+    return {"messages": messages, "tools": [tool]} if has_tools else {"messages": messages}
+
+
+def inspect(lapidary: Path, model: Path, chats: list[Chat]) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch) / "chats.jsonl"
+        data.write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+        command = [lapidary, "inspect", "--model", model, "--data", data, "--json"]
+        # transformers makes control tokens of a record's text too.
+        command += ["--seq-len", "1000000", "--parse-special"]
+        return subprocess.run([str(word) for word in command], capture_output=True, text=True)
+
+
+def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
+    template = None if tokenizer.chat_template else default_template(bool(tokenizer.encode("")))
+    folds_system = None is render(
+        tokenizer, template, {"messages": [{"role": r, "content": ""} for r in ("system", "user")]}
+    )
+    accepted, refused = [], []
+    for chat in chats:
+        if folds_system and chat["messages"][0]["role"] == "system":
+            continue  # lapidary moves it into the user's turn, where transformers raises.
+        text = render(tokenizer, template, chat)
+        without_tools = {"messages": chat["messages"]}
+        if text is None or (chat.get("tools") and text == render(tokenizer, template, without_tools)):
+            refused.append(chat)
+        else:
+            accepted.append((chat, text))
+
+    run = inspect(lapidary, model, [chat for chat, _ in accepted])
+    if run.returncode != 0:
+        print(f"{model}: {run.stderr}")
+        return False
+    records = [json.loads(line) for line in run.stdout.split("\n") if line]
+    texts = ids = 0
+    for record, (_, text) in zip(records, accepted, strict=True):
+        texts += record["text"] == text
+        ids += record["input_ids"] == tokenizer.encode(text, add_special_tokens=False)
+    tried = refused[-REFUSALS_TRIED:]
+    refusals = sum("chat template" in inspect(lapidary, model, [chat]).stderr for chat in tried)
+    print(
+        f"{model}: of {len(accepted)} chats, {texts} have equal text and {ids} equal ids; "
+        f"of {len(tried)} that raise or lose their tools, {refusals} are refused"
+    )
+    return texts == ids == len(accepted) and refusals == len(tried)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("--data", type=Path, nargs="*", default=[])
+    parser.add_argument("--random", type=int, default=1000, help="how many random chats")
+    parser.add_argument("--lapidary", type=Path, default=ROOT / "build/lapidary")
+    args = parser.parse_args()
+    chats = [json.loads(line) for path in args.data for line in path.read_bytes().splitlines()]
+    chats += [random_chat(random.Random(seed)) for seed in range(args.random)]
+    results = [check(args.lapidary, model, chats) for model in args.models]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
