@@ -21,7 +21,8 @@ from transformers import PreTrainedTokenizerFast
 
 ROOT = Path(__file__).resolve().parent.parent
 REFUSALS_TRIED = 10  # Each takes a run of its own.
-PIECES = [*" \n\t\r\"'\\{}%#<>&/\x7f\x85\xa0\u2003\u200b\u2028\u3000", "\n\n", "word", "12", "é"]
+PIECES: list[str] = ["\n\n", "word", "12", "é"]
+PIECES += " \n\t\r\"'\\{}%#<>&/\x7f\x85\xa0\u2003\u200b\u2028\u3000"
 
 Chat = dict[str, Any]
 
@@ -105,7 +106,9 @@ def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
             continue  # lapidary moves it into the user's turn, where transformers raises.
         text = render(tokenizer, template, chat)
         without_tools = {"messages": chat["messages"]}
-        if text is None or (chat.get("tools") and text == render(tokenizer, template, without_tools)):
+        if text is None or (
+            chat.get("tools") and text == render(tokenizer, template, without_tools)
+        ):
             refused.append(chat)
         else:
             accepted.append((chat, text))

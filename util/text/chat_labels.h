@@ -12,8 +12,8 @@ namespace lapidary {
 
 // What a template writes around a reply.
 struct ReplyFrame {
-  // A reply starts after one of these: the generation prompt or, for a template that has none, the
-  // end of a user's turn or of a tool's result.
+  // A reply starts after the first of these that is there: the generation prompt or, for a template
+  // that has none, the end of a user's turn or of a tool's result.
   std::vector<std::string> openings;
   int32_t terminator_id = -1;
   bool is_terminator_written = false;  // Otherwise it is EOS, for us to add.

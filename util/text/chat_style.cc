@@ -62,24 +62,13 @@ const ReplyFrame& ChatStyle::frame() const {
 }
 
 ReplyFrame ChatStyle::FindFrame(const Tokenizer& tokenizer) const {
-  const ChatInput question = MakeProbe({"user"}, needs_tools_);
   const ChatInput exchange = MakeProbe({"user", "assistant"}, needs_tools_);
-  const Text unprompted = Render(question, false);
-  const Text prompted = Render(question, true);
   const Text answered = Render(exchange, false);
-
-  ReplyFrame frame;
-  // A generation prompt may go on to what a finished reply lacks, such as an open thinking block.
-  const std::string_view lead =
-      CommonStart(AfterContent(question, prompted, 0), AfterContent(exchange, answered, 0));
-  const std::string_view header =
-      lead.substr(CommonStart(lead, AfterContent(question, unprompted, 0)).size());
-  if (!header.empty()) {
-    frame.openings = {std::string(header)};
-  } else {
-    frame.openings = {std::string(lead), FindToolClosing()};
-    std::erase(frame.openings, "");
-  }
+  // The last reply may open as the generation prompt does, with a thinking block, and others not.
+  ReplyFrame frame{.openings = {FindOpening(exchange),
+                                FindOpening(MakeProbe({"user", "assistant", "user"}, needs_tools_)),
+                                FindToolClosing()}};
+  std::erase(frame.openings, "");
 
   const std::vector<int32_t> ending = tokenizer.Encode(AfterContent(exchange, answered, 1), true);
   const auto terminator = std::ranges::find_if(
@@ -90,6 +79,19 @@ ReplyFrame ChatStyle::FindFrame(const Tokenizer& tokenizer) const {
           "no token can end a reply: the chat template writes none, and the tokenizer has no EOS; "
           "name an \"eos_token\" in tokenizer_config.json");
   return frame;
+}
+
+// What the generation prompt shares with the way that `probe` leads up to its first reply. Without
+// a generation prompt, that is the end of the user's turn.
+std::string ChatStyle::FindOpening(const ChatInput& probe) const {
+  const ChatInput question = MakeProbe({"user"}, needs_tools_);
+  const Text unprompted = Render(question, false);
+  const Text prompted = Render(question, true);
+  const Text answered = Render(probe, false);
+  const std::string_view lead =
+      CommonStart(AfterContent(question, prompted, 0), AfterContent(probe, answered, 0));
+  const size_t closing = CommonStart(lead, AfterContent(question, unprompted, 0)).size();
+  return std::string(closing < lead.size() ? lead.substr(closing) : lead);
 }
 
 std::string ChatStyle::FindToolClosing() const {

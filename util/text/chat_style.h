@@ -24,6 +24,7 @@ class ChatStyle {
 
  private:
   ReplyFrame FindFrame(const Tokenizer& tokenizer) const;
+  std::string FindOpening(const ChatInput& probe) const;
   std::string FindToolClosing() const;
   bool KeepsSystem() const;
 

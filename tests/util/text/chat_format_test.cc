@@ -146,6 +146,15 @@ TEST(ChatFormatTest, FindsAReplyOfWhichNothingIsPrinted) {
   EXPECT_THAT(Scored(Named("strict.jinja"), chat), ElementsAre("«<|end|>»", "«<|end|>»"));
 }
 
+TEST(ChatFormatTest, EarlierRepliesMayLackPartOfTheGenerationPrompt) {
+  const ChatFormat format = FromSource(
+      "{% for m in messages %}[{{ m.role }}]"
+      "{{ '<think></think>' if loop.last and m.role == 'assistant' }}"
+      "{{ m.content or 'call ' + m.tool_calls[0].function.name }}<|end|>{% endfor %}"
+      "{{ '[assistant]<think>' if add_generation_prompt }}");
+  EXPECT_THAT(Scored(format, WithToolCall()), ElementsAre("call f«<|end|>»", "</think>A«<|end|>»"));
+}
+
 TEST(ChatFormatTest, ATokenThatReachesIntoTheReplyIsScored) {
   const Chat chat = ChatOf({{"user", "Q"}, {"assistant", "\nA"}, {"user", "Q"}});
   EXPECT_THAT(Scored(Named("markup.jinja"), chat), ElementsAre("\n\nA«<|end|>»"));

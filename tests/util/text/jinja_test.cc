@@ -68,9 +68,9 @@ TEST(JinjaTest, TheDateIsFixed) {
 TEST(JinjaTest, WhatIsNotSupportedIsRefusedWithItsLine) {
   for (const char* tag :
        {"{% include 'a' %}", "{% raw %}{% endraw %}", "{{ 1 | wordwrap }}", "{{ 1 is lower }}",
-        "{{ '%s' % 1 }}", "{{ '{}'.format(1) }}", "{{ 'a' | safe + '<' }}", "{{ 2 ** 3 }}",
-        "{{ 9223372036854775807 + 1 }}", "{{ strftime_now('%f') }}", "{{ range(2) }}",
-        "{{ 1 | tojson(default=1) }}", "{% for x in [1] %}{{ loop.cycle(1) }}{% endfor %}",
+        "{{ '%s' % 1 }}", "{{ '{}'.format(1) }}", "{{ 2 ** 3 }}", "{{ 9223372036854775807 + 1 }}",
+        "{{ strftime_now('%f') }}", "{{ range(2) }}", "{{ 1 | tojson(default=1) }}",
+        "{% for x in [1] %}{{ loop.cycle(1) }}{% endfor %}",
         "{% set s = [1] | select %}{{ s | list }}{{ s | list }}",
         "{% for x in [1] %}{% macro f() %}{% endmacro %}{% endfor %}"}) {
     EXPECT_THAT([&] { Render(std::string("{# a\n#}\n") + tag + "\n\n"); },

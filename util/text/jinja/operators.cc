@@ -1,7 +1,7 @@
 #include "util/text/jinja/operators.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <limits>
 #include <optional>
 
@@ -15,9 +15,24 @@ namespace {
 
 bool IsListOrTuple(const Value& value) { return value.is(Type::kList) || value.is(Type::kTuple); }
 
+Text EscapedUnlessSafe(const Value& string) {
+  if (string.is_safe()) return string.text();
+  return string.text().Rewritten([](int32_t code_point, size_t, std::string& out) {
+    constexpr std::array kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+    const size_t found = std::u32string_view(U"&<>'\"").find(code_point);
+    if (found < kEntities.size()) {
+      out += kEntities[found];
+    } else {
+      AppendCharacter(code_point, out);
+    }
+  });
+}
+
 Value Concatenate(const Value& left, const Value& right) {
+  if (left.is_safe() || right.is_safe()) {
+    return Value(EscapedUnlessSafe(left).Append(EscapedUnlessSafe(right))).Safe();
+  }
   if (left.is(Type::kString)) {
-    Require(!left.is_safe() && !right.is_safe(), "adding to a `safe` string is not supported");
     Text sum = ToText(left);
     sum.Append(right.text());
     return Value(std::move(sum));

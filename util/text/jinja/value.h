@@ -52,7 +52,7 @@ class Value {
 
   // A number that prints as `spelling`, which has an origin and may have more than 64 bits.
   Value Spelled(Text spelling) const;
-  // A string marked by `safe`, which would make Jinja escape whatever is added to it.
+  // A string marked by `safe`, which makes Jinja escape the HTML in whatever is added to it.
   Value Safe() const;
 
   Type type() const { return type_; }
