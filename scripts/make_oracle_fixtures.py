@@ -1,21 +1,22 @@
 #!/usr/bin/env python3
-"""Writes tests/fixtures/gemma{1,2,3}: small models with the loss and gradients of transformers.
+"""Writes tests/fixtures: small models with the loss and gradients of transformers and PEFT.
 
-Each folder holds config.json and model.safetensors as transformers saves them, and
+Each folder holds a model as transformers saves it, or an adapter as PEFT saves it, and
 expected.safetensors with
 
     input_ids.N, labels.N   row N's tokens and its unshifted labels, -100 where unscored
     loss                    the sum over all rows' scored tokens, divided by their count
     gradient.NAME           that loss's gradient for the tensor NAME
 
-The values are awkward on purpose, since round and equal ones hide wiring faults. Needs torch and
-transformers 5.
+The values are awkward on purpose, since round and equal ones hide wiring faults. Needs torch,
+transformers 5 and peft.
 """
 
 from pathlib import Path
 from typing import Any
 
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
@@ -63,18 +64,55 @@ MODELS: dict[str, dict[str, Any]] = {
             GLOBAL: {"rope_type": "linear", "factor": 2.5, "rope_theta": 400.0},
         },
     },
+    "llama": {
+        "model_type": "llama",
+        "num_hidden_layers": 2,
+        "attention_bias": True,
+        "mlp_bias": True,
+        # A head's three pairs fall above, on and below the ramp.
+        "rope_parameters": {
+            "rope_type": "llama3",
+            "rope_theta": 70.0,
+            "factor": 3.0,
+            "low_freq_factor": 0.5,
+            "high_freq_factor": 2.0,
+            "original_max_position_embeddings": 20,
+        },
+    },
+    "qwen2": {
+        "model_type": "qwen2",
+        "num_hidden_layers": 2,
+        "tie_word_embeddings": True,
+        "use_sliding_window": True,
+        "sliding_window": 5,
+        "max_window_layers": 1,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 50.0},
+    },
+    "qwen3": {
+        "model_type": "qwen3",
+        "num_hidden_layers": 2,
+        "sliding_window": 5,  # Which is off without use_sliding_window.
+        "rope_parameters": {"rope_type": "default", "rope_theta": 110.0},
+    },
 }
+ADAPTER_BASE = "qwen2"
+# Every linear layer of one block, and in the other only the ends of the fused matrices.
+ADAPTER_TARGETS = r".*\.0\..*_proj|.*\.(v_proj|up_proj)"
+
+
+def randomize(weight: torch.Tensor, mean: float = 0.0) -> None:
+    torch.nn.init.normal_(weight, mean, std=0.3 if weight.dim() == 1 else weight.shape[1] ** -0.5)
 
 
 def make_model(settings: dict[str, Any]) -> PreTrainedModel:
     """Scores and logits get a deviation near 1, so the largest reach three times the caps."""
-    config = AutoConfig.for_model(**SHARED, **settings)
+    config = AutoConfig.for_model(**(SHARED | settings))
     model = AutoModelForCausalLM.from_config(
         config, attn_implementation="eager", dtype=torch.float32
     )
-    for weight in model.parameters():
-        is_norm = weight.dim() == 1
-        torch.nn.init.normal_(weight, std=0.3 if is_norm else weight.shape[1] ** -0.5)
+    for name, weight in model.named_parameters():
+        is_gain = "norm" in name and not config.model_type.startswith("gemma")
+        randomize(weight, mean=1.0 if is_gain else 0.0)
     # Otherwise the pad row's look-ups get no gradient.
     model.get_input_embeddings().padding_idx = None
     return model
@@ -93,7 +131,7 @@ def expected_tensors(model: PreTrainedModel) -> dict[str, torch.Tensor]:
     tensors = {}
     losses = []
     for row, length in enumerate(ROW_LENGTHS):
-        ids, labels = make_row(length, model.config.pad_token_id)
+        ids, labels = make_row(length, model.config.pad_token_id or 0)
         tensors[f"input_ids.{row}"] = ids.int()
         tensors[f"labels.{row}"] = labels.int()
         logits = model(input_ids=ids[None], use_cache=False).logits[0, :-1]
@@ -104,8 +142,30 @@ def expected_tensors(model: PreTrainedModel) -> dict[str, torch.Tensor]:
     loss.backward()
     tensors["loss"] = loss.detach()
     for name, weight in model.named_parameters():
-        tensors[f"gradient.{name}"] = weight.grad
+        if weight.requires_grad:
+            tensors[f"gradient.{name.replace('.default', '')}"] = weight.grad
     return tensors
+
+
+def save_expected(expected: dict[str, torch.Tensor], folder: Path) -> None:
+    save_file(expected, folder / "expected.safetensors")
+    print(f"{folder}: loss {expected['loss']:.6f}")
+
+
+def write_adapter() -> None:
+    base = AutoModelForCausalLM.from_pretrained(
+        FIXTURES / ADAPTER_BASE, attn_implementation="eager"
+    )
+    lora = LoraConfig(r=3, lora_alpha=2, target_modules=ADAPTER_TARGETS, task_type="CAUSAL_LM")
+    model = get_peft_model(base, lora)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            randomize(weight)
+    model.peft_config["default"].base_model_name_or_path = f"tests/fixtures/{ADAPTER_BASE}"
+    folder = FIXTURES / f"{ADAPTER_BASE}-lora"
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink()
+    save_expected(expected_tensors(model.get_base_model()), folder)
 
 
 def main() -> None:
@@ -118,8 +178,8 @@ def main() -> None:
         folder = FIXTURES / name
         model.save_pretrained(folder)
         (folder / "generation_config.json").unlink()
-        save_file(expected, folder / "expected.safetensors")
-        print(f"{folder}: loss {expected['loss']:.6f}")
+        save_expected(expected, folder)
+    write_adapter()
 
 
 if __name__ == "__main__":

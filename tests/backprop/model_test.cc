@@ -3,18 +3,14 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <numeric>
 
-#include "backprop/formats/hf_weights.h"
 #include "backprop/packing.h"
 #include "backprop/presets.h"
-#include "compression/convert.h"
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
 #include "tests/support/wrapped_backend.h"
-#include "util/io/safetensors.h"
 
 namespace lapidary::testing {
 namespace {
@@ -22,52 +18,8 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 
-template <typename T>
-std::vector<T> Values(const Matrix& host) {
-  std::vector<T> values(host.size());
-  ConvertOnHost(host, ViewAs(values, host.rows, host.cols));
-  return values;
-}
-
 Batch AwkwardBatch(const ModelConfig& config) {
   return RandomBatch(config.vocab_size, std::array<int64_t, 3>{23, 1, 9}, Random(4));
-}
-
-// The fixtures hold what transformers computes, in fp32 with eager attention.
-void ExpectToMatchTransformers(std::unique_ptr<Backend> backend, DType dtype,
-                               const std::string& generation) {
-  SCOPED_TRACE(generation);
-  const ModelConfig config = AwkwardConfig(generation);
-  TestModel test(std::move(backend), dtype, config);
-  LoadHfWeights(test.context, config, test.model.parameters(), FixtureFolder(generation));
-  const SafetensorsFile file(FixtureFolder(generation) / "expected.safetensors");
-  const auto& expected = file.tensors();
-
-  Batch batch;
-  for (int row = 0; expected.contains(Format("input_ids.{}", row)); ++row) {
-    batch.Append({.input_ids = Values<int32_t>(expected.at(Format("input_ids.{}", row))),
-                  .labels = Values<int32_t>(expected.at(Format("labels.{}", row)))});
-  }
-  const double scale = 1 / static_cast<double>(batch.targets.size());
-  test.Differentiate(batch, Keep::kEverything, scale);
-
-  const double loss = std::accumulate(test.losses.begin(), test.losses.end(), 0.0) * scale;
-  EXPECT_NEAR(loss / Values<double>(expected.at("loss"))[0], 1, 1e-5);
-  double worst = 0;
-  for (const Parameter& parameter : test.model.parameters()) {
-    const Matrix gradient = expected.at("gradient." + HfTensorName(config, parameter.name));
-    const double error =
-        RelativeError(test.context.Download<double>(parameter.gradient), Values<double>(gradient));
-    EXPECT_LE(error, 1e-4) << parameter.name;
-    worst = std::max(worst, error);
-  }
-  ::testing::Test::RecordProperty(generation, Format("{:.1e}", worst));
-}
-
-TEST(ModelTest, TheReferenceMatchesTransformers) {
-  for (const char* generation : kGenerations) {
-    ExpectToMatchTransformers(MakeReferenceBackend(), DType::kF64, generation);
-  }
 }
 
 TEST(ModelTest, TheHeadsChunksChangeNothing) {
@@ -181,12 +133,6 @@ class DeviceModelTest : public ::testing::TestWithParam<TestDevice> {
 };
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceModelTest, ::testing::ValuesIn(TestDevices()),
                          TestDeviceName);
-
-TEST_P(DeviceModelTest, MatchesTransformersInSinglePrecision) {
-  for (const char* generation : kGenerations) {
-    ExpectToMatchTransformers(GetParam().make(pool_), DType::kF32, generation);
-  }
-}
 
 TEST_P(DeviceModelTest, RecomputationChangesNoBit) {
   for (const char* generation : kGenerations) {

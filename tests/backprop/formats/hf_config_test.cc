@@ -2,7 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
+
 #include "tests/support/files.h"
+#include "tests/support/fuzz.h"
 #include "tests/support/matchers.h"
 #include "util/io/file.h"
 #include "util/random.h"
@@ -14,6 +17,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using testing::FailsWith;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 
 ModelConfig Read(std::string_view model_type, std::string_view settings = R"("unknown": 0)") {
   const testing::TemporaryFolder folder;
@@ -69,6 +73,66 @@ TEST(HfConfigTest, Gemma3Defaults) {
   EXPECT_EQ(Read("gemma3"), config);
 }
 
+TEST(HfConfigTest, LlamaAndMistralDefaults) {
+  const ModelConfig llama = Read("llama");
+  EXPECT_THAT(Sizes(llama), ElementsAre(32000, 4096, 11008, 32, 32, 2048, 32));
+  EXPECT_THAT(llama.layers, Each(LayerConfig{128, 0, {1e4, 1}}));
+  EXPECT_FALSE(llama.tied_head || llama.qkv_bias || llama.output_bias || llama.feed_forward_bias);
+  EXPECT_EQ(Read("llama", R"("sliding_window": 7, "final_logit_softcapping": 3)"), llama);
+  const ModelConfig narrow = Read("llama", R"("num_attention_heads": 8, "head_dim": null)");
+  EXPECT_EQ(narrow.kv_heads, 8);
+  EXPECT_EQ(narrow.query_scalar, 512);
+
+  const ModelConfig mistral = Read("mistral");
+  EXPECT_THAT(Sizes(mistral), ElementsAre(32000, 4096, 14336, 32, 8, 131072, 32));
+  EXPECT_THAT(mistral.layers, Each(LayerConfig{128, 4096, {1e4, 1}}));
+  EXPECT_THAT(Windows(Read("mistral", R"("sliding_window": null)")), Each(0));
+}
+
+TEST(HfConfigTest, QwenDefaults) {
+  for (const auto& [type, head_size] : {std::pair("qwen2", 64), {"qwen3", 128}}) {
+    const ModelConfig config = Read(type, R"("hidden_size": 2048)");
+    EXPECT_THAT(Sizes(config), ElementsAre(151936, 2048, 22016, 32, 32, 32768, 32));
+    EXPECT_THAT(config.layers, Each(LayerConfig{head_size, 0, {1e4, 1}}));
+    EXPECT_THAT(config.eos_ids, IsEmpty());
+    EXPECT_FALSE(config.tied_head);
+  }
+}
+
+TEST(HfConfigTest, OnlyTheKeysOfAFamilyGiveItBiases) {
+  const auto biases = [](std::string_view type, std::string_view settings) {
+    const ModelConfig config = Read(type, settings);
+    return std::vector{config.qkv_bias, config.output_bias, config.feed_forward_bias};
+  };
+  const char* both = R"("attention_bias": true, "mlp_bias": true)";
+  EXPECT_THAT(biases("llama", R"("mlp_bias": true)"), ElementsAre(false, false, true));
+  EXPECT_THAT(biases("qwen2", both), ElementsAre(true, false, false));
+  EXPECT_THAT(biases("qwen3", both), ElementsAre(true, true, false));
+  EXPECT_THAT(biases("gemma2", both), ElementsAre(true, true, false));
+  EXPECT_THAT(biases("mistral", both), Each(false));
+}
+
+TEST(HfConfigTest, QwensWindowNeedsItsSwitch) {
+  const std::string sizes =
+      R"("num_hidden_layers": 3, "sliding_window": 7, "max_window_layers": 1)";
+  const std::string on = R"(, "use_sliding_window": true)";
+  const std::string types =
+      R"(, "layer_types": ["sliding_attention", "full_attention", "full_attention"])";
+  EXPECT_THAT(Windows(Read("qwen2", sizes)), Each(0));
+  EXPECT_THAT(Windows(Read("qwen2", sizes + on)), ElementsAre(0, 7, 7));
+  EXPECT_THAT(Windows(Read("qwen3", sizes + on + types)), ElementsAre(7, 0, 0));
+  EXPECT_THAT([&] { Read("qwen3", sizes + types); }, FailsWith("use_sliding_window"));
+}
+
+TEST(HfConfigTest, TokenIdsMayBeNullListsOrNegative) {
+  const ModelConfig config =
+      Read("llama", R"("bos_token_id": [5, 6], "pad_token_id": -1, "eos_token_id": [-1, 9])");
+  EXPECT_EQ(config.bos_id, 5);
+  EXPECT_EQ(config.pad_id, -1);
+  EXPECT_THAT(config.eos_ids, ElementsAre(9));
+  EXPECT_EQ(Read("llama", R"("bos_token_id": null)").bos_id, -1);
+}
+
 TEST(HfConfigTest, MultimodalGemma3GivesItsTextModel) {
   EXPECT_EQ(Read("gemma3", R"("eos_token_id": [1, 106], "text_config": {"hidden_size": 64})"),
             Read("gemma3_text", R"("eos_token_id": [1, 106], "hidden_size": 64)"));
@@ -97,6 +161,12 @@ TEST(HfConfigTest, BothVersionsOfTheRopeKeysAgree) {
   EXPECT_EQ(second.layers[0].rope, (RopeConfig{500, 2}));
   EXPECT_EQ(second, Read("gemma2", R"("rope_parameters":
       {"rope_type": "linear", "factor": 2, "rope_theta": 500})"));
+
+  const std::string ramp = R"("rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
+      "high_freq_factor": 4, "original_max_position_embeddings": 8192)";
+  const ModelConfig llama = Read("llama", R"("rope_theta": 5e5, "rope_scaling": {)" + ramp + "}");
+  EXPECT_EQ(llama.layers[0].rope, (RopeConfig{5e5, 32, RopeRamp{8192, 1, 4}}));
+  EXPECT_EQ(llama, Read("llama", R"("rope_parameters": {"rope_theta": 5e5, )" + ramp + "}"));
 }
 
 TEST(HfConfigTest, Gemma1sGeluIsTheTanhFormAndIsWrittenAsSuch) {
@@ -109,10 +179,18 @@ TEST(HfConfigTest, Gemma1sGeluIsTheTanhFormAndIsWrittenAsSuch) {
 }
 
 TEST(HfConfigTest, RefusesByName) {
-  EXPECT_THAT([] { Read("llama"); }, FailsWith("config.json", "model_type", "llama"));
+  EXPECT_THAT([] { Read("qwen3_moe"); }, FailsWith("config.json", "model_type", "qwen3_moe"));
+  EXPECT_THAT([] { Read("llama", R"("hidden_act": "gelu")"); }, FailsWith("hidden_act"));
+  EXPECT_THAT([] { Read("qwen2", R"("rope_scaling": {"type": "dynamic"})"); },
+              FailsWith("dynamic"));
+  EXPECT_THAT([] { Read("mistral", R"("layer_types": [])"); }, FailsWith("layer_types"));
+  EXPECT_THAT([] { Read("gemma3", R"("architectures": ["Gemma3ForSequenceClassification"])"); },
+              FailsWith("architectures", "Classification"));
   for (const std::string_view setting : {
-           R"("attention_bias": true)",
-           R"("attention_dropout": 0.1)",
+           R"("architectures": ["Gemma3TextModel"])",
+           R"("attention_dropout": 1.5)",
+           R"("per_layer_config": {"0": {"head_dim": 8}})",
+           R"("num_attention_heads": 0)",
            R"("use_bidirectional_attention": true)",
            R"("is_causal": false)",
            R"("partial_rotary_factor": 0.5)",
@@ -153,16 +231,40 @@ TEST(HfConfigTest, OnlyAModelTakesTheGenerationConfigsStopTokens) {
   EXPECT_THAT(ReadHfConfig(folder.path()).eos_ids, ElementsAre(1));
 }
 
+TEST(HfConfigTest, ATunedModelKeepsItsBasesGenerationSettings) {
+  const testing::TemporaryFolder base;
+  const testing::TemporaryFolder tuned;
+  ModelConfig config = Read("qwen3");
+  config.eos_ids = {8, 9};
+  WriteTunedGenerationConfig(config, base.path(), tuned.path());
+  EXPECT_THAT(ReadFile(tuned / kGenerationConfigFile), HasSubstr(R"("eos_token_id":[8,9])"));
+
+  base.Write(kGenerationConfigFile, R"({"_from_model_config": true, "top_k": 64, "bos_token_id": -1,
+      "pad_token_id": 3, "eos_token_id": 4, "suppress_tokens": [7, 9]})");
+  WriteTunedHfConfig(config, DType::kBF16, base.path(), tuned.path());
+  EXPECT_EQ(ReadHfModelConfig(tuned.path()), config);
+  EXPECT_EQ(ReadFile(tuned / kGenerationConfigFile),
+            R"({"bos_token_id":null,"eos_token_id":[8,9],"pad_token_id":3,"suppress_tokens":[7],)"
+            R"("top_k":64})"
+            "\n");
+}
+
 ModelConfig RandomConfig(const Random& random) {
   uint64_t draws = 0;
   const auto below = [&](int64_t bound) { return random.Below(bound, draws++); };
   const auto halves = [&](int64_t bound) { return static_cast<double>(below(bound)) / 2; };
-  const auto family = static_cast<Family>(below(3));
-  const bool first = family == Family::kGemma1;
-  const LayerConfig global = {2 + 2 * below(9), 0, {10 + halves(99), 1 + halves(2)}};
+  const auto family = static_cast<Family>(below(7));
+  const auto among = [&](auto... families) { return ((family == families) || ...); };
+  using enum Family;
+  const bool gemma = among(kGemma1, kGemma2, kGemma3);
+  const bool later_gemma = among(kGemma2, kGemma3);
+  const bool biased = !among(kMistral, kQwen2) && below(2) == 0;
+  LayerConfig global = {2 + 2 * below(9), 0, {10 + halves(99), 1 + halves(2)}};
+  if (below(3) == 0) global.rope.ramp = {1 + below(99), 1 + halves(4), 4 + halves(4)};
   LayerConfig local = global;
-  if (!first) local.window = 1 + below(50);
-  if (family == Family::kGemma3) local.rope = {10 + halves(99), 1 + halves(2)};
+  if (!among(kGemma1, kLlama)) local.window = 1 + below(50);
+  if (family == kGemma3) local.rope = {10 + halves(99), 1 + halves(2)};
+  if (family == kMistral) global.window = local.window *= below(2);
 
   ModelConfig config = {
       .family = family,
@@ -172,14 +274,20 @@ ModelConfig RandomConfig(const Random& random) {
       .query_heads = 6,
       .kv_heads = 1 + below(3),
       .max_positions = 1 + below(99),
-      .query_scalar = first ? static_cast<double>(global.head_size) : 1 + halves(99),
-      .attention_softcap = family == Family::kGemma2 ? halves(3) : 0,
-      .final_softcap = first ? 0 : halves(3),
+      .query_scalar = later_gemma ? 1 + halves(99) : static_cast<double>(global.head_size),
+      .attention_softcap = family == kGemma2 ? halves(3) : 0,
+      .final_softcap = later_gemma ? halves(3) : 0,
       .norm_epsilon = 1e-5 * (1 + halves(9)),
-      .post_norms = !first,
-      .qk_norm = family == Family::kGemma3,
+      .norm_gain_offset = gemma ? 1.0 : 0.0,
+      .post_norms = later_gemma,
+      .qk_norm = among(kGemma3, kQwen3),
+      .qkv_bias = biased || family == kQwen2,
+      .output_bias = biased,
+      .feed_forward_bias = family == kLlama && below(2) == 0,
+      .scale_embedding = gemma,
       .tied_head = below(2) == 0,
       .activation = static_cast<Activation>(below(2)),
+      .attention_dropout = halves(2),
       .initializer_range = 0.01 * (1 + halves(9)),
       .bos_id = static_cast<int32_t>(below(4) - 1),
       .pad_id = static_cast<int32_t>(below(4) - 1),
@@ -191,7 +299,7 @@ ModelConfig RandomConfig(const Random& random) {
 }
 
 TEST(HfConfigTest, WritingThenReadingChangesNothing) {
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
     const ModelConfig config = RandomConfig(Random(seed));
     EXPECT_EQ(WriteAndRead(config), config) << "seed " << seed;
   }
@@ -226,21 +334,65 @@ TEST(HfConfigTest, ReadsTheWorkloads) {
   }
 }
 
+// Sizes, then head size, windows, RoPE bases, scalar, caps, q/k/v bias, and bos, pad and eos ids.
+std::string Summary(const ModelConfig& config) {
+  std::string text;
+  for (const int64_t size : Sizes(config)) text += Format("{} ", size);
+  const LayerConfig& first = config.layers[0];
+  const LayerConfig& sixth = config.layers[5];
+  text += Format("| {} {}/{} {}/{}x{} {} {}/{} {} | {} {}", first.head_size, first.window,
+                 sixth.window, first.rope.theta, sixth.rope.theta, sixth.rope.scaling,
+                 config.query_scalar, config.attention_softcap, config.final_softcap,
+                 config.qkv_bias, config.bos_id, config.pad_id);
+  for (const int32_t id : config.eos_ids) text += Format(" {}", id);
+  return text;
+}
+
 TEST(HfConfigTest, ReadsThePublishedConfigs) {
-  const auto found = testing::SharedPath("data/models");
-  if (!found) GTEST_SKIP() << "needs ../shared/data/models";
-  const std::filesystem::path& models = *found;
-  for (const char* name :
-       {"gemma-7b", "gemma-2-2b", "gemma-3-270m-it", "gemma-3-1b-it", "gemma-3-27b-it"}) {
-    const ModelConfig config = ReadHfModelConfig(models / name);
+  const auto models = testing::SharedPath("data/models");
+  if (!models) GTEST_SKIP() << "needs ../shared/data/models";
+  for (const auto& [name, summary] : std::map<std::string, std::string>{
+           {"gemma-7b",
+            "256000 3072 24576 16 16 8192 28 | 256 0/0 10000/10000x1 256 0/0 false | 2 0 1"},
+           {"gemma-2-2b",
+            "256000 2304 9216 8 4 8192 26 | 256 4096/0 10000/10000x1 256 50/30 false | 2 0 1"},
+           {"gemma-3-270m-it",
+            "262144 640 2048 4 1 32768 18 | 256 512/0 10000/1e+06x1 256 0/0 false | 2 0 1 106"},
+           {"gemma-3-1b-it",
+            "262144 1152 6912 4 1 32768 26 | 256 512/0 10000/1e+06x1 256 0/0 false | 2 0 1 106"},
+           {"gemma-3-27b-it",
+            "262208 5376 21504 32 16 131072 62 | 128 1024/0 10000/1e+06x8 168 0/0 false | 2 0 1 "
+            "106"},
+           {"qwen2.5-0.5b",
+            "151936 896 4864 14 2 32768 24 | 64 0/0 1e+06/1e+06x1 64 0/0 true | 151643 -1 151643"},
+           {"qwen3",
+            "151936 1024 3072 16 8 40960 28 | 128 0/0 1e+06/1e+06x1 128 0/0 false | 151643 -1 "
+            "151645"},
+       }) {
+    const ModelConfig config = ReadHfModelConfig(*models / name);
+    EXPECT_EQ(Summary(config), summary);
+    EXPECT_TRUE(config.tied_head) << name;
+    EXPECT_EQ(config.norm_epsilon, 1e-6) << name;
     EXPECT_EQ(WriteAndRead(config), config) << name;
+    EXPECT_EQ(IsMultimodal(*models / name), name == "gemma-3-27b-it");
   }
-  EXPECT_THAT(ReadHfModelConfig(models / "gemma-3-270m-it").eos_ids, ElementsAre(1, 106));
-  const ModelConfig large = ReadHfConfig(models / "gemma-3-27b-it");
-  EXPECT_EQ(large.query_scalar, 168);
-  EXPECT_EQ(large.layers[0], (LayerConfig{128, 1024, {1e4, 1}}));
-  EXPECT_EQ(large.layers[5], (LayerConfig{128, 0, {1e6, 8}}));
-  EXPECT_THAT([&] { ReadHfConfig(models / "qwen3"); }, FailsWith("model_type", "qwen3"));
+}
+
+TEST(HfConfigTest, Fuzz) {
+  testing::FuzzPlan plan = {
+      .samples = {R"({"model_type": "gemma3", "text_config": {"rope_scaling": {"factor": 8}}})"},
+      .words = {"null", "-", "0", "e9", ".5", "[", "{}", "\"", R"("head_dim": [],)",
+                R"("layer_types": 1,)", R"("num_attention_heads": 0,)", R"("architectures": 2,)",
+                R"("rope_scaling": {"type": "llama3"},)", R"("eos_token_id": {"a": 1},)"}};
+  for (const char* name : {"gemma3", "llama", "qwen2"}) {
+    plan.samples.push_back(ReadFile(testing::SourcePath("tests/fixtures") / name / kConfigFile));
+  }
+  const testing::TemporaryFolder folder;
+  testing::Fuzz(plan, [&](const std::string& text) {
+    std::filesystem::remove(folder / kConfigFile);  // Overwriting waits for the disk.
+    folder.Write(kConfigFile, text);
+    ReadHfConfig(folder.path());
+  });
 }
 
 }  // namespace

@@ -58,6 +58,8 @@ TEST_F(HfWeightsTest, NamesFollowTheFamily) {
             "model.layers.12.self_attn.k_proj.weight");
   EXPECT_EQ(HfTensorName(config, "layers.0.feed_forward.pre_norm"),
             "model.layers.0.pre_feedforward_layernorm.weight");
+  EXPECT_EQ(HfTensorName(config, "layers.3.attention.key.bias"),
+            "model.layers.3.self_attn.k_proj.bias");
   config.post_norms = false;
   EXPECT_EQ(HfTensorName(config, "layers.0.feed_forward.pre_norm"),
             "model.layers.0.post_attention_layernorm.weight");
@@ -90,11 +92,18 @@ TEST_F(HfWeightsTest, LoadsShards) {
 
   WriteFile("two.safetensors", {embedding, norm});
   EXPECT_THAT([&] { Load(); }, FailsWith("two.safetensors", embedding.name, "second time"));
+  WriteFile("two.safetensors", {{"model.other"}});
+  EXPECT_THAT([&] { Load(); }, FailsWith("index.json", norm.name, "two.safetensors", "lacks"));
+  std::filesystem::resize_file(folder / "two.safetensors",
+                               std::filesystem::file_size(folder / "two.safetensors") - 1);
+  EXPECT_THAT([&] { Load(); }, FailsWith("two.safetensors", "cut short"));
+  folder.Write("two.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_THAT([&] { Load(); }, FailsWith("two.safetensors", "git lfs pull"));
   std::filesystem::remove(folder / "two.safetensors");
-  EXPECT_THAT([&] { Load(); }, FailsWith("two.safetensors"));
+  EXPECT_THAT([&] { Load(); }, FailsWith("two.safetensors", "missing"));
   folder.Write("model.safetensors.index.json", R"({"weight_map": {"a": "../one.safetensors"}})");
   EXPECT_THAT([&] { Load(); }, FailsWith("index.json", "same folder"));
-  folder.Write("model.safetensors.index.json", "[]");
+  folder.Write("model.safetensors.index.json", R"({"weight_map": []})");
   EXPECT_THAT([&] { Load(); }, FailsWith("index.json", "weight_map"));
 }
 
@@ -107,7 +116,33 @@ TEST_F(HfWeightsTest, LoadsTheTextHalfOfAMultimodalModel) {
   EXPECT_THAT(Values(1), Each(4));
 }
 
+TEST_F(HfWeightsTest, SkipsTheRopeFrequenciesOfOldFiles) {
+  Loading({embedding, norm, {"model.layers.0.self_attn.rotary_emb.inv_freq"}})();
+  EXPECT_THAT(Values(1), Each(2));
+}
+
+// Larger than one band of loading, and different only in its last element.
+TEST_F(HfWeightsTest, ReadsALargeTensorToItsEnd) {
+  constexpr int64_t kRows = 1030;
+  constexpr int64_t kCols = 4099;
+  const auto write = [&](const std::vector<TensorDescription>& tensors) {
+    WriteSafetensors(folder / kWeightsFile, tensors, {}, [](size_t i, const Matrix& host) {
+      host.Row<float>(kRows - 1)[kCols - 1] = static_cast<float>(i + 1);
+    });
+  };
+  Context roomy(*backend, DType::kF32, 20 << 20);
+  parameters = {{.name = "embedding", .value = roomy.Allocate(DType::kF32, kRows, kCols)}};
+  write({{embedding.name, DType::kF32, {kRows, kCols}}});
+  LoadHfWeights(roomy, config, parameters, folder.path());
+  EXPECT_EQ(roomy.Download<float>(parameters[0].value.Rows(kRows - 1, 1)).back(), 1);
+  write({{embedding.name, DType::kF32, {kRows, kCols}},
+         {"lm_head.weight", DType::kF32, {kRows, kCols}}});
+  EXPECT_THAT([&] { Load(); }, FailsWith("differs"));
+}
+
 TEST_F(HfWeightsTest, ATiedHeadMayBeStoredOnlyAsACopy) {
+  Loading({norm, {"lm_head.weight", 3}})();
+  EXPECT_THAT(Values(0), Each(3));
   EXPECT_NO_THROW(Loading({embedding, norm, {"lm_head.weight", 1}})());
   EXPECT_THAT(Loading({embedding, norm, {"lm_head.weight", 5}}), FailsWith("tie_word_embeddings"));
   config.tied_head = false;
@@ -118,6 +153,8 @@ TEST_F(HfWeightsTest, ATiedHeadMayBeStoredOnlyAsACopy) {
 
 TEST_F(HfWeightsTest, NamesWhatDoesNotFitTheConfig) {
   EXPECT_THAT([&] { Load(); }, FailsWith("neither model.safetensors"));
+  folder.Write("pytorch_model.bin", "PK");
+  EXPECT_THAT([&] { Load(); }, FailsWith("pytorch_model.bin", "save_pretrained"));
   EXPECT_THAT(Loading({embedding}), FailsWith("lack", norm.name));
   EXPECT_THAT(Loading({{embedding.name, 1, {2, 3}}, norm}), FailsWith(embedding.name, "[2, 3]"));
   EXPECT_THAT(Loading({embedding, norm, {"model.extra"}}), FailsWith("model.extra", "no place"));

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "tests/support/files.h"
+#include "tests/support/fuzz.h"
 #include "tests/support/matchers.h"
 #include "util/random.h"
 
@@ -157,6 +158,30 @@ TEST_F(SafetensorsTest, AChangedByteGivesAnErrorOrTheSameData) {
       EXPECT_THAT(error.what(), ::testing::HasSubstr("changed"));
     }
   }
+}
+
+TEST_F(SafetensorsTest, ReleasedRowsStayReadable) {
+  const SafetensorsFile file(WriteSample());
+  file.Release(file.Get("cube", 6, 5).Rows(1, 2));
+  EXPECT_EQ(BytesOf(file.Get("cube", 6, 5)), std::string(120, 'b'));
+}
+
+// The header alone is damaged, under a correct length, so that most inputs get past the first
+// checks.
+TEST_F(SafetensorsTest, Fuzz) {
+  const std::string header = R"({"__metadata__":{"format":"pt"},)" +
+                             Entry("a", "F32", "[2,3]", "[0,24]") + "," +
+                             Entry("b", "BF16", "[4]", "[24,32]") + "}";
+  const testing::FuzzPlan plan = {
+      .samples = {header},
+      .words = {"0", ",0", ",1", "-", "4294967296", "e9", "[", "]", "null", "F64", " ", "\""}};
+  testing::Fuzz(plan, [&](const std::string& text) {
+    std::filesystem::remove(folder / "fuzzed");  // Overwriting waits for the disk.
+    const SafetensorsFile file(folder.Write("fuzzed", FileBytes(text, 32)));
+    std::string data;
+    for (const auto& [name, matrix] : file.tensors()) data += BytesOf(matrix);
+    EXPECT_EQ(data, std::string(32, 'x'));
+  });
 }
 
 }  // namespace
