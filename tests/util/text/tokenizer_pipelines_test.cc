@@ -24,8 +24,8 @@ Json Fixture(const std::string& name) {
 }
 
 const Json& Expected() {
-  static const Json kExpected = Fixture("expected");
-  return kExpected;
+  static const Json expected = Fixture("expected");
+  return expected;
 }
 
 Json Definition(const std::string& name) {

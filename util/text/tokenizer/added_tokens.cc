@@ -14,13 +14,13 @@ bool IsIn(const Regex& regex, std::string_view text, size_t offset, const Charac
 }
 
 bool StandsAlone(std::string_view text, const AddedTokens::Match& match) {
-  static const Regex kWord(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
+  static const Regex word_character(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
   if (match.begin > 0) {
     const Character before = LastCharacter(text.substr(0, match.begin));
-    if (IsIn(kWord, text, match.begin - before.bytes, before)) return false;
+    if (IsIn(word_character, text, match.begin - before.bytes, before)) return false;
   }
   return match.end == text.size() ||
-         !IsIn(kWord, text, match.end, FirstCharacter(text.substr(match.end)));
+         !IsIn(word_character, text, match.end, FirstCharacter(text.substr(match.end)));
 }
 
 size_t StartOfSpace(std::string_view text, size_t end, size_t limit) {

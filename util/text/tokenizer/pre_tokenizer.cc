@@ -91,8 +91,8 @@ void PreTokenizer::SplitByPattern(const TracedText& text, const WordVisitor& on_
 
 bool AlwaysSplitsWords(std::string_view two_characters) {
   // Punctuation may lead letters or take line ends, and white space looks ahead.
-  static const Regex kBoundary(R"(\p{L}\P{L}|\p{N}\P{N}|[^\s\p{L}\p{N}](?:\p{N}|[^\S\r\n]))");
-  return kBoundary.MatchLength(two_characters) > 0;
+  static const Regex boundary(R"(\p{L}\P{L}|\p{N}\P{N}|[^\s\p{L}\p{N}](?:\p{N}|[^\S\r\n]))");
+  return boundary.MatchLength(two_characters) > 0;
 }
 
 }  // namespace lapidary
