@@ -32,7 +32,8 @@ void SplitAt(const AddedTokens& tokens, const TracedText& text, Place place,
 
 Segmenter::Segmenter(const Vocabulary& vocabulary, Pipeline pipeline)
     : pipeline_(std::move(pipeline)) {
-  const bool starts_text = pipeline_.prepends_mark || pipeline_.prefix == Pipeline::Prefix::kAlways;
+  // Even with kFirst, since text starts after a leading BOS string that the caller drops.
+  const bool starts_text = pipeline_.prepends_mark || pipeline_.prefix != Pipeline::Prefix::kNever;
   for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
     const Token& token = vocabulary.tokens[id];
     if (!token.is_added) continue;
