@@ -25,9 +25,9 @@ Settings Settings::Read(const std::filesystem::path& path) {
 }
 
 const Json& Settings::Get(std::string_view key) const {
-  static const Json kNull;
+  static const Json null;
   const auto found = values_.find(key);
-  return found == values_.end() ? kNull : *found;
+  return found == values_.end() ? null : *found;
 }
 
 void Settings::Expect(bool condition, std::string_view key, std::string_view expected) const {
