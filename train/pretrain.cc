@@ -17,6 +17,7 @@ Json DescribeRequest(const PretrainOptions& options, const Corpus& corpus,
   Json request = options.recipe;
   request["the data or its split"] = {{"fingerprint", corpus.fingerprint()}};
   request["--parse-special"] = options.data.parse_special;
+  if (options.data.score_prompts) request["--score-prompts"] = true;
   if (options.vocab_size) request["--vocab-size"] = *options.vocab_size;
   if (given_tokenizer) request["--tokenizer"] = {{"fingerprint", given_tokenizer->fingerprint()}};
   if (options.arch) {
@@ -68,6 +69,7 @@ PretrainResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOption
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   DataOptions data_options = options.data;
   data_options.seed = options.recipe.seed;
+  data_options.pretraining = true;
   data_options.exclude = options.out;
   const Corpus corpus(data_options);
   RunFolder folder(options.out, DescribeRequest(options, corpus, given_tokenizer));
@@ -93,8 +95,15 @@ PretrainResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOption
   folder.Claim();
   const Json files = resumed ? resumed->files : WriteBlueprint(blueprint, folder.path());
   const Tokenizer* const encoder = tokenizer ? &*tokenizer : nullptr;
-  const TokenCache train_tokens(corpus, Split::kTrain, encoder, pool, folder.cache());
-  const TokenCache validation_tokens(corpus, Split::kValidation, encoder, pool, folder.cache());
+  std::optional<ChatFormat> chat_format;
+  if (corpus.has_chats()) {
+    chat_format = ChatFormat::Load(options.tokenizer.value_or(folder.path()), *tokenizer);
+    chat_format->Save(folder.path());
+  }
+  const ChatFormat* const format = chat_format ? &*chat_format : nullptr;
+  const TokenCache train_tokens(corpus, Split::kTrain, encoder, format, pool, folder.cache());
+  const TokenCache validation_tokens(corpus, Split::kValidation, encoder, format, pool,
+                                     folder.cache());
   const Dataset train(train_tokens, shape.seq_len);
   const Dataset validation(validation_tokens, shape.seq_len);
   const TrainingData data = {.train = train, .validation = validation};

@@ -13,6 +13,7 @@ using Arguments = std::span<const std::string>;
 int TrainCommand(Parser& parser, Arguments arguments);
 int EvalCommand(Parser& parser, Arguments arguments);
 int GenerateCommand(Parser& parser, Arguments arguments);
+int InspectCommand(Parser& parser, Arguments arguments);
 int GradcheckCommand(Parser& parser, Arguments arguments);
 int BenchCommand(Parser& parser, Arguments arguments);
 

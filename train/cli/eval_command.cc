@@ -4,6 +4,7 @@
 #include "evals/loaded_model.h"
 #include "evals/perplexity.h"
 #include "train/cli/commands.h"
+#include "train/cli/data_options.h"
 #include "train/cli/shared_options.h"
 #include "train/data/dataset.h"
 #include "util/format.h"
@@ -20,8 +21,11 @@ TokenCache Tokenize(const DataOptions& data, const std::filesystem::path& model,
   const Corpus corpus(data);
   const std::optional<Tokenizer> tokenizer =
       corpus.has_text() ? std::optional(Tokenizer::Load(model)) : std::nullopt;
+  const std::optional<ChatFormat> format =
+      corpus.has_chats() ? std::optional(ChatFormat::Load(model, *tokenizer)) : std::nullopt;
   const ScratchFolder scratch;
-  return {corpus, Split::kTrain, tokenizer ? &*tokenizer : nullptr, pool, scratch.path()};
+  return {corpus, Split::kTrain, tokenizer ? &*tokenizer : nullptr, format ? &*format : nullptr,
+          pool,   scratch.path()};
 }
 
 }  // namespace
@@ -30,11 +34,8 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   std::filesystem::path folder;
   DataOptions data = {.val_fraction = 0};
   parser.Text("--model", folder, "DIR", "A model's folder");
-  parser.Paths("--data", data.data, "Text files, JSONL files, or folders of them");
   parser.Required("--model");
-  parser.Required("--data");
-  parser.Flag("--parse-special", data.parse_special,
-              "Read control strings such as <eos> in the data as control tokens");
+  AddDataOptions(parser, data);
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   RequireModelFolder(folder);

@@ -4,6 +4,7 @@
 
 #include "evals/continuation.h"
 #include "train/cli/commands.h"
+#include "train/cli/data_options.h"
 #include "train/cli/shared_options.h"
 #include "train/pretrain.h"
 #include "util/error.h"
@@ -31,17 +32,10 @@ bool StopWasRequested(int64_t /*steps_done*/) {
 }
 
 void AddDataAndModelOptions(Parser& parser, PretrainOptions& options) {
-  parser.Paths("--data", options.data.data, "Text files, JSONL files, or folders of them");
+  AddDataOptions(parser, options.data);
   parser.Text("--out", options.out, "DIR", "Where the model goes. The same command resumes there");
-  parser.Required("--data");
   parser.Required("--out");
-  parser.Paths("--val-data", options.data.val_data, "Validate on these instead of held-out data");
-  parser.Real(
-      "--val-fraction", options.data.val_fraction, {.min = 0, .max = 0.99},
-      "The share of the data to hold out; 0 for none. Default: 0.1, less of a large corpus");
-  parser.Exclusive("--val-data", "--val-fraction");
-  parser.Flag("--parse-special", options.data.parse_special,
-              "Read control strings such as <eos> in the data as control tokens");
+  AddValidationOptions(parser, options.data);
   AddArchOption(parser, options.arch, "Default: by the size of the data");
   parser.Text("--tokenizer", options.tokenizer, "DIR",
               "A folder with a tokenizer.json. Default: one is trained on the data");

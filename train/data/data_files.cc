@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "util/error.h"
+#include "util/io/json.h"
 #include "util/log.h"
-#include "util/text/record.h"
+#include "util/text/records/json_reader.h"
+#include "util/text/records/table_reader.h"
 #include "util/text/text_reader.h"
 
 namespace lapidary {
@@ -17,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kStartBytes = size_t{32} << 10;
-constexpr std::string_view kWhitespace = " \t\r\n";
 
 std::string LowercaseExtension(const fs::path& path) {
   std::string extension = path.extension().string();
@@ -27,20 +28,29 @@ std::string LowercaseExtension(const fs::path& path) {
   return extension;
 }
 
-bool IsBlank(const fs::path& path) {
+bool IsBlankFile(const fs::path& path) {
   TextReader reader(path);
   std::string_view block = reader.Read(kStartBytes);
-  while (!block.empty() && block.find_first_not_of(kWhitespace) == std::string_view::npos) {
+  while (!block.empty() && IsBlank(block)) {
     block = reader.Read(kStartBytes);
   }
   return block.empty();
 }
 
-bool IsArrayOfRecords(const fs::path& path) {
-  std::string start(TextReader(path).Peek(kStartBytes));
-  std::erase_if(start, [](char byte) { return kWhitespace.find(byte) != std::string_view::npos; });
-  return start.starts_with("[{") && (start.find(R"("text":)") != std::string::npos ||
-                                     start.find(R"("input_ids":)") != std::string::npos);
+// With an object of a known shape, or with two lines of objects.
+bool StartsLikeJsonRecords(const fs::path& path, const ColumnOptions& columns) {
+  try {
+    JsonReader reader(path);
+    const std::optional<RawRecord> first = reader.Next();
+    if (!first) return false;
+    const OrderedJson object = ParseOrderedJson(first->json, "");
+    std::vector<std::string> names;
+    for (const auto& member : object.items()) names.push_back(member.key());
+    const bool is_line = !reader.in_array() && first->json.find('\n') == std::string_view::npos;
+    return NamesAShape(names, columns) || (is_line && reader.Next());
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 // Files in a folder that got the same treatment, to be mentioned in one line.
@@ -60,7 +70,9 @@ class Tally {
 
 class Finder {
  public:
-  Finder(const fs::path& run_folder, const std::vector<DataFile>& taken) {
+  Finder(const fs::path& run_folder, const ColumnOptions& columns,
+         const std::vector<DataFile>& taken)
+      : columns_(&columns) {
     if (!run_folder.empty() && fs::exists(run_folder)) run_folder_ = fs::canonical(run_folder);
     for (const DataFile& file : taken) taken_.insert(fs::canonical(file.path));
   }
@@ -80,14 +92,22 @@ class Finder {
     }
     Require(!IsBinaryFile(path),
             "{} is binary (it has zero bytes), not UTF-8 text; save UTF-16 text as UTF-8, unpack a "
-            "gzip or zip "
-            "archive, and export Parquet or other tables as JSONL",
+            "gzip or zip archive, and export Parquet or a spreadsheet as JSONL or UTF-8 CSV",
             name);
-    Require(!IsBlank(path), "{} is empty; it must hold text or records", name);
+    Require(!IsBlankFile(path), "{} is empty; it must hold text or records", name);
     if (seen_.insert(real).second) AddFile(path, /*named=*/true);
   }
 
   std::vector<DataFile> Finish() && {
+    // Among source code or notes they are more of the same. On their own they are meant as records,
+    // and reading them will say what they lack.
+    const auto texts = std::ranges::count(files_, DataFormat::kRunningText, &DataFile::format);
+    if (texts > std::ssize(shapeless_) && !columns_->any_named()) {
+      for (const size_t index : shapeless_) {
+        files_[index].format = DataFormat::kRunningText;
+        structured_.Add(files_[index].path);
+      }
+    }
     binary_.Report("skipped binary files");
     empty_.Report("skipped empty files");
     special_.Report("skipped broken links and special files");
@@ -118,7 +138,7 @@ class Finder {
         if (!fs::exists(path / kRunFile)) AddFolder(path);
       } else if (IsBinaryFile(path)) {
         binary_.Add(path);
-      } else if (IsBlank(path)) {
+      } else if (IsBlankFile(path)) {
         empty_.Add(path);
       } else {
         AddFile(path, /*named=*/false);
@@ -127,28 +147,28 @@ class Finder {
   }
 
   void AddFile(const fs::path& path, bool named) {
-    Require(!IsArrayOfRecords(path),
-            "{} is a JSON array; save it as JSONL, one record on each line (jq -c '.[]' does that)",
-            path.string());
     const std::string extension = LowercaseExtension(path);
-    if (extension == ".jsonl" || extension == ".ndjson" || StartsLikeJsonLines(path)) {
-      files_.push_back({.path = path, .format = DataFormat::kJsonLines});
-      return;
+    DataFormat format = DataFormat::kRunningText;
+    if (extension == ".jsonl" || extension == ".ndjson" || StartsLikeJsonRecords(path, *columns_)) {
+      format = DataFormat::kJson;
+    } else if (extension == ".json") {
+      format = DataFormat::kJson;
+      if (!named) shapeless_.push_back(files_.size());
+    } else if (extension == ".csv" || extension == ".tsv") {
+      format = DataFormat::kTable;
+      if (!named && !HasKnownHeader(path, *columns_)) shapeless_.push_back(files_.size());
+    } else if (StartsLikeTable(path, *columns_)) {
+      format = DataFormat::kTable;
     }
-    if (extension == ".json" || extension == ".csv" || extension == ".tsv") {
-      Require(!named,
-              R"({} is a {} file, not JSONL; save it with one {{"text": "..."}} on each line, or )"
-              "name it .txt to use it as running text",
-              path.string(), extension);
-      structured_.Add(path);
-    }
-    files_.push_back({.path = path, .format = DataFormat::kRunningText});
+    files_.push_back({.path = path, .format = format});
   }
 
+  const ColumnOptions* columns_;
   fs::path run_folder_;
   std::set<fs::path> taken_;
   std::set<fs::path> seen_;
   std::vector<DataFile> files_;
+  std::vector<size_t> shapeless_;  // JSON, CSV and TSV files of no known shape, found in folders.
   Tally binary_;
   Tally empty_;
   Tally special_;
@@ -158,9 +178,10 @@ class Finder {
 }  // namespace
 
 std::vector<DataFile> FindDataFiles(const std::vector<fs::path>& paths, const fs::path& run_folder,
+                                    const ColumnOptions& columns,
                                     const std::vector<DataFile>& taken) {
   try {
-    Finder finder(run_folder, taken);
+    Finder finder(run_folder, columns, taken);
     for (const fs::path& path : paths) finder.AddNamed(path);
     std::vector<DataFile> files = std::move(finder).Finish();
     if (files.empty() && !paths.empty()) Fail("{} holds no text files", paths.front().string());

@@ -4,12 +4,14 @@
 #include <filesystem>
 #include <vector>
 
+#include "util/text/records/columns.h"
+
 namespace lapidary {
 
 // Marks a folder as the output of a run.
 inline constexpr const char* kRunFile = "lapidary_run.json";
 
-enum class DataFormat : uint8_t { kRunningText, kJsonLines };
+enum class DataFormat : uint8_t { kRunningText, kJson, kTable };
 
 struct DataFile {
   std::filesystem::path path;
@@ -21,6 +23,7 @@ struct DataFile {
 // `taken`.
 std::vector<DataFile> FindDataFiles(const std::vector<std::filesystem::path>& paths,
                                     const std::filesystem::path& run_folder,
+                                    const ColumnOptions& columns,
                                     const std::vector<DataFile>& taken = {});
 
 }  // namespace lapidary

@@ -13,14 +13,9 @@ namespace {
 // The index has an entry for each group, and a look-up walks through one.
 constexpr int64_t kGroupDocuments = 16;
 
-// Text is fed a BOS token first, whereas the first of a record's own ids is never a target.
-int64_t Positions(const Document& document) {
-  return std::ssize(document.ids) - (IsText(document.kind) ? 0 : 1);
-}
-
-// The labels that a window of an input_ids record is scored on.
+// The labels that a window of a record with labels is scored on.
 std::span<const int32_t> Targets(const Document& document, int64_t start, int64_t seq_len) {
-  return document.labels.subspan(start + 1, std::min(seq_len, Positions(document) - start));
+  return document.labels.subspan(start + 1, std::min(seq_len, document.positions - start));
 }
 
 bool IsScored(int32_t label) { return label != kUnscored; }
@@ -29,37 +24,73 @@ bool IsScored(int32_t label) { return label != kUnscored; }
 
 Dataset::Dataset(const TokenCache& cache, int64_t seq_len) : cache_(&cache), seq_len_(seq_len) {
   Require<UsageError>(seq_len >= 1, "--seq-len is {}, but must be at least 1", seq_len);
-  int64_t dropped_records = 0;
-  int64_t dropped_windows = 0;
+  Losses losses;
   for (int64_t index = 0; index < cache.documents(); ++index) {
     if (index % kGroupDocuments == 0) windows_before_group_.push_back(size_);
-    const Document document = cache.document(index);
-    const int64_t windows = CountWindows(document);
-    if (windows == 0) {
-      ++dropped_records;
-      continue;
-    }
-    const int64_t positions = Positions(document);
-    size_ += windows;
-    dropped_windows += DivideRoundingUp(positions, seq_len) - windows;
-    longest_ = std::max(longest_, std::min(positions, seq_len));
-    scored_tokens_ += document.kind == DocumentKind::kIdsWithLabels
-                          ? std::ranges::count_if(Targets(document, 0, positions), IsScored)
-                          : positions;
+    Count(cache.document(index), losses);
   }
-  const bool is_training = cache.split() == Split::kTrain;
-  Require(size_ > 0 || !is_training,
-          "the data has no token to score: a record needs some text, or two input_ids and a label "
-          "other than -100 after the first");
-  if (dropped_records + dropped_windows > 0) {
-    Log("dropped from the {}data for having no token to score: {} records and {} windows",
-        is_training ? "" : "validation ", dropped_records, dropped_windows);
+  Report(losses);
+}
+
+void Dataset::Count(const Document& document, Losses& losses) {
+  const int64_t positions = UsedPositions(document);
+  const bool is_cut = positions < document.positions;
+  if (is_cut) losses.longest_chat = std::max(losses.longest_chat, document.positions);
+  const int64_t windows = CountWindows(document);
+  if (windows == 0) {
+    ++dropped_records_;
+    if (is_cut) ++losses.chats;
+    return;
+  }
+  if (is_cut) ++truncated_records_;
+  size_ += windows;
+  losses.windows += DivideRoundingUp(positions, seq_len_) - windows;
+  for (int64_t start = 0; start < positions; start += seq_len_) {
+    const int64_t length = std::min(seq_len_, positions - start);
+    const int64_t targets =
+        HasLabels(document.kind)
+            ? std::ranges::count_if(Targets(document, start, seq_len_), IsScored)
+            : length;
+    if (targets == 0) continue;
+    scored_tokens_ += targets;
+    positions_ += length;
+    longest_ = std::max(longest_, length);
   }
 }
 
+void Dataset::Report(const Losses& losses) const {
+  const bool is_training = cache_->split() == Split::kTrain;
+  if (is_training && size_ == 0) {
+    Require(
+        losses.chats == 0,
+        "no chat reaches its first reply within {} tokens, so there is no token to score; raise "
+        "--seq-len ({} keeps all of them whole)",
+        seq_len_, losses.longest_chat);
+    Fail(
+        "the data has no token to score: a record needs some text, or two input_ids and a label "
+        "other than -100 after the first");
+  }
+  const std::string_view split = is_training ? "" : "validation ";
+  if (losses.longest_chat > 0) {
+    Log("chats in the {}data that are longer than {} tokens: {} truncated, and {} dropped for "
+        "having "
+        "no reply left; --seq-len {} keeps all of them whole",
+        split, seq_len_, truncated_records_, losses.chats, losses.longest_chat);
+  }
+  if (dropped_records_ - losses.chats + losses.windows > 0) {
+    Log("dropped from the {}data for having no token to score: {} records and {} windows", split,
+        dropped_records_ - losses.chats, losses.windows);
+  }
+}
+
+int64_t Dataset::UsedPositions(const Document& document) const {
+  return document.kind == DocumentKind::kChat ? std::min(document.positions, seq_len_)
+                                              : document.positions;
+}
+
 int64_t Dataset::CountWindows(const Document& document) const {
-  const int64_t positions = Positions(document);
-  if (document.kind != DocumentKind::kIdsWithLabels) return DivideRoundingUp(positions, seq_len_);
+  const int64_t positions = UsedPositions(document);
+  if (!HasLabels(document.kind)) return DivideRoundingUp(positions, seq_len_);
   int64_t windows = 0;
   for (int64_t start = 0; start < positions; start += seq_len_) {
     if (std::ranges::any_of(Targets(document, start, seq_len_), IsScored)) ++windows;
@@ -78,7 +109,7 @@ Dataset::Window Dataset::Find(int64_t index) const {
     ++document_index;
   }
   const Document document = cache_->document(document_index);
-  if (document.kind != DocumentKind::kIdsWithLabels) {
+  if (!HasLabels(document.kind)) {
     return {.document = document_index, .start = to_skip * seq_len_};
   }
   for (int64_t start = 0;; start += seq_len_) {
@@ -90,14 +121,18 @@ Dataset::Window Dataset::Find(int64_t index) const {
 
 // Stops at the end of the document.
 Example Dataset::Cut(const Document& document, int64_t start, int64_t positions) const {
-  positions = std::min(positions, Positions(document) - start);
+  positions = std::min(positions, document.positions - start);
   if (!IsText(document.kind)) {
     const auto ids = document.ids.subspan(start, positions + 1);
     const auto labels = document.labels.subspan(start, positions + 1);
     return {.input_ids = {ids.begin(), ids.end()}, .labels = {labels.begin(), labels.end()}};
   }
-  Example example{.input_ids = std::vector<int32_t>(positions + 1, cache_->bos_id())};
-  std::ranges::copy(document.ids.subspan(start, positions), example.input_ids.begin() + 1);
+  const int32_t bos = cache_->bos_id();
+  const auto ids = document.ids.subspan(start, bos < 0 ? positions + 1 : positions);
+  Example example;
+  // With --parse-special the text can have a BOS of its own just here. The last id is never fed.
+  if (bos >= 0 && (ids.front() != bos || ids.size() == 1)) example.input_ids.push_back(bos);
+  example.input_ids.insert(example.input_ids.end(), ids.begin(), ids.end());
   example.labels = example.input_ids;
   example.labels[0] = kUnscored;
   return example;
@@ -125,7 +160,7 @@ std::vector<Example> Dataset::Step(int64_t step, int64_t batch_size, uint64_t se
   for (int64_t draw = first; draw < std::min(first + batch_size, size_); ++draw) {
     const Window window = Find(order.Shuffled(size_, draw));
     const Document document = cache_->document(window.document);
-    const int64_t length = Positions(document);
+    const int64_t length = document.positions;
     const int64_t positions = std::min(seq_len_, length - window.start);
     // A small corpus is seen many times, and a model overfits sooner if the cuts stay put.
     const bool rotates =

@@ -9,8 +9,9 @@
 namespace lapidary {
 
 // A cache's documents cut into windows of at most `seq_len` positions, so that an epoch scores
-// every target exactly once. A window of text starts with BOS. Windows of input_ids overlap by one
-// token, and those without a target are left out.
+// every target exactly once. A window of text starts with BOS, if the tokenizer adds one. Other
+// windows overlap by one token, and those without a target are left out. A chat gives only its
+// first window, since a reply makes no sense without its prompt.
 class Dataset {
  public:
   // The cache must outlive this. A training split without a target is an error.
@@ -20,6 +21,12 @@ class Dataset {
   int64_t size() const { return size_; }
   // Targets in an epoch.
   int64_t scored_tokens() const { return scored_tokens_; }
+  // Inputs in an epoch, scored or not.
+  int64_t positions() const { return positions_; }
+  // Chats that were cut short and kept.
+  int64_t truncated_records() const { return truncated_records_; }
+  // Records that have no target, or none left once cut.
+  int64_t dropped_records() const { return dropped_records_; }
   // The most positions that one Example fills.
   int64_t longest() const { return longest_; }
 
@@ -38,7 +45,17 @@ class Dataset {
     int64_t start;  // In tokens.
   };
 
+  // What was left out.
+  struct Losses {
+    int64_t windows = 0;
+    int64_t chats = 0;  // Dropped for having no target left.
+    int64_t longest_chat = 0;
+  };
+
+  void Count(const Document& document, Losses& losses);
+  void Report(const Losses& losses) const;
   Window Find(int64_t index) const;
+  int64_t UsedPositions(const Document& document) const;
   int64_t CountWindows(const Document& document) const;
   Example Cut(const Document& document, int64_t start, int64_t positions) const;
 
@@ -46,6 +63,9 @@ class Dataset {
   int64_t seq_len_;
   int64_t size_ = 0;
   int64_t scored_tokens_ = 0;
+  int64_t positions_ = 0;
+  int64_t truncated_records_ = 0;
+  int64_t dropped_records_ = 0;
   int64_t longest_ = 0;
   std::vector<int64_t> windows_before_group_;  // For each group of a few documents.
 };

@@ -27,17 +27,21 @@ std::span<const Element> Elements(const MappedFile& file) {
 }  // namespace
 
 TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
-                       ThreadPool& pool, const std::filesystem::path& folder)
+                       const ChatFormat* chat_format, ThreadPool& pool,
+                       const std::filesystem::path& folder)
     : split_(split), max_id_(corpus.max_id()), max_id_origin_(corpus.max_id_origin()) {
   Hasher key;
   key.Add(kTokenFilesVersion).Add(corpus.fingerprint()).Add(static_cast<uint64_t>(split));
   if (corpus.has_text()) {
     Require(tokenizer != nullptr, "the data holds text, but there is no tokenizer to encode it");
-    Require(tokenizer->bos_id() >= 0 && tokenizer->eos_id() >= 0,
-            "the tokenizer lacks a BOS or an EOS token; set bos_token and eos_token in its "
-            "tokenizer_config.json");
+    Require(tokenizer->eos_id() >= 0,
+            "the tokenizer lacks an EOS token; set eos_token in its tokenizer_config.json");
     bos_id_ = tokenizer->bos_id();
     key.Add(tokenizer->fingerprint()).Add(corpus.parse_special() ? 1 : 0);
+  }
+  if (corpus.has_chats()) {
+    Require(chat_format != nullptr, "the data holds chats, but there is no chat template for them");
+    key.Add(chat_format->fingerprint()).Add(corpus.score_prompts() ? 1 : 0);
   }
 
   const std::string name = split == Split::kTrain ? "train" : "validation";
@@ -45,7 +49,7 @@ TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* token
                              .index = folder / (name + ".index")};
   CreateFolder(folder);
   if (!Map(paths, key.digest())) {
-    WriteTokenFiles(corpus, split, tokenizer, pool, paths, key.digest());
+    WriteTokenFiles(corpus, split, tokenizer, chat_format, pool, paths, key.digest());
     Require(Map(paths, key.digest()), "another process is writing to {}", folder.string());
   }
 
@@ -80,14 +84,24 @@ bool TokenCache::Map(const TokenFilePaths& paths, uint64_t key) {
 Document TokenCache::document(int64_t index) const {
   const DocumentEntry& entry = Elements<DocumentEntry>(*index_)[index];
   const auto kind = static_cast<DocumentKind>(entry.kind);
-  const int64_t label_offset = kind == DocumentKind::kIdsWithLabels ? entry.tokens : 0;
+  const int64_t label_offset = HasLabels(kind) ? entry.tokens : 0;
   Require(entry.first_word >= 0 && entry.tokens >= 0 &&
               entry.first_word + label_offset + entry.tokens <= summary_.words,
           "the token cache is damaged; delete its .tokens and .index files");
   const std::span<const int32_t> words = Elements<int32_t>(*words_).subspan(entry.first_word);
   return {.kind = kind,
           .ids = words.first(entry.tokens),
-          .labels = words.subspan(label_offset, IsText(kind) ? 0 : entry.tokens)};
+          .labels = words.subspan(label_offset, IsText(kind) ? 0 : entry.tokens),
+          .positions = std::max<int64_t>(entry.tokens - (IsText(kind) && bos_id_ >= 0 ? 0 : 1), 0)};
+}
+
+int64_t TokenCache::longest_record() const {
+  int64_t longest = 0;
+  for (int64_t index = 0; index < documents(); ++index) {
+    const Document record = document(index);
+    if (record.kind != DocumentKind::kRunningText) longest = std::max(longest, record.positions);
+  }
+  return longest;
 }
 
 void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
@@ -95,6 +109,21 @@ void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
           "{} holds the token id {}, but the model's vocabulary has only {} entries; use the "
           "tokenizer that belongs to the model",
           max_id_origin_, max_id_, vocab_size);
+}
+
+int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
+  constexpr int64_t kRunningText = 1024;
+  constexpr int64_t kLongestRecord = 2048;
+  constexpr int64_t kLongestIds = 8192;  // Whoever made the ids has chosen their length.
+  int64_t seq_len = 1;
+  for (int64_t index = 0; index < cache.documents(); ++index) {
+    const Document document = cache.document(index);
+    const int64_t cap = IsIds(document.kind) ? kLongestIds : kLongestRecord;
+    seq_len = std::max(seq_len, document.kind == DocumentKind::kRunningText
+                                    ? kRunningText
+                                    : std::min(document.positions, cap));
+  }
+  return std::min(seq_len, model_max_positions);
 }
 
 }  // namespace lapidary

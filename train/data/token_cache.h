@@ -19,25 +19,31 @@ struct Document {
   DocumentKind kind;
   std::span<const int32_t> ids;
   std::span<const int32_t> labels;
+  // The inputs that it has as a whole, each with a token to follow: text is fed BOS first, if the
+  // tokenizer has one, and otherwise the first token is never a target.
+  int64_t positions;
 };
 
 // One split of a corpus as tokens, mapped from disk.
 class TokenCache {
  public:
-  // Tokenizes into `folder`, unless the files there were made from the same corpus, tokenizer and
-  // options. The tokenizer may be null if the corpus has no text. No argument need outlive this.
-  TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer, ThreadPool& pool,
-             const std::filesystem::path& folder);
+  // Tokenizes into `folder`, unless the files there were made from the same corpus, tokenizer,
+  // template and options. The tokenizer may be null if the corpus has no text, and the format if it
+  // has no chats. No argument need outlive this.
+  TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
+             const ChatFormat* chat_format, ThreadPool& pool, const std::filesystem::path& folder);
 
   Split split() const { return split_; }
   int64_t tokens() const { return summary_.tokens; }
   int64_t text_bytes() const { return summary_.text_bytes; }
-  // There are no input_ids records, so bits per byte means something.
-  bool all_text() const { return summary_.id_records == 0; }
+  // There are no chats and no input_ids records, so bits per byte means something.
+  bool all_text() const { return summary_.texts == summary_.documents; }
   int32_t bos_id() const { return bos_id_; }
 
   int64_t documents() const { return summary_.documents; }
   Document document(int64_t index) const;
+  // The positions that the longest record needs whole, or 0 if all is running text.
+  int64_t longest_record() const;
 
   // Covers this split's text, and the input_ids records of both splits.
   void RequireIdsBelow(int64_t vocab_size) const;
@@ -53,5 +59,8 @@ class TokenCache {
   std::unique_ptr<MappedFile> words_;
   std::unique_ptr<MappedFile> index_;
 };
+
+// The --seq-len that keeps records whole, within reason and within the model's limit.
+int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions);
 
 }  // namespace lapidary

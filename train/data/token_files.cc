@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "train/data/pass_progress.h"
+#include "util/error.h"
 #include "util/io/file.h"
 #include "util/text/record.h"
 
@@ -19,7 +20,7 @@ constexpr size_t kLongestUncutBytes = size_t{1} << 20;
 // A record, or a part of a running text, that one thread tokenizes.
 struct Task {
   int64_t file;
-  int64_t line;
+  RecordPlace place;
   bool starts_document;
   bool ends_document;
   std::string content;
@@ -38,10 +39,11 @@ void WriteValue(AtomicFile& file, const Value& value) {
 
 class Writer {
  public:
-  Writer(const Corpus& corpus, const Tokenizer* tokenizer, ThreadPool& pool,
-         const TokenFilePaths& paths)
+  Writer(const Corpus& corpus, const Tokenizer* tokenizer, const ChatFormat* chat_format,
+         ThreadPool& pool, const TokenFilePaths& paths)
       : corpus_(&corpus),
         tokenizer_(tokenizer),
+        chat_format_(chat_format),
         pool_(&pool),
         words_(paths.words),
         index_(paths.index) {}
@@ -52,7 +54,7 @@ class Writer {
     if (uncut_.size() - cut >= kLongestUncutBytes) cut = uncut_.size();
     if (cut == 0) return;
     batch_.push_back({.file = passage.file,
-                      .line = passage.line,
+                      .place = passage.place,
                       .starts_document = std::exchange(between_documents_, passage.ends_document),
                       .ends_document = passage.ends_document,
                       .content = uncut_.substr(0, cut)});
@@ -80,15 +82,17 @@ class Writer {
   }
 
   void Tokenize(Task& task) const {
-    const DataFile& file = corpus_->file(task.file);
-    if (file.format == DataFormat::kRunningText) {
+    if (corpus_->file(task.file).format == DataFormat::kRunningText) {
       TokenizeText(task.content, task);
       return;
     }
-    Record record = ParseRecord(task.content, file.path, task.line);
-    if (record.input_ids.empty()) {
+    Record record =
+        corpus_->Parse({.file = task.file, .content = task.content, .place = task.place});
+    if (record.chat) {
+      TokenizeChat(record, task);
+    } else if (record.input_ids.empty()) {
       task.kind = DocumentKind::kTextRecord;
-      if (!record.text.empty()) TokenizeText(record.text, task);
+      TokenizeText(record.text, task);
       if (!task.ids.empty() && task.ids.back() != tokenizer_->eos_id()) {
         task.ids.push_back(tokenizer_->eos_id());
       }
@@ -99,10 +103,29 @@ class Writer {
     }
   }
 
+  void TokenizeChat(const Record& record, Task& task) const {
+    try {
+      EncodedChat encoded = chat_format_->Encode(
+          *record.chat,
+          {.parse_special = corpus_->parse_special(), .score_prompts = corpus_->score_prompts()});
+      task.ids = std::move(encoded.example.input_ids);
+      task.labels = std::move(encoded.example.labels);
+      task.control_strings = encoded.control_strings;
+    } catch (const Error& error) {
+      Fail("{}: {}", task.place.In(corpus_->file(task.file).path), error.what());
+    }
+    task.kind = DocumentKind::kChat;
+    task.text_bytes = std::ssize(record.AllText());
+  }
+
   void TokenizeText(std::string_view text, Task& task) const {
     if (task.starts_document) text = tokenizer_->WithoutLeadingBos(text);
     task.ids = tokenizer_->Encode(text, corpus_->parse_special());
     task.text_bytes = std::ssize(text);
+    if (task.starts_document && tokenizer_->bos_id() < 0 && !task.ids.empty()) {
+      // Nothing predicts the first token, so its bytes would flatter the bits per byte.
+      task.text_bytes -= std::ssize(tokenizer_->Decode(std::span(task.ids).first(1)));
+    }
     if (!corpus_->parse_special()) task.control_strings = tokenizer_->CountControlStrings(text);
   }
 
@@ -117,21 +140,22 @@ class Writer {
     summary_.tokens += std::ssize(task.ids);
     summary_.text_bytes += task.text_bytes;
     summary_.control_strings += task.control_strings;
-    if (!IsText(task.kind)) {
-      ++summary_.id_records;
-    } else if (!task.ids.empty() && std::ranges::max(task.ids) > summary_.max_text_id) {
+    if (!IsIds(task.kind) && !task.ids.empty() &&
+        std::ranges::max(task.ids) > summary_.max_text_id) {
       summary_.max_text_id = std::ranges::max(task.ids);
       summary_.max_text_id_file = task.file;
     }
     if (task.ends_document) {
       WriteValue(index_, entry_);
       ++summary_.documents;
+      if (IsText(task.kind)) ++summary_.texts;
     }
     progress_.Advance(std::ssize(task.content));
   }
 
   const Corpus* corpus_;
   const Tokenizer* tokenizer_;
+  const ChatFormat* chat_format_;
   ThreadPool* pool_;
   AtomicFile words_;
   AtomicFile index_;
@@ -148,8 +172,9 @@ class Writer {
 }  // namespace
 
 void WriteTokenFiles(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
-                     ThreadPool& pool, const TokenFilePaths& paths, uint64_t key) {
-  Writer writer(corpus, tokenizer, pool, paths);
+                     const ChatFormat* chat_format, ThreadPool& pool, const TokenFilePaths& paths,
+                     uint64_t key) {
+  Writer writer(corpus, tokenizer, chat_format, pool, paths);
   corpus.Read(split, [&](const Passage& passage) { writer.Add(passage); });
   writer.Commit(key);
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "train/data/corpus.h"
+#include "util/text/chat_format.h"
 #include "util/text/tokenizer.h"
 #include "util/thread_pool.h"
 
@@ -11,17 +12,25 @@
 // TokenSummary, so a pair that is cut short or comes from two different runs is recognised.
 namespace lapidary {
 
-inline constexpr int64_t kTokenFilesVersion = 1;
+inline constexpr int64_t kTokenFilesVersion = 2;
 
 struct TokenFilePaths {
   std::filesystem::path words;  // int32: each document's ids, then its labels if it has its own.
   std::filesystem::path index;  // A DocumentEntry for each document.
 };
 
-enum class DocumentKind : uint8_t { kRunningText, kTextRecord, kIds, kIdsWithLabels };
+enum class DocumentKind : uint8_t { kRunningText, kTextRecord, kIds, kIdsWithLabels, kChat };
 
 constexpr bool IsText(DocumentKind kind) {
   return kind == DocumentKind::kRunningText || kind == DocumentKind::kTextRecord;
+}
+
+constexpr bool IsIds(DocumentKind kind) {
+  return kind == DocumentKind::kIds || kind == DocumentKind::kIdsWithLabels;
+}
+
+constexpr bool HasLabels(DocumentKind kind) {
+  return kind == DocumentKind::kIdsWithLabels || kind == DocumentKind::kChat;
 }
 
 struct DocumentEntry {
@@ -36,7 +45,7 @@ struct TokenSummary {
   int64_t documents = 0;
   int64_t tokens = 0;
   int64_t text_bytes = 0;
-  int64_t id_records = 0;
+  int64_t texts = 0;            // The documents that are neither chats nor ids.
   int64_t control_strings = 0;  // Those that stayed text.
   int64_t max_text_id = -1;
   int64_t max_text_id_file = 0;
@@ -46,6 +55,7 @@ struct TokenSummary {
 
 // Tokenizes the split in parallel, holding a few megabytes of it at a time.
 void WriteTokenFiles(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
-                     ThreadPool& pool, const TokenFilePaths& paths, uint64_t key);
+                     const ChatFormat* chat_format, ThreadPool& pool, const TokenFilePaths& paths,
+                     uint64_t key);
 
 }  // namespace lapidary

@@ -1,12 +1,97 @@
 #include "util/io/json.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "util/error.h"
 #include "util/io/file.h"
 
 namespace lapidary {
 namespace {
+
+// Copying and printing a value recurse, so its depth must be bounded.
+constexpr int kMaxDepth = 128;
+
+[[noreturn]] void FailToParse(const Json::exception& error, std::string_view source) {
+  // Drops the library's "[json.exception...] " tag, and its echo of the input, which is unbounded.
+  std::string_view reason = error.what();
+  reason.remove_prefix(reason.find("] ") + 2);
+  const size_t echo = std::min(reason.find("; last read"), reason.find(" parsing '"));
+  Fail("{} is not valid JSON: {}", source, reason.substr(0, echo));
+}
+
+[[noreturn]] void FailOnDepth(std::string_view source) {
+  Fail("{} nests more than {} levels deep", source, kMaxDepth);
+}
+
+// The library's own builder has no limits, and copies an ordered object's values whenever the
+// object grows. This one makes each object once its size is known.
+class OrderedBuilder : public OrderedJson::json_sax_t {
+ public:
+  explicit OrderedBuilder(std::string_view source) : source_(source) {}
+
+  OrderedJson Finish() && { return std::move(open_.front().values.front()); }
+
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
+  bool string(std::string& value) override { return Add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }  // Text has none.
+  bool start_object(size_t /*size*/) override { return Open(); }
+  bool start_array(size_t /*size*/) override { return Open(); }
+  bool end_array() override { return Add(Close().values); }
+
+  bool key(std::string& name) override {
+    Require(open_.back().keys.size() < kMaxOrderedKeys,
+            "{} has an object with more keys than the limit of {}", source_, kMaxOrderedKeys);
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+
+  bool end_object() override {
+    Container members = Close();
+    OrderedJson::object_t object;
+    object.reserve(members.keys.size());
+    for (size_t index = 0; index < members.keys.size(); ++index) {
+      object[members.keys[index]] = std::move(members.values[index]);
+    }
+    return Add(std::move(object));
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    FailToParse(error, source_);
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    OrderedJson::array_t values;
+  };
+
+  bool Add(OrderedJson value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool Open() {
+    if (open_.size() > kMaxDepth) FailOnDepth(source_);
+    open_.emplace_back();
+    return true;
+  }
+
+  Container Close() {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    return container;
+  }
+
+  std::string_view source_;
+  std::vector<Container> open_{1};  // The first receives the whole value.
+};
 
 bool NestsDeeperThan(const Json& value, int depth) {
   if (!value.is_structured()) return false;
@@ -18,22 +103,21 @@ bool NestsDeeperThan(const Json& value, int depth) {
 }  // namespace
 
 Json ParseJson(std::string_view text, std::string_view source) {
-  // Copying and printing a value recurse, so its depth must be bounded. Parsing does not, and with
-  // a callback to check the depth it would take time quadratic in the number of objects.
-  constexpr int kMaxDepth = 128;
   try {
+    // Parsing does not recurse, and with a callback to check the depth it would take time quadratic
+    // in the number of objects.
     Json value = Json::parse(text);
-    Require(!NestsDeeperThan(value, kMaxDepth), "{} nests more than {} levels deep", source,
-            kMaxDepth);
+    if (NestsDeeperThan(value, kMaxDepth)) FailOnDepth(source);
     return value;
   } catch (const Json::exception& error) {
-    // Drops the library's "[json.exception...] " tag, and its echo of the input, which is
-    // unbounded.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);
-    const size_t echo = std::min(reason.find("; last read"), reason.find(" parsing '"));
-    Fail("{} is not valid JSON: {}", source, reason.substr(0, echo));
+    FailToParse(error, source);
   }
+}
+
+OrderedJson ParseOrderedJson(std::string_view text, std::string_view source) {
+  OrderedBuilder builder(source);
+  OrderedJson::sax_parse(text, &builder);
+  return std::move(builder).Finish();
 }
 
 Json ReadJsonFile(const std::filesystem::path& path) {

@@ -15,6 +15,10 @@ using OrderedJson = nlohmann::ordered_json;
 // `source` names the text in the Error that a syntax fault or absurd nesting raises.
 Json ParseJson(std::string_view text, std::string_view source);
 
+// An OrderedJson finds a key by trying each in turn, so an object's keys are limited too.
+inline constexpr size_t kMaxOrderedKeys = 1024;
+OrderedJson ParseOrderedJson(std::string_view text, std::string_view source);
+
 Json ReadJsonFile(const std::filesystem::path& path);
 void WriteJsonFile(const std::filesystem::path& path, const Json& value);
 

@@ -2,23 +2,36 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "util/text/chat.h"
+#include "util/text/records/columns.h"
+#include "util/text/records/raw_record.h"
 
 namespace lapidary {
 
-// Either text, or ids with optional labels.
+// Why a record is of no use.
+enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply };
+
+// One of: text, a chat, or ids with optional labels.
 struct Record {
   std::string text;
+  std::optional<Chat> chat;
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;  // Empty, or one for each id.
+
+  Flaw flaw = Flaw::kNone;
+  std::string shape;            // What its columns were taken for, in words.
+  std::string ignored_columns;  // Those that might matter, quoted.
+
+  // The text, or all that the chat's messages and tools say, with a newline after each.
+  std::string AllText() const;
 };
 
-// Reads one line of a JSONL file. `input_ids` wins over `text`, and other fields are ignored.
-Record ParseRecord(std::string_view json, const std::filesystem::path& path, int64_t line);
-
-// Whether the file starts with a record, or with two lines of JSON objects, whatever its name.
-bool StartsLikeJsonLines(const std::filesystem::path& path);
+// Recognises the record's shape. Errors name `path` and the place in it.
+Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
+                   const std::filesystem::path& path);
 
 }  // namespace lapidary

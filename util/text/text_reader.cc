@@ -12,7 +12,6 @@ namespace lapidary {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{64} << 10;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 // Returns false at the end of the file.
 bool AppendBlock(const Descriptor& file, const std::filesystem::path& path, std::string& buffer) {
@@ -84,24 +83,6 @@ std::string_view TextReader::Read(size_t bytes) {
   const std::string_view text = Peek(bytes);
   next_ += text.size();
   return text;
-}
-
-std::optional<std::string_view> TextReader::ReadLine() {
-  while (!Peek(1).empty()) {
-    ++lines_read_;
-    size_t length = 0;
-    do {
-      length = std::min(Ready().find('\n', length), Ready().size());
-      if (length > kMaxLineBytes) {
-        Fail("{} line {} is longer than the limit of {} MiB for a record; split it", path_.string(),
-             lines_read_, kMaxLineBytes >> 20);
-      }
-    } while (length == Ready().size() && Fill());
-    const std::string_view text = Ready().substr(0, length);
-    next_ = std::min(next_ + length + 1, end_);
-    if (text.find_first_not_of(" \t\r") != std::string_view::npos) return text;
-  }
-  return std::nullopt;
 }
 
 }  // namespace lapidary

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,7 +9,12 @@
 
 namespace lapidary {
 
-inline constexpr size_t kMaxLineBytes = size_t{64} << 20;
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+inline constexpr std::string_view kWhitespace = " \t\r\n";
+
+inline bool IsBlank(std::string_view text) {
+  return text.find_first_not_of(kWhitespace) == std::string_view::npos;
+}
 
 // Whether the file has a zero byte near its start, as UTF-16, archives and most other formats do.
 bool IsBinaryFile(const std::filesystem::path& path);
@@ -19,16 +23,21 @@ bool IsBinaryFile(const std::filesystem::path& path);
 // UTF-8 is an error. A returned view lasts until the next call.
 class TextReader {
  public:
+  static constexpr int kEnd = -1;
+
   explicit TextReader(const std::filesystem::path& path);
 
   // The next `bytes` bytes, rounded up to a whole character; fewer only at the end of the file.
   std::string_view Peek(size_t bytes);
   std::string_view Read(size_t bytes);
 
-  // The next line that is not blank, without its newline. One over kMaxLineBytes is an error.
-  std::optional<std::string_view> ReadLine();
-  // The number, from 1, of the line that ReadLine returned.
-  int64_t line() const { return lines_read_; }
+  // The byte that lies `offset` past the next unread one, or kEnd.
+  int ByteAt(size_t offset) {
+    if (offset >= end_ - next_ && Peek(offset + 1).size() <= offset) return kEnd;
+    return static_cast<uint8_t>(buffer_[next_ + offset]);
+  }
+
+  const std::filesystem::path& path() const { return path_; }
 
  private:
   std::string_view Ready() const { return std::string_view(buffer_).substr(next_, end_ - next_); }
@@ -44,7 +53,6 @@ class TextReader {
   std::string buffer_;
   size_t next_ = 0;
   size_t end_ = 0;
-  int64_t lines_read_ = 0;
   // The position in the file of end_.
   int64_t checked_lines_ = 0;
   size_t checked_column_ = 0;

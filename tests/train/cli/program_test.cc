@@ -103,6 +103,29 @@ class ProgramTest : public ::testing::Test {
   std::string text_ = folder_.Write("text.txt", MadeUpText(40));
 };
 
+TEST_F(ProgramTest, TrainsOnATableTheTokensThatInspectShows) {
+  folder_.Write("gems.csv", "text;kind\r\nopal cuts;stone\r\nno kind;\r\n");
+  const Words data = {"--data", "gems.csv", "--response-column", "kind"};
+  const Exit train = Run(Words{"train", "--out", "run", "--steps", "1", "--json"} + data);
+  ASSERT_EQ(train.status, 0) << train.err;
+
+  const Words inspect = Words{"inspect", "--model", "run"} + data;
+  const Exit shown = Run(inspect);
+  for (const char* part : {R"("kind" as the reply)", "stone‹<eos>›⟧", "dropped    1"}) {
+    EXPECT_THAT(shown.out, HasSubstr(part));
+  }
+  const Json example = RunForJson(inspect);
+  EXPECT_THAT(example["text"], HasSubstr("opal cuts"));
+  const std::vector<int32_t> labels = example["labels"];
+  EXPECT_EQ(labels.size(), example["input_ids"].size());
+  EXPECT_EQ(RunForJson(Words{"eval", "--model", "run"} + data)["tokens"],
+            std::ssize(labels) - std::ranges::count(labels, -100));
+
+  folder_.Write("ids.jsonl", R"({"input_ids": [5, 70000]})");
+  EXPECT_EQ(RunForJson({"inspect", "--model", ".", "--data", "ids.jsonl"}).dump(),
+            R"({"input_ids":[5,70000],"labels":[-100,70000]})");
+}
+
 TEST_F(ProgramTest, TrainsWithNoOptionsThenEvaluatesAndGenerates) {
   const Exit train = Run({"train", "--data", text_, "--out", "run", "--steps", "3"});
   ASSERT_EQ(train.status, 0) << train.err;

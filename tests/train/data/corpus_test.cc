@@ -11,6 +11,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
+#include "util/text/record.h"
 
 namespace lapidary {
 namespace {
@@ -98,6 +99,99 @@ TEST(Corpus, FingerprintsContentAndSplitButNotNamesOrLineEndings) {
   EXPECT_NE(of("a.jsonl", Records(4) + R"({"text":"005"})"), records);
   EXPECT_NE(of("a.jsonl", R"({"input_ids":[1,2],"labels":[1,2]})"),
             of("a.jsonl", R"({"input_ids":[1,2],"labels":[1,3]})"));
+}
+
+TEST(Corpus, DividesTheSameChatsAlikeInEveryFormat) {
+  std::string lines;
+  std::string array = "[";
+  std::string table = "\xEF\xBB\xBFTitle\r\n;Question;ANSWER\r\n;;\r\n0;no answer;\r\n";
+  for (int index = 0; index < 40; ++index) {
+    lines += Format(R"({{"prompt": "a\nb", "completion": {}}}{})", index, '\n');
+    array += Format(R"({{"conversations": [{{"from": "human", "value": "a\nb"}},
+                        {{"from": "gpt", "value": "{}"}}]}},)",
+                    index);
+    table += Format("{0};\"a\r\nb\";{0}\r\n", index);
+  }
+  array.back() = ']';
+  const TemporaryFolder folder;
+  const auto held_out = [](const Corpus& corpus) {
+    std::vector<std::string> texts;
+    corpus.Read(Split::kValidation,
+                [&](const Passage& passage) { texts.push_back(corpus.Parse(passage).AllText()); });
+    return texts;
+  };
+  const Corpus expected({.data = {folder.Write("a.jsonl", lines)}});
+  ASSERT_EQ(held_out(expected).size(), 4);
+  EXPECT_EQ(Record{.chat = expected.FirstChat(Split::kValidation)}.AllText(),
+            held_out(expected)[0]);
+  for (const auto& path : {folder.Write("a.json", array), folder.Write("a.csv", table)}) {
+    const Corpus corpus({.data = {path}});
+    EXPECT_EQ(corpus.fingerprint(), expected.fingerprint()) << path;
+    EXPECT_EQ(held_out(corpus), held_out(expected)) << path;
+    EXPECT_EQ(corpus.TokenizerSample(), expected.TokenizerSample()) << path;
+  }
+  EXPECT_EQ(expected.TokenizerSample().size(), 36);
+  lines[lines.rfind('9')] = '7';
+  EXPECT_NE(Corpus({.data = {folder.Write("a.jsonl", lines)}}).fingerprint(),
+            expected.fingerprint());
+}
+
+TEST(Corpus, CapsTheDefaultHoldOutButNotBelow32Records) {
+  const TemporaryFolder folder;
+  const auto held_out = [&](int records, int64_t bytes) {
+    const Corpus corpus(
+        {.data = {folder.Write("a.jsonl", Records(records))}, .default_val_bytes = bytes});
+    return Passages(corpus, Split::kValidation).size();
+  };
+  EXPECT_EQ(held_out(1000, 150), 50);
+  EXPECT_EQ(held_out(1000, 3), 32);
+  EXPECT_EQ(held_out(100, 3), 10);
+}
+
+TEST(Corpus, CountsWhatItDropsOrIgnoresAloud) {
+  const TemporaryFolder folder;
+  const auto path = folder.Write("a.csv", "prompt,response,topic\na,,x\nb,c,x\n,d,x\n");
+  ::testing::internal::CaptureStderr();
+  const Corpus corpus({.data = {path}});
+  EXPECT_THAT(
+      ::testing::internal::GetCapturedStderr(),
+      ::testing::ContainsRegex("2 with an empty prompt or reply .*a.csv line 2.*\"topic\""));
+  EXPECT_EQ(Passages(corpus, Split::kTrain).size(), 1);
+  const auto unanswered =
+      folder.Write("b.jsonl", R"({"messages": [{"role": "user", "content": "a"}]})");
+  EXPECT_THAT([&] { Corpus({.data = {unanswered}}); },
+              FailsWith("1 with no reply", "b.jsonl line 1"));
+}
+
+TEST(Corpus, TakesUnknownFieldsForMetadataOnlyInJsonForPretraining) {
+  const TemporaryFolder folder;
+  const auto json = folder.Write("a.jsonl", R"({"text": "a", "quality": 3})");
+  const auto table = folder.Write("a.csv", "text,quality\na,3\n");
+  EXPECT_EQ(Corpus({.data = {json}, .pretraining = true}).text_bytes(Split::kTrain), 1);
+  EXPECT_THAT([&] { Corpus({.data = {json}}); }, FailsWith("quality", "--text-column"));
+  EXPECT_THAT([&] { Corpus({.data = {table}, .pretraining = true}); }, FailsWith("--text-column"));
+  EXPECT_EQ(Corpus({.data = {table}, .text_column = "text"}).text_bytes(Split::kTrain), 1);
+}
+
+TEST(Corpus, RecognisesPublicDataSets) {
+  const std::optional<std::filesystem::path> folder = testing::SharedPath("data/records");
+  if (!folder) GTEST_SKIP() << "the public data sets are not here";
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {"alpaca-form.json", R"(1100 records with "instruction" as the prompt, "input" as more)"},
+      {"gsm8k-train.jsonl", R"(with "question" as the prompt, "answer" as the reply)"},
+      {"messages-system.jsonl", R"(449 records with "messages" as the chat)"},
+      {"messages-tools.jsonl", R"(25 records with "messages" as the chat, "tools")"},
+      {"sharegpt-tools.json", R"(300 records with "conversations" as the chat, "tools")"},
+      {"piqa-labels.lst", "running text"},
+  };
+  for (const auto& [name, shape] : cases) {
+    EXPECT_THAT(Corpus({.data = {*folder / name}, .val_fraction = 0}).census().DescribeShapes(),
+                ElementsAre(::testing::HasSubstr(shape)));
+  }
+  EXPECT_THAT([&] { Corpus({.data = {*folder / "piqa.jsonl"}}); },
+              FailsWith(R"("goal", "sol1", "sol2")", "--response-column"));
+  EXPECT_THAT([&] { Corpus({.data = {*folder / "banking77-train.csv"}}); },
+              FailsWith(R"("text", "category")", "--response-column"));
 }
 
 TEST(Corpus, SamplesOnlyTrainingTextWithinABudget) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -21,9 +22,9 @@ class DataFiles : public ::testing::Test {
  protected:
   std::vector<std::string> Find(std::string_view name, const std::vector<DataFile>& taken = {}) {
     std::vector<std::string> names;
-    for (const DataFile& file : FindDataFiles({folder / name}, folder / "in/run", taken)) {
+    for (const DataFile& file : FindDataFiles({folder / name}, folder / "in/run", {}, taken)) {
       names.push_back(file.path.lexically_relative(folder.path()).string() +
-                      (file.format == DataFormat::kJsonLines ? " records" : ""));
+                      std::array{"", " records", " table"}[static_cast<size_t>(file.format)]);
     }
     return names;
   }
@@ -63,7 +64,17 @@ TEST_F(DataFiles, RecognisesRecordsUnderAnyName) {
   folder.Write("in/a.json", "\n{\"id\": 1, \"text\": \"a\"}");
   folder.Write("in/b.txt", "{\"messages\": []}\n{\"messages\": []}\n");
   folder.Write("in/c.txt", "{\"a\": 1}\nis JSON, but this is prose.");
-  EXPECT_THAT(Find("in"), ElementsAre("in/a.json records", "in/b.txt records", "in/c.txt"));
+  folder.Write("in/d.txt", "[\n  {\n    \"text\" : \"a\"\n  }\n]");
+  folder.Write("in/e.txt", "Question\tAnswer\na\tb\n");
+  folder.Write("in/f.txt", "Question, answer\nand so, a poem\n");
+  folder.Write("in/g.csv", "Title\nquestion;answer\na;b\n");
+  folder.Write("in/h.csv", "x,y\n1,2\n");
+  EXPECT_THAT(Find("in"),
+              ElementsAre("in/a.json records", "in/b.txt records", "in/c.txt", "in/d.txt records",
+                          "in/e.txt table", "in/f.txt", "in/g.csv table", "in/h.csv"));
+  EXPECT_THAT(Find("in/h.csv"), ElementsAre("in/h.csv table"));
+  folder.Write("alone/h.csv", "x,y\n1,2\n");
+  EXPECT_THAT(Find("alone"), ElementsAre("alone/h.csv table"));
 }
 
 TEST_F(DataFiles, RefusesANamedFileThatIsNotData) {
@@ -71,9 +82,6 @@ TEST_F(DataFiles, RefusesANamedFileThatIsNotData) {
       {"empty.txt", "", "is empty"},
       {"wide.txt", "\xFF\xFEh\0i\0"sv, "not UTF-8 text"},
       {"text.gz", "\x1F\x8B\x08\0"sv, "gzip"},
-      {"array.txt", "[\n  {\n    \"text\" : \"a\"\n  }\n]", "JSON array"},
-      {"object.json", "{\n\"text\": \"a\"\n}", "JSONL"},
-      {"table.CSV", "text\na\n", "JSONL"},
       {"in/run/notes.txt", "words", "--out"},
   };
   for (const auto& [name, content, cause] : cases) {

@@ -8,13 +8,25 @@
 
 #include "tests/support/matchers.h"
 #include "tests/train/data/cache_fixture.h"
+#include "train/data/example_display.h"
+#include "util/io/json.h"
 #include "util/random.h"
 
 namespace lapidary {
 namespace {
 
 using ::testing::ElementsAre;
-using DatasetTest = testing::CacheFixture;
+
+class DatasetTest : public testing::CacheFixture {
+ protected:
+  std::vector<std::string> Shown(const Dataset& dataset) const {
+    std::vector<std::string> shown(dataset.size());
+    for (int64_t index = 0; index < dataset.size(); ++index) {
+      shown[index] = ShowExample(dataset.At(index), &tokenizer, Marking::kBrackets);
+    }
+    return shown;
+  }
+};
 
 std::vector<Example> InOrder(const Dataset& dataset) {
   std::vector<Example> examples(dataset.size());
@@ -59,6 +71,65 @@ TEST_F(DatasetTest, StartsEachWindowOfTextWithOneBos) {
   EXPECT_EQ(Dataset(cache, 100).longest(), 5);
 }
 
+TEST_F(DatasetTest, FeedsExactlyOneBosOnEveryPath) {
+  Cache("a.txt", "<bos>AB<bos>C");
+  Cache("b.csv", "text\n<bos>D\n");
+  Cache("c.json", R"([{"text": "E"}])");
+  const TokenCache cache = Cache("d.csv", "prompt,response\nF,G\n", {.parse_special = true});
+  EXPECT_THAT(Shown(Dataset(cache, 2)),
+              ElementsAre("‹<bos>›⟦AB⟧", "‹<bos>›⟦C⟧", "‹<bos>›⟦D‹<eos>›⟧", "‹<bos>›⟦E‹<eos>›⟧"));
+  EXPECT_EQ(Shown(Dataset(cache, 4)).back(), "‹<bos>›F‹<start_of_turn>›⟦G‹<end_of_turn>›⟧");
+}
+
+TEST_F(DatasetTest, OverlapsWindowsOfTextWhereTheTokenizerAddsNoBos) {
+  tokenizer.Save(folder / "model");
+  Json pipeline = ReadJsonFile(folder / "model/tokenizer.json");
+  pipeline["post_processor"] = nullptr;
+  tokenizer =
+      Tokenizer({.tokenizer_json = pipeline.dump(),
+                 .tokenizer_config_json = R"({"bos_token": "<bos>", "eos_token": "<eos>"})"},
+                "model");
+  ASSERT_EQ(tokenizer.bos_id(), -1);
+  Cache("a.txt", "ABCDEF");
+  const TokenCache cache = Cache("b.jsonl", R"({"text": "GH"})");
+  const Dataset dataset(cache, 3);
+  EXPECT_THAT(Shown(dataset), ElementsAre("A⟦BCD⟧", "D⟦EF⟧", "G⟦H‹<eos>›⟧"));
+  EXPECT_EQ(cache.text_bytes(), 6);
+  for (int64_t epoch = 0; epoch < 8; ++epoch) {
+    EXPECT_EQ(SortedTargets(Epoch(dataset, epoch, 2)), SortedTargets(InOrder(dataset)));
+  }
+}
+
+TEST_F(DatasetTest, TruncatesChatsAndDropsThoseWithNoTargetLeft) {
+  const TokenCache cache = Cache("a.csv", "prompt,response\nQ,A\nQQ,ABCDEFGH\nQQQ,A\n");
+  ::testing::internal::CaptureStderr();
+  const Dataset dataset(cache, 4);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::ContainsRegex("1 truncated, and 1 dropped .* --seq-len 12 "));
+  EXPECT_THAT(Shown(dataset), ElementsAre("‹<bos>›Q‹<start_of_turn>›⟦A‹<end_of_turn>›⟧",
+                                          "‹<bos>›QQ‹<start_of_turn>›⟦A⟧"));
+  EXPECT_TRUE(std::ranges::is_permutation(Epoch(dataset, 1, 1), InOrder(dataset)));
+  EXPECT_EQ(dataset.scored_tokens(), 3);
+  EXPECT_EQ(dataset.positions(), 8);
+  EXPECT_EQ(Dataset(cache, 12).truncated_records(), 0);
+  EXPECT_THAT([&] { Dataset(cache, 2); }, testing::FailsWith("no token to score", "--seq-len"));
+}
+
+TEST_F(DatasetTest, KeepsWideIdsInExamples) {
+  const TokenCache cache = Cache("a.csv", "input_ids\n\"[65535, 65536, 262143]\"\n");
+  EXPECT_THAT(Dataset(cache, 4).Step(0, 1, 0),
+              ElementsAre(Example{{65535, 65536, 262143}, {65535, 65536, 262143}}));
+}
+
+TEST_F(DatasetTest, ShowsUsersTextSoThatItCannotPassForAMark) {
+  const TokenCache cache = Cache("a.jsonl", R"({"text": "<eos>‹⟧\u001b[0m\u009b\\n\n日"})");
+  const Example example = Dataset(cache, 100).At(0);
+  EXPECT_EQ(ShowExample(example, &tokenizer, Marking::kColour),
+            "‹<bos>›\x1b[1;32m<eos>\\u2039\\u27e7\\u001b[0m\\u009b\\\\n\\n\n日‹<eos>›\x1b[0m");
+  EXPECT_EQ(ShowExample({{7, 8, 9}, {7, kUnscored, 9}}, nullptr, Marking::kBrackets),
+            "‹7›‹8›⟦‹9›⟧");
+}
+
 TEST_F(DatasetTest, OverlapsWindowsOfIdsAndDropsThoseWithoutATarget) {
   const TokenCache cache = Cache("a.jsonl", R"({"input_ids": [1, 2, 3, 4]}
 {"input_ids": [5]}
@@ -68,17 +139,18 @@ TEST_F(DatasetTest, OverlapsWindowsOfIdsAndDropsThoseWithoutATarget) {
   ::testing::internal::CaptureStderr();
   const Dataset dataset(cache, 2);
   EXPECT_THAT(::testing::internal::GetCapturedStderr(),
-              ::testing::HasSubstr("3 records and 1 windows"));
+              ::testing::HasSubstr("2 records and 1 windows"));
   EXPECT_THAT(InOrder(dataset), ElementsAre(Example{{1, 2, 3}, {1, 2, 3}}, Example{{3, 4}, {3, 4}},
                                             Example{{3, 4, 5}, {kUnscored, kUnscored, 9}}));
   EXPECT_EQ(dataset.scored_tokens(), 4);
+  EXPECT_EQ(dataset.positions(), 5);
 }
 
 TEST_F(DatasetTest, NeedsATargetOnlyForTraining) {
   const TokenCache cache = Cache("a.jsonl", R"({"input_ids": [1, 2], "labels": [1, -100]})");
   EXPECT_THAT([&] { Dataset(cache, 4); }, testing::FailsWith("no token to score"));
-  const TokenCache empty(Corpus({.data = {folder / "data"}}), Split::kValidation, nullptr, pool,
-                         folder / "cache");
+  const TokenCache empty(Corpus({.data = {folder / "data"}}), Split::kValidation, nullptr, nullptr,
+                         pool, folder / "cache");
   EXPECT_EQ(Dataset(empty, 4).size(), 0);
 }
 

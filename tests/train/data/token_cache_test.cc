@@ -29,7 +29,7 @@ TEST_F(TokenCacheTest, TokenizesALongLineInPartsAsIfWhole) {
   ThreadPool one_thread(1);
   const Corpus corpus(
       {.data = {folder.Write("a.txt", text)}, .val_fraction = 0, .parse_special = true});
-  const TokenCache cache(corpus, Split::kTrain, &tokenizer, one_thread, folder / "cache");
+  const TokenCache cache(corpus, Split::kTrain, &tokenizer, nullptr, one_thread, folder / "cache");
   ASSERT_EQ(cache.documents(), 1);
   EXPECT_TRUE(Ids(cache, 0) == tokenizer.Encode(text, true));
   EXPECT_EQ(cache.text_bytes(), text.size());
@@ -53,7 +53,7 @@ TEST_F(TokenCacheTest, DropsOneLeadingBosAndCountsOtherControlStrings) {
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("data: 2;"));
   EXPECT_EQ(tokenizer.Decode(Ids(plain, 0)), "<bos><eos>");
   EXPECT_EQ(plain.text_bytes(), 10);
-  EXPECT_THAT(Ids(Cache("a.jsonl", record, true), 0), ElementsAre(2, 1));
+  EXPECT_THAT(Ids(Cache("a.jsonl", record, {.parse_special = true}), 0), ElementsAre(2, 1));
 }
 
 TEST_F(TokenCacheTest, KeepsWideIdsAndNamesOneOutsideTheVocabulary) {
@@ -69,6 +69,42 @@ TEST_F(TokenCacheTest, KeepsWideIdsAndNamesOneOutsideTheVocabulary) {
 
 TEST_F(TokenCacheTest, NamesTextThatTokenizesOutsideTheVocabulary) {
   EXPECT_THAT([&] { Cache("a.txt", "the").RequireIdsBelow(100); }, FailsWith("a.txt", "100"));
+}
+
+TEST_F(TokenCacheTest, EncodesChatsAgainWhenTheTemplateOrAnOptionChanges) {
+  const std::string_view table = "prompt,response\nQ,<eos>\n";
+  const auto scored = [](const TokenCache& cache) {
+    const Document chat = cache.document(0);
+    return chat.positions - std::ranges::count(chat.labels.subspan(1), kUnscored);
+  };
+  const TokenCache cache = Cache("a.csv", table);
+  EXPECT_FALSE(cache.all_text());
+  EXPECT_EQ(scored(cache), tokenizer.Encode("<eos>").size() + 1);
+  EXPECT_EQ(scored(Cache("a.csv", table, {.score_prompts = true})), cache.longest_record());
+  EXPECT_EQ(Ids(Cache("a.csv", table), 0), Ids(cache, 0));
+  chat_template += "X";
+  EXPECT_EQ(Cache("a.csv", table).tokens(), cache.tokens() + 1);
+}
+
+TEST_F(TokenCacheTest, NamesTheChatThatTheTemplateRefuses) {
+  const std::string_view records = R"({"prompt": "Q", "response": "A"}
+{"prompt": [{"role": "tool", "content": "Q"}], "response": "A"})";
+  EXPECT_THAT([&] { Cache("a.jsonl", records); }, FailsWith("a.jsonl line 2", "no such role"));
+}
+
+TEST_F(TokenCacheTest, TheDefaultLengthKeepsRecordsWholeWithinReason) {
+  const auto chat = [&](size_t letters) {
+    return Cache("a.csv", "prompt,response\nQ," + std::string(letters, 'A'));
+  };
+  EXPECT_EQ(DefaultSeqLen(chat(10), 9000), 13);
+  EXPECT_EQ(DefaultSeqLen(chat(10), 8), 8);
+  EXPECT_EQ(DefaultSeqLen(Cache("b.txt", "the cat"), 9000), 1024);
+  EXPECT_EQ(DefaultSeqLen(chat(3000), 9000), 2048);
+  std::string ids = "1";
+  for (int count = 0; count < 9000; ++count) ids += ",1";
+  const TokenCache all = Cache("c.jsonl", Format(R"({{"input_ids": [{}]}})", ids));
+  EXPECT_EQ(DefaultSeqLen(all, 9000), 8192);
+  EXPECT_EQ(all.longest_record(), 9000);
 }
 
 TEST_F(TokenCacheTest, ReusesItsFilesOnlyWhileTheyAreRight) {

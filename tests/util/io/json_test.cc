@@ -46,6 +46,17 @@ TEST(JsonTest, AbsurdNestingIsRefusedWithoutOverflowingTheStack) {
   EXPECT_THAT([] { ParseJson(Nested(200000), "row 1"); }, FailsWith("row 1", "128 levels"));
 }
 
+TEST(JsonTest, OrderedParsingKeepsKeysInOrderWithinLimits) {
+  EXPECT_EQ(
+      ParseOrderedJson(R"({"z": 0, "a": [-1, 0.5, {"y": null, "b": ""}], "z": true})", "").dump(),
+      R"({"z":true,"a":[-1,0.5,{"y":null,"b":""}]})");
+  EXPECT_NO_THROW(ParseOrderedJson(Nested(128), "row 1"));
+  EXPECT_THAT([] { ParseOrderedJson(Nested(129), "row 1"); }, FailsWith("row 1", "128 levels"));
+  std::string wide = "{";
+  for (size_t key = 0; key <= kMaxOrderedKeys; ++key) wide += Format(R"("{}": 0,)", key);
+  EXPECT_THAT([&] { ParseOrderedJson(wide, "row 1"); }, FailsWith("row 1", "limit of 1024"));
+}
+
 TEST(JsonTest, ALineIsOneLineOfValidText) {
   EXPECT_EQ(ToJsonLine({{"text", "é\n\xFF"}}), "{\"text\":\"é\\n\uFFFD\"}\n");
 }

@@ -48,22 +48,14 @@ TEST(TextReader, NamesTheLineAndByteOfInvalidUtf8) {
   }
 }
 
-TEST(TextReader, NumbersLinesAndSkipsBlankOnes) {
+TEST(TextReader, LooksAheadPastABlockWithoutReading) {
   const testing::TemporaryFolder folder;
-  const std::string long_line(200000, 'b');
-  TextReader reader(folder.Write("file.txt", "a\r\n\n \t\n" + long_line + "\nc"));
-  EXPECT_EQ(reader.ReadLine(), "a");
-  EXPECT_TRUE(reader.ReadLine() == long_line);
-  EXPECT_EQ(reader.line(), 4);
-  EXPECT_EQ(reader.ReadLine(), "c");
-  EXPECT_EQ(reader.ReadLine(), std::nullopt);
-}
-
-TEST(TextReader, RefusesALinePastTheLimit) {
-  const testing::TemporaryFolder folder;
-  const std::filesystem::path path = folder.Write("file.txt", "a");
-  std::filesystem::resize_file(path, kMaxLineBytes + 1);
-  EXPECT_THAT([&] { TextReader(path).ReadLine(); }, FailsWith("line 1", "64 MiB"));
+  TextReader reader(folder.Write("file.txt", "ab" + std::string(200000, 'c') + "\r\né"));
+  reader.Read(1);
+  EXPECT_EQ(reader.ByteAt(200001), '\n');
+  EXPECT_EQ(reader.ByteAt(200003), 0xA9);
+  EXPECT_EQ(reader.ByteAt(200004), TextReader::kEnd);
+  EXPECT_EQ(reader.Read(1), "b");
 }
 
 }  // namespace

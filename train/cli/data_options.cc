@@ -1,0 +1,35 @@
+#include "train/cli/data_options.h"
+
+namespace lapidary {
+
+void AddDataOptions(Parser& parser, DataOptions& options) {
+  parser.Paths("--data", options.data,
+               "Files of text, JSONL, JSON, CSV or TSV, or folders of them");
+  parser.Required("--data");
+  parser.Text("--prompt-column", options.prompt_column, "NAME",
+              "The column with the prompts. Default: recognised by its name");
+  parser.Text("--response-column", options.response_column, "NAME",
+              "The column with the replies. Default: recognised by its name");
+  parser.Text("--text-column", options.text_column, "NAME", "Use this column alone, as plain text");
+  parser.Exclusive("--text-column", "--prompt-column");
+  parser.Exclusive("--text-column", "--response-column");
+  parser.Flag("--score-prompts", options.score_prompts,
+              "Score every token of a chat, not only the replies");
+  parser.Flag("--parse-special", options.parse_special,
+              "Read control strings such as <eos> in the data as control tokens");
+}
+
+void AddValidationOptions(Parser& parser, DataOptions& options) {
+  parser.Paths("--val-data", options.val_data, "Validate on these instead of held-out data");
+  parser.Real(
+      "--val-fraction", options.val_fraction, {.min = 0, .max = 0.99},
+      "The share of the data to hold out; 0 for none. Default: 0.1, less of a large corpus");
+  parser.Exclusive("--val-data", "--val-fraction");
+}
+
+void AddChatTemplateOption(Parser& parser, std::optional<std::string>& choice) {
+  parser.Text("--chat-template", choice, "FILE|default",
+              "A Jinja file, or the plain template for base models. Default: the model's own");
+}
+
+}  // namespace lapidary

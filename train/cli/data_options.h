@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "train/cli/parser.h"
+#include "train/data/corpus.h"
+
+namespace lapidary {
+
+// --data, which is required, and the options that say how to read it.
+void AddDataOptions(Parser& parser, DataOptions& options);
+// --val-data and --val-fraction.
+void AddValidationOptions(Parser& parser, DataOptions& options);
+// For ChooseChatFormat.
+void AddChatTemplateOption(Parser& parser, std::optional<std::string>& choice);
+
+}  // namespace lapidary

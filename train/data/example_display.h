@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "util/text/example.h"
+#include "util/text/tokenizer.h"
+
+namespace lapidary {
+
+enum class Marking : uint8_t { kBrackets, kColour };
+
+// The example's text, or its ids if `tokenizer` is null, safe to write to a terminal. Scored tokens
+// are marked, and control tokens are in angle quotes. Text that could pass for a mark is escaped.
+std::string ShowExample(const Example& example, const Tokenizer* tokenizer, Marking marking);
+
+// One line that explains the marks.
+std::string Legend(Marking marking);
+
+}  // namespace lapidary

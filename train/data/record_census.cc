@@ -1,0 +1,72 @@
+#include "train/data/record_census.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "util/log.h"
+#include "util/text/record.h"
+
+namespace lapidary {
+
+void RecordCensus::AddRunningText(const std::filesystem::path& path) {
+  if (running_texts_.count++ == 0) running_texts_.example = path.string();
+}
+
+void RecordCensus::Add(const Record& record, const std::filesystem::path& path, RecordPlace place) {
+  if (record.flaw != Flaw::kNone) {
+    Count& dropped = dropped_[static_cast<size_t>(record.flaw) - 1];
+    if (dropped.count++ == 0) dropped.example = place.In(path);
+    return;
+  }
+  if (!record.ignored_columns.empty() && ignoring_.count++ == 0) {
+    ignoring_.example = Format("{}, as in {}", record.ignored_columns, place.In(path));
+  }
+  constexpr size_t kMaxShapes = 8;
+  auto shape = std::ranges::find(shapes_, record.shape, &Count::example);
+  if (shape == shapes_.end() && shapes_.size() <= kMaxShapes) {
+    shapes_.push_back({.example = shapes_.size() < kMaxShapes ? record.shape : "other columns"});
+    shape = shapes_.end();
+  }
+  ++(shape == shapes_.end() ? shapes_.back() : *shape).count;
+}
+
+int64_t RecordCensus::dropped() const {
+  int64_t total = 0;
+  for (const Count& dropped : dropped_) total += dropped.count;
+  return total;
+}
+
+std::vector<std::string> RecordCensus::DescribeShapes() const {
+  std::vector<std::string> lines;
+  lines.reserve(shapes_.size() + 1);
+  for (const auto& [count, shape] : shapes_) {
+    lines.push_back(Format("{} record{} with {}", count, count == 1 ? "" : "s", shape));
+  }
+  if (const int64_t files = running_texts_.count; files > 0) {
+    lines.push_back(Format("{} file{} of running text", files, files == 1 ? "" : "s"));
+  }
+  return lines;
+}
+
+std::string RecordCensus::DescribeDropped() const {
+  constexpr std::array<std::string_view, 3> kCauses = {"empty", "with an empty prompt or reply",
+                                                       "with no reply"};
+  std::string text;
+  for (size_t flaw = 0; flaw < dropped_.size(); ++flaw) {
+    if (dropped_[flaw].count == 0) continue;
+    text += Format("{}{} {} (the first is {})", text.empty() ? "" : ", ", dropped_[flaw].count,
+                   kCauses[flaw], dropped_[flaw].example);
+  }
+  return text;
+}
+
+void RecordCensus::LogNotices(bool has_chats) const {
+  if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
+  if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
+  if (has_chats && running_texts_.count > 0) {
+    Log("files read as running text beside the chats: {}, such as {}", running_texts_.count,
+        running_texts_.example);
+  }
+}
+
+}  // namespace lapidary

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Tells from the names of a record's columns what each of them is for.
+namespace lapidary {
+
+// The columns that the user has named. Those left empty are recognised.
+struct ColumnOptions {
+  std::string prompt;
+  std::string response;
+  std::string text;
+  // A "text" column is read as plain text whatever unknown columns stand beside it.
+  bool any_metadata = false;
+
+  bool any_named() const { return !prompt.empty() || !response.empty() || !text.empty(); }
+};
+
+struct Column {
+  std::string_view name;
+  bool is_null = false;   // As in JSON made from a table, where a row lacks the column.
+  bool is_empty = false;  // Null, or a string of no length.
+};
+
+enum class Use : uint8_t {
+  kIgnored,   // Worth a notice.
+  kMetadata,  // Not worth one.
+  kIds,
+  kLabels,
+  kAttentionMask,
+  kText,
+  kMessages,
+  kPrompt,
+  kInput,
+  kContext,
+  kReply,
+  kSystem,
+  kHistory,
+  kTools,
+  kMedia,
+};
+
+// One Use for each column. They make up one shape: ids, text, messages, or a prompt and a reply.
+// Throws if the columns fit no shape, or more than one. `source` starts the message.
+std::vector<Use> RecogniseColumns(std::span<const Column> columns, const ColumnOptions& options,
+                                  std::string_view source);
+
+// Whether a shape's columns are among these, as in a table's header but not in its other rows.
+bool NamesAShape(std::span<const std::string> names, const ColumnOptions& options);
+
+// Such as: "question" as the prompt, "answer" as the reply.
+std::string DescribeUses(std::span<const Column> columns, std::span<const Use> uses);
+// The quoted names of the columns that are ignored, though they might matter.
+std::string IgnoredColumns(std::span<const Column> columns, std::span<const Use> uses);
+
+// In lower case, with one "_" between words and nothing around them.
+std::string NormalName(std::string_view name);
+// Short, in quotes, and without control characters.
+std::string QuoteName(std::string_view name);
+
+}  // namespace lapidary
