@@ -120,7 +120,7 @@ class Writer {
 
   void TokenizeText(std::string_view text, Task& task) const {
     if (task.starts_document) text = tokenizer_->WithoutLeadingBos(text);
-    task.ids = tokenizer_->Encode(text, corpus_->parse_special());
+    task.ids = tokenizer_->Encode(text, corpus_->parse_special(), !task.starts_document);
     task.text_bytes = std::ssize(text);
     if (task.starts_document && tokenizer_->bos_id() < 0 && !task.ids.empty()) {
       // Nothing predicts the first token, so its bytes would flatter the bits per byte.
