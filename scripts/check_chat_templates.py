@@ -120,7 +120,8 @@ def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
     records = [json.loads(line) for line in run.stdout.split("\n") if line]
     texts = ids = 0
     for record, (_, text) in zip(records, accepted, strict=True):
-        texts += record["text"] == text
+        # The text is spelled from the tokens, where SentencePiece's U+2581 is a space.
+        texts += record["text"].replace("▁", " ") == text.replace("▁", " ")
         ids += record["input_ids"] == tokenizer.encode(text, add_special_tokens=False)
     tried = refused[-REFUSALS_TRIED:]
     refusals = sum("chat template" in inspect(lapidary, model, [chat]).stderr for chat in tried)

@@ -25,8 +25,8 @@ std::filesystem::path Fixture(std::string_view name) {
 
 // A token for each byte. Its pad token is its EOS.
 const Tokenizer& Bytes() {
-  static const Tokenizer kTokenizer = Tokenizer::Load(Fixture(""));
-  return kTokenizer;
+  static const Tokenizer tokenizer = Tokenizer::Load(Fixture(""));
+  return tokenizer;
 }
 
 // The same with other control tokens, and with or without a BOS of its own.

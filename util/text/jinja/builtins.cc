@@ -132,17 +132,17 @@ bool ApplyTest(std::string_view name, const Value& value, const Arguments& argum
     arguments.Match({});
     return *result;
   }
-  static const std::map<std::string_view, std::string_view> kComparisons = {
+  static const std::map<std::string_view, std::string_view> comparisons = {
       {"==", "=="}, {"eq", "=="},         {"equalto", "=="}, {"!=", "!="},
       {"ne", "!="}, {"<", "<"},           {"lt", "<"},       {"lessthan", "<"},
       {"<=", "<="}, {"le", "<="},         {">", ">"},        {"gt", ">"},
       {">=", ">="}, {"greaterthan", ">"}, {"ge", ">="},      {"in", "in"}};
-  const auto comparison = kComparisons.find(name);
-  Require(comparison != kComparisons.end() || name == "divisibleby",
+  const auto comparison = comparisons.find(name);
+  Require(comparison != comparisons.end() || name == "divisibleby",
           "the test '{}' is not supported", name);
   const Value other = arguments.Bind({{"other"}})[0];
-  return comparison != kComparisons.end() ? Compare(comparison->second, value, other)
-                                          : !Calculate("%", value, other).truth();
+  return comparison != comparisons.end() ? Compare(comparison->second, value, other)
+                                         : !Calculate("%", value, other).truth();
 }
 
 }  // namespace lapidary::jinja

@@ -23,12 +23,12 @@ Value Follow(Value item, const Value& path, const Value& otherwise = Value::None
     return found.is(Type::kUndefined) && !otherwise.is(Type::kNone) ? otherwise : found;
   };
   if (!path.is(Type::kString)) return get(path);
-  for (Text& step : Split(path.text(), ".", -1)) {
+  for (const Text& step : Split(path.text(), ".", -1)) {
     const std::string_view name = step.view();
     int64_t index = 0;
     const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
     const bool is_index = error == std::errc() && end == name.data() + name.size() && index >= 0;
-    item = get(is_index ? Value::Int(index) : Value(std::move(step)));
+    item = get(is_index ? Value::Int(index) : Value(step));
   }
   return item;
 }
@@ -231,7 +231,7 @@ std::optional<Value> ApplyPlainFilter(std::string_view name, const Value& value)
 }  // namespace
 
 Value ApplyFilter(std::string_view name, const Value& value, const Arguments& arguments) {
-  static const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> kFilters = {
+  static const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> filters = {
       {"d", Default},
       {"default", Default},
       {"dictsort", SortDict},
@@ -250,7 +250,7 @@ Value ApplyFilter(std::string_view name, const Value& value, const Arguments& ar
   // `map` can name itself, once for each argument.
   Require(arguments.positional.size() <= 8, "there are too many arguments");
   Budget::Charge(kStepWork);
-  if (const auto filter = kFilters.find(name); filter != kFilters.end()) {
+  if (const auto filter = filters.find(name); filter != filters.end()) {
     return filter->second(value, arguments);
   }
   const std::optional<Value> result = ApplyPlainFilter(name, value);
