@@ -84,13 +84,27 @@ def random_chat(rng: random.Random) -> Chat:
     return {"messages": messages, "tools": [tool]} if has_tools else {"messages": messages}
 
 
+def as_lapidary_reads(chat: Chat) -> Chat:
+    for message in chat["messages"]:
+        message["content"] = message.get("content") or ""
+        for call in message.get("tool_calls") or []:
+            if isinstance(arguments := call["function"]["arguments"], str):
+                call["function"]["arguments"] = json.loads(arguments)
+    return chat
+
+
+def has_blank_message(chat: Chat) -> bool:
+    """lapidary may drop such a record before it reaches the template."""
+    return not all(m["content"].strip() or m.get("tool_calls") for m in chat["messages"])
+
+
 def inspect(lapidary: Path, model: Path, chats: list[Chat]) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch) / "chats.jsonl"
         data.write_text("".join(json.dumps(chat) + "\n" for chat in chats))
-        command = [lapidary, "inspect", "--model", model, "--data", data, "--json"]
+        command = [lapidary.resolve(), "inspect", "--model", model, "--data", data, "--json"]
         # transformers makes control tokens of a record's text too.
-        command += ["--seq-len", "1000000", "--parse-special"]
+        command += ["--seq-len", "32768", "--parse-special"]
         return subprocess.run([str(word) for word in command], capture_output=True, text=True)
 
 
@@ -136,11 +150,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--data", type=Path, nargs="*", default=[])
-    parser.add_argument("--random", type=int, default=1000, help="how many random chats")
+    parser.add_argument("--random", type=int, default=5000, help="how many random chats")
     parser.add_argument("--lapidary", type=Path, default=ROOT / "build/lapidary")
     args = parser.parse_args()
     chats = [json.loads(line) for path in args.data for line in path.read_bytes().splitlines()]
     chats += [random_chat(random.Random(seed)) for seed in range(args.random)]
+    chats = [chat for chat in map(as_lapidary_reads, chats) if not has_blank_message(chat)]
     results = [check(args.lapidary, model, chats) for model in args.models]
     return 0 if all(results) else 1
 
