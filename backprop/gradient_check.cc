@@ -115,6 +115,11 @@ ModelConfig Miniature(ModelConfig config) {
   return config;
 }
 
+LoraConfig Miniature(const LoraConfig& lora) {
+  const int64_t rank = std::min<int64_t>(lora.rank, 16);
+  return {.rank = rank, .alpha = 1.5, .dropout = lora.dropout, .rank_stabilized = true};
+}
+
 void RandomizeParameters(Context& context, const ModelConfig& config,
                          std::span<const Parameter> parameters, const Random& random) {
   for (const Parameter& parameter : parameters) {

@@ -38,6 +38,8 @@ double FiniteDifferenceError(const std::function<double()>& loss, const Matrix& 
 // A model with the same wiring and head size, small enough to check in seconds. Its windows and
 // soft-caps are lowered until they bite on a short batch.
 ModelConfig Miniature(ModelConfig config);
+// Adapters for it on every linear layer, if `lora` has any, with a rank and a scale that suit it.
+LoraConfig Miniature(const LoraConfig& lora);
 
 // Values that hide no fault: activations near 1, and norm gains that differ.
 void RandomizeParameters(Context& context, const ModelConfig& config,

@@ -68,9 +68,9 @@ std::vector<Parameter> Model::adapter_parameters() const {
   return adapters;
 }
 
-int64_t Model::CountParameters(const ModelConfig& config) {
+int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora) {
   Arena nowhere = Arena::ForPlanning();
-  ParameterStore store(nowhere, DType::kF32);
+  ParameterStore store(nowhere, DType::kF32, {}, lora);
   Model(config).Declare(store, std::vector<Matrix>(config.layers.size()));
   int64_t count = 0;
   for (const Parameter& parameter : store.parameters()) count += parameter.value.size();

@@ -54,7 +54,7 @@ class Model {
   // Returns the same losses, and adds the gradient of loss_scale * sum(losses) to gradients().
   Matrix Backward(Context& context, const ForwardPass& pass, double loss_scale) const;
 
-  static int64_t CountParameters(const ModelConfig& config);
+  static int64_t CountParameters(const ModelConfig& config, const LoraConfig& lora = {});
 
  private:
   explicit Model(ModelConfig config) : config_(std::move(config)) {}

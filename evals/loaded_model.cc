@@ -1,16 +1,15 @@
 #include "evals/loaded_model.h"
 
-#include "backprop/formats/hf_weights.h"
 #include "util/error.h"
 
 namespace lapidary {
 namespace {
 
-int64_t PlanBytes(Backend& backend, DType dtype, const ModelConfig& config,
+int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
                   const LoadedModel::Job& job) {
   int64_t weights = 0;
   const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
-    const Model model(context, config, job.max_positions, Model::Mode::kFrozen);
+    const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora);
     weights = context.arena().used();
     job.rehearse(context, model);
   });
@@ -22,11 +21,10 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelConfig& config,
 
 }  // namespace
 
-LoadedModel::LoadedModel(Backend& backend, DType dtype, const std::filesystem::path& folder,
-                         const ModelConfig& config, const Job& job)
-    : context(backend, dtype, PlanBytes(backend, dtype, config, job)),
-      model(context, config, job.max_positions, Model::Mode::kFrozen) {
-  LoadHfWeights(context, config, model.parameters(), folder);
+LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& source, const Job& job)
+    : context(backend, dtype, PlanBytes(backend, dtype, source, job)),
+      model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora) {
+  source.Load(context, model);
 }
 
 }  // namespace lapidary

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <string_view>
 
-#include "backprop/model.h"
+#include "evals/model_source.h"
 
 namespace lapidary {
 
-// A Hugging Face folder's frozen model on a device, in an arena with room for one job.
+// A frozen model on a device, in an arena with room for one job.
 struct LoadedModel {
   struct Job {
     int64_t max_positions = 0;
@@ -19,8 +18,7 @@ struct LoadedModel {
     std::string_view remedy;
   };
 
-  LoadedModel(Backend& backend, DType dtype, const std::filesystem::path& folder,
-              const ModelConfig& config, const Job& job);
+  LoadedModel(Backend& backend, DType dtype, const ModelSource& source, const Job& job);
 
   Context context;
   Model model;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "backprop/initialize.h"
 #include "train/op_profile.h"
 #include "util/error.h"
 #include "util/random.h"
@@ -23,6 +24,14 @@ std::vector<Example> RandomExamples(const StepShape& shape, int64_t count, const
     example.labels = example.input_ids;
   }
   return examples;
+}
+
+// A frozen base is given values too: zeros would be quicker to read than real weights.
+void Initialize(Learner& learner, uint64_t seed, ThreadPool& pool) {
+  learner.Initialize(seed, pool);
+  if (!learner.shape().lora.present()) return;
+  InitializeParameters(learner.context(), learner.shape().config, learner.model().base_parameters(),
+                       Random(seed), pool);
 }
 
 double TimeStep(Learner& learner, int64_t batch_size, const Random& random) {
@@ -53,22 +62,25 @@ double MeasureCopySpeed(Context& context, ProfilingBackend& profiler, int64_t fr
 
 }  // namespace
 
-double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len) {
-  auto products = static_cast<double>(config.vocab_size * config.width);
+double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, const LoraConfig& lora) {
+  auto weights = static_cast<double>(config.vocab_size * config.width);
+  auto others =
+      static_cast<double>(Model::CountParameters(config, lora) - Model::CountParameters(config));
   for (const LayerConfig& layer : config.layers) {
     const int64_t projections = 2 * (config.query_heads + config.kv_heads) * layer.head_size;
-    products += static_cast<double>((projections + 3 * config.feed_forward_size) * config.width);
-    products += 2 * MeanKeysSeen(seq_len, layer.window) *
-                static_cast<double>(config.query_heads * layer.head_size);
+    weights += static_cast<double>((projections + 3 * config.feed_forward_size) * config.width);
+    others += 2 * MeanKeysSeen(seq_len, layer.window) *
+              static_cast<double>(config.query_heads * layer.head_size);
   }
-  return 6 * products;  // A product is 2 operations, and backward has 2 for each of forward's.
+  // A product is 2 operations. Backward has 2 for each of forward's, or 1 for a frozen weight.
+  return (lora.present() ? 4 : 6) * weights + 6 * others;
 }
 
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
                              int64_t batch_size, int64_t steps, uint64_t seed) {
   Context context(backend, plan.shape.dtype, plan.total);
   Learner learner(context, plan.shape);
-  learner.Initialize(seed, pool);
+  Initialize(learner, seed, pool);
 
   TimeStep(learner, batch_size, Random(seed));  // Pays for page faults and for loading kernels.
   std::vector<double> seconds(steps);
@@ -79,7 +91,8 @@ BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPla
   const double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
   const double tokens_per_second = static_cast<double>(batch_size * plan.shape.seq_len) / median;
   return {.tokens_per_second = tokens_per_second,
-          .flops = tokens_per_second * TrainingFlopsPerToken(plan.shape.config, plan.shape.seq_len),
+          .flops = tokens_per_second *
+                   TrainingFlopsPerToken(plan.shape.config, plan.shape.seq_len, plan.shape.lora),
           .peak_memory_bytes = backend.PeakMemory(),
           .peak_flops = backend.MeasurePeakFlops(plan.shape.dtype)};
 }
@@ -90,7 +103,7 @@ std::vector<OpTiming> ProfileStep(Backend& backend, ThreadPool& pool, const Memo
   Context context(profiler, plan.shape.dtype, plan.total);
   const double copy_speed = MeasureCopySpeed(context, profiler, plan.total);
   Learner learner(context, plan.shape);
-  learner.Initialize(0, pool);
+  Initialize(learner, 0, pool);
   TimeStep(learner, batch_size, Random(0));
   profiler.Take();
   TimeStep(learner, batch_size, Random(1));

@@ -10,7 +10,8 @@ namespace lapidary {
 
 // The multiplications and additions of one token's forward and backward pass, in an example of
 // `seq_len`. Masked attention scores and recomputation are not counted.
-double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len);
+double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len,
+                             const LoraConfig& lora = {});
 
 struct BenchmarkResult {
   double tokens_per_second = 0;  // In the median step.

@@ -5,7 +5,8 @@
 
 namespace lapidary {
 
-void RequireAgreementWithCpu(const ModelConfig& config, Backend& device, DType dtype) {
+void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, Backend& device,
+                             DType dtype) {
   // Odd sizes take the kernels' general paths, and round ones their fast paths.
   ModelConfig odd = Miniature(config);
   odd.query_scalar =
@@ -18,7 +19,8 @@ void RequireAgreementWithCpu(const ModelConfig& config, Backend& device, DType d
 
   const double tolerance = DeviceTolerance(dtype);
   for (const ModelConfig& model : {round, odd}) {
-    for (const auto& [name, error] : CheckAgainstReference(model, device, dtype, 0)) {
+    for (const auto& [name, error] :
+         CheckAgainstReference(model, device, dtype, 0, Miniature(lora))) {
       Require(error <= tolerance,
               "{} computes a small test model wrongly: {} differs from the CPU's by {:.1e}, where "
               "{:g} is allowed. Train with --device cpu, and see lapidary gradcheck --device cuda",

@@ -10,7 +10,7 @@ namespace lapidary {
 namespace {
 
 // Names the least drastic change that brings the shape within `limit`.
-std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit) {
+std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool pretrained) {
   const auto fits = [&](int64_t seq_len) {
     StepShape leanest = shape;
     leanest.seq_len = leanest.micro_batch_tokens = seq_len;
@@ -23,6 +23,11 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit) {
   constexpr int64_t kShortestUseful = 32;
   for (int64_t seq_len = shape.seq_len / 2; seq_len >= kShortestUseful; seq_len /= 2) {
     if (fits(seq_len)) return Format("--seq-len {} would fit", seq_len);
+  }
+  if (pretrained) {
+    return shape.lora.present()
+               ? "--dtype bf16 halves the weights; beyond that, it takes a smaller model"
+               : "--lora-rank 16 needs far less";
   }
   const int64_t vocab_size = shape.config.vocab_size;
   const std::vector<std::string> presets = PresetNames();
@@ -89,7 +94,7 @@ MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t step_toke
     }
   }
   Fail("this run does not fit in {} of memory. It needs {}. {}", FormatBytes(limit),
-       plan.Describe(), WhatWouldFit(backend, shape, limit));
+       plan.Describe(), WhatWouldFit(backend, shape, limit, options.pretrained));
 }
 
 }  // namespace lapidary

@@ -25,6 +25,7 @@ struct MemoryOptions {
   std::optional<int64_t> micro_batch_tokens;
   std::optional<bool> recompute;
   std::optional<int64_t> limit;  // In bytes. By default, what the device has free.
+  bool pretrained = false;       // Then a preset is no remedy.
 };
 
 // Completes `shape` with the fastest micro-batch size and recomputation setting that fit, for steps

@@ -4,21 +4,23 @@
 
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
+#include "backprop/formats/peft.h"
 #include "util/io/safetensors.h"
 
 namespace lapidary {
 namespace {
 
-std::vector<int32_t> UnseenIds(const TokenCache& tokens, int64_t vocab_size) {
-  std::vector<bool> seen(vocab_size);
+// Those of the vocabulary that the tokens include, or with `seen` false, lack.
+std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool seen) {
+  std::vector<bool> found(vocab_size);
   for (int64_t index = 0; index < tokens.documents(); ++index) {
-    for (const int32_t id : tokens.document(index).ids) seen[id] = true;
+    for (const int32_t id : tokens.document(index).ids) found[id] = true;
   }
-  std::vector<int32_t> unseen;
+  std::vector<int32_t> ids;
   for (int32_t id = 0; id < vocab_size; ++id) {
-    if (!seen[id]) unseen.push_back(id);
+    if (found[id] == seen) ids.push_back(id);
   }
-  return unseen;
+  return ids;
 }
 
 bool HoldsWeights(const std::filesystem::path& path, std::optional<DType> dtype) {
@@ -35,9 +37,31 @@ bool ExportModel(const Learner& learner, const TokenCache* trained_text, std::op
   const ModelConfig& config = learner.shape().config;
   const DType type = dtype.value_or(DType::kF32);
   WriteHfConfig(config, type, folder,
-                trained_text != nullptr ? UnseenIds(*trained_text, config.vocab_size)
+                trained_text != nullptr ? ListIds(*trained_text, config.vocab_size, /*seen=*/false)
                                         : std::vector<int32_t>());
   SaveHfWeights(learner.context(), config, learner.optimizer().Masters(), type, folder);
+  return true;
+}
+
+bool ExportTunedModel(const Learner& learner, const ModelSource& source,
+                      const TokenCache& trained_on, std::optional<DType> dtype,
+                      const std::filesystem::path& folder) {
+  const ModelConfig& config = learner.shape().config;
+  const LoraConfig& lora = learner.shape().lora;
+  if (HoldsWeights(folder / (lora.present() ? kAdapterWeightsFile : kWeightsFile), dtype))
+    return false;
+  const DType type = dtype.value_or(DType::kF32);
+  const std::vector<Parameter> weights = learner.optimizer().Masters();
+  const std::vector<int32_t> learnt_ids = ListIds(trained_on, config.vocab_size, /*seen=*/true);
+  if (lora.present()) {
+    const AdapterInfo info = {
+        .lora = lora, .base_model = source.base.name, .base_revision = source.base.revision};
+    WriteTunedGenerationConfig(config, source.generation_folder(), folder, learnt_ids);
+    SavePeftAdapter(learner.context(), info, config, weights, type, source.base.folder, folder);
+  } else {
+    WriteTunedHfConfig(config, type, source.generation_folder(), folder, learnt_ids);
+    SaveHfWeights(learner.context(), config, weights, type, folder);
+  }
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "evals/model_source.h"
 #include "train/data/token_cache.h"
 #include "train/learner.h"
 
@@ -16,5 +17,11 @@ namespace lapidary {
 // and those again, for ever.
 bool ExportModel(const Learner& learner, const TokenCache* trained_text, std::optional<DType> dtype,
                  const std::filesystem::path& folder);
+
+// The same for a fine-tune of `source`: a whole model, or an adapter for PEFT. The tokens that it
+// was trained on are barred no longer.
+bool ExportTunedModel(const Learner& learner, const ModelSource& source,
+                      const TokenCache& trained_on, std::optional<DType> dtype,
+                      const std::filesystem::path& folder);
 
 }  // namespace lapidary

@@ -22,6 +22,23 @@ void ForEachField(AnyRecipe& recipe, const Visit& visit) {
   visit("seed", recipe.seed);
 }
 
+// All but the rate and the decay, given the defaults for the rest.
+Recipe ChooseLength(const RecipeOptions& options, const Epoch& epoch, double batch_size,
+                    double epochs, const char* schedule) {
+  Recipe recipe = {.grad_clip = options.grad_clip.value_or(1),
+                   .schedule = options.schedule.value_or(schedule),
+                   .optimizer = options.optimizer,
+                   .seed = options.seed};
+  recipe.batch_size =
+      std::clamp<int64_t>(options.batch_size.value_or(std::llround(batch_size)), 1, epoch.examples);
+  const auto steps_per_epoch =
+      static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
+  recipe.steps = options.steps.value_or(
+      std::max<int64_t>(1, std::llround(options.epochs.value_or(epochs) * steps_per_epoch)));
+  recipe.warmup_steps = options.warmup_steps.value_or(std::min<int64_t>(recipe.steps / 20, 1000));
+  return recipe;
+}
+
 }  // namespace
 
 void to_json(Json& json, const Recipe& recipe) {
@@ -68,32 +85,33 @@ Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const Mode
                     const Epoch& epoch) {
   const auto tokens = static_cast<double>(epoch.scored_tokens);
   const auto examples = static_cast<double>(epoch.examples);
-  Recipe recipe = {.grad_clip = options.grad_clip.value_or(1),
-                   .schedule = options.schedule.value_or("wsd"),
-                   .optimizer = options.optimizer,
-                   .seed = options.seed};
-
   // A tiny corpus gets small batches, so that an epoch still has some tens of steps.
   const double step_tokens = std::min(static_cast<double>(scale.step_tokens), tokens / 50);
-  recipe.batch_size = options.batch_size.value_or(
-      std::max<int64_t>(1, std::llround(step_tokens * examples / tokens)));
-  recipe.batch_size = std::min(recipe.batch_size, epoch.examples);
-
   // A small corpus is read several times; from 50M tokens, once.
-  const double epochs =
-      options.epochs.value_or(std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 6.0));
-  const auto steps_per_epoch =
-      static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
-  recipe.steps =
-      options.steps.value_or(std::max<int64_t>(1, std::llround(epochs * steps_per_epoch)));
-  recipe.warmup_steps = options.warmup_steps.value_or(std::min<int64_t>(recipe.steps / 20, 1000));
+  const double epochs = std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 6.0);
+  Recipe recipe = ChooseLength(options, epoch, step_tokens * examples / tokens, epochs, "wsd");
 
   const double adamw_lr = 0.4 / static_cast<double>(std::max<int64_t>(config.width, 128));
   recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.1 : adamw_lr);
   // The more often the data is seen, the more decay it takes to keep it from being memorised.
-  const double passes = static_cast<double>(recipe.steps) / steps_per_epoch;
+  const double passes = static_cast<double>(recipe.steps) /
+                        static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
   const double adamw_decay = std::clamp(0.15 * passes, 0.1, 0.9);
   recipe.weight_decay = options.weight_decay.value_or(options.optimizer == "sgd" ? 0 : adamw_decay);
+  return recipe;
+}
+
+Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& config,
+                              bool with_lora, const Epoch& epoch) {
+  // Few examples need small batches and several passes to make enough steps.
+  const double root = std::sqrt(epoch.examples);
+  Recipe recipe = ChooseLength(options, epoch, std::min(root / 6, 128.0),
+                               std::clamp(std::round(100 / root), 1.0, 3.0), "linear");
+  // Adam moves every element alike, so a layer's output moves in proportion to its width.
+  const double adamw_lr =
+      (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));
+  recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.01 : adamw_lr);
+  recipe.weight_decay = options.weight_decay.value_or(0);
   return recipe;
 }
 

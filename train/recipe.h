@@ -11,7 +11,7 @@
 namespace lapidary {
 
 // How a model is trained, with every choice made. It is recorded with the run, so that a resume
-// does not depend on the defaults of the day. The examples' length is the model's max_positions.
+// does not depend on the defaults of the day.
 struct Recipe {
   int64_t batch_size = 0;
   int64_t steps = 0;
@@ -59,5 +59,7 @@ struct Epoch {
 };
 Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const ModelConfig& config,
                     const Epoch& epoch);
+Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& config,
+                              bool with_lora, const Epoch& epoch);
 
 }  // namespace lapidary

@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "backprop/formats/hf_weights.h"
+#include "backprop/formats/peft.h"
 #include "train/checkpoint.h"
 #include "train/data/data_files.h"
+#include "train/data/text_codec.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -36,6 +38,11 @@ std::string Differences(const Json& before, const Json& now) {
 
 }  // namespace
 
+bool HoldsModel(const std::filesystem::path& folder) {
+  return std::filesystem::exists(folder / kWeightsFile) ||
+         std::filesystem::exists(folder / kAdapterWeightsFile);
+}
+
 RunFolder::RunFolder(std::filesystem::path path, Json request)
     : path_(std::move(path)), request_(std::move(request)) {
   if (std::filesystem::exists(path_)) LockAndInspect();
@@ -60,7 +67,7 @@ void RunFolder::LockAndInspect() {
   }
   if (ListCheckpoints(checkpoints()).empty()) {
     Require(
-        !std::filesystem::exists(path_ / kWeightsFile),
+        !HoldsModel(path_),
         "--out {} already holds a trained model, and no checkpoint to resume: name a new folder",
         name);
     return;
@@ -75,6 +82,7 @@ void RunFolder::LockAndInspect() {
             name, Differences(run.at("request"), request_));
     resumed_ = {.recipe = run.at("recipe"),
                 .dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32,
+                .seq_len = run.at("seq_len"),
                 .micro_batch_tokens = run.at("micro_batch_tokens"),
                 .files = run.at("files")};
   } catch (const Json::exception& error) {
@@ -91,9 +99,7 @@ void RunFolder::Claim() {
   if (resumed_) return;
   WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion}, {"request", request_}});
   // An earlier attempt may have had a tokenizer that this one lacks.
-  for (const char* file : {"tokenizer.json", "tokenizer.model", "tokenizer_config.json"}) {
-    std::filesystem::remove(path_ / file);
-  }
+  RemoveTextFiles(path_);
 }
 
 void RunFolder::Record(const RunRecord& record) const {
@@ -101,6 +107,7 @@ void RunFolder::Record(const RunRecord& record) const {
                                    {"request", request_},
                                    {"recipe", record.recipe},
                                    {"dtype", Name(record.dtype)},
+                                   {"seq_len", record.seq_len},
                                    {"micro_batch_tokens", record.micro_batch_tokens},
                                    {"files", record.files}});
 }

@@ -14,9 +14,13 @@ namespace lapidary {
 struct RunRecord {
   Recipe recipe;
   DType dtype = DType::kF32;
+  int64_t seq_len = 0;
   int64_t micro_batch_tokens = 0;
   Json files;  // The content or fingerprint of those that a resume reads back, by name.
 };
+
+// Whether a run in the folder has written its result.
+bool HoldsModel(const std::filesystem::path& folder);
 
 // The --out folder, locked against a second trainer. It is never written to unless it is new,
 // empty, this same run, or a run that ended before it had saved anything.

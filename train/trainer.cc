@@ -18,16 +18,16 @@ namespace {
 
 constexpr double kSecondsBetweenSaves = 300;
 
+bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
+
+}  // namespace
+
 std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
   if (data.size() == 0) return std::nullopt;
   return ScoreExamples(
       learner.context(), learner.model(), data.size(),
       [&](int64_t index) { return data.At(index); }, learner.shape().ForEvaluation());
 }
-
-bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
-
-}  // namespace
 
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
                            int64_t steps_done, const RunFolder& folder,

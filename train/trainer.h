@@ -31,6 +31,9 @@ struct LoopResult {
   std::optional<Score> validation;  // After the recipe's last step.
 };
 
+// Nothing if the data is empty.
+std::optional<Score> Validate(const Learner& learner, const Dataset& data);
+
 // Runs the recipe's steps after `steps_done`, writing metrics.jsonl and checkpoints/ in `folder`.
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
                            int64_t steps_done, const RunFolder& folder, const LoopOptions& options);

@@ -15,7 +15,10 @@ inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 // would change the arithmetic and is not implemented is refused by name.
 ModelConfig ReadHfConfig(const std::filesystem::path& folder);
 
-// The same, adding the stop tokens of generation_config.json if that is there.
+// Adds those of folder/generation_config.json, if that is there.
+ModelConfig WithStopTokens(ModelConfig config, const std::filesystem::path& folder);
+
+// Both of the above.
 ModelConfig ReadHfModelConfig(const std::filesystem::path& folder);
 
 // Whether the folder's model has a vision tower beside the text model that ReadHfConfig describes.
@@ -30,14 +33,17 @@ void WriteHfConfig(const ModelConfig& config, DType weight_dtype,
                    const std::filesystem::path& folder,
                    std::span<const int32_t> suppressed_ids = {});
 
-// Writes generation_config.json with all that the base model's says, such as sampling defaults, but
-// with config.eos_ids as the stop tokens, of which none stays suppressed.
+// Writes generation_config.json with all that the one in `base_folder` says, such as sampling
+// defaults, but with config.eos_ids as the stop tokens. Neither they nor `learnt_ids` stay
+// suppressed.
 void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem::path& base_folder,
-                                const std::filesystem::path& folder);
+                                const std::filesystem::path& folder,
+                                std::span<const int32_t> learnt_ids = {});
 
 // The same, and config.json. Of a multimodal base, that describes the text model alone.
 void WriteTunedHfConfig(const ModelConfig& config, DType weight_dtype,
                         const std::filesystem::path& base_folder,
-                        const std::filesystem::path& folder);
+                        const std::filesystem::path& folder,
+                        std::span<const int32_t> learnt_ids = {});
 
 }  // namespace lapidary

@@ -103,7 +103,10 @@ ModelConfig ReadHfConfig(const std::filesystem::path& folder) {
 }
 
 ModelConfig ReadHfModelConfig(const std::filesystem::path& folder) {
-  ModelConfig config = ReadHfConfig(folder);
+  return WithStopTokens(ReadHfConfig(folder), folder);
+}
+
+ModelConfig WithStopTokens(ModelConfig config, const std::filesystem::path& folder) {
   const Settings generation = ReadGenerationSettings(folder);
   for (const int32_t id : generation.TokenIds("eos_token_id")) {
     if (std::ranges::find(config.eos_ids, id) == config.eos_ids.end()) config.eos_ids.push_back(id);

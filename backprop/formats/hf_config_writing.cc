@@ -1,3 +1,4 @@
+#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -88,7 +89,8 @@ void WriteHfConfig(const ModelConfig& config, DType weight_dtype,
 }
 
 void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem::path& base_folder,
-                                const std::filesystem::path& folder) {
+                                const std::filesystem::path& folder,
+                                std::span<const int32_t> learnt_ids) {
   const Settings base = ReadGenerationSettings(base_folder);
   Json settings = base.values();
   settings.update(TokenIdsToJson(config));
@@ -99,15 +101,17 @@ void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem
   settings.erase("_from_model_config");  // It lets transformers put config.json's values first.
 
   std::vector<int32_t> suppressed_ids = base.TokenIds("suppress_tokens");
-  for (const int32_t id : config.eos_ids) std::erase(suppressed_ids, id);
+  std::set<int32_t> allowed(learnt_ids.begin(), learnt_ids.end());
+  allowed.insert(config.eos_ids.begin(), config.eos_ids.end());
+  std::erase_if(suppressed_ids, [&](int32_t id) { return allowed.contains(id); });
   WriteGenerationFile(std::move(settings), suppressed_ids, folder);
 }
 
 void WriteTunedHfConfig(const ModelConfig& config, DType weight_dtype,
                         const std::filesystem::path& base_folder,
-                        const std::filesystem::path& folder) {
+                        const std::filesystem::path& folder, std::span<const int32_t> learnt_ids) {
   WriteConfigFile(config, weight_dtype, folder);
-  WriteTunedGenerationConfig(config, base_folder, folder);
+  WriteTunedGenerationConfig(config, base_folder, folder, learnt_ids);
 }
 
 }  // namespace lapidary

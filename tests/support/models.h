@@ -25,10 +25,11 @@ inline ModelConfig AwkwardConfig(const std::string& generation = "gemma3") {
 
 // A trainable model with random weights, in a roomy arena whose memory starts as NaN.
 struct TestModel {
-  TestModel(std::unique_ptr<Backend> device, DType dtype, const ModelConfig& config)
+  TestModel(std::unique_ptr<Backend> device, DType dtype, const ModelConfig& config,
+            const LoraConfig& lora = {})
       : backend(std::move(device)),
         context(*backend, dtype, 64 << 20),
-        model(Poisoned(context), config, 1024, Model::Mode::kTrainable) {
+        model(Poisoned(context), config, 1024, Model::Mode::kTrainable, lora) {
     RandomizeParameters(context, config, model.parameters(), Random(1));
   }
 

@@ -20,7 +20,14 @@ namespace {
 
 class PretrainTest : public ::testing::Test {
  protected:
-  PretrainResult Run(int threads = 2) {
+  PretrainTest() {
+    options_.data.data = {folder_.Write("text.txt", MadeUpText(40))};
+    options_.out = folder_ / "run";
+    options_.arch = FixtureFolder("gemma3");
+    options_.recipe = {.seq_len = 24, .batch_size = 2, .steps = 4};
+  }
+
+  RunResult Run(int threads = 2) {
     ThreadPool pool(threads);
     return Pretrain(*make_backend_(pool), pool, options_);
   }
@@ -47,10 +54,7 @@ class PretrainTest : public ::testing::Test {
   std::function<std::unique_ptr<Backend>(ThreadPool&)> make_backend_ = [](ThreadPool& pool) {
     return MakeCpuBackend(pool);
   };
-  PretrainOptions options_ = {.data = {.data = {folder_.Write("text.txt", MadeUpText(40))}},
-                              .out = folder_ / "run",
-                              .arch = FixtureFolder("gemma3"),
-                              .recipe = {.seq_len = 24, .batch_size = 2, .steps = 4}};
+  PretrainOptions options_;
 };
 
 class DevicePretrainTest : public PretrainTest, public ::testing::WithParamInterface<TestDevice> {
@@ -90,7 +94,7 @@ TEST_P(DevicePretrainTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   options_.out = folder_ / "interrupted";
   options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
   for (int step = 1; step <= 10; ++step) {
-    const PretrainResult result = Run(1 + step % 3);
+    const RunResult result = Run(1 + step % 3);
     ASSERT_EQ(result.steps_done, step);
     ASSERT_EQ(result.finished, step == 10);
     options_.memory.micro_batch_tokens.reset();  // The recorded size is used from here on.
@@ -123,19 +127,20 @@ TEST_F(PretrainTest, AnOverfittedModelRepeatsItsRecordAndStops) {
 
   ThreadPool pool(1);
   std::string text;
-  const auto ids = ContinueText(*MakeCpuBackend(pool), DType::kF32, options_.out,
-                                {.temperature = 0}, [&](std::string_view piece) { text += piece; });
+  const auto ids =
+      ContinueText(*MakeCpuBackend(pool), DType::kF32, ModelSource::Find(options_.out), "",
+                   {.temperature = 0}, [&](std::string_view piece) { text += piece; });
   EXPECT_EQ(text, "opal cuts\n\tthe  wheel");
   EXPECT_EQ(ids.back(), 1);
 }
 
 TEST_F(PretrainTest, RepeatingAFinishedRunChangesNothing) {
   options_.save_dtype = DType::kBF16;
-  const PretrainResult first = Run();
+  const RunResult first = Run();
   folder_.Write("run/generation_config.json", R"({"temperature": 0.5})");
   options_.save_dtype.reset();
   const auto before = Snapshot(options_.out);
-  const PretrainResult second = Run();
+  const RunResult second = Run();
   EXPECT_TRUE(second.finished);
   EXPECT_EQ(second.validation_bits_per_byte.value(), first.validation_bits_per_byte.value());
   EXPECT_TRUE(Snapshot(options_.out) == before);
@@ -161,8 +166,8 @@ TEST_F(PretrainTest, NeverGeneratesATokenThatTrainingLacked) {
   Run();
   ThreadPool pool(1);
   std::string text;
-  ContinueText(*MakeCpuBackend(pool), DType::kF32, options_.out, {.prompt = "#7", .max_tokens = 60},
-               [&](std::string_view piece) { text += piece; });
+  ContinueText(*MakeCpuBackend(pool), DType::kF32, ModelSource::Find(options_.out), "#7",
+               {.max_tokens = 60}, [&](std::string_view piece) { text += piece; });
   EXPECT_GE(text.size(), 60);
   EXPECT_EQ(text.find_first_not_of(MadeUpText(40)), std::string::npos) << text;
 }

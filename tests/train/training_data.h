@@ -33,7 +33,9 @@ inline std::map<std::string, std::string> Snapshot(const std::filesystem::path& 
 
 // What a finished run must reproduce, bit for bit.
 inline std::string Outcome(const std::filesystem::path& out) {
-  return ReadFile(out / "metrics.jsonl") + ReadFile(out / "model.safetensors");
+  const bool is_adapter = std::filesystem::exists(out / "adapter_config.json");
+  return ReadFile(out / "metrics.jsonl") +
+         ReadFile(out / (is_adapter ? "adapter_model.safetensors" : "model.safetensors"));
 }
 
 }  // namespace lapidary::testing

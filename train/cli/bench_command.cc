@@ -1,7 +1,7 @@
 #include "backprop/presets.h"
 #include "train/benchmark.h"
 #include "train/cli/commands.h"
-#include "train/cli/shared_options.h"
+#include "train/cli/run_options.h"
 #include "util/io/json.h"
 #include "util/log.h"
 
@@ -13,17 +13,20 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   int64_t steps = 5;
   bool profile = false;
   MemoryOptions memory;
+  LoraOptions lora;
   AddArchOption(parser, arch, "Default: gemma-7m");
   parser.Integer("--batch-size", batch_size, kBatchSizeRange, "Examples in a step. Default: 8");
   parser.Integer("--steps", steps, kStepsRange, "Timed steps, after one to warm up. Default: 5");
   parser.Flag("--profile", profile,
               "Also time each op of one step, beside the least it could take");
+  AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
 
   Runtime runtime(shared);
   const StepShape shape = {.config = LoadArchitecture(arch.value_or("gemma-7m")),
+                           .lora = lora.Resolve(),
                            .dtype = runtime.dtype,
                            .seq_len = shared.seq_len.value_or(256)};
   const MemoryPlan plan =

@@ -11,6 +11,9 @@ namespace lapidary {
 using Arguments = std::span<const std::string>;
 
 int TrainCommand(Parser& parser, Arguments arguments);
+int FinetuneCommand(Parser& parser, Arguments arguments);
+int ChatCommand(Parser& parser, Arguments arguments);
+int ExportCommand(Parser& parser, Arguments arguments);
 int EvalCommand(Parser& parser, Arguments arguments);
 int GenerateCommand(Parser& parser, Arguments arguments);
 int InspectCommand(Parser& parser, Arguments arguments);

@@ -2,7 +2,7 @@
 #include "backprop/presets.h"
 #include "ops/reference/backend.h"
 #include "train/cli/commands.h"
-#include "train/cli/shared_options.h"
+#include "train/cli/run_options.h"
 #include "util/io/json.h"
 #include "util/log.h"
 
@@ -11,9 +11,12 @@ namespace lapidary {
 int GradcheckCommand(Parser& parser, Arguments arguments) {
   std::optional<std::string> arch;
   AddArchOption(parser, arch, "Default: a model of each Gemma generation");
+  LoraOptions lora_options;
+  AddLoraOptions(parser, lora_options);
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
 
+  const LoraConfig lora = Miniature(lora_options.Resolve());
   const Runtime runtime(shared);
   const std::string device_check =
       Format("{}, {}, against the fp64 reference", runtime.backend->Traits().description,
@@ -26,7 +29,7 @@ int GradcheckCommand(Parser& parser, Arguments arguments) {
     std::string text = Format("{}: {} (tolerance {:g})\n", model, check, tolerance);
     Json tensors = Json::object();
     for (const auto& [name, error] : errors) {
-      text += Format("  {:<36}{:>9.1e}  {}\n", name, error, error <= tolerance ? "ok" : "FAILED");
+      text += Format("  {:<40}{:>9.1e}  {}\n", name, error, error <= tolerance ? "ok" : "FAILED");
       tensors[name] = error;
     }
     checks.push_back(
@@ -41,9 +44,9 @@ int GradcheckCommand(Parser& parser, Arguments arguments) {
     Log("{}: checking a miniature with {} layers of width {} and heads of {}", model,
         config.layers.size(), config.width, config.layers[0].head_size);
     report(model, "the fp64 reference against finite differences", kFiniteDifferenceTolerance,
-           CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), shared.seed));
+           CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), shared.seed, lora));
     report(model, device_check, DeviceTolerance(runtime.dtype),
-           CheckAgainstReference(config, *runtime.backend, runtime.dtype, shared.seed));
+           CheckAgainstReference(config, *runtime.backend, runtime.dtype, shared.seed, lora));
   }
   if (shared.json) {
     Print(ToJsonLine({{"passed", passed}, {"checks", checks}}));

@@ -149,6 +149,16 @@ void Parser::Paths(const std::string& name, std::vector<std::filesystem::path>& 
       ->type_name("PATH");
 }
 
+void Parser::Words(const std::string& name, std::vector<std::string>& target,
+                   const std::string& help) {
+  const auto set = [&target](const std::vector<std::string>& words) {
+    for (const std::string& word : words) target.emplace_back(Unmarked(word));
+  };
+  app_->add_option_function<std::vector<std::string>>(name, set, help)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->type_name("NAME");
+}
+
 void Parser::Flag(const std::string& name, bool& target, const std::string& help) {
   app_->add_flag(name, target, help);
 }

@@ -57,6 +57,7 @@ class Parser {
   }
   void Paths(const std::string& name, std::vector<std::filesystem::path>& target,
              const std::string& help);
+  void Words(const std::string& name, std::vector<std::string>& target, const std::string& help);
   void Flag(const std::string& name, bool& target, const std::string& help);
 
   void Required(const std::string& name) { required_.push_back(name); }

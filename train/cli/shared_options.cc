@@ -3,11 +3,11 @@
 #include <cstdio>
 #include <limits>
 
-#include "backprop/formats/hf_weights.h"
 #include "backprop/presets.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/backend.h"
 #include "train/data/data_files.h"
+#include "train/run_folder.h"
 #include "util/error.h"
 #include "util/io/file.h"
 #include "util/log.h"
@@ -30,17 +30,35 @@ std::unique_ptr<Backend> ChooseBackend(const std::string& device, ThreadPool& po
 
 }  // namespace
 
-SharedOptions::SharedOptions(Parser& parser) {
+SharedOptions::SharedOptions(Parser& parser, bool with_dtype) {
   parser.Choice("--device", device, {{"auto", "auto"}, {"cpu", "cpu"}, {"cuda", "cuda"}},
                 "Where to compute; auto is the GPU where there is one");
-  parser.Choice("--dtype", dtype,
-                {{"auto", std::nullopt}, {"bf16", DType::kBF16}, {"fp32", DType::kF32}},
-                "The type of matmul inputs; auto is bf16 where the hardware multiplies it");
+  if (with_dtype) {
+    parser.Choice("--dtype", dtype,
+                  {{"auto", std::nullopt}, {"bf16", DType::kBF16}, {"fp32", DType::kF32}},
+                  "The type of matmul inputs; auto is bf16 where the hardware multiplies it");
+  }
   parser.Integer("--threads", threads, {.min = 1, .max = 1024}, "Default: all available CPUs");
   parser.Integer("--seed", seed, {.min = 0, .max = std::numeric_limits<int64_t>::max()},
                  "Decides every random choice. Default: 0");
   parser.Integer("--seq-len", seq_len, kSeqLenRange, "The most tokens in an example");
   parser.Flag("--json", json, "Print the result as JSON, and nothing else, on stdout");
+}
+
+void AddModelOption(Parser& parser, std::string& model) {
+  parser.Text("--model", model, "DIR|HUB_ID",
+              "A model or an adapter: its folder, or its Hugging Face id");
+  parser.Required("--model");
+}
+
+void AddSamplingOptions(Parser& parser, SamplingOptions& options,
+                        const std::string& max_tokens_help) {
+  parser.Integer("--max-tokens", options.max_tokens, {.min = 0, .max = kSeqLenRange.max},
+                 max_tokens_help);
+  parser.Real("--temperature", options.temperature, {.min = 0, .max = 100},
+              "0 always takes the likeliest token. Default: 0.8");
+  parser.Flag("--parse-special", options.parse_special,
+              "Read control strings such as <eos> in the prompt as control tokens");
 }
 
 void AddMemoryOptions(Parser& parser, MemoryOptions& options) {
@@ -63,13 +81,10 @@ Runtime::Runtime(const SharedOptions& options)
       backend(ChooseBackend(options.device, pool)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
-void RequireModelFolder(const std::filesystem::path& folder) {
-  Require(std::filesystem::is_directory(folder),
-          "--model {} is not a folder: name one with config.json and model.safetensors",
-          folder.string());
-  Require(
-      !std::filesystem::exists(folder / kRunFile) || std::filesystem::exists(folder / kWeightsFile),
-      "--model {} is a run that has not finished: repeat its train command", folder.string());
+void RefuseUnfinishedRun(const std::filesystem::path& model) {
+  Require(!std::filesystem::exists(model / kRunFile) || HoldsModel(model),
+          "--model {} is a run that has not finished: repeat the command that started it",
+          model.string());
 }
 
 void Print(std::string_view text) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "evals/continuation.h"
 #include "ops/backend.h"
 #include "train/cli/parser.h"
 #include "train/memory_plan.h"
@@ -19,7 +20,7 @@ inline constexpr Range<int64_t> kStepsRange = {.min = 1, .max = 1'000'000'000};
 
 // The options that every command takes.
 struct SharedOptions {
-  explicit SharedOptions(Parser& parser);
+  explicit SharedOptions(Parser& parser, bool with_dtype = true);
 
   std::string device = "auto";
   std::optional<DType> dtype;
@@ -29,6 +30,9 @@ struct SharedOptions {
   bool json = false;
 };
 
+void AddModelOption(Parser& parser, std::string& model);
+void AddSamplingOptions(Parser& parser, SamplingOptions& options,
+                        const std::string& max_tokens_help);
 void AddMemoryOptions(Parser& parser, MemoryOptions& options);
 void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::string& fallback);
 
@@ -41,8 +45,8 @@ struct Runtime {
   DType dtype;
 };
 
-// Throws unless --model names a folder.
-void RequireModelFolder(const std::filesystem::path& folder);
+// Throws if --model names a run that has no model yet.
+void RefuseUnfinishedRun(const std::filesystem::path& model);
 
 // Writes a result to stdout, at once.
 void Print(std::string_view text);

@@ -62,6 +62,12 @@ std::string ShowTokens(std::span<const int32_t> ids, const Tokenizer* tokenizer)
 
 }  // namespace
 
+std::string ShowText(std::string_view text) {
+  std::string shown = Escape(text);
+  std::erase(shown, '\n');
+  return shown;
+}
+
 std::string ShowExample(const Example& example, const Tokenizer* tokenizer, Marking marking) {
   const auto is_scored = [&](size_t at) { return at > 0 && example.labels[at] != kUnscored; };
   std::string shown;

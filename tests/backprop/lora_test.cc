@@ -1,0 +1,95 @@
+#include <gmock/gmock.h>
+
+#include "backprop/initialize.h"
+#include "backprop/merge.h"
+#include "backprop/packing.h"
+#include "backprop/presets.h"
+#include "ops/reference/backend.h"
+#include "tests/support/devices.h"
+#include "tests/support/models.h"
+
+namespace lapidary::testing {
+namespace {
+
+ModelConfig WithBiases() {
+  ModelConfig config = AwkwardConfig();
+  config.qkv_bias = config.output_bias = config.feed_forward_bias = true;
+  return config;
+}
+
+// The fused layers are adapted in part, and one layer in a single block.
+LoraConfig AwkwardLora(double dropout = 0) {
+  return {.rank = 3,
+          .alpha = 2,
+          .dropout = dropout,
+          .targets = {"query", "value", "output", "up", "layers.1.feed_forward.down"}};
+}
+
+Batch SomeBatch() { return RandomBatch(37, std::array<int64_t, 2>{9, 4}, Random(1)); }
+
+TEST(LoraTest, AdaptersAndBiasesAgreeWithFiniteDifferences) {
+  const ModelConfig config = WithBiases();
+  for (const LoraConfig& lora : {LoraConfig{}, AwkwardLora(), AwkwardLora(0.3)}) {
+    const auto errors = CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), 1, lora);
+    if (lora.present()) {
+      EXPECT_EQ(errors.size(), 2 * (4 * config.layers.size() + 1));
+    }
+    for (const auto& [name, error] : errors) EXPECT_LE(error, kFiniteDifferenceTolerance) << name;
+  }
+}
+
+TEST(LoraTest, ANewAdapterChangesNothing) {
+  TestModel plain(MakeReferenceBackend(), DType::kF64, WithBiases());
+  TestModel adapted(MakeReferenceBackend(), DType::kF64, WithBiases(), AwkwardLora(0.5));
+  EXPECT_NE(adapted.Logits(SomeBatch()), plain.Logits(SomeBatch()));
+  ThreadPool pool(1);
+  InitializeParameters(adapted.context, WithBiases(), adapted.model.adapter_parameters(), Random(1),
+                       pool);
+  EXPECT_EQ(adapted.Logits(SomeBatch()), plain.Logits(SomeBatch()));
+  EXPECT_THAT(adapted.Differentiate(SomeBatch()), ::testing::Contains(::testing::Ne(0)));
+}
+
+TEST(LoraTest, MergingKeepsTheLogits) {
+  TestModel test(MakeReferenceBackend(), DType::kF64, WithBiases(), AwkwardLora());
+  const std::vector<double> expected = test.Logits(SomeBatch());
+  MergeAdapters(test.context, test.model, AwkwardLora());
+  for (const Parameter& adapter : test.model.adapter_parameters())
+    test.context.Run(FillOp{.output = adapter.value});
+  EXPECT_LE(RelativeError(test.Logits(SomeBatch()), expected), 1e-12);
+}
+
+TEST(LoraTest, DropoutFollowsTheKeyAndTheExampleButNotTheMicroBatch) {
+  const auto gradient = [](const Packing& packing, Keep keep = Keep::kEverything) {
+    TestModel test(MakeReferenceBackend(), DType::kF64, AwkwardConfig(), AwkwardLora(0.3));
+    std::vector<double> gradients;
+    packing.Pack(
+        3, [](int64_t /*index*/) { return RandomExample(6, 37, 0); },
+        [&](const Batch& batch) { gradients = test.Differentiate(batch, keep); });
+    return gradients;
+  };
+  const std::vector<double> expected = gradient({.max_tokens = 18, .dropout_key = 1});
+  EXPECT_LE(RelativeError(gradient({.max_tokens = 6, .dropout_key = 1}), expected), 1e-12);
+  EXPECT_EQ(gradient({.max_tokens = 18, .dropout_key = 1}, Keep::kBlockInputs), expected);
+  EXPECT_GE(RelativeError(gradient({.max_tokens = 18, .dropout_key = 2}), expected), 0.1);
+  EXPECT_GE(RelativeError(gradient({.max_tokens = 18}), expected), 0.1);
+}
+
+class DeviceLoraTest : public ::testing::TestWithParam<TestDevice> {};
+INSTANTIATE_TEST_SUITE_P(Devices, DeviceLoraTest, ::testing::ValuesIn(TestDevices()),
+                         TestDeviceName);
+
+TEST_P(DeviceLoraTest, AdaptersAndBiasesAgreeWithTheReference) {
+  ThreadPool pool(2);
+  const std::unique_ptr<Backend> device = GetParam().make(pool);
+  ModelConfig config = Miniature(LoadArchitecture("nano"));
+  config.qkv_bias = config.output_bias = config.feed_forward_bias = true;
+  for (const LoraConfig& lora : {LoraConfig{}, AwkwardLora(0.3)}) {
+    for (const auto& [name, error] :
+         CheckAgainstReference(config, *device, GetParam().dtype, 1, lora)) {
+      EXPECT_LE(error, DeviceTolerance(GetParam().dtype)) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lapidary::testing

@@ -1,0 +1,220 @@
+#include "train/finetune.h"
+
+#include <gmock/gmock.h>
+
+#include "backprop/formats/hf_config.h"
+#include "evals/assistant.h"
+#include "evals/decoder.h"
+#include "ops/cpu/backend.h"
+#include "tests/support/matchers.h"
+#include "tests/support/models.h"
+#include "tests/train/training_data.h"
+#include "train/hf_export.h"
+#include "train/pretrain.h"
+#include "util/text/chat.h"
+
+namespace lapidary::testing {
+namespace {
+
+using Pairs = std::vector<std::pair<std::string, std::string>>;
+
+class FinetuneTest : public ::testing::Test {
+ protected:
+  // The base has no chat template, and has never seen an EOS token.
+  FinetuneTest() {
+    ModelConfig config = AwkwardConfig();
+    config.final_softcap = 0;
+    config.width = 32;
+    config.initializer_range = 0.3;
+    WriteHfConfig(config, DType::kF32, folder_.path());
+    PretrainOptions base;
+    base.data = {.data = {folder_.Write("text.txt", MadeUpText(40))}, .val_fraction = 0};
+    base.out = folder_ / "base";
+    base.arch = folder_.path();
+    base.recipe = {.seq_len = 64, .batch_size = 1, .steps = 1};
+    Pretrain(*backend_, pool_, base);
+
+    options_.model = base.out;
+    options_.out = folder_ / "tuned";
+    options_.dtype = DType::kF32;
+    options_.recipe.steps = 2;
+    UsePairs({{"stone", "cuts"}, {"opal", "the wheel"}});
+  }
+
+  void UsePairs(const Pairs& pairs) {
+    std::string lines;
+    for (const auto& [prompt, completion] : pairs)
+      lines += ToJsonLine({{"prompt", prompt}, {"completion", completion}});
+    options_.data = {.data = {folder_.Write("pairs.jsonl", lines)}, .val_fraction = 0};
+  }
+
+  FinetuneResult Run() { return Finetune(*backend_, pool_, options_); }
+
+  Reply Ask(const std::filesystem::path& model, const std::string& question) {
+    const ModelSource source = ModelSource::Find(model);
+    const Tokenizer tokenizer = Tokenizer::Load(source.text_folder());
+    Chat chat;
+    chat.messages.push_back({{"role", "user"}, {"content", question}});
+    return Assistant(*backend_, DType::kF32, source, tokenizer,
+                     ChatFormat::Load(source.text_folder(), tokenizer), 64)
+        .Answer(chat, {.temperature = 0});
+  }
+
+  std::vector<double> Logits(const std::filesystem::path& model) {
+    const auto feed = [](Context& context, const Model& loaded) {
+      return Decoder(context, loaded, 9).Feed(RandomTokens(9, 200, 0));
+    };
+    LoadedModel loaded(*backend_, DType::kF32, ModelSource::Find(model),
+                       {.max_positions = 9, .rehearse = feed});
+    return feed(loaded.context, loaded.model);
+  }
+
+  TemporaryFolder folder_;
+  ThreadPool pool_{2};
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
+  FinetuneOptions options_;
+};
+
+using SlowFinetuneTest = FinetuneTest;
+
+TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
+  for (const int64_t rank : {0, 8}) {
+    options_.out = folder_ / Format("rank{}", rank);
+    options_.lora.rank = rank;
+    options_.recipe = {.batch_size = 2, .steps = 120, .lr = 0.01};
+    Run();
+    const std::filesystem::path exported = folder_ / Format("exported{}", rank);
+    ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32, exported);
+    for (const std::filesystem::path& model : {options_.out, exported}) {
+      const Reply reply = Ask(model, "opal");
+      EXPECT_EQ(reply.text, "the wheel") << model;
+      EXPECT_TRUE(reply.stopped) << model;
+      EXPECT_EQ(Ask(model, "stone").text, "cuts") << model;
+      EXPECT_TRUE(std::filesystem::exists(model / "chat_template.jinja")) << model;
+    }
+  }
+}
+
+TEST_F(FinetuneTest, AnExportComputesAsTheAdapterDoes) {
+  options_.lora = {.rank = 3, .alpha = 7, .targets = {"q_proj", "v_proj,down_proj"}};
+  options_.recipe.lr = 1e-3;
+  Run();
+  const std::vector<double> tuned = Logits(options_.out);
+  ASSERT_GE(RelativeError(Logits(options_.model), tuned), 1e-3);
+  const auto export_to = [&](const std::filesystem::path& out) {
+    ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32, out);
+  };
+  export_to(folder_ / "merged");
+  EXPECT_LE(RelativeError(Logits(folder_ / "merged"), tuned), 1e-5);
+  EXPECT_THAT([&] { export_to(options_.model); }, FailsWith("already exists"));
+}
+
+TEST_F(FinetuneTest, StartsFromTheModelOrTheAdapterThatItIsGiven) {
+  options_.data.val_fraction.reset();
+  options_.data.val_data = {
+      folder_.Write("held.jsonl", R"({"prompt": "opal", "completion": "cuts"})")};
+  const FinetuneResult full = Run();
+  options_.out = folder_ / "adapter";
+  options_.lora.rank = 2;
+  const FinetuneResult adapted = Run();
+  const auto loss = [](const std::optional<Score>& score) {
+    return score.value_or(Score{}).loss();
+  };
+  EXPECT_EQ(loss(adapted.validation_before), loss(full.validation_before));
+  EXPECT_NE(loss(adapted.validation), loss(adapted.validation_before));
+
+  options_.model = options_.out;
+  options_.out = folder_ / "further";
+  options_.lora.rank = 4;
+  EXPECT_THAT([&] { Run(); }, FailsWith("adapter of rank 2", "export"));
+  options_.lora.rank.reset();
+  EXPECT_EQ(loss(Run().validation_before), loss(adapted.validation));
+}
+
+TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
+  UsePairs({{"a", "b"},
+            {"stone", "cuts"},
+            {"opal", "the wheel"},
+            {"the", "c"},
+            {"wheel", "turns"},
+            {"cuts", "d"},
+            {"e", "opal"}});
+  options_.recipe = {.batch_size = 2, .epochs = 2.5};
+  for (const LoraOptions& lora : {LoraOptions{}, LoraOptions{.rank = 2, .dropout = 0.2}}) {
+    options_.lora = lora;
+    options_.loop.should_stop = nullptr;
+    options_.out = folder_ / Format("unbroken{}", lora.rank.value_or(0));
+    ASSERT_EQ(Run().steps_done, 10);
+    const std::string expected = Outcome(options_.out);
+
+    options_.out += "interrupted";
+    options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+    for (int step = 1; step <= 10; ++step) ASSERT_EQ(Run().steps_done, step);
+    EXPECT_TRUE(Outcome(options_.out) == expected);
+  }
+}
+
+TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
+  options_.lora.rank = 2;
+  options_.recipe.lr = 0.05;
+  Run();
+  UsePairs({{"stone", "cuts"}});
+  options_.data.val_fraction.reset();
+  options_.data.val_data = {
+      folder_.Write("held.jsonl", R"({"prompt": "opal", "completion": "cuts"})")};
+  options_.model = options_.out;
+  options_.out = folder_ / "noisy";
+  options_.lora.dropout = 0.5;
+  options_.recipe.lr = 0;
+  const FinetuneResult result = Run();
+  EXPECT_EQ(result.validation.value_or(Score{}).loss(),
+            result.validation_before.value_or(Score{}).loss());
+  const std::string metrics = ReadFile(options_.out / "metrics.jsonl");
+  const size_t end = metrics.find('\n');
+  EXPECT_NE(ParseJson(metrics.substr(0, end), "step 1")["loss"],
+            ParseJson(metrics.substr(end), "step 2")["loss"]);
+}
+
+TEST_F(FinetuneTest, NeitherOverwritesAModelNorResumesOnAnother) {
+  options_.lora.rank = 2;
+  Run();
+  const auto before = Snapshot(folder_.path());
+  options_.lora.alpha = 3;
+  EXPECT_THAT([&] { Run(); }, FailsWith("--lora-alpha was 32"));
+  options_.lora.alpha.reset();
+  options_.out = options_.model;
+  EXPECT_THAT([&] { Run(); }, FailsWith("holds a different run"));
+  EXPECT_TRUE(Snapshot(folder_.path()) == before);
+
+  options_.out = folder_ / "tuned";
+  std::string weights = ReadFile(folder_ / "base/model.safetensors");
+  ++weights[weights.size() - 4];
+  folder_.Write("base/model.safetensors", weights);
+  EXPECT_THAT([&] { Run(); }, FailsWith("--model has changed"));
+  std::filesystem::remove_all(options_.out / "checkpoints");
+  EXPECT_THAT([&] { Run(); }, FailsWith("already holds a trained model"));
+  std::filesystem::remove_all(options_.model);
+  EXPECT_THAT([&] { ModelSource::Find(options_.out); }, FailsWith("base_model_name_or_path"));
+}
+
+TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {
+  options_.recipe.seq_len = 4;
+  EXPECT_THAT([&] { Run(); }, FailsWith("--seq-len"));
+}
+
+TEST_F(FinetuneTest, IdsNeedNoTokenizer) {
+  options_.model = FixtureFolder("gemma3");
+  EXPECT_THAT([&] { Run(); }, FailsWith("tokenizer.json"));
+  options_.data.data = {folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 37]})")};
+  EXPECT_THAT([&] { Run(); }, FailsWith("37", "ids.jsonl"));
+  folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 36]})");
+  EXPECT_TRUE(Run().saved);
+}
+
+TEST(LoraOptionsTest, NeedARank) {
+  EXPECT_FALSE(LoraOptions{}.Resolve().present());
+  EXPECT_THAT([] { LoraOptions{.alpha = 8}.Resolve(); }, FailsWith("--lora-rank"));
+}
+
+}  // namespace
+}  // namespace lapidary::testing

@@ -1,0 +1,71 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <iostream>
+
+#include "evals/assistant.h"
+#include "train/cli/commands.h"
+#include "train/cli/shared_options.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/text/chat.h"
+#include "util/text/utf8.h"
+
+namespace lapidary {
+namespace {
+
+constexpr int64_t kLongestDefaultChat = 4096;
+
+// Returns false at the end of the input.
+bool ReadMessage(std::string& line) {
+  if (isatty(STDIN_FILENO) != 0) std::fputs("> ", stderr);
+  if (!std::getline(std::cin, line)) return false;
+  if (line.ends_with('\r')) line.pop_back();
+  Require(FindInvalidUtf8(line) == std::string::npos, "a message is not UTF-8 text");
+  return true;
+}
+
+}  // namespace
+
+int ChatCommand(Parser& parser, Arguments arguments) {
+  std::string model;
+  std::optional<std::string> system;
+  SamplingOptions options;
+  AddModelOption(parser, model);
+  parser.Text("--system", system, "TEXT", "A system message to open each conversation");
+  AddSamplingOptions(parser, options, "The most tokens in a reply. Default: 512");
+  SharedOptions shared(parser);
+  if (!parser.Parse(arguments)) return 0;
+  options.seed = shared.seed;
+  RefuseUnfinishedRun(model);
+
+  const Runtime runtime(shared);
+  const ModelSource source = ModelSource::Find(model);
+  const Tokenizer tokenizer = Tokenizer::Load(source.text_folder());
+  Assistant assistant(
+      *runtime.backend, runtime.dtype, source, tokenizer,
+      ChatFormat::Load(source.text_folder(), tokenizer),
+      shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)));
+  if (isatty(STDIN_FILENO) != 0) Log("Each line is a message. /new starts again, and Ctrl-D ends.");
+
+  Chat opening;
+  if (system) opening.messages.push_back({{"role", "system"}, {"content", *system}});
+  Chat chat = opening;
+  for (std::string line; ReadMessage(line);) {
+    if (line == "/new") chat = opening;
+    if (line == "/new" || line.empty()) continue;
+    chat.messages.push_back({{"role", "user"}, {"content", line}});
+    const Reply reply = assistant.Answer(chat, options, shared.json ? TextSink() : Print);
+    const std::string json = ToJsonLine({{"text", reply.text}, {"token_ids", reply.token_ids}});
+    Print(shared.json ? json : "\n");
+    if (!reply.stopped) Log("the reply was cut off: raise --max-tokens or --seq-len");
+    // By way of JSON, which mends a character that the model left unfinished.
+    chat.messages.push_back(
+        {{"role", "assistant"},
+         {"content", ParseJson(json, "the reply").at("text").get<std::string>()}});
+  }
+  return 0;
+}
+
+}  // namespace lapidary

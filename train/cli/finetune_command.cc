@@ -1,0 +1,30 @@
+#include "train/cli/commands.h"
+#include "train/cli/data_options.h"
+#include "train/cli/run_options.h"
+#include "util/stopwatch.h"
+
+namespace lapidary {
+
+int FinetuneCommand(Parser& parser, Arguments arguments) {
+  FinetuneOptions options;
+  // Every validation costs as much as training on half as many examples.
+  options.data.default_val_bytes = 16 << 10;
+  options.memory.pretrained = true;
+  AddModelOption(parser, options.model);
+  AddLoraOptions(parser, options.lora);
+  AddChatTemplateOption(parser, options.chat_template);
+  AddRunOptions(parser, options);
+  SharedOptions shared(parser);
+  if (!parser.Parse(arguments)) return 0;
+  CompleteRunOptions(shared, options);
+  RefuseUnfinishedRun(options.model);
+
+  const Stopwatch stopwatch;
+  Runtime runtime(shared);
+  const FinetuneResult result = Finetune(*runtime.backend, runtime.pool, options);
+  Json summary = Json::object();
+  if (result.validation_before) summary["val_loss_before"] = result.validation_before->loss();
+  return ReportRun(result, options, shared, stopwatch.Seconds(), summary);
+}
+
+}  // namespace lapidary

@@ -1,0 +1,118 @@
+#include "train/cli/run_options.h"
+
+#include <atomic>
+#include <csignal>
+
+#include "train/cli/data_options.h"
+#include "util/error.h"
+#include "util/log.h"
+
+namespace lapidary {
+namespace {
+
+std::atomic<int> stop_signal = 0;
+
+// From the first call on, a stop signal is noted instead of ending the process. A second one ends
+// it. Before the first step there is nothing to save, so signals keep their usual effect.
+bool StopWasRequested(int64_t /*steps_done*/) {
+  [[maybe_unused]] static const bool installed = [] {
+    struct sigaction action{};
+    action.sa_handler = [](int signal) { stop_signal = signal; };
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
+    return true;
+  }();
+  return stop_signal != 0;
+}
+
+void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
+  parser.Integer("--steps", recipe.steps, kStepsRange, "Optimizer steps");
+  parser.Real("--epochs", recipe.epochs, {.min = 1e-6, .max = 1e6},
+              "Passes over the data. Default: several of a small corpus, one of a large");
+  parser.Exclusive("--steps", "--epochs");
+  parser.Integer("--batch-size", recipe.batch_size, kBatchSizeRange,
+                 "Examples (records, or windows of text) in a step");
+  parser.Choice("--optimizer", recipe.optimizer, {{"adamw", "adamw"}, {"sgd", "sgd"}},
+                "Default: adamw");
+  parser.Real("--lr", recipe.lr, {.min = 0, .max = 1e6},
+              "The peak learning rate. Default: by the model's width");
+  parser.Choice(
+      "--schedule", recipe.schedule,
+      {{"constant", "constant"}, {"linear", "linear"}, {"cosine", "cosine"}, {"wsd", "wsd"}},
+      "The rate after the warm-up. Default: wsd (constant, then falling); linear to fine-tune");
+  parser.Integer("--warmup-steps", recipe.warmup_steps, {.min = 0, .max = kStepsRange.max},
+                 "Default: a twentieth of the steps");
+  parser.Real("--weight-decay", recipe.weight_decay, {.min = 0, .max = 1e3},
+              "Decoupled, and not applied to norms");
+  parser.Real("--grad-clip", recipe.grad_clip, {.min = 0, .max = 1e12},
+              "The largest gradient norm; 0 for no limit. Default: 1");
+}
+
+void AddOutputOptions(Parser& parser, RunOptions& options) {
+  parser.Integer("--save-every", options.loop.save_every, {.min = 0, .max = kStepsRange.max},
+                 "Steps between checkpoints; 0 for only at the end. Default: five minutes");
+  parser.Integer("--eval-every", options.loop.eval_every, {.min = 0, .max = kStepsRange.max},
+                 "Steps between validations; 0 for only at the end. Default: a fifth of the run");
+  parser.Choice("--save-dtype", options.save_dtype,
+                {{"fp32", DType::kF32}, {"bf16", DType::kBF16}, {"fp16", DType::kF16}},
+                "The type of the final model's weights. Default: fp32");
+}
+
+}  // namespace
+
+void AddRunOptions(Parser& parser, RunOptions& options) {
+  AddDataOptions(parser, options.data);
+  parser.Text("--out", options.out, "DIR", "Where the model goes. The same command resumes there");
+  parser.Required("--out");
+  AddValidationOptions(parser, options.data);
+  AddRecipeOptions(parser, options.recipe);
+  AddOutputOptions(parser, options);
+  AddMemoryOptions(parser, options.memory);
+}
+
+void AddLoraOptions(Parser& parser, LoraOptions& options) {
+  parser.Integer("--lora-rank", options.rank, {.min = 0, .max = LoraConfig::kMaxRank},
+                 "Train only low-rank adapters, of this rank. Default: every weight is trained");
+  parser.Real("--lora-alpha", options.alpha, {.min = 1e-6, .max = 1e6},
+              "Adapters are scaled by alpha / rank. Default: 32");
+  parser.Real("--lora-dropout", options.dropout, {.min = 0, .max = 0.99},
+              "Dropout on the adapters' input. Default: 0");
+  parser.Words("--lora-targets", options.targets,
+               "The layers to adapt, such as q_proj v_proj. Default: all linear layers");
+}
+
+void CompleteRunOptions(const SharedOptions& shared, RunOptions& options) {
+  Require<UsageError>(!options.out.empty(), "--out is empty: name a folder");
+  options.dtype = shared.dtype;
+  options.recipe.seed = shared.seed;
+  options.recipe.seq_len = shared.seq_len;
+  options.loop.should_stop = StopWasRequested;
+}
+
+int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
+              double seconds, Json summary) {
+  if (!result.finished) {
+    Log("stopped after step {}, which is saved: the same command resumes", result.steps_done);
+    return 128 + stop_signal;
+  }
+
+  summary.update({{"out", options.out.string()}, {"steps", result.steps_done}});
+  if (result.validation) {
+    std::string line = Format("validation loss {:.4f}", result.validation->loss());
+    summary["val_loss"] = result.validation->loss();
+    if (result.validation_bits_per_byte) {
+      line += Format(", {:.3f} bits per byte", *result.validation_bits_per_byte);
+      summary["val_bits_per_byte"] = *result.validation_bits_per_byte;
+    }
+    Log("{}", line);
+  }
+  if (result.saved) {
+    Log("saved the model in {} after {}", options.out.string(), FormatDuration(seconds));
+  } else {
+    Log("this run had already finished: its model is in {}", options.out.string());
+  }
+  if (shared.json) Print(ToJsonLine(summary));
+  return 0;
+}
+
+}  // namespace lapidary

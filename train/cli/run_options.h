@@ -1,0 +1,20 @@
+#pragma once
+
+#include "train/cli/shared_options.h"
+#include "train/finetune.h"
+
+// What the commands that train have in common.
+namespace lapidary {
+
+// The data, the recipe, the output and memory.
+void AddRunOptions(Parser& parser, RunOptions& options);
+void AddLoraOptions(Parser& parser, LoraOptions& options);
+
+// After parsing. From the first step on, a stop signal then makes the run save and return.
+void CompleteRunOptions(const SharedOptions& shared, RunOptions& options);
+
+// Logs how the run ended, and with --json prints `summary` and more. Returns the exit status.
+int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
+              double seconds, Json summary = Json::object());
+
+}  // namespace lapidary

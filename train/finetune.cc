@@ -1,0 +1,142 @@
+#include "train/finetune.h"
+
+#include <algorithm>
+
+#include "backprop/formats/hf_weights.h"
+#include "backprop/formats/peft.h"
+#include "evals/assistant.h"
+#include "train/model_export.h"
+#include "train/sample.h"
+#include "util/error.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+namespace lapidary {
+namespace {
+
+// By content, so that a model may move between a run and its resume, but not change.
+uint64_t FingerprintOf(const ModelSource& source) {
+  Hasher hasher;
+  hasher.Add(ReadFile(source.base.folder / kConfigFile));
+  for (const std::filesystem::path& folder : {source.base.folder, source.adapter}) {
+    if (folder.empty()) continue;
+    std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
+    std::ranges::sort(files);
+    for (const std::filesystem::path& file : files) {
+      if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
+    }
+  }
+  return hasher.digest();
+}
+
+Json DescribeRequest(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora) {
+  Json request = {{"--model", {{"fingerprint", FingerprintOf(source)}}},
+                  {"--lora-rank", lora.rank}};
+  if (codec.tokenizer) request["the tokenizer"] = {{"fingerprint", codec.tokenizer->fingerprint()}};
+  if (codec.format) request["the chat template"] = {{"fingerprint", codec.format->fingerprint()}};
+  if (lora.present()) {
+    request["--lora-alpha"] = lora.alpha;
+    request["--lora-dropout"] = lora.dropout;
+    request["--lora-targets"] = lora.targets;
+  }
+  return request;
+}
+
+void LoadWeights(Learner& learner, const ModelSource& source, bool resumed, uint64_t seed,
+                 ThreadPool& pool) {
+  Context& context = learner.context();
+  const bool with_lora = learner.shape().lora.present();
+  if (with_lora)
+    LoadHfWeights(context, source.config, learner.model().base_parameters(), source.base.folder);
+  if (resumed) return;
+  if (!with_lora) {
+    LoadHfWeights(context, source.config, learner.optimizer().Masters(), source.base.folder);
+  } else if (source.adapter.empty()) {
+    learner.Initialize(seed, pool);
+  } else {
+    LoadPeftWeights(context, learner.optimizer().Masters(), source.adapter);
+  }
+  learner.optimizer().Publish(context);
+}
+
+}  // namespace
+
+LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
+  LoraConfig lora = existing;
+  if (!existing.present()) {
+    // With alpha fixed, the best rate hardly depends on the rank.
+    constexpr double kDefaultAlpha = 32;
+    if (rank.value_or(0) == 0) {
+      Require<UsageError>(!alpha && !dropout && targets.empty(),
+                          "the other LoRA options need --lora-rank, such as --lora-rank 16");
+      return {};
+    }
+    lora = {.rank = rank.value_or(0), .alpha = alpha.value_or(kDefaultAlpha)};
+    if (!targets.empty()) lora.targets = ParseLoraTargets(targets);
+  } else {
+    Require<UsageError>(rank.value_or(lora.rank) == lora.rank &&
+                            alpha.value_or(lora.alpha) == lora.alpha && targets.empty(),
+                        "--model is an adapter of rank {} and alpha {:g}, whose training goes on: "
+                        "leave out the LoRA options, or "
+                        "merge it first with lapidary export",
+                        lora.rank, lora.alpha);
+  }
+  lora.dropout = dropout.value_or(lora.dropout);
+  return lora;
+}
+
+FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options) {
+  // Whatever can be refused is refused before the folder is touched.
+  const Corpus corpus = options.ReadCorpus(/*pretraining=*/false);
+  const ModelSource source = ModelSource::Find(options.model);
+  const LoraConfig lora = options.lora.Resolve(source.lora);
+  const TextCodec codec = TextCodec::For(corpus, source.text_folder(), options.chat_template);
+  const ModelConfig config =
+      codec.format ? StoppingAfterReplies(source.config, *codec.format) : source.config;
+  TrainingRun run(backend, pool, options, corpus, DescribeRequest(source, codec, lora));
+  const std::optional<RunRecord>& resumed = run.resumed();
+  run.CheckDevice(config, lora, 1);
+
+  run.folder().Claim();
+  if (!resumed) {
+    CopyTextFiles(source.text_folder(), options.out);
+    if (codec.tokenizer) codec.tokenizer->Save(options.out);
+    if (codec.format) codec.format->Save(options.out);
+  }
+  if (codec.format && codec.format->is_default())
+    Log("chats    laid out by a plain template, which is saved with the result");
+  run.Tokenize(codec);
+  const int64_t seq_len = resumed ? resumed->seq_len
+                                  : options.recipe.seq_len.value_or(
+                                        DefaultSeqLen(run.train_tokens(), config.max_positions));
+
+  const DType dtype = options.dtype.value_or(backend.Traits().preferred_dtype);
+  const std::optional<Sample> sample = Sample::Choose(corpus, codec, seq_len);
+  if (sample && !resumed) sample->Show("before", backend, dtype, source);
+
+  FinetuneResult result;
+  const auto start = [&](Learner& learner) {
+    LoadWeights(learner, source, resumed.has_value(), options.recipe.seed, pool);
+    if (!resumed) result.validation_before = Validate(learner, run.validation());
+    if (result.validation_before)
+      Log("validation loss before training {:.4f}", result.validation_before->loss());
+  };
+  static_cast<RunResult&>(result) =
+      run.Train(config, lora, seq_len, Json::object(),
+                {.choose_recipe =
+                     [&](const Epoch& epoch) {
+                       return ChooseFinetuningRecipe(options.recipe, config, lora.present(), epoch);
+                     },
+                 .start = start,
+                 .save =
+                     [&](const Learner& learner) {
+                       return ExportTunedModel(learner, source, run.train_tokens(),
+                                               options.save_dtype, options.out);
+                     }});
+  if (sample && result.finished)
+    sample->Show("after", backend, dtype,
+                 ModelSource::Find(std::filesystem::absolute(options.out)));
+  return result;
+}
+
+}  // namespace lapidary

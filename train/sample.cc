@@ -1,0 +1,65 @@
+#include "train/sample.h"
+
+#include <algorithm>
+
+#include "evals/assistant.h"
+#include "train/data/example_display.h"
+#include "util/log.h"
+#include "util/text/utf8.h"
+
+namespace lapidary {
+namespace {
+
+constexpr int64_t kSampleTokens = 64;
+
+void LogText(std::string_view heading, std::string_view text, bool goes_on = false) {
+  constexpr size_t kShownBytes = 320;
+  const std::string_view shown = WholeCharacters(text, kShownBytes);
+  Log("{:<9}{}{}", heading, ShowText(shown), goes_on || shown.size() < text.size() ? " ..." : "");
+}
+
+std::string ContentOf(const OrderedJson& message) {
+  const auto content = message.find("content");
+  return content != message.end() && content->is_string() ? content->get<std::string>() : "";
+}
+
+}  // namespace
+
+std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& codec,
+                                     int64_t seq_len) {
+  if (!corpus.has_text()) return std::nullopt;
+  if (!corpus.has_chats() || !codec.format) return Sample{};
+  std::optional<Chat> chat = corpus.FirstChat(Split::kValidation);
+  if (!chat) chat = corpus.FirstChat(Split::kTrain);
+  if (!chat || chat->messages.size() < 2) return std::nullopt;
+
+  OrderedJson& messages = chat->messages;
+  const auto reply =
+      std::find_if(messages.begin() + 1, messages.end(),
+                   [](const OrderedJson& message) { return message.at("role") == "assistant"; });
+  if (reply == messages.end()) return std::nullopt;
+  const std::string wanted = ContentOf(*reply);
+  messages.erase(reply, messages.end());
+  if (std::ssize(codec.format->EncodePrompt(*chat)) > seq_len) return std::nullopt;
+  return Sample{.codec = codec, .prompt = chat, .wanted = wanted};
+}
+
+void Sample::Show(std::string_view heading, Backend& backend, DType dtype,
+                  const ModelSource& source) const {
+  const auto& [tokenizer, format] = codec;
+  if (!prompt || !tokenizer || !format) {
+    std::string text;
+    ContinueText(backend, dtype, source, "", {.max_tokens = kSampleTokens},
+                 [&](std::string_view piece) { text += piece; });
+    LogText(heading, text);
+    return;
+  }
+  const int64_t capacity = std::ssize(format->EncodePrompt(*prompt)) + kSampleTokens;
+  const Reply reply = Assistant(backend, dtype, source, *tokenizer, *format, capacity)
+                          .Answer(*prompt, {.temperature = 0});
+  LogText("prompt", ContentOf(prompt->messages.back()));
+  if (!wanted.empty()) LogText("wanted", wanted);
+  LogText(heading, reply.text, !reply.stopped);
+}
+
+}  // namespace lapidary

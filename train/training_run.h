@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "train/data/text_codec.h"
+#include "train/memory_plan.h"
+#include "train/run_folder.h"
+#include "train/trainer.h"
+
+namespace lapidary {
+
+// What is left unset is chosen from the data and the model.
+struct RunOptions {
+  DataOptions data;  // Its seed and excluded folder are set from the rest.
+  std::filesystem::path out;
+  std::optional<DType> dtype;
+  std::optional<DType> save_dtype;
+  RecipeOptions recipe;
+  MemoryOptions memory;
+  LoopOptions loop;
+
+  Corpus ReadCorpus(bool pretraining) const;
+};
+
+struct RunResult {
+  bool finished = false;  // Otherwise it was asked to stop, and has saved a checkpoint.
+  bool saved = false;     // Not if the finished model was there already.
+  int64_t steps_done = 0;
+  std::optional<Score> validation;
+  std::optional<double> validation_bits_per_byte;
+};
+
+// What pretraining and fine-tuning share: the way from the user's files to trained weights, in a
+// folder that can be resumed. Its methods are called in the order that they stand in.
+class TrainingRun {
+ public:
+  // What the two do differently.
+  struct Stages {
+    std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
+    // Loads the weights, unless the checkpoint that is about to be loaded has them.
+    std::function<void(Learner&)> start;
+    // After the last step. Returns whether it wrote anything.
+    std::function<bool(const Learner&)> save;
+  };
+
+  // Checks the folder, and writes nothing. `request` is what else decides the result, by content
+  // rather than by path. The other arguments must outlive this.
+  TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
+              Json request);
+
+  // Refuses a model that cannot be trained here, before tokenizing, which can take hours.
+  void CheckDevice(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len) const;
+  // The folder must have been claimed.
+  void Tokenize(const TextCodec& codec);
+  // `files` goes into the run's record.
+  RunResult Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                  const Json& files, const Stages& stages);
+
+  RunFolder& folder() { return folder_; }
+  const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
+  const TokenCache& train_tokens() const { return tokens_.at(0); }
+  // From within the stages.
+  const Dataset& validation() const { return datasets_.at(1); }
+
+ private:
+  MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                  int64_t batch_size) const;
+
+  Backend& backend_;
+  ThreadPool& pool_;
+  const RunOptions& options_;
+  const Corpus& corpus_;
+  RunFolder folder_;
+  std::vector<TokenCache> tokens_;  // For training, then validation.
+  std::vector<Dataset> datasets_;
+};
+
+}  // namespace lapidary
