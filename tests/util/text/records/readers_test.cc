@@ -90,6 +90,13 @@ TEST_F(Readers, QuotesInTsvMayBeJustText) {
             (Rows{{"\"Hi\" she said", "\"No"}, {"a", "\"b\" or \"c\""}, {"\"", "end"}}));
 }
 
+std::string QuoteIfNeeded(const std::string& cell, char separator) {
+  if (cell.find_first_of({'"', '\n', separator}) == std::string::npos) return cell;
+  std::string quoted = "\"";
+  for (const char byte : cell) quoted.append(byte == '"' ? 2 : 1, byte);
+  return quoted + '"';
+}
+
 TEST_F(Readers, RandomCellsSurviveQuoting) {
   const std::vector<std::string> pieces = {"a", " ", ",", ";", "\"", "\n", "é", "\\"};
   for (int round = 0; round < 100; ++round) {
@@ -101,10 +108,7 @@ TEST_F(Readers, RandomCellsSurviveQuoting) {
     for (auto& row : rows) {
       for (std::string& cell : row) {
         while (random.Below(6, draw++) > 0) cell += pieces[random.Below(pieces.size(), draw++)];
-        std::string quoted = "\"";
-        for (const char byte : cell) quoted.append(byte == '"' ? 2 : 1, byte);
-        const bool is_bare = cell.find_first_of({'"', '\n', separator}) == std::string::npos;
-        content += (is_bare ? cell : quoted + '"') + (&cell == &row.back() ? '\n' : separator);
+        content += QuoteIfNeeded(cell, separator) + (&cell == &row.back() ? '\n' : separator);
       }
     }
     ASSERT_EQ(Table(content), rows) << content;
@@ -123,8 +127,8 @@ TEST_F(Readers, ABrokenTableGetsItsLineAndCause) {
       {"prompt,response\n" + std::string(20000, ','), "line 2", "16384 cells"},
       {std::string(20000, 'a') + ",b\nc,d\n", "line 1", "16 KiB"},
   };
-  for (const auto& [content, line, cause] : cases) {
-    EXPECT_THAT([&] { Table(content); }, FailsWith("file " + line, cause));
+  for (const auto& entry : cases) {
+    EXPECT_THAT([&] { Table(entry[0]); }, FailsWith("file " + entry[1], entry[2]));
   }
 }
 
