@@ -19,7 +19,19 @@ Assistant::Assistant(Backend& backend, DType dtype, const ModelSource& source, T
     : tokenizer_(std::move(tokenizer)),
       format_(std::move(format)),
       stop_ids_(StoppingAfterReplies(source.config, format_).eos_ids),
+      capacity_(capacity),
       generator_(backend, dtype, source, capacity) {}
+
+bool Assistant::MakeRoom(Chat& chat, const SamplingOptions& options) const {
+  const int64_t wanted = std::min(options.max_tokens.value_or(kDefaultMaxTokens), capacity_ / 4);
+  OrderedJson& messages = chat.messages;
+  const int64_t first = messages.at(0).at("role") == "system" ? 1 : 0;
+  while (true) {
+    const int64_t room = capacity_ - std::ssize(format_.EncodePrompt(chat, options.parse_special));
+    if (room >= wanted || std::ssize(messages) < first + 3) return room > 0;
+    messages.erase(messages.begin() + first, messages.begin() + first + 2);
+  }
+}
 
 Reply Assistant::Answer(const Chat& chat, const SamplingOptions& options, const TextSink& on_text) {
   Reply reply;

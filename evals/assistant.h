@@ -25,12 +25,16 @@ class Assistant {
   Assistant(Backend& backend, DType dtype, const ModelSource& source, Tokenizer tokenizer,
             ChatFormat format, int64_t capacity);
 
+  // Drops the chat's oldest exchanges until there is room for a reply. Returns false if its last
+  // message alone leaves none.
+  bool MakeRoom(Chat& chat, const SamplingOptions& options) const;
   Reply Answer(const Chat& chat, const SamplingOptions& options, const TextSink& on_text = {});
 
  private:
   Tokenizer tokenizer_;
   ChatFormat format_;
   std::vector<int32_t> stop_ids_;
+  int64_t capacity_;
   Generator generator_;
 };
 

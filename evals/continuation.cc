@@ -10,7 +10,7 @@ namespace lapidary {
 std::vector<int32_t> ContinueText(Backend& backend, DType dtype, const ModelSource& source,
                                   std::string_view prompt, const SamplingOptions& options,
                                   const TextSink& on_text) {
-  const Tokenizer tokenizer = Tokenizer::Load(source.text_folder());
+  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   std::vector<int32_t> input =
       tokenizer.Encode(tokenizer.WithoutLeadingBos(prompt), options.parse_special);
   if (tokenizer.bos_id() >= 0) input.insert(input.begin(), tokenizer.bos_id());

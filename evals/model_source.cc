@@ -1,42 +1,49 @@
 #include "evals/model_source.h"
 
+#include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "util/error.h"
+#include "util/text/chat_source.h"
 
 namespace lapidary {
-namespace {
 
-ModelLocation FindBase(const AdapterInfo& info, const std::filesystem::path& adapter) {
+namespace fs = std::filesystem;
+
+ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files) {
+  const ModelLocation named = FindModel(name, files);
+  if (!IsAdapterFolder(named.folder)) return {.base = named};
+  const AdapterInfo info = ReadPeftBase(named.folder);
   try {
-    return FindModel(info.base_model, ModelFiles::kAll, info.base_revision);
+    return {.base = FindModel(info.base_model, files, info.base_revision), .adapter = named.folder};
   } catch (const Error& error) {
     Fail("{} needs the base model that base_model_name_or_path names: {}",
-         (adapter / kAdapterConfigFile).string(), error.what());
+         (named.folder / kAdapterConfigFile).string(), error.what());
   }
 }
 
-}  // namespace
+const fs::path& ModelFolders::tokenizer_folder() const {
+  return !adapter.empty() && fs::exists(adapter / "tokenizer.json") ? adapter : base.folder;
+}
+
+const fs::path& ModelFolders::template_folder() const {
+  return !adapter.empty() && HasChatTemplate(adapter) ? adapter : base.folder;
+}
+
+const fs::path& ModelFolders::generation_folder() const {
+  return !adapter.empty() && fs::exists(adapter / kGenerationConfigFile) ? adapter : base.folder;
+}
 
 ModelSource ModelSource::Find(const std::string& name) {
-  ModelSource source = {.base = FindModel(name)};
-  if (IsAdapterFolder(source.base.folder)) {
-    source.adapter = source.base.folder;
-    const AdapterInfo info = ReadPeftConfig(source.adapter);
-    source.lora = info.lora;
-    source.base = FindBase(info, source.adapter);
-  }
+  ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll)};
   source.config = WithStopTokens(ReadHfModelConfig(source.base.folder), source.generation_folder());
+  if (!source.adapter.empty()) source.lora = ReadPeftConfig(source.adapter).lora;
   return source;
 }
 
 void ModelSource::Load(Context& context, const Model& model) const {
   LoadHfWeights(context, config, model.base_parameters(), base.folder);
   if (!adapter.empty()) LoadPeftWeights(context, model.adapter_parameters(), adapter);
-}
-
-const std::filesystem::path& ModelSource::FolderWith(const char* file) const {
-  return !adapter.empty() && std::filesystem::exists(adapter / file) ? adapter : base.folder;
 }
 
 }  // namespace lapidary

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "evals/assistant.h"
@@ -90,7 +91,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   const Corpus corpus = options.ReadCorpus(/*pretraining=*/false);
   const ModelSource source = ModelSource::Find(options.model);
   const LoraConfig lora = options.lora.Resolve(source.lora);
-  const TextCodec codec = TextCodec::For(corpus, source.text_folder(), options.chat_template);
+  const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
   const ModelConfig config =
       codec.format ? StoppingAfterReplies(source.config, *codec.format) : source.config;
   TrainingRun run(backend, pool, options, corpus, DescribeRequest(source, codec, lora));
@@ -99,20 +100,32 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
 
   run.folder().Claim();
   if (!resumed) {
-    CopyTextFiles(source.text_folder(), options.out);
+    CopyTextFiles(source, options.out);
     if (codec.tokenizer) codec.tokenizer->Save(options.out);
     if (codec.format) codec.format->Save(options.out);
   }
-  if (codec.format && codec.format->is_default())
-    Log("chats    laid out by a plain template, which is saved with the result");
+  if (lora.present() && config.eos_ids != source.config.eos_ids) {
+    Log("the template ends replies with a token at which this model does not stop. If it is a base "
+        "model, LoRA may never learn that token: use --chat-template default");
+  }
   run.Tokenize(codec);
-  const int64_t seq_len = resumed ? resumed->seq_len
-                                  : options.recipe.seq_len.value_or(
-                                        DefaultSeqLen(run.train_tokens(), config.max_positions));
+  const int64_t whole_records =
+      std::max(DefaultSeqLen(run.train_tokens(), config.max_positions),
+               DefaultSeqLen(run.validation_tokens(), config.max_positions));
+  const int64_t seq_len =
+      resumed ? resumed->seq_len : options.recipe.seq_len.value_or(whole_records);
+  if (seq_len > config.max_positions) {
+    Log("--seq-len {} is past the {} positions that the model was made for", seq_len,
+        config.max_positions);
+  }
 
-  const DType dtype = options.dtype.value_or(backend.Traits().preferred_dtype);
   const std::optional<Sample> sample = Sample::Choose(corpus, codec, seq_len);
-  if (sample && !resumed) sample->Show("before", backend, dtype, source);
+  const auto show = [&](std::string_view heading, const std::string& model) {
+    if (sample)
+      sample->Show(heading, backend, options.dtype.value_or(backend.Traits().preferred_dtype),
+                   model);
+  };
+  if (!resumed) show("before", options.model);
 
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
@@ -133,9 +146,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                        return ExportTunedModel(learner, source, run.train_tokens(),
                                                options.save_dtype, options.out);
                      }});
-  if (sample && result.finished)
-    sample->Show("after", backend, dtype,
-                 ModelSource::Find(std::filesystem::absolute(options.out)));
+  if (result.finished) show("after", std::filesystem::absolute(options.out));
   return result;
 }
 

@@ -21,7 +21,6 @@ struct LoraOptions {
 
 struct FinetuneOptions : RunOptions {
   std::string model;  // A folder or a hub id, of a model or an adapter.
-  std::optional<std::string> chat_template;
   LoraOptions lora;
 };
 

@@ -23,10 +23,11 @@ void ExportForTransformers(Backend& backend, const ModelSource& source, DType dt
       {.max_positions = 1, .rehearse = merge, .remedy = "export it on a larger machine"});
   merge(loaded.context, loaded.model);
 
+  // The weights go first: they are what can fail, and then leave the folder empty for another try.
   CreateFolder(out);
-  CopyTextFiles(source.text_folder(), out);
-  WriteTunedHfConfig(source.config, dtype, source.generation_folder(), out);
   SaveHfWeights(loaded.context, source.config, loaded.model.base_parameters(), dtype, out);
+  CopyTextFiles(source, out);
+  WriteTunedHfConfig(source.config, dtype, source.generation_folder(), out);
 }
 
 }  // namespace lapidary

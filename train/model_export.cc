@@ -48,8 +48,11 @@ bool ExportTunedModel(const Learner& learner, const ModelSource& source,
                       const std::filesystem::path& folder) {
   const ModelConfig& config = learner.shape().config;
   const LoraConfig& lora = learner.shape().lora;
-  if (HoldsWeights(folder / (lora.present() ? kAdapterWeightsFile : kWeightsFile), dtype))
-    return false;
+  // An adapter is written again if its base has moved.
+  const bool is_saved = lora.present() ? HoldsWeights(folder / kAdapterWeightsFile, dtype) &&
+                                             ReadPeftBase(folder).base_model == source.base.name
+                                       : HoldsWeights(folder / kWeightsFile, dtype);
+  if (is_saved) return false;
   const DType type = dtype.value_or(DType::kF32);
   const std::vector<Parameter> weights = learner.optimizer().Masters();
   const std::vector<int32_t> learnt_ids = ListIds(trained_on, config.vocab_size, /*seen=*/true);

@@ -11,6 +11,7 @@ namespace {
 Json DescribeRequest(const PretrainOptions& options,
                      const std::optional<Tokenizer>& given_tokenizer) {
   Json request = Json::object();
+  if (options.chat_template) request["--chat-template"] = *options.chat_template;
   if (options.vocab_size) request["--vocab-size"] = *options.vocab_size;
   if (given_tokenizer) request["--tokenizer"] = {{"fingerprint", given_tokenizer->fingerprint()}};
   if (options.arch) {
@@ -39,10 +40,14 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
                                 : ChooseBlueprint(options, corpus, scale, given_tokenizer);
   const auto& [config, tokenizer] = blueprint;
   std::optional<ChatFormat> format;
-  if (tokenizer && corpus.has_chats()) {
-    const auto template_folder = resumed ? options.out : options.tokenizer;
-    format = template_folder ? ChatFormat::Load(*template_folder, *tokenizer)
-                             : ChatFormat::Default(*tokenizer);
+  if (tokenizer && (corpus.has_chats() || options.chat_template)) {
+    if (resumed) {
+      format = ChatFormat::Load(options.out, *tokenizer);
+    } else if (options.tokenizer || options.chat_template) {
+      format = ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""), *tokenizer);
+    } else {
+      format = ChatFormat::Default(*tokenizer);
+    }
     blueprint.config = StoppingAfterReplies(config, *format);
   }
   run.CheckDevice(config, {}, config.max_positions);

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "train/checkpoint.h"
@@ -98,8 +99,11 @@ void RunFolder::Claim() {
   }
   if (resumed_) return;
   WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion}, {"request", request_}});
-  // An earlier attempt may have had a tokenizer that this one lacks.
+  // An earlier attempt may have had files that this one lacks.
   RemoveTextFiles(path_);
+  for (const char* file : {kConfigFile, kGenerationConfigFile, kAdapterConfigFile}) {
+    std::filesystem::remove(path_ / file);
+  }
 }
 
 void RunFolder::Record(const RunRecord& record) const {

@@ -4,6 +4,7 @@
 
 #include "evals/assistant.h"
 #include "train/data/example_display.h"
+#include "util/error.h"
 #include "util/log.h"
 #include "util/text/utf8.h"
 
@@ -41,25 +42,32 @@ std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& code
   const std::string wanted = ContentOf(*reply);
   messages.erase(reply, messages.end());
   if (std::ssize(codec.format->EncodePrompt(*chat)) > seq_len) return std::nullopt;
-  return Sample{.codec = codec, .prompt = chat, .wanted = wanted};
+  return Sample{
+      .codec = codec, .prompt = chat, .parse_special = corpus.parse_special(), .wanted = wanted};
 }
 
 void Sample::Show(std::string_view heading, Backend& backend, DType dtype,
-                  const ModelSource& source) const {
+                  const std::string& model) const {
   const auto& [tokenizer, format] = codec;
-  if (!prompt || !tokenizer || !format) {
-    std::string text;
-    ContinueText(backend, dtype, source, "", {.max_tokens = kSampleTokens},
-                 [&](std::string_view piece) { text += piece; });
-    LogText(heading, text);
-    return;
+  try {
+    const ModelSource source = ModelSource::Find(model);
+    if (!prompt || !tokenizer || !format) {
+      std::string text;
+      ContinueText(backend, dtype, source, "", {.max_tokens = kSampleTokens},
+                   [&](std::string_view piece) { text += piece; });
+      LogText(heading, text);
+      return;
+    }
+    const int64_t capacity =
+        std::ssize(format->EncodePrompt(*prompt, parse_special)) + kSampleTokens;
+    const Reply reply = Assistant(backend, dtype, source, *tokenizer, *format, capacity)
+                            .Answer(*prompt, {.parse_special = parse_special, .temperature = 0});
+    LogText("prompt", ContentOf(prompt->messages.back()));
+    if (!wanted.empty()) LogText("wanted", wanted);
+    LogText(heading, reply.text, !reply.stopped);
+  } catch (const Error& error) {
+    Log("there is no sample, since {}", error.what());
   }
-  const int64_t capacity = std::ssize(format->EncodePrompt(*prompt)) + kSampleTokens;
-  const Reply reply = Assistant(backend, dtype, source, *tokenizer, *format, capacity)
-                          .Answer(*prompt, {.temperature = 0});
-  LogText("prompt", ContentOf(prompt->messages.back()));
-  if (!wanted.empty()) LogText("wanted", wanted);
-  LogText(heading, reply.text, !reply.stopped);
 }
 
 }  // namespace lapidary

@@ -18,12 +18,14 @@ struct Sample {
   static std::optional<Sample> Choose(const Corpus& corpus, const TextCodec& codec,
                                       int64_t seq_len);
 
-  // Loads the model and logs its likeliest answer, under a short heading.
+  // Loads the model and logs its likeliest answer, under a short heading. A failure is only
+  // logged: the run matters more than its sample.
   void Show(std::string_view heading, Backend& backend, DType dtype,
-            const ModelSource& source) const;
+            const std::string& model) const;
 
   TextCodec codec;
   std::optional<Chat> prompt;
+  bool parse_special = false;
   std::string wanted;  // The data's own reply.
 };
 

@@ -15,7 +15,8 @@ namespace lapidary {
 
 // What is left unset is chosen from the data and the model.
 struct RunOptions {
-  DataOptions data;  // Its seed and excluded folder are set from the rest.
+  DataOptions data;                          // Its seed and excluded folder are set from the rest.
+  std::optional<std::string> chat_template;  // As ChooseChatFormat takes it.
   std::filesystem::path out;
   std::optional<DType> dtype;
   std::optional<DType> save_dtype;
@@ -63,6 +64,7 @@ class TrainingRun {
   RunFolder& folder() { return folder_; }
   const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
   const TokenCache& train_tokens() const { return tokens_.at(0); }
+  const TokenCache& validation_tokens() const { return tokens_.at(1); }
   // From within the stages.
   const Dataset& validation() const { return datasets_.at(1); }
 

@@ -24,6 +24,9 @@ struct AdapterInfo {
 
 bool IsAdapterFolder(const std::filesystem::path& folder);
 
+// Only the base model, for which the weights need not be there.
+AdapterInfo ReadPeftBase(const std::filesystem::path& folder);
+
 // The targets are those that have tensors in the weights file, whichever way the config selected
 // them. A variant of LoRA that is not implemented is refused by name.
 AdapterInfo ReadPeftConfig(const std::filesystem::path& folder);

@@ -109,6 +109,12 @@ bool IsAdapterFolder(const std::filesystem::path& folder) {
   return std::filesystem::exists(folder / kAdapterConfigFile);
 }
 
+AdapterInfo ReadPeftBase(const std::filesystem::path& folder) {
+  const Settings settings = Settings::Read(folder / kAdapterConfigFile);
+  return {.base_model = settings.Text("base_model_name_or_path"),
+          .base_revision = settings.Text("revision")};
+}
+
 AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {
   constexpr int32_t kDefaultRankAndAlpha = 8;
   const Settings settings = Settings::Read(folder / kAdapterConfigFile);
@@ -122,9 +128,9 @@ AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {
   settings.Expect(lora.alpha > 0, "lora_alpha", "above 0");
   settings.Expect(lora.dropout >= 0 && lora.dropout < 1, "lora_dropout", "from 0 to below 1");
   lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora.rank));
-  return {.lora = lora,
-          .base_model = settings.Text("base_model_name_or_path"),
-          .base_revision = settings.Text("revision")};
+  AdapterInfo info = ReadPeftBase(folder);
+  info.lora = lora;
+  return info;
 }
 
 void LoadPeftWeights(Context& context, std::span<const Parameter> adapter_parameters,

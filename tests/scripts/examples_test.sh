@@ -18,5 +18,8 @@ for line in 'validation loss before' '^before ' '^after ' '^perplexity '; do
   grep -a "$line" log
 done
 
-printf 'one\n\ntwo\r\n/new\none\n' | "$LAPIDARY" chat --model style/adapter --max-tokens 5 --json >replies
+rm style/adapter/tokenizer.json # As PEFT saves an adapter.
+"$LAPIDARY" inspect --model style/adapter --data "$root/examples/finetune/chats.jsonl" --limit 0
+printf 'one\n\ntwo\r\n/new\none\n' | "$LAPIDARY" chat --model style/adapter --max-tokens 5 \
+  --json >replies
 [[ $(wc -l <replies) == 3 && $(sed -n 1p replies) == "$(sed -n 3p replies)" ]]

@@ -22,8 +22,7 @@ class FinetuneTest : public ::testing::Test {
  protected:
   // The base has no chat template, and has never seen an EOS token.
   FinetuneTest() {
-    ModelConfig config = AwkwardConfig();
-    config.final_softcap = 0;
+    ModelConfig config = AwkwardConfig("gemma1");
     config.width = 32;
     config.initializer_range = 0.3;
     WriteHfConfig(config, DType::kF32, folder_.path());
@@ -52,11 +51,11 @@ class FinetuneTest : public ::testing::Test {
 
   Reply Ask(const std::filesystem::path& model, const std::string& question) {
     const ModelSource source = ModelSource::Find(model);
-    const Tokenizer tokenizer = Tokenizer::Load(source.text_folder());
+    const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
     Chat chat;
     chat.messages.push_back({{"role", "user"}, {"content", question}});
     return Assistant(*backend_, DType::kF32, source, tokenizer,
-                     ChatFormat::Load(source.text_folder(), tokenizer), 64)
+                     ChatFormat::Load(source.template_folder(), tokenizer), 64)
         .Answer(chat, {.temperature = 0});
   }
 
@@ -195,6 +194,66 @@ TEST_F(FinetuneTest, NeitherOverwritesAModelNorResumesOnAnother) {
   EXPECT_THAT([&] { Run(); }, FailsWith("already holds a trained model"));
   std::filesystem::remove_all(options_.model);
   EXPECT_THAT([&] { ModelSource::Find(options_.out); }, FailsWith("base_model_name_or_path"));
+}
+
+TEST_F(FinetuneTest, AnAdapterFollowsItsBaseWhenTheRunIsRepeated) {
+  options_.lora.rank = 2;
+  Run();
+  std::filesystem::rename(options_.model, folder_ / "moved");
+  options_.model = folder_ / "moved";
+  Run();
+  EXPECT_EQ(ModelSource::Find(options_.out).base.folder.filename(), "moved");
+}
+
+TEST_F(FinetuneTest, AnAdapterWithoutATemplateHasThatOfItsBase) {
+  const std::string own =
+      "{% for m in messages %}{{ m.role }}={{ m.content }}{{ eos_token }}{% endfor %}"
+      "{% if add_generation_prompt %}assistant={% endif %}";
+  folder_.Write("base/chat_template.jinja", own);
+  options_.lora.rank = 2;
+  Run();
+  ASSERT_TRUE(std::filesystem::remove(options_.out / "chat_template.jinja"));
+  ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32,
+                        folder_ / "merged");
+  EXPECT_EQ(ReadFile(folder_ / "merged/chat_template.jinja"), own);
+}
+
+TEST_F(FinetuneTest, ValidatesOnWholeChatsButNotOnRepliesOfNoWeight) {
+  options_.data.val_fraction.reset();
+  const auto scored = [&](const std::string& name, const std::string& earlier_turns) {
+    options_.out = folder_ / name;
+    options_.data.val_data = {folder_.Write(
+        name + ".jsonl",
+        R"({"messages": [)" + earlier_turns +
+            R"({"role": "user", "content": "opal"}, {"role": "assistant", "content": "cuts"}]})")};
+    return Run().validation.value_or(Score{}).tokens;
+  };
+  const int64_t expected = scored("short", "");
+  EXPECT_GE(expected, 2);
+  EXPECT_EQ(
+      scored(
+          "long",
+          R"({"role": "user", "content": "the"}, {"role": "assistant", "content": "opal", "weight": 0}, )"),
+      expected);
+}
+
+TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
+  const ModelSource source = ModelSource::Find(options_.model);
+  const Tokenizer tokenizer = Tokenizer::Load(options_.model);
+  const Assistant assistant(*backend_, DType::kF32, source, tokenizer,
+                            ChatFormat::Default(tokenizer), 64);
+  Chat chat;
+  chat.messages.push_back({{"role", "system"}, {"content", "opal"}});
+  for (int turn = 0; turn < 21; ++turn) {
+    chat.messages.push_back(
+        {{"role", turn % 2 == 0 ? "user" : "assistant"}, {"content", std::to_string(turn)}});
+  }
+  ASSERT_TRUE(assistant.MakeRoom(chat, {}));
+  EXPECT_LE(ChatFormat::Default(tokenizer).EncodePrompt(chat).size(), 48);
+  EXPECT_EQ(chat.messages.front()["role"], "system");
+  EXPECT_EQ(chat.messages.back()["content"], "20");
+  chat.messages.back()["content"] = MadeUpText(20);
+  EXPECT_FALSE(assistant.MakeRoom(chat, {}));
 }
 
 TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {

@@ -6,7 +6,9 @@
 
 #include "evals/assistant.h"
 #include "train/cli/commands.h"
+#include "train/cli/data_options.h"
 #include "train/cli/shared_options.h"
+#include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text/chat.h"
@@ -31,9 +33,11 @@ bool ReadMessage(std::string& line) {
 int ChatCommand(Parser& parser, Arguments arguments) {
   std::string model;
   std::optional<std::string> system;
+  std::optional<std::string> chat_template;
   SamplingOptions options;
   AddModelOption(parser, model);
   parser.Text("--system", system, "TEXT", "A system message to open each conversation");
+  AddChatTemplateOption(parser, chat_template);
   AddSamplingOptions(parser, options, "The most tokens in a reply. Default: 512");
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
@@ -42,10 +46,10 @@ int ChatCommand(Parser& parser, Arguments arguments) {
 
   const Runtime runtime(shared);
   const ModelSource source = ModelSource::Find(model);
-  const Tokenizer tokenizer = Tokenizer::Load(source.text_folder());
+  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   Assistant assistant(
       *runtime.backend, runtime.dtype, source, tokenizer,
-      ChatFormat::Load(source.text_folder(), tokenizer),
+      ChooseChatFormat(chat_template, source.template_folder(), tokenizer),
       shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)));
   if (isatty(STDIN_FILENO) != 0) Log("Each line is a message. /new starts again, and Ctrl-D ends.");
 
@@ -56,7 +60,11 @@ int ChatCommand(Parser& parser, Arguments arguments) {
     if (line == "/new") chat = opening;
     if (line == "/new" || line.empty()) continue;
     chat.messages.push_back({{"role", "user"}, {"content", line}});
-    const Reply reply = assistant.Answer(chat, options, shared.json ? TextSink() : Print);
+    const size_t turns = chat.messages.size();
+    Require(assistant.MakeRoom(chat, options),
+            "the message leaves no room for a reply: raise --seq-len");
+    if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
+    const Reply reply = assistant.Answer(chat, options, shared.json ? TextSink() : PrintGenerated);
     const std::string json = ToJsonLine({{"text", reply.text}, {"token_ids", reply.token_ids}});
     Print(shared.json ? json : "\n");
     if (!reply.stopped) Log("the reply was cut off: raise --max-tokens or --seq-len");

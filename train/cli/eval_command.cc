@@ -32,11 +32,12 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   const Corpus corpus(data);
   const ModelSource source = ModelSource::Find(model);
   const ModelConfig& config = source.config;
-  const TokenCache tokens = TextCodec::For(corpus, source.text_folder(), chat_template)
-                                .TokenizeInPassing(corpus, runtime.pool);
+  const TokenCache tokens =
+      TextCodec::For(corpus, source, chat_template).TokenizeInPassing(corpus, runtime.pool);
   tokens.RequireIdsBelow(config.vocab_size);
-  const Dataset dataset(
-      tokens, shared.seq_len.value_or(std::min(config.max_positions, kLongestDefaultWindow)));
+  const Dataset dataset(tokens, shared.seq_len.value_or(
+                                    std::max(std::min(config.max_positions, kLongestDefaultWindow),
+                                             DefaultSeqLen(tokens, config.max_positions))));
 
   const Packing packing = {
       .max_tokens = std::max(dataset.longest(), runtime.backend->Traits().micro_batch_tokens),

@@ -1,5 +1,4 @@
 #include "train/cli/commands.h"
-#include "train/cli/data_options.h"
 #include "train/cli/run_options.h"
 #include "util/stopwatch.h"
 
@@ -12,7 +11,6 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   options.memory.pretrained = true;
   AddModelOption(parser, options.model);
   AddLoraOptions(parser, options.lora);
-  AddChatTemplateOption(parser, options.chat_template);
   AddRunOptions(parser, options);
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;

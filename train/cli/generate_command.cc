@@ -28,7 +28,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
                    [&](std::string_view piece) {
                      text += piece;
                      if (!shared.json)
-                       Print(Format("{}{}", std::exchange(unprinted_prompt, {}), piece));
+                       PrintGenerated(Format("{}{}", std::exchange(unprinted_prompt, {}), piece));
                    });
   Print(shared.json ? ToJsonLine({{"text", text}, {"token_ids", ids}})
                     : Format("{}\n", unprinted_prompt));

@@ -8,13 +8,11 @@
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
 #include "train/cli/shared_options.h"
-#include "train/data/chat_choice.h"
 #include "train/data/dataset.h"
 #include "train/data/example_display.h"
+#include "train/data/text_codec.h"
 #include "util/error.h"
-#include "util/io/hub.h"
 #include "util/io/json.h"
-#include "util/io/scratch_folder.h"
 #include "util/log.h"
 #include "util/system.h"
 
@@ -32,14 +30,6 @@ std::optional<ModelConfig> ReadConfigIfUsable(const std::filesystem::path& folde
     Log("going on without the model's limits, since {}", error.what());
     return std::nullopt;
   }
-}
-
-// The files are removed at once, and live on only as the mapping, so that a kill leaves nothing.
-TokenCache Tokenize(const Corpus& corpus, const Tokenizer* tokenizer, const ChatFormat* format,
-                    int threads) {
-  ThreadPool pool(threads);
-  const ScratchFolder scratch;
-  return {corpus, Split::kTrain, tokenizer, format, pool, scratch.path()};
 }
 
 void PrintJson(Example example, const Tokenizer* tokenizer) {
@@ -106,18 +96,17 @@ int InspectCommand(Parser& parser, Arguments arguments) {
   if (!parser.Parse(arguments)) return 0;
 
   const Corpus corpus(data);
-  const std::filesystem::path folder = FindModel(model, ModelFiles::kWithoutWeights).folder;
-  std::optional<Tokenizer> loaded;
-  if (corpus.has_text() || std::filesystem::exists(folder / "tokenizer.json")) {
-    loaded = Tokenizer::Load(folder);
+  const ModelFolders folders = ModelFolders::Find(model, ModelFiles::kWithoutWeights);
+  TextCodec codec = TextCodec::For(corpus, folders, chat_template);
+  if (!codec.tokenizer && std::filesystem::exists(folders.tokenizer_folder() / "tokenizer.json")) {
+    codec.tokenizer = Tokenizer::Load(folders.tokenizer_folder());  // To show what ids stand for.
   }
-  const Tokenizer* const tokenizer = loaded ? &*loaded : nullptr;
-  std::optional<ChatFormat> format;
-  if (corpus.has_chats()) format = ChooseChatFormat(chat_template, folder, *tokenizer);
-  const std::optional<ModelConfig> config = ReadConfigIfUsable(folder);
+  const Tokenizer* const tokenizer = codec.tokenizer ? &*codec.tokenizer : nullptr;
+  const std::optional<ChatFormat>& format = codec.format;
+  const std::optional<ModelConfig> config = ReadConfigIfUsable(folders.base.folder);
 
-  const TokenCache tokens = Tokenize(corpus, tokenizer, format ? &*format : nullptr,
-                                     static_cast<int>(shared.threads.value_or(AvailableCpus())));
+  ThreadPool pool(static_cast<int>(shared.threads.value_or(AvailableCpus())));
+  const TokenCache tokens = codec.TokenizeInPassing(corpus, pool);
   if (config) tokens.RequireIdsBelow(config->vocab_size);
   const int64_t seq_len = shared.seq_len.value_or(
       DefaultSeqLen(tokens, config ? config->max_positions : kSeqLenRange.max));

@@ -64,6 +64,7 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   AddDataOptions(parser, options.data);
   parser.Text("--out", options.out, "DIR", "Where the model goes. The same command resumes there");
   parser.Required("--out");
+  AddChatTemplateOption(parser, options.chat_template);
   AddValidationOptions(parser, options.data);
   AddRecipeOptions(parser, options.recipe);
   AddOutputOptions(parser, options);

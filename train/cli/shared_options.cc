@@ -1,5 +1,7 @@
 #include "train/cli/shared_options.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <limits>
 
@@ -92,6 +94,16 @@ void Print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     FailOnFile("write to", "stdout");
   }
+}
+
+void PrintGenerated(std::string_view text) {
+  std::string shown(text);
+  if (isatty(STDOUT_FILENO) != 0) {
+    std::erase_if(shown, [](char byte) {
+      return static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t';
+    });
+  }
+  Print(shown);
 }
 
 }  // namespace lapidary

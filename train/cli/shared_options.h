@@ -50,5 +50,7 @@ void RefuseUnfinishedRun(const std::filesystem::path& model);
 
 // Writes a result to stdout, at once.
 void Print(std::string_view text);
+// The same for a model's text, which must not send commands to a terminal.
+void PrintGenerated(std::string_view text);
 
 }  // namespace lapidary

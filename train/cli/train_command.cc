@@ -28,7 +28,7 @@ int TrainCommand(Parser& parser, Arguments arguments) {
   if (result.finished && !shared.json && std::filesystem::exists(options.out / "tokenizer.json")) {
     Log("a sample:");
     ContinueText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out), "",
-                 {.seed = shared.seed}, Print);
+                 {.seed = shared.seed}, PrintGenerated);
     Print("\n");
   }
   return status;

@@ -43,6 +43,7 @@ void Dataset::Count(const Document& document, Losses& losses) {
     return;
   }
   if (is_cut) ++truncated_records_;
+  if (!IsText(document.kind) && positions > seq_len_) ++losses.split_ids;
   size_ += windows;
   losses.windows += DivideRoundingUp(positions, seq_len_) - windows;
   for (int64_t start = 0; start < positions; start += seq_len_) {
@@ -73,9 +74,13 @@ void Dataset::Report(const Losses& losses) const {
   const std::string_view split = is_training ? "" : "validation ";
   if (losses.longest_chat > 0) {
     Log("chats in the {}data that are longer than {} tokens: {} truncated, and {} dropped for "
-        "having "
-        "no reply left; --seq-len {} keeps all of them whole",
+        "having no reply left; --seq-len {} keeps all of them whole",
         split, seq_len_, truncated_records_, losses.chats, losses.longest_chat);
+  }
+  if (losses.split_ids > 0) {
+    Log("input_ids records in the {}data that are longer than {} tokens, and are split into "
+        "windows that do not see each other: {}; raise --seq-len to keep them whole",
+        split, seq_len_, losses.split_ids);
   }
   if (dropped_records_ - losses.chats + losses.windows > 0) {
     Log("dropped from the {}data for having no token to score: {} records and {} windows", split,

@@ -50,6 +50,7 @@ class Dataset {
     int64_t windows = 0;
     int64_t chats = 0;  // Dropped for having no target left.
     int64_t longest_chat = 0;
+    int64_t split_ids = 0;  // Records of ids that take several windows.
   };
 
   void Count(const Document& document, Losses& losses);

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "util/io/scratch_folder.h"
+#include "util/log.h"
+#include "util/text/chat_source.h"
 
 namespace lapidary {
 namespace {
@@ -21,16 +23,22 @@ std::vector<fs::path> ListTextFiles(const fs::path& folder) {
 
 }  // namespace
 
-TextCodec TextCodec::For(const Corpus& corpus, const fs::path& folder,
+ChatFormat ChooseChatFormat(const std::optional<std::string>& choice, const fs::path& folder,
+                            const Tokenizer& tokenizer) {
+  if (choice)
+    return *choice == "default" ? ChatFormat::Default(tokenizer)
+                                : ChatFormat::FromFile(*choice, tokenizer);
+  if (!HasChatTemplate(folder)) Log("the model has no chat template, so the plain default is used");
+  return ChatFormat::Load(folder, tokenizer);
+}
+
+TextCodec TextCodec::For(const Corpus& corpus, const ModelFolders& model,
                          const std::optional<std::string>& chat_template) {
-  if (!corpus.has_text()) return {};
-  const Tokenizer tokenizer = Tokenizer::Load(folder);
+  if (!chat_template && !corpus.has_text()) return {};
+  const Tokenizer tokenizer = Tokenizer::Load(model.tokenizer_folder());
   if (!chat_template && !corpus.has_chats()) return {.tokenizer = tokenizer};
-  if (!chat_template)
-    return {.tokenizer = tokenizer, .format = ChatFormat::Load(folder, tokenizer)};
   return {.tokenizer = tokenizer,
-          .format = *chat_template == "default" ? ChatFormat::Default(tokenizer)
-                                                : ChatFormat::FromFile(*chat_template, tokenizer)};
+          .format = ChooseChatFormat(chat_template, model.template_folder(), tokenizer)};
 }
 
 TokenCache TextCodec::Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
@@ -43,11 +51,15 @@ TokenCache TextCodec::TokenizeInPassing(const Corpus& corpus, ThreadPool& pool) 
   return Tokenize(corpus, Split::kTrain, pool, ScratchFolder().path());
 }
 
-void CopyTextFiles(const fs::path& from, const fs::path& to) {
+void CopyTextFiles(const ModelFolders& model, const fs::path& to) {
+  const fs::path& from = model.tokenizer_folder();
   for (const fs::path& file : ListTextFiles(from)) {
     CreateFolder((to / file).parent_path());
     WriteFileAtomically(to / file, ReadFile(from / file));
   }
+  if (model.template_folder() == from) return;
+  if (const auto templates = FindChatTemplates(model.template_folder()))
+    SaveChatTemplates(*templates, to);
 }
 
 void RemoveTextFiles(const fs::path& folder) {

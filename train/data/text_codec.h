@@ -4,16 +4,20 @@
 #include <optional>
 #include <string>
 
+#include "evals/model_source.h"
 #include "train/data/token_cache.h"
 #include "util/text/chat_format.h"
 
 namespace lapidary {
 
+// What --chat-template selects: a Jinja file, "default", or else the template in `folder`.
+ChatFormat ChooseChatFormat(const std::optional<std::string>& choice,
+                            const std::filesystem::path& folder, const Tokenizer& tokenizer);
+
 // As much of a model's tokenizer and chat format as some data needs.
 struct TextCodec {
-  // `chat_template` is a Jinja file, "default", or unset for the template in `folder`.
-  static TextCodec For(const Corpus& corpus, const std::filesystem::path& folder,
-                       const std::optional<std::string>& chat_template = std::nullopt);
+  static TextCodec For(const Corpus& corpus, const ModelFolders& model,
+                       const std::optional<std::string>& chat_template);
 
   TokenCache Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
                       const std::filesystem::path& folder) const;
@@ -25,8 +29,8 @@ struct TextCodec {
   std::optional<ChatFormat> format;
 };
 
-// Those of a model's tokenizer and chat template that are there, unread.
-void CopyTextFiles(const std::filesystem::path& from, const std::filesystem::path& to);
+// The model's tokenizer and chat template, if it has them.
+void CopyTextFiles(const ModelFolders& model, const std::filesystem::path& to);
 void RemoveTextFiles(const std::filesystem::path& folder);
 
 }  // namespace lapidary

@@ -53,11 +53,16 @@ std::string Title(const std::filesystem::path& path) {
   return Format("the chat template in {}", path.string());
 }
 
-std::optional<ChatTemplates> FindInJson(const std::filesystem::path& path) {
+// Null if there is none.
+Json ReadEntry(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path)) return {};
   const Json file = ReadJsonFile(path);
-  if (!file.contains("chat_template") || file["chat_template"].is_null()) return {};
-  const Json& entry = file["chat_template"];
+  return file.contains("chat_template") ? file["chat_template"] : Json();
+}
+
+std::optional<ChatTemplates> FindInJson(const std::filesystem::path& path) {
+  const Json entry = ReadEntry(path);
+  if (entry.is_null()) return {};
   if (entry.is_string()) return ChatTemplates{{entry.get<std::string>(), Title(path)}};
   const auto find = [&](const char* name) -> std::optional<jinja::Template> {
     for (const Json& named : entry) {
@@ -82,6 +87,12 @@ jinja::Template ReadChatTemplate(const std::filesystem::path& path) {
   std::string source = ReadFile(path);
   if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
   return {std::move(source), Title(path)};
+}
+
+bool HasChatTemplate(const std::filesystem::path& folder) {
+  return std::filesystem::exists(folder / kUsualFile) ||
+         !ReadEntry(folder / "chat_template.json").is_null() ||
+         !ReadEntry(folder / "tokenizer_config.json").is_null();
 }
 
 std::optional<ChatTemplates> FindChatTemplates(const std::filesystem::path& folder) {

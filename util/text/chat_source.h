@@ -15,6 +15,8 @@ struct ChatTemplates {
   std::optional<jinja::Template> tool_use;  // Takes over for a chat that has tools.
 };
 
+// Without reading the template, which may be beyond the interpreter.
+bool HasChatTemplate(const std::filesystem::path& folder);
 std::optional<ChatTemplates> FindChatTemplates(const std::filesystem::path& folder);
 void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::path& folder);
 

@@ -142,7 +142,6 @@ TEST(ParseRecord, NamesTheFileLineAndCause) {
       {R"({"messages": [{"role": "narrator", "content": "a"}]})", R"(unknown role "narrator")"},
       {R"({"messages": [{"content": "a"}]})", R"(message 1 needs a "role")"},
       {R"({"messages": [{"role": "user", "parts": ["a"]}]})", R"(needs a "content")"},
-      {R"({"messages": [{"role": "gpt", "content": "a", "weight": 0}]})", "weight"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})", "image_url"},
       {R"({"messages": [{"role": "gpt", "function_call": {"name": "f", "arguments": "{"}}]})",
        R"("arguments" is not valid JSON)"},

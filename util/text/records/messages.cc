@@ -102,9 +102,6 @@ OrderedJson ReadMessage(OrderedJson written, std::string_view source) {
   Require(!content.is_null() || !calls.empty() || written.contains("content") ||
               written.contains("value"),
           R"({} needs a "content" or a "value")", source);
-  const OrderedJson weight = Take(written, {"weight"});
-  Require(weight.is_null() || weight == 1 || role != "assistant",
-          R"({} has a "weight" other than 1, but every reply is scored; remove it)", source);
   if (role == "tool" && (content.is_object() || (content.is_array() && !content.empty() &&
                                                  !content.front().contains("type")))) {
     content = content.dump();
