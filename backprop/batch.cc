@@ -45,7 +45,10 @@ Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions)
   auto example = static_cast<int32_t>(batch.first_example);
   for (const int32_t end : std::span(batch.document_offsets).subspan(1))
     examples.resize(end, example++);
-  return {.examples = context.Upload(examples), .positions = positions, .key = *batch.dropout_key};
+  return {.examples = context.Upload(examples),
+          .positions = positions,
+          .key = *batch.dropout_key,
+          .stream_rate = batch.stream_dropout};
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ struct Batch {
   // Dropout acts only with a key, and draws by each document's number among the step's examples.
   std::optional<uint64_t> dropout_key;
   int64_t first_example = 0;
+  double stream_dropout = 0;  // The rate on the embedding and on each branch.
 
   // Unscored tokens that the examples to come all start with, and that are computed only once.
   static Batch SharedPrefix(std::span<const int32_t> tokens);
@@ -41,6 +42,7 @@ struct Noise {
   Matrix examples;   // [1, tokens]; int32
   Matrix positions;  // [1, tokens]; int32
   uint64_t key = 0;
+  double stream_rate = 0;
 
   bool present() const { return examples.present(); }
 };

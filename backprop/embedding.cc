@@ -5,7 +5,8 @@
 namespace lapidary {
 
 Embedding Embedding::Declare(ParameterStore& store, const ModelConfig& config) {
-  return {.table = store.AddMatrix("embedding", config.vocab_size, config.width),
+  return {.table = store.AddMatrix("embedding", config.vocab_size, config.width,
+                                   Parameter::Kind::kTable),
           .scale = config.scale_embedding ? std::sqrt(static_cast<double>(config.width)) : 1};
 }
 
@@ -13,12 +14,16 @@ EmbeddingActivations Embedding::Forward(Context& context, const DeviceBatch& bat
   const Matrix output = context.Allocate(context.wide(), batch.tokens.cols, table.value.cols);
   context.Run(
       GatherOp{.table = table.value, .indices = batch.tokens, .output = output, .scale = scale});
-  return {.tokens = batch.tokens, .token_order = batch.token_order, .output = output};
+  const Noise& noise = batch.layout.noise;
+  if (dropout.Acts(noise)) dropout.Apply(context, noise, output, output);
+  return {
+      .tokens = batch.tokens, .token_order = batch.token_order, .output = output, .noise = noise};
 }
 
 void Embedding::Backward(Context& context, const EmbeddingActivations& saved,
                          const Matrix& d_output) const {
   if (!table.gradient.present()) return;
+  if (dropout.Acts(saved.noise)) dropout.Apply(context, saved.noise, d_output, d_output);
   context.Run(GatherBackwardOp{.d_output = d_output,
                                .indices = saved.tokens,
                                .order = saved.token_order,

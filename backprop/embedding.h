@@ -2,6 +2,7 @@
 
 #include "backprop/batch.h"
 #include "backprop/config.h"
+#include "backprop/dropout.h"
 #include "backprop/parameter_store.h"
 
 namespace lapidary {
@@ -10,16 +11,19 @@ struct EmbeddingActivations {
   Matrix tokens;       // [1, tokens]; int32
   Matrix token_order;  // [1, tokens]; int32
   Matrix output;       // [tokens, width]; wide
+  Noise noise;
 };
 
-// Starts the residual stream: output[t] = scale table[tokens[t]].
+// Starts the residual stream: output[t] = dropout(scale table[tokens[t]]).
 struct Embedding {
   Weight table;  // [vocabulary, width]
   double scale = 1;
+  Dropout dropout = Dropout::At("embedding");
 
   static Embedding Declare(ParameterStore& store, const ModelConfig& config);
 
   EmbeddingActivations Forward(Context& context, const DeviceBatch& batch) const;
+  // Overwrites d_output.
   void Backward(Context& context, const EmbeddingActivations& saved, const Matrix& d_output) const;
 };
 

@@ -156,9 +156,10 @@ Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Ra
 
 std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
                                                        Backend& reference, uint64_t seed,
-                                                       const LoraConfig& lora) {
+                                                       const LoraConfig& lora, double dropout) {
   const Random random(seed);
-  const Batch batch = RandomBatch(config.vocab_size, kShortDocuments, random.Fork("batch"));
+  Batch batch = RandomBatch(config.vocab_size, kShortDocuments, random.Fork("batch"));
+  batch.stream_dropout = dropout;
   std::vector<TensorError> errors;
   const auto check = [&](Context& context, const Differentiated& result) {
     const auto loss = [&] {
@@ -180,9 +181,11 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
 }
 
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
-                                               DType dtype, uint64_t seed, const LoraConfig& lora) {
+                                               DType dtype, uint64_t seed, const LoraConfig& lora,
+                                               double dropout) {
   const Random random(seed);
-  const Batch batch = RandomBatch(config.vocab_size, kLongDocuments, random.Fork("batch"));
+  Batch batch = RandomBatch(config.vocab_size, kLongDocuments, random.Fork("batch"));
+  batch.stream_dropout = dropout;
   using Tensors = std::vector<std::pair<std::string, std::vector<double>>>;
   const auto compute = [&](Backend& backend, DType type) {
     Tensors tensors;

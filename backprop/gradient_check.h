@@ -51,11 +51,12 @@ Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Ra
 // against finite differences of the loss.
 std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
                                                        Backend& reference, uint64_t seed,
-                                                       const LoraConfig& lora = {});
+                                                       const LoraConfig& lora = {},
+                                                       double dropout = 0);
 
 // The tokens' losses and each parameter's gradient on `device` against the fp64 reference's.
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
                                                DType dtype, uint64_t seed,
-                                               const LoraConfig& lora = {});
+                                               const LoraConfig& lora = {}, double dropout = 0);
 
 }  // namespace lapidary

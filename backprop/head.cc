@@ -38,10 +38,10 @@ void RunInChunks(const Head& head, Context& context, const DeviceBatch& batch, c
 }  // namespace
 
 Head Head::Declare(ParameterStore& store, const ModelConfig& config, const Weight& embedding) {
-  return {
-      .projection = {config.tied_head ? embedding
-                                      : store.AddMatrix("head", config.vocab_size, config.width)},
-      .softcap = config.final_softcap};
+  return {.projection = {config.tied_head ? embedding
+                                          : store.AddMatrix("head", config.vocab_size, config.width,
+                                                            Parameter::Kind::kTable)},
+          .softcap = config.final_softcap};
 }
 
 void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,

@@ -37,6 +37,7 @@ void InitializeParameters(Context& context, const ModelConfig& config,
     const Random stream = random.Fork(parameter.name);
     switch (parameter.kind) {
       case Parameter::Kind::kMatrix:
+      case Parameter::Kind::kTable:
         FillRandom(context, value, pool,
                    [&](int64_t index) { return config.initializer_range * stream.Normal(index); });
         break;

@@ -38,6 +38,7 @@ void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example
   Batch empty =
       share_prefix && count > 1 ? Batch::SharedPrefix(CommonPrefix(count, example_at)) : Batch{};
   empty.dropout_key = dropout_key;
+  empty.stream_dropout = stream_dropout;
   Batch batch = empty;
   int64_t keys = empty.prefix;
   for (int64_t index = 0; index < count; ++index) {
@@ -62,6 +63,7 @@ void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example
 Batch Packing::Largest() const {
   Batch batch = Batch::SharedPrefix(std::vector<int32_t>(share_prefix ? kKeysPerToken - 1 : 0));
   batch.dropout_key = dropout_key;
+  batch.stream_dropout = stream_dropout;
   const std::vector<int32_t> zeros(batch.prefix + 2);
   const Example example = {.input_ids = zeros, .labels = zeros};
   for (int64_t token = 0; token < max_tokens; ++token) batch.Append(example);

@@ -15,6 +15,7 @@ struct Packing {
   // once in each batch. Losses and gradients are the same but for rounding.
   bool share_prefix = false;
   std::optional<uint64_t> dropout_key;  // Not with share_prefix.
+  double stream_dropout = 0;            // As in Batch.
 
   // Packs examples 0 to count - 1, whole and in order.
   void Pack(int64_t count, const std::function<Example(int64_t)>& example_at,

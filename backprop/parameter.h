@@ -16,6 +16,7 @@ namespace lapidary {
 struct Parameter {
   enum class Kind : uint8_t {
     kMatrix,  // [out, in]
+    kTable,   // [vocabulary, width]: the embedding or the head
     kNorm,    // [1, width]
     kBias,    // [1, out]
     kLoraA,   // [rank, in]

@@ -36,8 +36,7 @@ class ParameterStore {
   ParameterStore(Arena& arena, DType dtype, const Matrix& gradients = {}, LoraConfig lora = {})
       : arena_(arena), dtype_(dtype), gradients_(gradients), lora_(std::move(lora)) {}
 
-  Weight AddMatrix(const std::string& name, int64_t rows, int64_t cols,
-                   Parameter::Kind kind = Parameter::Kind::kMatrix);
+  Weight AddMatrix(const std::string& name, int64_t rows, int64_t cols, Parameter::Kind kind);
   // Each part is a parameter of its own: some of the rows.
   Weight AddStacked(std::span<const Part> parts, int64_t cols, Parameter::Kind kind);
   // Each part is some of the columns of one row.

@@ -21,10 +21,10 @@
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp =
-    std::variant<FillOp, ConvertOp, AddOp, SumOp, DropoutOp, MatmulOp, GatherOp, GatherBackwardOp,
-                 RmsNormOp, RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp,
-                 AttentionOp, AttentionBackwardOp, CrossEntropyOp, AdamWOp, SgdOp, CountUpdateOp>;
+using AnyOp = std::variant<FillOp, ConvertOp, AddOp, SumOp, NormalizeOp, DropoutOp, MatmulOp,
+                           GatherOp, GatherBackwardOp, RmsNormOp, RmsNormBackwardOp, RopeOp,
+                           RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp, AttentionBackwardOp,
+                           CrossEntropyOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {
@@ -33,6 +33,7 @@ struct DeviceTraits {
   DType preferred_dtype = DType::kF32;  // bf16 where the hardware multiplies it natively.
   int64_t head_chunk_rows = 0;          // Rows of logits that amortise reading the head's weights.
   int64_t micro_batch_tokens = 0;       // More tokens at once than this gain no speed.
+  bool pads_rows = false;               // See Context::Allocate.
 };
 
 // A device that holds memory and executes ops. Calls take effect in the order made, though perhaps

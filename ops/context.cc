@@ -60,6 +60,13 @@ int64_t Context::Plan(Backend& backend, DType dtype, const std::function<void(Co
   return context.arena_.peak();
 }
 
+Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
+  constexpr int64_t kAwkwardBytes = 2048;
+  constexpr int64_t kLineBytes = 64;
+  const bool pads = traits_.pads_rows && rows > 1 && cols * SizeOf(dtype) % kAwkwardBytes == 0;
+  return arena_.Allocate(dtype, rows, cols + (pads ? kLineBytes / SizeOf(dtype) : 0)).Cols(0, cols);
+}
+
 void Context::Run(const AnyOp& op) {
   std::visit(
       [](const auto& typed) {

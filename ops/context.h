@@ -27,9 +27,9 @@ class Context {
   // True inside Plan(), where preparing values on the host would be wasted.
   bool planning() const { return memory_ == nullptr; }
 
-  Matrix Allocate(DType dtype, int64_t rows, int64_t cols) {
-    return arena_.Allocate(dtype, rows, cols);
-  }
+  // Where the device asks for it, rows whose size is a large power of two lie a cache line further
+  // apart. Otherwise a column would fall into a few sets of each cache, and push itself out.
+  Matrix Allocate(DType dtype, int64_t rows, int64_t cols);
   Matrix AllocateLike(const Matrix& matrix) {
     return Allocate(matrix.dtype, matrix.rows, matrix.cols);
   }

@@ -146,6 +146,13 @@ void SumOp::Check() const {
   check.Scalar("total", total);
 }
 
+void NormalizeOp::Check() const {
+  const Checker check(kName);
+  check.Is("input", input, input.rows, input.cols, Wide(input.dtype));
+  check.Scalar("sum_of_squares", sum_of_squares);
+  check.FloatLike("output", output, input);
+}
+
 void DropoutOp::Check() const {
   const Checker check(kName);
   check.Float("input", input);
@@ -263,6 +270,15 @@ void AdamWOp::Check() const {
 }
 
 void SgdOp::Check() const { CheckUpdate(Checker(kName), *this); }
+
+void MomentumOp::Check() const {
+  const Checker check(kName);
+  check.Is("gradient", gradient, gradient.rows, gradient.cols, Wide(gradient.dtype));
+  check.Scalar("squared_norm", squared_norm);
+  check.Like("momentum", momentum, gradient);
+  check.NotNegative("max_norm", settings.max_norm);
+  check.That(beta >= 0 && beta < 1, "beta must be at least 0 and below 1");
+}
 
 void CountUpdateOp::Check() const {
   const Checker check(kName);

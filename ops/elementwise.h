@@ -74,4 +74,24 @@ struct SumOp {
   void Check() const;
 };
 
+// output = input / max(sqrt(sum_of_squares), kLeastNorm), with a sum that a SumOp left on the
+// device.
+struct NormalizeOp {
+  static constexpr std::string_view kName = "Normalize";
+  static constexpr double kLeastNorm = 1e-7;
+
+  Matrix input;           // [rows, cols]; wide
+  Matrix sum_of_squares;  // [1, 1]; fp64
+  Matrix output;          // [rows, cols]; float of the same wide type
+
+  auto Operands() const {
+    return std::to_array<Operand<NormalizeOp>>({
+        {"input", &NormalizeOp::input, Access::kRead},
+        {"sum_of_squares", &NormalizeOp::sum_of_squares, Access::kRead},
+        {"output", &NormalizeOp::output, Access::kWrite},
+    });
+  }
+  void Check() const;
+};
+
 }  // namespace lapidary

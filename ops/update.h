@@ -72,6 +72,28 @@ struct SgdOp {
   void Check() const;
 };
 
+// Nesterov's momentum, as an average. The gradient becomes the direction to step in:
+//   momentum = beta momentum + (1 - beta) g
+//   gradient = beta momentum + (1 - beta) g, with the new momentum
+struct MomentumOp {
+  static constexpr std::string_view kName = "Momentum";
+
+  Matrix gradient;          // [rows, cols]; wide
+  Matrix squared_norm;      // [1, 1]; fp64
+  Matrix momentum;          // The shape and type of gradient
+  UpdateSettings settings;  // Only max_norm is used.
+  double beta = 0.95;
+
+  auto Operands() const {
+    return std::to_array<Operand<MomentumOp>>({
+        {"gradient", &MomentumOp::gradient, Access::kUpdate},
+        {"squared_norm", &MomentumOp::squared_norm, Access::kRead},
+        {"momentum", &MomentumOp::momentum, Access::kUpdate},
+    });
+  }
+  void Check() const;
+};
+
 // update_count += 1, once every parameter has been updated.
 struct CountUpdateOp {
   static constexpr std::string_view kName = "CountUpdate";

@@ -5,7 +5,7 @@ The contestants take turns for several rounds, so that a change in the machine's
 all, and the medians are printed. PyTorch runs twice: as installed, and with glibc told to keep
 freed pages, which is faster. Needs torch and transformers in the Python that runs this.
 
-    scripts/compare_speed.py examples/workloads/gemma-7m --batch-size 8 --seq-len 256
+    scripts/compare_speed.py [WORKLOAD...]
 """
 
 import argparse
@@ -23,6 +23,36 @@ ALLOCATOR_SETTINGS = {
     "as installed": {},
     "keeping freed pages": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)},
 }
+PEER_ON_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+
+
+@dataclass
+class Workload:
+    arch: str  # In examples/workloads.
+    batch_size: int
+    seq_len: int
+    steps: int  # Timed in each run, after one to warm up.
+    lora_rank: int = 0
+
+    @property
+    def folder(self) -> Path:
+        return SCRIPTS.parent / "examples/workloads" / self.arch
+
+    def __str__(self) -> str:
+        lora = f", LoRA {self.lora_rank}" if self.lora_rank else ""
+        return f"{self.arch}, {self.batch_size} x {self.seq_len:,}{lora}"
+
+
+WORKLOADS = {
+    "small": Workload("gemma-7m", 8, 256, steps=7),
+    "long": Workload("gemma-7m", 1, 8192, steps=2),
+    "full": Workload("gemma-3-270m", 2, 512, steps=2),
+    "lora": Workload("gemma-3-270m", 2, 512, steps=2, lora_rank=16),
+}
 
 
 @dataclass
@@ -34,10 +64,8 @@ class Result:
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("arch", type=Path, help="a folder with a config.json")
-    parser.add_argument("--batch-size", type=int, required=True)
-    parser.add_argument("--seq-len", type=int, required=True)
-    parser.add_argument("--steps", type=int, default=5, help="timed steps in each run")
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; by default all")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2, in fp32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--peer-dtype",
@@ -57,16 +85,18 @@ def output_of(command: list[object], settings: dict[str, str]) -> bytes:
     return done.stdout
 
 
-def time_lapidary(args: argparse.Namespace) -> Result:
-    command = [args.lapidary, "bench", "--arch", args.arch, "--device", "cpu", "--json"]
-    command += ["--batch-size", args.batch_size, "--seq-len", args.seq_len, "--steps", args.steps]
+def time_lapidary(args: argparse.Namespace, work: Workload) -> Result:
+    command = [args.lapidary, "bench", "--arch", work.folder, "--device", "cpu", "--json"]
+    command += ["--batch-size", work.batch_size, "--seq-len", work.seq_len, "--steps", work.steps]
+    command += ["--lora-rank", work.lora_rank, *(["--cpu-target", "AVX2"] if args.avx2 else [])]
     report = json.loads(output_of(command, {}))
     return Result(report["tokens_per_second"], report["peak_memory_bytes"], report["dtype"])
 
 
-def time_peer(args: argparse.Namespace, dtype: str, settings: dict[str, str]) -> Result:
-    command = [sys.executable, SCRIPTS / "torch_step.py", args.arch, "--dtype", dtype]
-    command += ["--batch", args.batch_size, "--seq", args.seq_len, "--steps", args.steps]
+def time_peer(work: Workload, dtype: str, settings: dict[str, str]) -> Result:
+    command = [sys.executable, SCRIPTS / "torch_step.py", work.folder, "--dtype", dtype]
+    command += ["--batch", work.batch_size, "--seq", work.seq_len, "--lora", work.lora_rank]
+    command += ["--warmup", 1, "--steps", work.steps]
     report = json.loads(output_of(command, settings))
     return Result(report["tokens_per_second"], report["peak_memory_bytes"], dtype)
 
@@ -79,31 +109,37 @@ def median(results: list[Result]) -> Result:
     )
 
 
-def print_table(runs: dict[str, list[Result]]) -> None:
+def print_rows(work: Workload, runs: dict[str, list[Result]]) -> None:
     ours = median(runs["lapidary"])
-    print("| Trainer | dtype | Tokens/s | Range | Peak MB | Our speed | Our memory |")
-    print("|---|---|---|---|---|---|---|")
     for name, results in runs.items():
         middle = median(results)
         speeds = [result.tokens_per_second for result in results]
         print(
-            f"| {name} | {middle.dtype} | {middle.tokens_per_second:,.0f} "
+            f"| {work} | {name} | {middle.dtype} | {middle.tokens_per_second:,.0f} "
             f"| {min(speeds):,.0f} to {max(speeds):,.0f} | {middle.peak_memory_bytes / 1e6:,.0f} "
             f"| {ours.tokens_per_second / middle.tokens_per_second:.2f}x "
-            f"| {ours.peak_memory_bytes / middle.peak_memory_bytes:.2f}x |"
+            f"| {ours.peak_memory_bytes / middle.peak_memory_bytes:.2f}x |",
+            flush=True,
         )
 
 
 def main() -> None:
     args = parse_args()
-    runs: dict[str, list[Result]] = defaultdict(list)
-    for number in range(1, args.rounds + 1):
-        print(f"round {number} of {args.rounds}", file=sys.stderr)
-        ours = time_lapidary(args)
-        runs["lapidary"].append(ours)
-        for name, settings in ALLOCATOR_SETTINGS.items():
-            runs[f"PyTorch {name}"].append(time_peer(args, args.peer_dtype or ours.dtype, settings))
-    print_table(runs)
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        sys.exit(f"no workload {unknown.pop()}: choose from {', '.join(WORKLOADS)}")
+    print("| Workload | Trainer | dtype | Tokens/s | Range | Peak MB | Our speed | Our memory |")
+    print("|---|---|---|---|---|---|---|---|")
+    for work in (WORKLOADS[name] for name in args.workloads or WORKLOADS):
+        runs: dict[str, list[Result]] = defaultdict(list)
+        for _ in range(args.rounds):
+            ours = time_lapidary(args, work)
+            runs["lapidary"].append(ours)
+            for name, allocator in ALLOCATOR_SETTINGS.items():
+                settings = allocator | (PEER_ON_AVX2 if args.avx2 else {})
+                runs[f"PyTorch {name}"].append(
+                    time_peer(work, args.peer_dtype or ours.dtype, settings)
+                )
+        print_rows(work, runs)
 
 
 if __name__ == "__main__":

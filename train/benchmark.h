@@ -20,7 +20,7 @@ struct BenchmarkResult {
   double peak_flops = 0;  // Measured on the same device.
 };
 
-// Times the trainer's own step, clipping and AdamW included, on random weights and tokens.
+// Times the trainer's own step, clipping and the optimizer included, on random weights and tokens.
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
                              int64_t batch_size, int64_t steps, uint64_t seed);
 

@@ -9,8 +9,8 @@
 namespace lapidary {
 
 Packing StepShape::ForTraining(uint64_t dropout_key) const {
-  if (lora.dropout == 0) return ForEvaluation();
-  return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key};
+  if (dropout == 0 && lora.dropout == 0) return ForEvaluation();
+  return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key, .stream_dropout = dropout};
 }
 
 Learner::Learner(Context& context, const StepShape& shape)

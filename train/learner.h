@@ -16,6 +16,7 @@ struct StepShape {
   LoraConfig lora;
   DType dtype = DType::kF32;
   Optimizer::Rule rule = Optimizer::Rule::kAdamW;
+  double dropout = 0;   // On the embedding and on each branch.
   int64_t seq_len = 0;  // The most positions in an example.
   int64_t micro_batch_tokens = 0;
   bool recompute = false;

@@ -17,6 +17,7 @@ void ForEachField(AnyRecipe& recipe, const Visit& visit) {
   visit("lr", recipe.lr);
   visit("weight_decay", recipe.weight_decay);
   visit("grad_clip", recipe.grad_clip);
+  visit("dropout", recipe.dropout);
   visit("schedule", recipe.schedule);
   visit("optimizer", recipe.optimizer);
   visit("seed", recipe.seed);
@@ -26,6 +27,7 @@ void ForEachField(AnyRecipe& recipe, const Visit& visit) {
 Recipe ChooseLength(const RecipeOptions& options, const Epoch& epoch, double batch_size,
                     double epochs, const char* schedule) {
   Recipe recipe = {.grad_clip = options.grad_clip.value_or(1),
+                   .dropout = options.dropout.value_or(0),
                    .schedule = options.schedule.value_or(schedule),
                    .optimizer = options.optimizer,
                    .seed = options.seed};
@@ -62,6 +64,7 @@ void to_json(Json& json, const RecipeOptions& options) {
   add("--lr", options.lr);
   add("--weight-decay", options.weight_decay);
   add("--grad-clip", options.grad_clip);
+  add("--dropout", options.dropout);
   add("--schedule", options.schedule);
 }
 

@@ -19,6 +19,7 @@ struct Recipe {
   double lr = 0;
   double weight_decay = 0;
   double grad_clip = 0;
+  double dropout = 0;
   std::string schedule;
   std::string optimizer;
   uint64_t seed = 0;
@@ -36,6 +37,7 @@ struct RecipeOptions {
   std::optional<double> lr;
   std::optional<double> weight_decay;
   std::optional<double> grad_clip;
+  std::optional<double> dropout;
   std::optional<std::string> schedule;
   std::string optimizer = "adamw";
   uint64_t seed = 0;

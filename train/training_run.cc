@@ -35,12 +35,12 @@ void LogChoices(const Backend& backend, const MemoryPlan& plan, const Recipe& re
         lora.dropout);
   }
   Log("recipe   {} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
-      "steps, weight decay {:.3g}, clipping at {:g}",
+      "steps, weight decay {:.3g}, clipping at {:g}, dropout {:.3g}",
       recipe.steps, recipe.batch_size,
       static_cast<double>(recipe.steps) /
           static_cast<double>(data.train.StepsPerEpoch(recipe.batch_size)),
       recipe.optimizer, recipe.lr, recipe.schedule, recipe.warmup_steps, recipe.weight_decay,
-      recipe.grad_clip);
+      recipe.grad_clip, recipe.dropout);
   Log("device   {}, {}", backend.Traits().description, Name(plan.shape.dtype));
   Log("memory   {}", plan.Describe());
 }
@@ -64,7 +64,7 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       folder_(options.out, WholeRequest(std::move(request), options, corpus_)) {}
 
 MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                             int64_t batch_size) const {
+                             const Recipe& recipe) const {
   const std::optional<RunRecord>& record = resumed();
   MemoryOptions memory = options_.memory;
   if (record && !memory.micro_batch_tokens) memory.micro_batch_tokens = record->micro_batch_tokens;
@@ -73,14 +73,15 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .lora = lora,
       .dtype = options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype),
       .rule = Optimizer::ParseRule(options_.recipe.optimizer),
+      .dropout = recipe.dropout,
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text()};
-  return ChooseMemoryPlan(backend_, shape, batch_size * seq_len, memory);
+  return ChooseMemoryPlan(backend_, shape, recipe.batch_size * seq_len, memory);
 }
 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
                               int64_t seq_len) const {
-  const MemoryPlan plan = Plan(config, lora, seq_len, 1);
+  const MemoryPlan plan = Plan(config, lora, seq_len, {.batch_size = 1});
   if (backend_.Traits().is_gpu) RequireAgreementWithCpu(config, lora, backend_, plan.shape.dtype);
 }
 
@@ -102,8 +103,8 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                             ? record->recipe
                             : stages.choose_recipe({.examples = data.train.size(),
                                                     .scored_tokens = data.train.scored_tokens()});
-  const MemoryPlan plan = Plan(
-      config, lora, std::max(data.train.longest(), data.validation.longest()), recipe.batch_size);
+  const MemoryPlan plan =
+      Plan(config, lora, std::max(data.train.longest(), data.validation.longest()), recipe);
   folder_.Record({.recipe = recipe,
                   .dtype = plan.shape.dtype,
                   .seq_len = seq_len,

@@ -70,7 +70,7 @@ class TrainingRun {
 
  private:
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                  int64_t batch_size) const;
+                  const Recipe& recipe) const;
 
   Backend& backend_;
   ThreadPool& pool_;

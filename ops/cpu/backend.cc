@@ -41,7 +41,8 @@ class CpuBackend final : public HostBackend {
                                   threads == 1 ? "" : "s"),
             .preferred_dtype = device_.kernels.bf16_products.element,
             .head_chunk_rows = 512,
-            .micro_batch_tokens = 2048};
+            .micro_batch_tokens = 2048,
+            .pads_rows = true};
   }
 
   double MeasurePeakFlops(DType dtype) override {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ops/cpu/ops.h"
@@ -51,6 +52,12 @@ void Run(const Device& device, const SumOp& op, Workspace workspace) {
     sums[piece] = sum;
   });
   *op.total.Row<double>(0) += std::accumulate(sums, sums + pieces.count(), 0.0);
+}
+
+void Run(const Device& device, const NormalizeOp& op, Workspace workspace) {
+  const double norm =
+      std::max(std::sqrt(*op.sum_of_squares.Row<double>(0)), NormalizeOp::kLeastNorm);
+  Run(device, ConvertOp{.input = op.input, .output = op.output, .scale = 1 / norm}, workspace);
 }
 
 }  // namespace lapidary::cpu

@@ -14,6 +14,7 @@ void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
+void Run(const Device& device, const NormalizeOp& op, Workspace workspace);
 void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
@@ -29,6 +30,7 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const AdamWOp& op, Workspace workspace);
 void Run(const Device& device, const SgdOp& op, Workspace workspace);
+void Run(const Device& device, const MomentumOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
 
 // Ops that are not listed below need none.

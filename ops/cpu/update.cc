@@ -49,6 +49,20 @@ void Run(const Device& device, const SgdOp& op, Workspace /*workspace*/) {
   });
 }
 
+void Run(const Device& device, const MomentumOp& op, Workspace /*workspace*/) {
+  if (!std::isfinite(Scalar(op.squared_norm))) return;
+  const auto beta = static_cast<float>(op.beta);
+  const auto share =
+      static_cast<float>((1 - op.beta) * ClipFactor(op.settings, Scalar(op.squared_norm)));
+  device.ForEachSegment(op.gradient, [&](Segment at) {
+    const Floats gradient = at.In(op.gradient);
+    const Floats momentum = at.In(op.momentum);
+    device.kernels.scale_add(at.count, share, gradient, {}, gradient);
+    device.kernels.scale_add(at.count, beta, momentum, gradient, momentum);
+    device.kernels.scale_add(at.count, beta, momentum, gradient, gradient);
+  });
+}
+
 void Run(const Device& /*device*/, const CountUpdateOp& op, Workspace /*workspace*/) {
   if (std::isfinite(Scalar(op.squared_norm))) Scalar(op.update_count) += 1;
 }

@@ -44,6 +44,19 @@ struct Add {
   }
 };
 
+struct Normalize {
+  NormalizeOp op;
+
+  template <bool kWhole>
+  LAPIDARY_DEVICE void Apply(const Place& at) const {
+    const Chunk input = Load<kWhole>(AsF32(op.input), at);
+    const auto norm =
+        static_cast<float>(sqrt(LoadGlobal(ElementAt<double>(op.sum_of_squares, 0, 0))));
+    const float scale = 1 / fmaxf(norm, static_cast<float>(NormalizeOp::kLeastNorm));
+    Store<kWhole>(op.output, at, ChunkOf([&](int i) { return scale * input[i]; }));
+  }
+};
+
 // Leaves one partial sum for each block.
 struct SumChunks {
   static constexpr int kThreads = 128;
@@ -111,6 +124,11 @@ void Run(const Device& device, const ConvertOp& op, Workspace /*workspace*/) {
 void Run(const Device& device, const AddOp& op, Workspace /*workspace*/) {
   RefuseF64("Add", op.input);
   LaunchForEachChunk(device, "Add", {op.input, op.residual, op.output}, Add{op});
+}
+
+void Run(const Device& device, const NormalizeOp& op, Workspace /*workspace*/) {
+  RefuseF64("Normalize", op.input);
+  LaunchForEachChunk(device, "Normalize", {op.input, op.output}, Normalize{op});
 }
 
 int64_t WorkspaceBytes(const SumOp& op) {

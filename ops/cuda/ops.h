@@ -12,6 +12,7 @@ void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
+void Run(const Device& device, const NormalizeOp& op, Workspace workspace);
 void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
@@ -27,6 +28,7 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const AdamWOp& op, Workspace workspace);
 void Run(const Device& device, const SgdOp& op, Workspace workspace);
+void Run(const Device& device, const MomentumOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
 
 // These need no GPU, so a GPU's memory plan can be made anywhere.

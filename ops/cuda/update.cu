@@ -91,6 +91,25 @@ struct Sgd {
   }
 };
 
+struct Momentum {
+  MomentumOp op;
+  Beta beta;
+
+  template <bool kWhole>
+  LAPIDARY_DEVICE void Apply(const Place& at) const {
+    const double squared_norm = ScalarOf(op.squared_norm);
+    if (!IsFinite(squared_norm)) return;
+    const float share = beta.complement * ClipFactor(op.settings, squared_norm);
+    const Chunk gradient = Load<kWhole>(AsF32(op.gradient), at);
+    const auto advance = [&](const Chunk& old) {
+      return ChunkOf([&](int i) { return beta.value * old[i] + share * gradient[i]; });
+    };
+    const Chunk momentum = advance(Load<kWhole>(AsF32(op.momentum), at));
+    Store<kWhole>(AsF32(op.momentum), at, momentum);
+    Store<kWhole>(AsF32(op.gradient), at, advance(momentum));
+  }
+};
+
 struct CountUpdate {
   static constexpr int kThreads = kWarpSize;
   static constexpr int kMinBlocks = 1;
@@ -114,6 +133,12 @@ void Run(const Device& device, const AdamWOp& op, Workspace /*workspace*/) {
 void Run(const Device& device, const SgdOp& op, Workspace /*workspace*/) {
   RefuseF64("Sgd", op.gradient);
   LaunchForEachChunk(device, "Sgd", {op.gradient, op.master, op.rounded}, Sgd{op});
+}
+
+void Run(const Device& device, const MomentumOp& op, Workspace /*workspace*/) {
+  RefuseF64("Momentum", op.gradient);
+  LaunchForEachChunk(device, "Momentum", {op.gradient, op.momentum},
+                     Momentum{op, Beta::Of(op.beta)});
 }
 
 void Run(const Device& device, const CountUpdateOp& op, Workspace /*workspace*/) {

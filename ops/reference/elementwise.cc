@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "ops/reference/ops.h"
 
 namespace lapidary::reference {
@@ -20,6 +23,12 @@ void Execute(const SumOp& op) {
   double sum = 0;
   ForEachElement([&](double input) { sum += op.squares ? input * input : input; }, op.input);
   *op.total.Row<double>(0) += sum;
+}
+
+void Execute(const NormalizeOp& op) {
+  const double norm =
+      std::max(std::sqrt(*op.sum_of_squares.Row<double>(0)), NormalizeOp::kLeastNorm);
+  ForEachElement([&](double input, double& output) { output = input / norm; }, op.input, op.output);
 }
 
 }  // namespace lapidary::reference

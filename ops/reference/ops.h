@@ -13,6 +13,7 @@ void Execute(const FillOp& op);
 void Execute(const ConvertOp& op);
 void Execute(const AddOp& op);
 void Execute(const SumOp& op);
+void Execute(const NormalizeOp& op);
 void Execute(const DropoutOp& op);
 void Execute(const MatmulOp& op);
 void Execute(const GatherOp& op);
@@ -28,6 +29,7 @@ void Execute(const AttentionBackwardOp& op);
 void Execute(const CrossEntropyOp& op);
 void Execute(const AdamWOp& op);
 void Execute(const SgdOp& op);
+void Execute(const MomentumOp& op);
 void Execute(const CountUpdateOp& op);
 
 // Element `index` of an int32 vector, which must lie in [0, bound).

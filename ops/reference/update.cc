@@ -48,6 +48,17 @@ void Execute(const SgdOp& op) {
   if (op.rounded.present()) Execute(ConvertOp{.input = op.master, .output = op.rounded});
 }
 
+void Execute(const MomentumOp& op) {
+  if (!std::isfinite(Scalar(op.squared_norm))) return;
+  const double clip = ClipFactor(Scalar(op.squared_norm), op.settings);
+  ForEachElement(
+      [&](double& gradient, double& momentum) {
+        momentum = op.beta * momentum + (1 - op.beta) * clip * gradient;
+        gradient = op.beta * momentum + (1 - op.beta) * clip * gradient;
+      },
+      op.gradient, op.momentum);
+}
+
 void Execute(const CountUpdateOp& op) {
   if (std::isfinite(Scalar(op.squared_norm))) Scalar(op.update_count) += 1;
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "backprop/presets.h"
 #include "ops/reference/backend.h"
@@ -27,6 +28,26 @@ INSTANTIATE_TEST_SUITE_P(Gemma, GenerationTest, ::testing::ValuesIn(kGenerations
 TEST_P(GenerationTest, EveryParameterAgreesWithFiniteDifferences) {
   ExpectWithin(CheckAgainstFiniteDifferences(AwkwardConfig(GetParam()), *MakeReferenceBackend(), 1),
                kFiniteDifferenceTolerance);
+}
+
+TEST_P(GenerationTest, AndSoWithDropout) {
+  ExpectWithin(
+      CheckAgainstFiniteDifferences(AwkwardConfig(GetParam()), *MakeReferenceBackend(), 1, {}, 0.3),
+      kFiniteDifferenceTolerance);
+}
+
+TEST_P(GenerationTest, DropoutActsOnTheEmbeddingAndOnEachBranchWithMasksOfTheirOwn) {
+  auto backend = std::make_unique<WrappedBackend>(MakeReferenceBackend());
+  std::set<uint64_t> keys;
+  backend->around = [&](const AnyOp& op, const std::function<void()>& execute) {
+    if (const auto* dropout = std::get_if<DropoutOp>(&op)) keys.insert(dropout->key);
+    execute();
+  };
+  TestModel test(std::move(backend), DType::kF64, AwkwardConfig(GetParam()));
+  Batch batch = RandomBatch(37, std::array<int64_t, 1>{5}, Random(1));
+  batch.stream_dropout = 0.1;
+  test.Differentiate(batch);
+  EXPECT_EQ(keys.size(), 1 + 2 * test.model.config().layers.size());
 }
 
 // Makes one result of one op of the backward pass 0.1% too large.
@@ -268,6 +289,16 @@ TEST_P(DeviceGradientTest, AgreesWithTheReference) {
     SCOPED_TRACE(preset);
     const ModelConfig config = Miniature(LoadArchitecture(preset));
     ExpectWithin(CheckAgainstReference(config, *device, GetParam().dtype, 1),
+                 DeviceTolerance(GetParam().dtype));
+  }
+}
+
+TEST_P(DeviceGradientTest, AndSoWithDropout) {
+  ThreadPool pool(2);
+  const std::unique_ptr<Backend> device = GetParam().make(pool);
+  for (const char* preset : {"nano-gemma1", "nano"}) {
+    ExpectWithin(CheckAgainstReference(Miniature(LoadArchitecture(preset)), *device,
+                                       GetParam().dtype, 1, {}, 0.2),
                  DeviceTolerance(GetParam().dtype));
   }
 }

@@ -15,6 +15,10 @@ TEST_P(ElementwiseTest, GivesWorkedValues) {
   ExpectResults(ConvertOp{.input = residual, .output = narrow}, {{"output", {10, 20, -30, 0.25}}});
   ExpectResults(ConvertOp{.input = narrow, .output = narrow, .scale = -3},
                 {{"output", {-3, 6, -1.5, -12}}});
+  ExpectResults(NormalizeOp{.input = make().Values(wide(), 2, {0, 0, 0, 0}),
+                            .sum_of_squares = make().Scalar(0),
+                            .output = narrow},
+                {{"output", {0, 0, 0, 0}}});
   ExpectResults(AddOp{.input = narrow, .residual = residual, .output = make().Like(residual)},
                 {{"output", {11, 18, -29.5, 4.25}}});
   ExpectResults(SumOp{.input = residual, .total = make().Scalar(1)}, {{"total", {1.25}}});
@@ -28,6 +32,8 @@ TEST_P(ElementwiseTest, MatchesReferenceInEveryShapeAndType) {
     for (const DType type : NarrowAndWide()) {
       const Matrix input = make().Uniform(type, rows, cols);
       ExpectMatchesReference(FillOp{.output = input, .value = 0.1});
+      ExpectMatchesReference(
+          NormalizeOp{.input = residual, .sum_of_squares = make().Scalar(5), .output = input});
       ExpectMatchesReference(
           AddOp{.input = input, .residual = residual, .output = make().Like(residual)});
       for (const DType output : NarrowAndWide()) {

@@ -213,6 +213,14 @@ AdamWOp OpMaker::AdamW(int64_t rows, int64_t cols) {
           .epsilon = 0.01};
 }
 
+MomentumOp OpMaker::Momentum(int64_t rows, int64_t cols) {
+  return {.gradient = Uniform(wide_, rows, cols),
+          .squared_norm = Scalar(7),
+          .momentum = Uniform(wide_, rows, cols),
+          .settings = kUpdate,
+          .beta = 0.8};
+}
+
 SgdOp OpMaker::Sgd(int64_t rows, int64_t cols) {
   return {.gradient = Uniform(wide_, rows, cols),
           .squared_norm = Scalar(7),
@@ -259,6 +267,8 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           CrossEntropy(rows, width, 2),
           AdamW(rows, width),
           Sgd(rows, width),
+          Momentum(rows, width),
+          NormalizeOp{.input = wide, .sum_of_squares = Scalar(5), .output = narrow},
           CountUpdateOp{.squared_norm = Scalar(7), .update_count = Scalar(3)}};
 }
 

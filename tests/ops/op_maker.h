@@ -56,6 +56,7 @@ class OpMaker {
   AttentionOp Attention(const AttentionForm& form);
   CrossEntropyOp CrossEntropy(int64_t rows, int64_t vocabulary, double softcap);
   AdamWOp AdamW(int64_t rows, int64_t cols);
+  MomentumOp Momentum(int64_t rows, int64_t cols);
   SgdOp Sgd(int64_t rows, int64_t cols);
 
   GatherBackwardOp Backward(const GatherOp& forward);

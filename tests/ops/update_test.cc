@@ -111,6 +111,7 @@ TEST_P(UpdateTest, MatchesReferenceInEveryShapeAndForm) {
   for (const auto [rows, cols] : AwkwardShapes()) {
     CheckEveryForm(make().AdamW(rows, cols));
     CheckEveryForm(make().Sgd(rows, cols));
+    ExpectMatchesReference(make().Momentum(rows, cols));
   }
 }
 
@@ -143,7 +144,7 @@ TEST_P(UpdateTest, TheCopyIsExactlyTheRoundedMaster) {
 TEST_P(UpdateTest, ANonFiniteNormChangesNothing) {
   for (const double norm : {NAN, INFINITY}) {
     for (AnyOp op : std::vector<AnyOp>{
-             make().AdamW(5, 37), make().Sgd(5, 37),
+             make().AdamW(5, 37), make().Sgd(5, 37), make().Momentum(5, 37),
              CountUpdateOp{.squared_norm = make().Scalar(0), .update_count = make().Scalar(3)}}) {
       Results before;
       for (const auto& [name, matrix, access] : OperandsOf(op)) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <set>
 
 #include "backprop/presets.h"
 #include "evals/perplexity.h"
@@ -115,6 +116,7 @@ TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
 }
 
 TEST_P(LearnerTest, ANonFiniteGradientChangesNothing) {
+  shape_.rule = Optimizer::Rule::kMuon;  // And so AdamW too.
   Planned planned(backend_, shape_);
   planned.learner.Step(examples_, {.learning_rate = 0.01});
   const Matrix final_norm = planned.learner.model().parameters().back().value;
@@ -152,6 +154,19 @@ TEST_P(LearnerTest, NoBatchExceedsThePlanAllocatesOrReadsBackMidway) {
       EXPECT_EQ(calls_before_last_op, 0);
     }
     EXPECT_EQ(planned.context.arena().peak(), PlanMemory(backend_, shape_).total);
+  }
+}
+
+TEST_P(LearnerTest, MuonTakesEachHiddenMatrixOnItsOwnAndAdamWTheRest) {
+  shape_.config = AwkwardConfig("gemma2");  // Which has a head of its own.
+  shape_.rule = Optimizer::Rule::kMuon;
+  const Planned planned(backend_, shape_);
+  std::set<std::string> names;
+  for (const NamedTensor& tensor : planned.learner.optimizer().State()) names.insert(tensor.name);
+  for (const std::string name : {"embedding", "head", "final_norm"})
+    EXPECT_TRUE(names.contains("variance." + name)) << name;
+  for (const std::string name : {"layers.0.attention.key", "layers.1.feed_forward.up"}) {
+    EXPECT_TRUE(names.contains("mean." + name) && !names.contains("variance." + name)) << name;
   }
 }
 

@@ -68,7 +68,8 @@ INSTANTIATE_TEST_SUITE_P(Devices, DevicePretrainTest, ::testing::ValuesIn(TestDe
                          TestDeviceName);
 
 TEST_P(DevicePretrainTest, EndsInTheSameBitsAtAnyThreadCountWithOrWithoutRecomputation) {
-  options_.recipe = {.seq_len = 70, .batch_size = 3, .steps = 2};
+  options_.recipe = {
+      .seq_len = 70, .batch_size = 3, .steps = 2, .dropout = 0.1, .optimizer = "muon"};
   Run(1);
   const std::string expected = Outcome(options_.out);
   for (const auto& [threads, recompute] : {std::pair(2, true), std::pair(5, false)}) {
@@ -87,6 +88,8 @@ TEST_P(DevicePretrainTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   UseIds(7);
   options_.recipe.steps.reset();
   options_.recipe.epochs = 2.5;
+  options_.recipe.dropout = 0.1;
+  options_.recipe.optimizer = "muon";
   options_.memory.micro_batch_tokens = 24;
   ASSERT_EQ(Run().steps_done, 10);
   const std::string expected = Outcome(options_.out);

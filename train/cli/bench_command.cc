@@ -14,20 +14,25 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   bool profile = false;
   MemoryOptions memory;
   LoraOptions lora;
+  std::string optimizer = "adamw";
   AddArchOption(parser, arch, "Default: gemma-7m");
   parser.Integer("--batch-size", batch_size, kBatchSizeRange, "Examples in a step. Default: 8");
   parser.Integer("--steps", steps, kStepsRange, "Timed steps, after one to warm up. Default: 5");
   parser.Flag("--profile", profile,
               "Also time each op of one step, beside the least it could take");
+  AddOptimizerOption(parser, optimizer);
   AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
   SharedOptions shared(parser);
+  parser.Text("--cpu-target", shared.cpu_target, "NAME",
+              "An instruction set, such as AVX2. Default: the CPU's best");
   if (!parser.Parse(arguments)) return 0;
 
   Runtime runtime(shared);
   const StepShape shape = {.config = LoadArchitecture(arch.value_or("gemma-7m")),
                            .lora = lora.Resolve(),
                            .dtype = runtime.dtype,
+                           .rule = Optimizer::ParseRule(optimizer),
                            .seq_len = shared.seq_len.value_or(256)};
   const MemoryPlan plan =
       ChooseMemoryPlan(*runtime.backend, shape, batch_size * shape.seq_len, memory);

@@ -32,8 +32,7 @@ void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
   parser.Exclusive("--steps", "--epochs");
   parser.Integer("--batch-size", recipe.batch_size, kBatchSizeRange,
                  "Examples (records, or windows of text) in a step");
-  parser.Choice("--optimizer", recipe.optimizer, {{"adamw", "adamw"}, {"sgd", "sgd"}},
-                "Default: adamw");
+  AddOptimizerOption(parser, recipe.optimizer);
   parser.Real("--lr", recipe.lr, {.min = 0, .max = 1e6},
               "The peak learning rate. Default: by the model's width");
   parser.Choice(
@@ -44,6 +43,9 @@ void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
                  "Default: a twentieth of the steps");
   parser.Real("--weight-decay", recipe.weight_decay, {.min = 0, .max = 1e3},
               "Decoupled, and not applied to norms");
+  parser.Real(
+      "--dropout", recipe.dropout, {.min = 0, .max = 0.99},
+      "On the embedding and each branch. Default: from scratch, by the number of epochs; else 0");
   parser.Real("--grad-clip", recipe.grad_clip, {.min = 0, .max = 1e12},
               "The largest gradient norm; 0 for no limit. Default: 1");
 }
@@ -69,6 +71,11 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   AddRecipeOptions(parser, options.recipe);
   AddOutputOptions(parser, options);
   AddMemoryOptions(parser, options.memory);
+}
+
+void AddOptimizerOption(Parser& parser, std::string& optimizer) {
+  parser.Choice("--optimizer", optimizer, {{"adamw", "adamw"}, {"muon", "muon"}, {"sgd", "sgd"}},
+                "Default: " + optimizer);
 }
 
 void AddLoraOptions(Parser& parser, LoraOptions& options) {

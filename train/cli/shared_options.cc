@@ -18,7 +18,8 @@
 namespace lapidary {
 namespace {
 
-std::unique_ptr<Backend> ChooseBackend(const std::string& device, ThreadPool& pool) {
+std::unique_ptr<Backend> ChooseBackend(const SharedOptions& options, ThreadPool& pool) {
+  const std::string& device = options.device;
   if (device == "cuda" || (device == "auto" && HasGpu())) {
     try {
       return MakeCudaBackend();
@@ -27,7 +28,7 @@ std::unique_ptr<Backend> ChooseBackend(const std::string& device, ThreadPool& po
       Log("using the CPU, because the GPU cannot be used: {}", error.what());
     }
   }
-  return MakeCpuBackend(pool);
+  return MakeCpuBackend(pool, options.cpu_target);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::
 
 Runtime::Runtime(const SharedOptions& options)
     : pool(static_cast<int>(options.threads.value_or(AvailableCpus()))),
-      backend(ChooseBackend(options.device, pool)),
+      backend(ChooseBackend(options, pool)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
 void RefuseUnfinishedRun(const std::filesystem::path& model) {

@@ -23,6 +23,7 @@ struct SharedOptions {
   explicit SharedOptions(Parser& parser, bool with_dtype = true);
 
   std::string device = "auto";
+  std::string cpu_target;  // Empty for the best. Only bench has an option for it.
   std::optional<DType> dtype;
   std::optional<int64_t> threads;
   uint64_t seed = 0;

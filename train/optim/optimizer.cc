@@ -1,5 +1,6 @@
 #include "train/optim/optimizer.h"
 
+#include "train/optim/muon.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -15,26 +16,26 @@ Matrix ZerosLike(Context& context, const Matrix& model) {
 
 Optimizer::Rule Optimizer::ParseRule(std::string_view name) {
   if (name == "adamw") return Rule::kAdamW;
+  if (name == "muon") return Rule::kMuon;
   if (name == "sgd") return Rule::kSgd;
-  Fail<UsageError>("--optimizer {} is unknown: use adamw or sgd", name);
+  Fail<UsageError>("--optimizer {} is unknown: use adamw, muon or sgd", name);
 }
 
 Optimizer::Optimizer(Context& context, const Model& model, Rule rule)
-    : rule_(rule),
-      gradients_(model.gradients()),
+    : gradients_(model.gradients()),
       squared_norm_(context.Allocate(DType::kF64, 1, 1)),
       update_count_(ZerosLike(context, squared_norm_)) {
   for (const Parameter& parameter : model.parameters()) {
     if (!parameter.gradient.present()) continue;
-    Slot slot = {.master = parameter};
+    const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable;
+    Slot slot = {.master = parameter,
+                 .rule = rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : rule};
     if (parameter.value.dtype != context.wide()) {
       slot.rounded = parameter.value;
       slot.master.value = context.AllocateLike(parameter.gradient);
     }
-    if (rule == Rule::kAdamW) {
-      slot.mean = ZerosLike(context, parameter.gradient);
-      slot.variance = ZerosLike(context, parameter.gradient);
-    }
+    if (slot.rule != Rule::kSgd) slot.mean = ZerosLike(context, parameter.gradient);
+    if (slot.rule == Rule::kAdamW) slot.variance = ZerosLike(context, parameter.gradient);
     slots_.push_back(slot);
   }
 }
@@ -57,8 +58,9 @@ std::vector<NamedTensor> Optimizer::State() const {
   std::vector<NamedTensor> state = {{.name = "update_count", .value = update_count_}};
   for (const Slot& slot : slots_) {
     state.push_back({.name = "master." + slot.master.name, .value = slot.master.value});
-    if (rule_ != Rule::kAdamW) continue;
+    if (slot.rule == Rule::kSgd) continue;
     state.push_back({.name = "mean." + slot.master.name, .value = slot.mean});
+    if (slot.rule == Rule::kMuon) continue;
     state.push_back({.name = "variance." + slot.master.name, .value = slot.variance});
   }
   return state;
@@ -70,7 +72,7 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
   for (const Slot& slot : slots_) {
     UpdateSettings own = settings;
     if (slot.master.is_vector()) own.weight_decay = 0;
-    if (rule_ == Rule::kAdamW) {
+    if (slot.rule == Rule::kAdamW) {
       context.Run(AdamWOp{.gradient = slot.master.gradient,
                           .squared_norm = squared_norm_,
                           .update_count = update_count_,
@@ -79,12 +81,17 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
                           .variance = slot.variance,
                           .rounded = slot.rounded,
                           .settings = own});
-    } else {
-      context.Run(SgdOp{.gradient = slot.master.gradient,
+      continue;
+    }
+    const SgdOp step = {.gradient = slot.master.gradient,
                         .squared_norm = squared_norm_,
                         .master = slot.master.value,
                         .rounded = slot.rounded,
-                        .settings = own});
+                        .settings = own};
+    if (slot.rule == Rule::kMuon) {
+      UpdateWithMuon(context, step, slot.mean);
+    } else {
+      context.Run(step);
     }
   }
   context.Run(CountUpdateOp{.squared_norm = squared_norm_, .update_count = update_count_});

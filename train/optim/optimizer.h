@@ -18,7 +18,8 @@ struct NamedTensor {
 // else its rule remembers. Norm weights and biases are not decayed.
 class Optimizer {
  public:
-  enum class Rule : uint8_t { kAdamW, kSgd };
+  // Muon is for the hidden matrices, and leaves the tables and the vectors to AdamW.
+  enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
   static Rule ParseRule(std::string_view name);
 
   Optimizer(Context& context, const Model& model, Rule rule);
@@ -31,19 +32,19 @@ class Optimizer {
   // All that a resume needs.
   std::vector<NamedTensor> State() const;
 
-  // Applies the model's gradients, unless their norm is not finite. Returns that norm's square
-  // before clipping: [1, 1], fp64, on the device.
+  // Applies the model's gradients, unless their norm is not finite, and may overwrite them. Returns
+  // that norm's square before clipping: [1, 1], fp64, on the device.
   Matrix Update(Context& context, const UpdateSettings& settings) const;
 
  private:
   struct Slot {
     Parameter master;
-    Matrix rounded;  // Absent where the model computes with the master itself.
-    Matrix mean;     // AdamW only.
-    Matrix variance;
+    Rule rule;
+    Matrix rounded;   // Absent where the model computes with the master itself.
+    Matrix mean;      // Or Muon's momentum.
+    Matrix variance;  // AdamW only.
   };
 
-  Rule rule_;
   Matrix gradients_;
   Matrix squared_norm_;
   Matrix update_count_;
