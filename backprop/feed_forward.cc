@@ -6,6 +6,13 @@ namespace {
 Matrix GateOf(const Matrix& gate_up) { return gate_up.Cols(0, gate_up.cols / 2); }
 Matrix UpOf(const Matrix& gate_up) { return gate_up.Cols(gate_up.cols / 2, gate_up.cols / 2); }
 
+Matrix Gated(Context& context, const Matrix& gate_up, Activation activation) {
+  const Matrix gated = context.AllocateLike(GateOf(gate_up));
+  context.Run(GateOp{
+      .gate = GateOf(gate_up), .up = UpOf(gate_up), .output = gated, .activation = activation});
+  return gated;
+}
+
 }  // namespace
 
 FeedForward FeedForward::Declare(ParameterStore& store, const ModelConfig& config,
@@ -25,18 +32,17 @@ FeedForwardActivations FeedForward::Forward(Context& context, const Matrix& inpu
                                             const Noise& noise) const {
   FeedForwardActivations saved;
   saved.gate_up = gate_up.Forward(context, input, noise);
-  const Matrix gated = context.AllocateLike(GateOf(saved.gate_up.output));
-  context.Run(GateOp{.gate = GateOf(saved.gate_up.output),
-                     .up = UpOf(saved.gate_up.output),
-                     .output = gated,
-                     .activation = activation});
-  saved.down = down.Forward(context, gated, noise);
+  saved.down = down.Allocate(context, input.rows, noise);
+  const Arena::Scope scope(context.arena());
+  down.Compute(context, Gated(context, saved.gate_up.output, activation), saved.down);
   return saved;
 }
 
 Matrix FeedForward::Backward(Context& context, const FeedForwardActivations& saved,
                              const Matrix& d_output) const {
-  const Matrix d_gated = down.Backward(context, saved.down, d_output);
+  LinearActivations saved_down = saved.down;
+  saved_down.input = Gated(context, saved.gate_up.output, activation);
+  const Matrix d_gated = down.Backward(context, saved_down, d_output);
   const Matrix d_gate_up = context.AllocateLike(saved.gate_up.output);
   context.Run(GateBackwardOp{.gate = GateOf(saved.gate_up.output),
                              .up = UpOf(saved.gate_up.output),

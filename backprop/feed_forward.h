@@ -9,6 +9,7 @@ namespace lapidary {
 
 struct FeedForwardActivations {
   LinearActivations gate_up;  // The output is [tokens, 2 * size]: the gate's columns, then up's.
+  // Without its input, a sixth of a block's activations, which one cheap pass makes again.
   LinearActivations down;
 
   const Matrix& output() const { return down.output; }  // [tokens, width]

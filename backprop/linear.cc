@@ -10,12 +10,21 @@ Linear Linear::Declare(ParameterStore& store, const std::vector<ParameterStore::
 }
 
 LinearActivations Linear::Forward(Context& context, const Matrix& input, const Noise& noise) const {
-  LinearActivations saved = {
-      .input = input, .output = context.Allocate(input.dtype, input.rows, weight.value.rows)};
+  LinearActivations saved = Allocate(context, input.rows, noise);
+  saved.input = input;
+  Compute(context, input, saved);
+  return saved;
+}
+
+LinearActivations Linear::Allocate(Context& context, int64_t tokens, const Noise& noise) const {
+  return {.output = context.Allocate(context.dtype(), tokens, weight.value.rows),
+          .lora = lora.a.present() ? lora.Allocate(context, tokens, noise) : LoraActivations{}};
+}
+
+void Linear::Compute(Context& context, const Matrix& input, const LinearActivations& saved) const {
   context.Run(MatmulOp{
       .a = input, .b = weight.value, .bias = bias.value, .c = saved.output, .transpose_b = true});
-  if (lora.a.present()) saved.lora = lora.Forward(context, input, noise, saved.output);
-  return saved;
+  if (lora.a.present()) lora.Forward(context, input, saved.lora, saved.output);
 }
 
 Matrix Linear::Backward(Context& context, const LinearActivations& saved,
@@ -29,7 +38,7 @@ Matrix Linear::Backward(Context& context, const LinearActivations& saved,
   }
   const Matrix d_input = context.AllocateLike(saved.input);
   context.Run(MatmulOp{.a = d_output, .b = weight.value, .c = d_input});
-  if (lora.a.present()) lora.Backward(context, saved.lora, d_output, d_input);
+  if (lora.a.present()) lora.Backward(context, saved.input, saved.lora, d_output, d_input);
   return d_input;
 }
 

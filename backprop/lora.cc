@@ -23,15 +23,21 @@ Lora Lora::Declare(ParameterStore& store, std::span<const ParameterStore::Part> 
   return lora;
 }
 
-LoraActivations Lora::Forward(Context& context, const Matrix& input, const Noise& noise,
-                              const Matrix& output) const {
-  LoraActivations saved = {.noise = noise, .input = input};
-  if (dropout.Acts(noise)) {
-    saved.input = context.AllocateLike(input);
-    dropout.Apply(context, noise, input, saved.input);
-  }
-  saved.bottleneck = context.Allocate(input.dtype, input.rows, a.value.rows);
-  context.Run(MatmulOp{.a = saved.input, .b = a.value, .c = saved.bottleneck, .transpose_b = true});
+LoraActivations Lora::Allocate(Context& context, int64_t tokens, const Noise& noise) const {
+  return {.noise = noise,
+          .dropped = dropout.Acts(noise) ? context.Allocate(context.dtype(), tokens, a.value.cols)
+                                         : Matrix{},
+          .bottleneck = context.Allocate(context.dtype(), tokens, a.value.rows)};
+}
+
+void Lora::Forward(Context& context, const Matrix& input, const LoraActivations& saved,
+                   const Matrix& output) const {
+  const bool drops = saved.dropped.present();
+  if (drops) dropout.Apply(context, saved.noise, input, saved.dropped);
+  context.Run(MatmulOp{.a = drops ? saved.dropped : input,
+                       .b = a.value,
+                       .c = saved.bottleneck,
+                       .transpose_b = true});
   context.Run(ConvertOp{.input = saved.bottleneck, .output = saved.bottleneck, .scale = scale});
   int64_t first = 0;
   for (const auto& [b, first_col] : adapters) {
@@ -42,11 +48,10 @@ LoraActivations Lora::Forward(Context& context, const Matrix& input, const Noise
                          .accumulate = true});
     first += b.value.cols;
   }
-  return saved;
 }
 
-void Lora::Backward(Context& context, const LoraActivations& saved, const Matrix& d_output,
-                    const Matrix& d_input) const {
+void Lora::Backward(Context& context, const Matrix& input, const LoraActivations& saved,
+                    const Matrix& d_output, const Matrix& d_input) const {
   const Arena::Scope scope(context.arena());
   const Matrix d_bottleneck = context.AllocateLike(saved.bottleneck);
   int64_t first = 0;
@@ -57,8 +62,9 @@ void Lora::Backward(Context& context, const LoraActivations& saved, const Matrix
     first += b.value.cols;
   }
   context.Run(ConvertOp{.input = d_bottleneck, .output = d_bottleneck, .scale = scale});
-  a.AddGradient(context, d_bottleneck, saved.input);
-  if (dropout.Acts(saved.noise)) {
+  const bool drops = saved.dropped.present();
+  a.AddGradient(context, d_bottleneck, drops ? saved.dropped : input);
+  if (drops) {
     const Matrix d_dropped = context.AllocateLike(d_input);
     context.Run(MatmulOp{.a = d_bottleneck, .b = a.value, .c = d_dropped});
     dropout.Apply(context, saved.noise, d_dropped, d_input, /*accumulate=*/true);

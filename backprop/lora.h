@@ -11,7 +11,7 @@ namespace lapidary {
 
 struct LoraActivations {
   Noise noise;
-  Matrix input;       // [tokens, in], after dropout
+  Matrix dropped;     // Optional: [tokens, in], the input after dropout
   Matrix bottleneck;  // [tokens, adapters * rank], already scaled
 };
 
@@ -32,12 +32,13 @@ struct Lora {
   static Lora Declare(ParameterStore& store, std::span<const ParameterStore::Part> parts,
                       int64_t in);
 
+  LoraActivations Allocate(Context& context, int64_t tokens, const Noise& noise) const;
   // Adds to `output`.
-  LoraActivations Forward(Context& context, const Matrix& input, const Noise& noise,
-                          const Matrix& output) const;
+  void Forward(Context& context, const Matrix& input, const LoraActivations& saved,
+               const Matrix& output) const;
   // Adds to `d_input`.
-  void Backward(Context& context, const LoraActivations& saved, const Matrix& d_output,
-                const Matrix& d_input) const;
+  void Backward(Context& context, const Matrix& input, const LoraActivations& saved,
+                const Matrix& d_output, const Matrix& d_input) const;
 };
 
 }  // namespace lapidary

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedModel
 
 MAX_TOKENS = 24
 
@@ -35,9 +35,8 @@ def ask_lapidary(program: Path, model: object, questions: list[str]) -> list[str
     return [json.loads(line)["text"] for line in done.stdout.split("\n") if line]
 
 
-def ask_peft(adapter: Path, questions: list[str]) -> list[str]:
-    batch_size = 25
-    model = AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
+def ask_transformers(model: PreTrainedModel, adapter: Path, questions: list[str]) -> list[str]:
+    batch_size = 50
     tokenizer = AutoTokenizer.from_pretrained(adapter, padding_side="left")
     replies = []
     for first in range(0, len(questions), batch_size):
@@ -91,12 +90,11 @@ def main() -> None:
 
     replies = ask_lapidary(args.lapidary, adapter, questions)
     print("exact match after:", agreement(replies, labels), flush=True)
-    print(
-        "PEFT gives the same reply:", agreement(ask_peft(adapter, questions), replies), flush=True
-    )
-    print(
-        "exact match before:", agreement(ask_lapidary(args.lapidary, args.model, questions), labels)
-    )
+    model = AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
+    repeated = ask_transformers(model, adapter, questions)
+    print("PEFT gives the same reply:", agreement(repeated, replies), flush=True)
+    before = ask_transformers(model.unload(), adapter, questions)
+    print("exact match before, in transformers:", agreement(before, labels))
 
 
 if __name__ == "__main__":

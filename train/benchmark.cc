@@ -48,8 +48,8 @@ double MeasureCopySpeed(Context& context, ProfilingBackend& profiler, int64_t fr
   constexpr int64_t kCols = 1024;
   const int64_t rows = std::min<int64_t>(free_bytes / 2, 1 << 29) / (kCols * SizeOf(DType::kF32));
   const Arena::Scope scope(context.arena());
-  const Matrix from = context.Allocate(DType::kF32, rows, kCols);
-  const Matrix to = context.AllocateLike(from);
+  const Matrix from = context.arena().Allocate(DType::kF32, rows, kCols);
+  const Matrix to = context.arena().Allocate(DType::kF32, rows, kCols);
   context.Run(FillOp{.output = from});
   double best = 0;
   for (int trial = 0; trial < 3; ++trial) {

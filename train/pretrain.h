@@ -10,6 +10,8 @@
 namespace lapidary {
 
 struct PretrainOptions : RunOptions {
+  PretrainOptions() { recipe.optimizer = "muon"; }
+
   std::optional<std::string> arch;
   std::optional<std::filesystem::path> tokenizer;
   std::optional<int64_t> vocab_size;

@@ -107,7 +107,7 @@ Matrix QueryBlock::Collect(const Matrix& matrix) const {
 ScoreTile QueryBlock::Score(Interval keys) const {
   const Matrix scores = scores_.Rows(0, keys.size()).Cols(0, padded_columns());
   left_.Multiply(KeyRows(op_.key, keys), false, transposed_queries_, scores, false,
-                 KeyRows(op_.value, keys));
+                 {KeyRows(op_.value, keys)});
   return {.scores = scores,
           .positions = column_positions_,
           .first_key = static_cast<int32_t>(keys.first),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -100,6 +101,9 @@ struct Panels {
   int64_t width;
 };
 
+// Memory that the caller reads next, to be fetched into the cache meanwhile. Either may be absent.
+using Upcoming = std::array<Matrix, 2>;
+
 struct ProductKernels {
   DType element;  // What words are made of: fp32, or bf16 in pairs.
   int64_t tile_cols;
@@ -110,9 +114,9 @@ struct ProductKernels {
   void (*pack_panels)(const Matrix& source, const Panels& panels);
   // The same from [n, depth], which must be bf16 if the element is.
   void (*pack_transposed_panels)(const Matrix& source, const Panels& panels);
-  // c = left right, or +=, in fp32. Meanwhile `upcoming`, if any, is fetched into the cache.
+  // c = left right, or +=, in fp32.
   void (*multiply)(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
-                   const Matrix& upcoming);
+                   const Upcoming& upcoming);
   // Repeats the tile's arithmetic on registers alone, and returns the operations done.
   double (*exercise)(int64_t repeats);
 };

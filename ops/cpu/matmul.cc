@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kSliceWords = 256;
 constexpr int64_t kBlockCols = 256;  // With kSliceWords, 256 KiB of b.
 constexpr int64_t kBandRows = 8 * kTileRows;
+constexpr int64_t kFetchingBands = 4;        // The last few of a slice fetch the next part of b.
 constexpr int64_t kRowUnit = kWordsPerLine;  // A transposed a is divided between cache lines.
 constexpr int64_t kFewRows = 4;              // Up to here, packing b costs more than it saves.
 
@@ -46,17 +47,37 @@ struct Division {
   int64_t parts;
 };
 
-// Adds blocks, keeping them near square, until the threads have about equally many.
-void Balance(Division& rows, Division& cols, int64_t depth, int64_t threads) {
-  constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
-  while (rows.can_divide() || cols.can_divide()) {
-    const int64_t tasks = rows.parts * cols.parts;
-    if (tasks * 16 >= RoundUp(tasks, threads) * 15) return;
-    if (rows.size * cols.size / tasks * depth < 2 * kLeastWork) return;
-    const bool tall = rows.size / rows.parts >= cols.size / cols.parts;
-    ++((tall && rows.can_divide()) || !cols.can_divide() ? rows : cols).parts;
+// How a product is cut into blocks of c, one for each task, and into slices of the depth.
+struct Blocking {
+  Blocking(const Device& device, const MatmulOp& op) {
+    const ProductKernels& products = device.products(op.a.dtype);
+    const int64_t per_word = ElementsPerWord(products);
+    slices = Division::WithLargest(kSliceWords * per_word, op.depth(), kWordsPerLine * per_word);
+    slices.parts = std::max<int64_t>(slices.parts, 1);  // Even for no depth, to write the zeros.
+    rows = Division::WithLargest(MaxBlockRows(op), op.c.rows, kRowUnit);
+    cols = Division::WithLargest(kBlockCols, op.c.cols, products.tile_cols);
+    Balance(op, device.threads());
   }
-}
+
+  // Adds blocks until the threads have about equally many. Each row of blocks packs b again, but a
+  // column of blocks packs a only if that is transposed. Otherwise tall blocks are the cheaper.
+  void Balance(const MatmulOp& op, int64_t threads) {
+    constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
+    const int64_t best_aspect = op.transpose_a ? 1 : 8;
+    while (rows.can_divide() || cols.can_divide()) {
+      if (tasks() * 16 >= RoundUp(tasks(), threads) * 15) return;
+      if (rows.size * cols.size / tasks() * op.depth() < 2 * kLeastWork) return;
+      const bool tall = rows.size / rows.parts >= best_aspect * cols.size / cols.parts;
+      ++((tall && rows.can_divide()) || !cols.can_divide() ? rows : cols).parts;
+    }
+  }
+
+  int64_t tasks() const { return rows.parts * cols.parts; }
+
+  Division slices;
+  Division rows;
+  Division cols;
+};
 
 // Part of op(matrix), still transposed if that is.
 Matrix Slice(const Matrix& matrix, bool transposed, Range rows, Range cols) {
@@ -81,26 +102,37 @@ class BlockMultiplier {
   BlockMultiplier(Arena& arena, const Device& device, const MatmulOp& op)
       : kernels_(device.kernels),
         op_(op),
-        slices_(Slices(device.products(op.a.dtype), op.depth())),
-        left_(arena, kernels_, device.products(op.a.dtype), kBandRows, MaxDepth()),
-        right_(arena, device.products(op.a.dtype), MaxDepth(), std::min(kBlockCols, op.c.cols)),
+        left_(arena, kernels_, device.products(op.a.dtype), kBandRows, MaxDepth(device, op)),
+        right_(arena, device.products(op.a.dtype), MaxDepth(device, op),
+               std::min(kBlockCols, op.c.cols)),
         sums_(arena.Allocate(DType::kF32, direct() ? 0 : std::min(MaxBlockRows(op), op.c.rows),
                              std::min(kBlockCols, op.c.cols))) {}
 
-  void Run(Range rows, Range cols) {
-    for (int64_t slice = 0; slice < slices_.parts; ++slice) {
-      const Range depth = slices_.Part(slice);
+  void Run(const Blocking& blocking, int64_t task) {
+    const Division& slices = blocking.slices;
+    const Range rows = blocking.rows.Part(task / blocking.cols.parts);
+    const Range cols = blocking.cols.Part(task % blocking.cols.parts);
+    for (int64_t slice = 0; slice < slices.parts; ++slice) {
+      const Range depth = slices.Part(slice);
+      const bool is_last = slice + 1 == slices.parts;
       right_.Pack(Slice(op_.b, op_.transpose_b, depth, cols), op_.transpose_b);
+      // A thread mostly takes consecutive tasks.
+      const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
+      const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
+      const Matrix next_b = Slice(op_.b, op_.transpose_b, next_depth, next_cols);
+
       for (int64_t row = rows.first; row < rows.end(); row += kBandRows) {
         const Range band = Band(rows, row);
         const Matrix sums = direct()
                                 ? Slice(op_.c, false, band, cols)
-                                : sums_.Rows(slices_.parts == 1 ? 0 : row - rows.first, band.count)
+                                : sums_.Rows(slices.parts == 1 ? 0 : row - rows.first, band.count)
                                       .Cols(0, cols.count);
-        left_.Multiply(Slice(op_.a, op_.transpose_a, band, depth), op_.transpose_a, right_, sums,
-                       slice > 0 || (direct() && op_.accumulate), BandAfter(rows, band, slice));
-        if (slice + 1 < slices_.parts) continue;
-        for (int64_t done = 0; done < band.count; ++done) {
+        const Matrix next_a = band.end() < rows.end() ? Left(Band(rows, band.end()), depth)
+                                                      : Left(Band(rows, rows.first), next_depth);
+        left_.Multiply(Left(band, depth), op_.transpose_a, right_, sums,
+                       slice > 0 || (direct() && op_.accumulate),
+                       {next_a, ShareOf(next_b, rows, band)});
+        for (int64_t done = 0; is_last && done < band.count; ++done) {
           FinishRow(kernels_, op_, sums.Row<float>(done), row + done, cols);
         }
       }
@@ -108,34 +140,28 @@ class BlockMultiplier {
   }
 
  private:
-  // There is one even for no depth, to write the zeros.
-  static Division Slices(const ProductKernels& products, int64_t depth) {
-    const int64_t per_word = ElementsPerWord(products);
-    Division slices =
-        Division::WithLargest(kSliceWords * per_word, depth, kWordsPerLine * per_word);
-    slices.parts = std::max<int64_t>(slices.parts, 1);
-    return slices;
+  static int64_t MaxDepth(const Device& device, const MatmulOp& op) {
+    return std::min(op.depth(), kSliceWords * ElementsPerWord(device.products(op.a.dtype)));
   }
 
   static Range Band(Range rows, int64_t first) {
     return {.first = first, .count = std::min(kBandRows, rows.end() - first)};
   }
 
-  Matrix BandAfter(Range rows, Range band, int64_t slice) const {
-    const bool wraps = band.end() == rows.end();
-    if (wraps && ++slice == slices_.parts) return {};
-    return Slice(op_.a, op_.transpose_a, Band(rows, wraps ? rows.first : band.end()),
-                 slices_.Part(slice));
+  // What a band fetches of `matrix`. Any sooner, and it would be pushed out again before its use.
+  static Matrix ShareOf(const Matrix& matrix, Range rows, Range band) {
+    const int64_t fetching = std::min(rows.count, kFetchingBands * kBandRows);
+    const auto fetched_by = [&](int64_t row) {
+      return std::max<int64_t>(0, row - (rows.end() - fetching)) * matrix.rows / fetching;
+    };
+    return matrix.Rows(fetched_by(band.first), fetched_by(band.end()) - fetched_by(band.first));
   }
 
-  int64_t MaxDepth() const {
-    return std::min(op_.depth(), kSliceWords / kWordsPerLine * slices_.unit);
-  }
+  Matrix Left(Range rows, Range depth) const { return Slice(op_.a, op_.transpose_a, rows, depth); }
   bool direct() const { return op_.c.dtype == DType::kF32; }
 
   const Kernels& kernels_;
   const MatmulOp& op_;
-  Division slices_;
   LeftOperand left_;
   RightOperand right_;
   Matrix sums_;
@@ -180,17 +206,12 @@ void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
     MultiplyFewRows(device, op);
     return;
   }
-  Division rows = Division::WithLargest(MaxBlockRows(op), op.c.rows, kRowUnit);
-  Division cols =
-      Division::WithLargest(kBlockCols, op.c.cols, device.products(op.a.dtype).tile_cols);
-  Balance(rows, cols, op.depth(), device.threads());
-
+  const Blocking blocking(device, op);
   Arena arena(workspace);
   const PerWorker scratch(arena, device, BytesFor<BlockMultiplier>(device, op));
-  device.ForEachTask(rows.parts * cols.parts, [&](int64_t task, int worker) {
+  device.ForEachTask(blocking.tasks(), [&](int64_t task, int worker) {
     Arena own(scratch.Bytes(worker));
-    BlockMultiplier(own, device, op)
-        .Run(rows.Part(task / cols.parts), cols.Part(task % cols.parts));
+    BlockMultiplier(own, device, op).Run(blocking, task);
   });
 }
 

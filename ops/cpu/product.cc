@@ -42,7 +42,7 @@ LeftOperand::LeftOperand(Arena& arena, const Kernels& kernels, const ProductKern
                                               (WordsFor(products, depth) + kWordsPerLine))) {}
 
 void LeftOperand::Multiply(const Matrix& source, bool transposed, const RightOperand& right,
-                           const Matrix& c, bool accumulate, const Matrix& upcoming) const {
+                           const Matrix& c, bool accumulate, const Upcoming& upcoming) const {
   products_->multiply(transposed ? FromColumns(source) : FromRows(source), right.panels(), c,
                       accumulate, upcoming);
 }

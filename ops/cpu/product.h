@@ -28,9 +28,9 @@ class LeftOperand {
               int64_t depth);
 
   // c = source right, or +=, where c is fp32 and `source` is [c.rows, depth], or [depth, c.rows] if
-  // transposed. `upcoming` is memory that the caller reads next.
+  // transposed.
   void Multiply(const Matrix& source, bool transposed, const RightOperand& right, const Matrix& c,
-                bool accumulate, const Matrix& upcoming = {}) const;
+                bool accumulate, const Upcoming& upcoming = {}) const;
 
  private:
   Strips FromRows(const Matrix& source) const;

@@ -148,10 +148,11 @@ class Prefetcher {
 // A strip stays in the first-level cache while the panels stream past it from the second.
 template <int kVectors, bool kPairs>
 void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
-              const Matrix& upcoming) {
+              const Upcoming& upcoming) {
   const int64_t width = kVectors * LaneCount();
-  Prefetcher prefetcher(upcoming,
-                        DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width));
+  const int64_t tiles = DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width);
+  Prefetcher first(upcoming[0], tiles);
+  Prefetcher second(upcoming[1], tiles);
   Tile tile{.left = left, .right = right, .c_stride = c.stride, .accumulate = accumulate};
   for (int64_t row = 0; row < c.rows; row += kTileRows) {
     tile.left.data = left.data + row / kTileRows * left.strip_stride;
@@ -159,7 +160,8 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
       tile.right.data = right.data + col / width * right.stride();
       tile.c = c.Row<float>(row) + col;
       tile.cols = std::min(width, c.cols - col);
-      prefetcher.Next();
+      first.Next();
+      second.Next();
       MultiplyFittingTile<kTileRows, kVectors, kPairs>(tile, c.rows - row);
     }
   }
