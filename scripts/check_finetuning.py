@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 LOSS_TOLERANCE = 1e-4
@@ -71,7 +71,8 @@ class Lapidary:
 
 
 def load(model: object, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
-    loaded = AutoModelForCausalLM.from_pretrained(
+    is_adapter = (Path(str(model)) / "adapter_config.json").exists()
+    loaded = (AutoPeftModelForCausalLM if is_adapter else AutoModelForCausalLM).from_pretrained(
         str(model), dtype=dtype, attn_implementation="eager"
     )
     loaded.get_input_embeddings().padding_idx = None  # Or that row loses part of its gradient.

@@ -86,7 +86,7 @@ TEST(CudaTrainingTest, TheCheckBeforeTrainingCatchesALostGradient) {
     const auto* const gather = std::get_if<GatherBackwardOp>(&op);
     if (gather == nullptr || gather->scale == 1) execute();  // All but the embedding's.
   };
-  EXPECT_THAT([&] { RequireAgreementWithCpu(AwkwardConfig(), gpu, DType::kBF16); },
+  EXPECT_THAT([&] { RequireAgreementWithCpu(AwkwardConfig(), {}, gpu, DType::kBF16); },
               FailsWith("wrongly", "embedding"));
 }
 
