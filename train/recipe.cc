@@ -91,15 +91,16 @@ Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const Mode
   // A tiny corpus gets small batches, so that an epoch still has some tens of steps.
   const double step_tokens = std::min(static_cast<double>(scale.step_tokens), tokens / 50);
   // A small corpus is read several times; from 50M tokens, once.
-  const double epochs = std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 6.0);
+  const double epochs = std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 5.0);
   Recipe recipe = ChooseLength(options, epoch, step_tokens * examples / tokens, epochs, "wsd");
 
+  // Muon's steps are sized like AdamW's, so the same rate and decay serve both.
   const double adamw_lr = 0.4 / static_cast<double>(std::max<int64_t>(config.width, 128));
   recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.1 : adamw_lr);
   // The more often the data is seen, the more decay it takes to keep it from being memorised.
   const double passes = static_cast<double>(recipe.steps) /
                         static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
-  const double adamw_decay = std::clamp(0.15 * passes, 0.1, 0.9);
+  const double adamw_decay = std::clamp(0.2 * passes, 0.1, 1.0);
   recipe.weight_decay = options.weight_decay.value_or(options.optimizer == "sgd" ? 0 : adamw_decay);
   return recipe;
 }

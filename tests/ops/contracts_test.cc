@@ -88,8 +88,10 @@ TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
       if (is_table && dimension == &Matrix::rows) return;
       --(operand.matrix->*dimension);
       // Of two inputs that disagree, either can be named.
-      const std::string_view culprit = operand.access == Access::kRead ? "" : operand.name;
-      EXPECT_THAT(Checking(op), FailsWith(Format("{}: {}", NameOf(op), culprit)));
+      const bool is_input =
+          operand.access == Access::kRead || IsOneOf(op, operand, {"Momentum.gradient"});
+      EXPECT_THAT(Checking(op),
+                  FailsWith(Format("{}: {}", NameOf(op), is_input ? "" : operand.name)));
     });
   }
 }

@@ -43,9 +43,8 @@ void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
                  "Default: a twentieth of the steps");
   parser.Real("--weight-decay", recipe.weight_decay, {.min = 0, .max = 1e3},
               "Decoupled, and not applied to norms");
-  parser.Real(
-      "--dropout", recipe.dropout, {.min = 0, .max = 0.99},
-      "On the embedding and each branch. Default: from scratch, by the number of epochs; else 0");
+  parser.Real("--dropout", recipe.dropout, {.min = 0, .max = 0.99},
+              "On the embedding and each branch. Default: 0");
   parser.Real("--grad-clip", recipe.grad_clip, {.min = 0, .max = 1e12},
               "The largest gradient norm; 0 for no limit. Default: 1");
 }
