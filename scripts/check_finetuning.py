@@ -87,9 +87,9 @@ def mean_loss(model: PreTrainedModel, records: list[Record]) -> torch.Tensor:
     return model(input_ids=padded("input_ids", 0), labels=padded("labels", -100)).loss
 
 
-@torch.no_grad()
 def loss_of(model: PreTrainedModel, records: list[Record]) -> float:
-    return float(mean_loss(model, records))
+    with torch.no_grad():
+        return float(mean_loss(model, records))
 
 
 def train(model: PreTrainedModel, records: list[Record], steps: int, lr: float) -> list[float]:
