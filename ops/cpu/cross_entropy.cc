@@ -21,13 +21,14 @@ void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace) {
   CheckIndices(CrossEntropyOp::kName, "targets", op.targets, vocabulary);
   Arena arena(workspace);
   const Exponentials exponentials(arena, device, op);
-  device.ForEachRow(op.logits.rows, Pieces::RowsPerPiece(vocabulary), [&](int64_t row, int worker) {
-    const Floats d_logits(op.d_logits, row);
-    op.losses.Row<float>(0)[row] = device.kernels.cross_entropy(
-        vocabulary, {op.logits, row}, op.targets.Row<int32_t>(0)[row],
-        static_cast<float>(op.softcap), static_cast<float>(op.gradient_scale),
-        d_logits.bf16 ? exponentials.Values(worker) : d_logits.AsFloat(), d_logits);
-  });
+  device.ForEachRow(
+      op.logits.rows, device.Divide(op.logits).rows_each(), [&](int64_t row, int worker) {
+        const Floats d_logits(op.d_logits, row);
+        op.losses.Row<float>(0)[row] = device.kernels.cross_entropy(
+            vocabulary, {op.logits, row}, op.targets.Row<int32_t>(0)[row],
+            static_cast<float>(op.softcap), static_cast<float>(op.gradient_scale),
+            d_logits.bf16 ? exponentials.Values(worker) : d_logits.AsFloat(), d_logits);
+      });
 }
 
 }  // namespace lapidary::cpu

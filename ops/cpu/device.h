@@ -36,34 +36,37 @@ struct Segment {
   int64_t count;
 };
 
-// Divides a shape into pieces that are each worth a task: several short rows, or part of a long
-// one. They depend on the shape alone.
+// Divides a shape into pieces of about `elements`, each worth a task: several short rows, or part
+// of a long one. A sum keeps the default size, so that its order depends on the shape alone.
 class Pieces {
  public:
   static constexpr int64_t kElements = 1 << 14;
 
-  explicit Pieces(const Matrix& shape)
-      : rows_(shape.rows), cols_(shape.cols), across_(DivideRoundingUp(cols_, kElements)) {}
+  explicit Pieces(const Matrix& shape, int64_t elements = kElements)
+      : rows_(shape.rows),
+        cols_(shape.cols),
+        elements_(elements),
+        rows_each_(std::max<int64_t>(1, elements / std::max<int64_t>(1, cols_))),
+        across_(DivideRoundingUp(cols_, elements)) {}
 
-  static int64_t RowsPerPiece(int64_t cols) {
-    return std::max<int64_t>(1, kElements / std::max<int64_t>(1, cols));
-  }
-
-  int64_t count() const { return DivideRoundingUp(rows_, RowsPerPiece(cols_)) * across_; }
+  int64_t rows_each() const { return rows_each_; }
+  int64_t count() const { return DivideRoundingUp(rows_, rows_each_) * across_; }
 
   template <typename Body>
   void ForEachSegment(int64_t piece, const Body& body) const {
-    const int64_t first = piece / across_ * RowsPerPiece(cols_);
-    const int64_t end = std::min(rows_, first + RowsPerPiece(cols_));
-    const int64_t col = piece % across_ * kElements;
+    const int64_t first = piece / across_ * rows_each_;
+    const int64_t end = std::min(rows_, first + rows_each_);
+    const int64_t col = piece % across_ * elements_;
     for (int64_t row = first; row < end; ++row) {
-      body(Segment{.row = row, .col = col, .count = std::min(kElements, cols_ - col)});
+      body(Segment{.row = row, .col = col, .count = std::min(elements_, cols_ - col)});
     }
   }
 
  private:
   int64_t rows_;
   int64_t cols_;
+  int64_t elements_;
+  int64_t rows_each_;
   int64_t across_;
 };
 
@@ -73,6 +76,13 @@ struct Device {
 
   const ProductKernels& products(DType dtype) const {
     return dtype == DType::kBF16 ? kernels.bf16_products : kernels.fp32_products;
+  }
+
+  // For work whose result does not depend on how it is divided. Many threads need small pieces, and
+  // a few lose time over them.
+  Pieces Divide(const Matrix& shape) const {
+    const int64_t divisor = threads() > 16 ? 8 : threads() > 4 ? 2 : 1;
+    return Pieces(shape, Pieces::kElements / divisor);
   }
 
   // body(task, worker)
@@ -97,7 +107,7 @@ struct Device {
   // body(segment), for segments that cover `shape`.
   template <typename Body>
   void ForEachSegment(const Matrix& shape, const Body& body) const {
-    const Pieces pieces(shape);
+    const Pieces pieces = Divide(shape);
     ForEachTask(pieces.count(),
                 [&](int64_t piece, int /*worker*/) { pieces.ForEachSegment(piece, body); });
   }

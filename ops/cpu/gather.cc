@@ -44,7 +44,7 @@ void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace) 
   Arena arena(workspace);
   const RowSums sums(arena, device, op);
   // Whoever gets the first of a run of equal indices adds them all.
-  device.ForEachRow(count, Pieces::RowsPerPiece(width), [&](int64_t first, int worker) {
+  device.ForEachRow(count, device.Divide(op.d_output).rows_each(), [&](int64_t first, int worker) {
     const int32_t index = index_at(first);
     if (first > 0 && index_at(first - 1) == index) return;
     float* const sum = sums.Values(worker);

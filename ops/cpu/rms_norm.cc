@@ -7,7 +7,7 @@ namespace lapidary::cpu {
 void Run(const Device& device, const RmsNormOp& op, Workspace /*workspace*/) {
   const Norm norm = MakeNorm(op.weight, op.norm);
   device.ForEachRow(
-      op.input.rows, Pieces::RowsPerPiece(norm.width), [&](int64_t row, int /*worker*/) {
+      op.input.rows, device.Divide(op.input).rows_each(), [&](int64_t row, int /*worker*/) {
         device.kernels.rms_norm(norm, {op.input, row}, {op.residual, row}, {op.output, row});
       });
 }

@@ -28,7 +28,7 @@ void Run(const Device& device, const RopeOp& op, Workspace workspace) {
   Arena arena(workspace);
   const Heads heads(arena, device, head_size);
   device.ForEachRow(
-      op.input.rows, Pieces::RowsPerPiece(op.input.cols), [&](int64_t token, int worker) {
+      op.input.rows, device.Divide(op.input).rows_each(), [&](int64_t token, int worker) {
         for (int64_t col = 0; col < op.input.cols; col += head_size) {
           Floats head(op.input, token, col);
           if (op.norm_weight.present()) {

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/context.h"
+#include "ops/cpu/device.h"
 #include "tests/ops/fixture.h"
 #include "tests/support/matchers.h"
 #include "util/arena.h"
@@ -189,6 +191,20 @@ TEST(CpuTargetTest, TheDefaultIsTheBestAndAnUnknownOneListsTheChoices) {
   const std::string best = CpuTargets().front();
   EXPECT_EQ(MakeCpuBackend(pool)->Traits().description, "CPU, " + best + ", 2 threads");
   EXPECT_THAT([&] { MakeCpuBackend(pool, "MMX"); }, FailsWith("MMX", best));
+}
+
+TEST(CpuDeviceTest, EvenTheKeysOfASmallBatchGiveEachOf64ThreadsAPiece) {
+  ThreadPool pool(64);
+  const cpu::Device device = {.pool = &pool};
+  EXPECT_GE(device.Divide({.rows = 2048, .cols = 64}).count(), 64);
+}
+
+TEST(CpuDeviceTest, RowsOfALargePowerOfTwoLieALineFurtherApart) {
+  ThreadPool pool(1);
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(pool);
+  Context context(*backend, DType::kF32, 1 << 20);
+  EXPECT_EQ(context.Allocate(DType::kF32, 3, 1024).stride, 1040);
+  EXPECT_TRUE(context.Allocate(DType::kF32, 3, 1000).dense());
 }
 
 }  // namespace
