@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -81,8 +82,8 @@ struct Device {
   // For work whose result does not depend on how it is divided. Many threads need small pieces, and
   // a few lose time over them.
   Pieces Divide(const Matrix& shape) const {
-    const int64_t divisor = threads() > 16 ? 8 : threads() > 4 ? 2 : 1;
-    return Pieces(shape, Pieces::kElements / divisor);
+    const auto divisor = static_cast<uint32_t>(std::clamp(threads() / 2, 1, 8));
+    return Pieces(shape, Pieces::kElements / std::bit_floor(divisor));
   }
 
   // body(task, worker)

@@ -47,7 +47,7 @@ class FinetuneTest : public ::testing::Test {
     options_.data = {.data = {folder_.Write("pairs.jsonl", lines)}, .val_fraction = 0};
   }
 
-  FinetuneResult Run() { return Finetune(*backend_, pool_, options_); }
+  FinetuneResult Tune() { return Finetune(*backend_, pool_, options_); }
 
   Reply Ask(const std::filesystem::path& model, const std::string& question) {
     const ModelSource source = ModelSource::Find(model);
@@ -81,7 +81,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
     options_.out = folder_ / Format("rank{}", rank);
     options_.lora.rank = rank;
     options_.recipe = {.batch_size = 2, .steps = 120, .lr = 0.01};
-    Run();
+    Tune();
     const std::filesystem::path exported = folder_ / Format("exported{}", rank);
     ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32, exported);
     for (const std::filesystem::path& model : {options_.out, exported}) {
@@ -97,7 +97,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
 TEST_F(FinetuneTest, AnExportComputesAsTheAdapterDoes) {
   options_.lora = {.rank = 3, .alpha = 7, .targets = {"q_proj", "v_proj,down_proj"}};
   options_.recipe.lr = 1e-3;
-  Run();
+  Tune();
   const std::vector<double> tuned = Logits(options_.out);
   ASSERT_GE(RelativeError(Logits(options_.model), tuned), 1e-3);
   const auto export_to = [&](const std::filesystem::path& out) {
@@ -112,10 +112,10 @@ TEST_F(FinetuneTest, StartsFromTheModelOrTheAdapterThatItIsGiven) {
   options_.data.val_fraction.reset();
   options_.data.val_data = {
       folder_.Write("held.jsonl", R"({"prompt": "opal", "completion": "cuts"})")};
-  const FinetuneResult full = Run();
+  const FinetuneResult full = Tune();
   options_.out = folder_ / "adapter";
   options_.lora.rank = 2;
-  const FinetuneResult adapted = Run();
+  const FinetuneResult adapted = Tune();
   const auto loss = [](const std::optional<Score>& score) {
     return score.value_or(Score{}).loss();
   };
@@ -125,9 +125,9 @@ TEST_F(FinetuneTest, StartsFromTheModelOrTheAdapterThatItIsGiven) {
   options_.model = options_.out;
   options_.out = folder_ / "further";
   options_.lora.rank = 4;
-  EXPECT_THAT([&] { Run(); }, FailsWith("adapter of rank 2", "export"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("adapter of rank 2", "export"));
   options_.lora.rank.reset();
-  EXPECT_EQ(loss(Run().validation_before), loss(adapted.validation));
+  EXPECT_EQ(loss(Tune().validation_before), loss(adapted.validation));
 }
 
 TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
@@ -143,12 +143,12 @@ TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
     options_.lora = lora;
     options_.loop.should_stop = nullptr;
     options_.out = folder_ / Format("unbroken{}", lora.rank.value_or(0));
-    ASSERT_EQ(Run().steps_done, 10);
+    ASSERT_EQ(Tune().steps_done, 10);
     const std::string expected = Outcome(options_.out);
 
     options_.out += "interrupted";
     options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
-    for (int step = 1; step <= 10; ++step) ASSERT_EQ(Run().steps_done, step);
+    for (int step = 1; step <= 10; ++step) ASSERT_EQ(Tune().steps_done, step);
     EXPECT_TRUE(Outcome(options_.out) == expected);
   }
 }
@@ -156,7 +156,7 @@ TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
 TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.lora.rank = 2;
   options_.recipe.lr = 0.05;
-  Run();
+  Tune();
   UsePairs({{"stone", "cuts"}});
   options_.data.val_fraction.reset();
   options_.data.val_data = {
@@ -165,7 +165,7 @@ TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.out = folder_ / "noisy";
   options_.lora.dropout = 0.5;
   options_.recipe.lr = 0;
-  const FinetuneResult result = Run();
+  const FinetuneResult result = Tune();
   EXPECT_EQ(result.validation.value_or(Score{}).loss(),
             result.validation_before.value_or(Score{}).loss());
   const std::string metrics = ReadFile(options_.out / "metrics.jsonl");
@@ -176,32 +176,32 @@ TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
 
 TEST_F(FinetuneTest, NeitherOverwritesAModelNorResumesOnAnother) {
   options_.lora.rank = 2;
-  Run();
+  Tune();
   const auto before = Snapshot(folder_.path());
   options_.lora.alpha = 3;
-  EXPECT_THAT([&] { Run(); }, FailsWith("--lora-alpha was 32"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("--lora-alpha was 32"));
   options_.lora.alpha.reset();
   options_.out = options_.model;
-  EXPECT_THAT([&] { Run(); }, FailsWith("holds a different run"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("holds a different run"));
   EXPECT_TRUE(Snapshot(folder_.path()) == before);
 
   options_.out = folder_ / "tuned";
   std::string weights = ReadFile(folder_ / "base/model.safetensors");
   ++weights[weights.size() - 4];
   folder_.Write("base/model.safetensors", weights);
-  EXPECT_THAT([&] { Run(); }, FailsWith("--model has changed"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("--model has changed"));
   std::filesystem::remove_all(options_.out / "checkpoints");
-  EXPECT_THAT([&] { Run(); }, FailsWith("already holds a trained model"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("already holds a trained model"));
   std::filesystem::remove_all(options_.model);
   EXPECT_THAT([&] { ModelSource::Find(options_.out); }, FailsWith("base_model_name_or_path"));
 }
 
 TEST_F(FinetuneTest, AnAdapterFollowsItsBaseWhenTheRunIsRepeated) {
   options_.lora.rank = 2;
-  Run();
+  Tune();
   std::filesystem::rename(options_.model, folder_ / "moved");
   options_.model = folder_ / "moved";
-  Run();
+  Tune();
   EXPECT_EQ(ModelSource::Find(options_.out).base.folder.filename(), "moved");
 }
 
@@ -211,7 +211,7 @@ TEST_F(FinetuneTest, AnAdapterWithoutATemplateHasThatOfItsBase) {
       "{% if add_generation_prompt %}assistant={% endif %}";
   folder_.Write("base/chat_template.jinja", own);
   options_.lora.rank = 2;
-  Run();
+  Tune();
   ASSERT_TRUE(std::filesystem::remove(options_.out / "chat_template.jinja"));
   ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32,
                         folder_ / "merged");
@@ -226,7 +226,7 @@ TEST_F(FinetuneTest, ValidatesOnWholeChatsButNotOnRepliesOfNoWeight) {
         name + ".jsonl",
         R"({"messages": [)" + earlier_turns +
             R"({"role": "user", "content": "opal"}, {"role": "assistant", "content": "cuts"}]})")};
-    return Run().validation.value_or(Score{}).tokens;
+    return Tune().validation.value_or(Score{}).tokens;
   };
   const int64_t expected = scored("short", "");
   EXPECT_GE(expected, 2);
@@ -258,16 +258,16 @@ TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
 
 TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {
   options_.recipe.seq_len = 4;
-  EXPECT_THAT([&] { Run(); }, FailsWith("--seq-len"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("--seq-len"));
 }
 
 TEST_F(FinetuneTest, IdsNeedNoTokenizer) {
   options_.model = FixtureFolder("gemma3");
-  EXPECT_THAT([&] { Run(); }, FailsWith("tokenizer.json"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("tokenizer.json"));
   options_.data.data = {folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 37]})")};
-  EXPECT_THAT([&] { Run(); }, FailsWith("37", "ids.jsonl"));
+  EXPECT_THAT([&] { Tune(); }, FailsWith("37", "ids.jsonl"));
   folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 36]})");
-  EXPECT_TRUE(Run().saved);
+  EXPECT_TRUE(Tune().saved);
 }
 
 TEST(LoraOptionsTest, NeedARank) {
