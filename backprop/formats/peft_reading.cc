@@ -111,8 +111,11 @@ bool IsAdapterFolder(const std::filesystem::path& folder) {
 
 AdapterInfo ReadPeftBase(const std::filesystem::path& folder) {
   const Settings settings = Settings::Read(folder / kAdapterConfigFile);
-  return {.base_model = settings.Text("base_model_name_or_path"),
-          .base_revision = settings.Text("revision")};
+  // Not one braced list: if a later initialiser throws, GCC destroys a nested aggregate twice.
+  AdapterInfo info;
+  info.base_model = settings.Text("base_model_name_or_path");
+  info.base_revision = settings.Text("revision");
+  return info;
 }
 
 AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {

@@ -139,6 +139,8 @@ TEST_F(PeftTest, RefusesSettingsByName) {
            R"("init_lora_weights": "pissa_niter_4")",
            R"("init_lora_weights": "olora")",
            R"("init_lora_weights": "loftq")",
+           R"("base_model_name_or_path": 5)",
+           R"("revision": 5)",
            R"("r": 0)",
            R"("lora_alpha": "8")",
            R"("lora_dropout": 1)",
