@@ -6,9 +6,7 @@ chats=$(dirname "$(readlink -f "$0")")/../../examples/finetune/chats.jsonl
 model=HuggingFaceTB/SmolLM2-135M-Instruct
 skip() { echo "skipped: $*" && exit 77; }
 [[ -n ${LAPIDARY_DOWNLOADS:-} ]] || skip "set LAPIDARY_DOWNLOADS=1 to fetch $model (270 MB)"
-curl=$(command -v curl) || skip "curl is needed to see whether the hub can be reached"
-"$curl" -fsIL -o /dev/null --max-time 60 "${HF_ENDPOINT:-https://huggingface.co}/$model/resolve/main/config.json" ||
-  skip "$model cannot be reached"
+"$lapidary" inspect --model "$model" --data "$chats" --limit 0 || skip "$model cannot be fetched"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -18,6 +16,6 @@ expected=4.511190
   sed 's/.*"loss":\([^,}]*\).*/\1/' | awk -v expected=$expected '{ exit !(($1 - expected) ^ 2 < 1e-8) }'
 
 "$lapidary" finetune --model "$model" --data "$chats" --lora-rank 16 --epochs 2 --batch-size 2 \
-  --out "$scratch/tuned"
+  --dtype fp32 --out "$scratch/tuned"
 echo "What is a geode?" | "$lapidary" chat --model "$scratch/tuned" --temperature 0 --max-tokens 40 --json |
   tee /dev/stderr | grep -q '"text":"Short version: .*,2]}$'
