@@ -31,14 +31,19 @@ std::vector<int32_t> CommonPrefix(int64_t count,
   return prefix;
 }
 
+Batch EmptyBatch(const Packing& packing, const std::vector<int32_t>& prefix) {
+  Batch batch = Batch::SharedPrefix(prefix);
+  batch.dropout_key = packing.dropout_key;
+  batch.stream_dropout = packing.stream_dropout;
+  return batch;
+}
+
 }  // namespace
 
 void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example_at,
                    const std::function<void(const Batch&)>& use) const {
-  Batch empty =
-      share_prefix && count > 1 ? Batch::SharedPrefix(CommonPrefix(count, example_at)) : Batch{};
-  empty.dropout_key = dropout_key;
-  empty.stream_dropout = stream_dropout;
+  const Batch empty = EmptyBatch(
+      *this, share_prefix && count > 1 ? CommonPrefix(count, example_at) : std::vector<int32_t>());
   Batch batch = empty;
   int64_t keys = empty.prefix;
   for (int64_t index = 0; index < count; ++index) {
@@ -61,9 +66,7 @@ void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example
 
 // Every token after the prefix is a document, is scored, and has its full share of keys.
 Batch Packing::Largest() const {
-  Batch batch = Batch::SharedPrefix(std::vector<int32_t>(share_prefix ? kKeysPerToken - 1 : 0));
-  batch.dropout_key = dropout_key;
-  batch.stream_dropout = stream_dropout;
+  Batch batch = EmptyBatch(*this, std::vector<int32_t>(share_prefix ? kKeysPerToken - 1 : 0));
   const std::vector<int32_t> zeros(batch.prefix + 2);
   const Example example = {.input_ids = zeros, .labels = zeros};
   for (int64_t token = 0; token < max_tokens; ++token) batch.Append(example);

@@ -4,6 +4,7 @@
 #include "evals/assistant.h"
 #include "train/blueprint.h"
 #include "train/model_export.h"
+#include "util/hash.h"
 
 namespace lapidary {
 namespace {
@@ -11,7 +12,11 @@ namespace {
 Json DescribeRequest(const PretrainOptions& options,
                      const std::optional<Tokenizer>& given_tokenizer) {
   Json request = Json::object();
-  if (options.chat_template) request["--chat-template"] = *options.chat_template;
+  if (const auto& choice = options.chat_template) {
+    request["--chat-template"] =
+        *choice == "default" ? Json(*choice)
+                             : Json{{"fingerprint", Hasher().Add(ReadFile(*choice)).digest()}};
+  }
   if (options.vocab_size) request["--vocab-size"] = *options.vocab_size;
   if (given_tokenizer) request["--tokenizer"] = {{"fingerprint", given_tokenizer->fingerprint()}};
   if (options.arch) {
@@ -41,13 +46,9 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
   const auto& [config, tokenizer] = blueprint;
   std::optional<ChatFormat> format;
   if (tokenizer && (corpus.has_chats() || options.chat_template)) {
-    if (resumed) {
-      format = ChatFormat::Load(options.out, *tokenizer);
-    } else if (options.tokenizer || options.chat_template) {
-      format = ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""), *tokenizer);
-    } else {
-      format = ChatFormat::Default(*tokenizer);
-    }
+    format = resumed ? ChatFormat::Load(options.out, *tokenizer)
+                     : ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
+                                        *tokenizer);
     blueprint.config = StoppingAfterReplies(config, *format);
   }
   run.CheckDevice(config, {}, config.max_positions);

@@ -165,6 +165,14 @@ TEST_F(PretrainTest, RefusesToResumeWithAnotherConfigOrTokenizerInItsFolder) {
   EXPECT_THAT([&] { Run(); }, FailsWith("config.json has changed"));
 }
 
+TEST_F(PretrainTest, RefusesToResumeWithAnEditedChatTemplate) {
+  const std::string turns = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}";
+  options_.chat_template = folder_.Write("chat.jinja", turns);
+  Run();
+  folder_.Write("chat.jinja", "Hello " + turns);
+  EXPECT_THAT([&] { Run(); }, FailsWith("--chat-template has changed"));
+}
+
 TEST_F(PretrainTest, NeverGeneratesATokenThatTrainingLacked) {
   Run();
   ThreadPool pool(1);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "util/io/scratch_folder.h"
+#include "util/io/template_files.h"
 #include "util/log.h"
 #include "util/text/chat_source.h"
 
@@ -13,9 +14,7 @@ namespace fs = std::filesystem;
 
 // Relative to the folder.
 std::vector<fs::path> ListTextFiles(const fs::path& folder) {
-  const fs::path more_templates = "additional_chat_templates";
-  std::vector<fs::path> files = {"chat_template.jinja", "chat_template.json",
-                                 more_templates / "tool_use.jinja"};
+  std::vector<fs::path> files = {kChatTemplateFile, kProcessorTemplateFile, kToolUseTemplateFile};
   files.insert(files.end(), kTokenizerFileNames.begin(), kTokenizerFileNames.end());
   std::erase_if(files, [&](const fs::path& file) { return !fs::exists(folder / file); });
   return files;
@@ -28,6 +27,7 @@ ChatFormat ChooseChatFormat(const std::optional<std::string>& choice, const fs::
   if (choice)
     return *choice == "default" ? ChatFormat::Default(tokenizer)
                                 : ChatFormat::FromFile(*choice, tokenizer);
+  if (folder.empty()) return ChatFormat::Default(tokenizer);
   if (!HasChatTemplate(folder)) Log("the model has no chat template, so the plain default is used");
   return ChatFormat::Load(folder, tokenizer);
 }

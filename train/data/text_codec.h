@@ -10,7 +10,7 @@
 
 namespace lapidary {
 
-// What --chat-template selects: a Jinja file, "default", or else the template in `folder`.
+// What --chat-template selects: a Jinja file, "default", or else the template in `folder`, if any.
 ChatFormat ChooseChatFormat(const std::optional<std::string>& choice,
                             const std::filesystem::path& folder, const Tokenizer& tokenizer);
 

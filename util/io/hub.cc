@@ -11,6 +11,7 @@
 #include "util/io/hub_names.h"
 #include "util/io/hub_settings.h"
 #include "util/io/json.h"
+#include "util/io/template_files.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -25,15 +26,18 @@ constexpr const char* kAdapterWeights = "adapter_model.safetensors";
 constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kSentencePieceModel = "tokenizer.model";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
-constexpr const char* kTemplate = "chat_template.jinja";
-constexpr const char* kProcessorTemplate = "chat_template.json";
 
 // In the order of downloading. Those that a model may do without come before those that
 // FirstMissing insists on, so that an interrupted download never passes for a whole one.
-constexpr std::array kSmallFiles = {
-    kTemplate,        kProcessorTemplate,  kGenerationConfig, "special_tokens_map.json",
-    kTokenizerConfig, kSentencePieceModel, kTokenizer,        kAdapterConfig,
-    kConfig};
+constexpr std::array kSmallFiles = {kChatTemplateFile,
+                                    kProcessorTemplateFile,
+                                    kGenerationConfig,
+                                    "special_tokens_map.json",
+                                    kTokenizerConfig,
+                                    kSentencePieceModel,
+                                    kTokenizer,
+                                    kAdapterConfig,
+                                    kConfig};
 constexpr int64_t kMaxSmallFileBytes = 256'000'000;
 
 std::set<std::string> ShardNames(const HubSnapshot& snapshot) {
@@ -59,7 +63,7 @@ std::set<std::string> WeightNames(const HubSnapshot& snapshot) {
 }
 
 bool HasTemplate(const HubSnapshot& snapshot) {
-  return snapshot.Has(kTemplate) || snapshot.Has(kProcessorTemplate) ||
+  return snapshot.Has(kChatTemplateFile) || snapshot.Has(kProcessorTemplateFile) ||
          (snapshot.Has(kTokenizerConfig) &&
           ReadFile(snapshot.folder() / kTokenizerConfig).find("\"chat_template\"") !=
               std::string::npos);
@@ -75,10 +79,11 @@ std::optional<std::string> FirstMissing(const HubSnapshot& snapshot, ModelFiles 
       return kSentencePieceModel;
     }
   }
-  for (const char* name : {kTokenizer, kTokenizerConfig, kTemplate}) {
+  for (const char* name : {kTokenizer, kTokenizerConfig, kChatTemplateFile}) {
     if (snapshot.Lacks(name)) return name;
   }
-  if (snapshot.Lacks(kProcessorTemplate) && !HasTemplate(snapshot)) return kProcessorTemplate;
+  if (snapshot.Lacks(kProcessorTemplateFile) && !HasTemplate(snapshot))
+    return kProcessorTemplateFile;
   if (files == ModelFiles::kWithoutWeights) return std::nullopt;
   if (snapshot.Lacks(kGenerationConfig)) return kGenerationConfig;
   for (const std::string& name : WeightNames(snapshot)) {
@@ -91,7 +96,7 @@ std::optional<std::string> FirstMissing(const HubSnapshot& snapshot, ModelFiles 
 // last, or never asked for an adapter's tokenizer.
 bool KnowsTokenizerFiles(const HubSnapshot& snapshot) {
   return snapshot.IsSettled(kTokenizer) && snapshot.IsSettled(kTokenizerConfig) &&
-         (snapshot.IsSettled(kTemplate) || HasTemplate(snapshot));
+         (snapshot.IsSettled(kChatTemplateFile) || HasTemplate(snapshot));
 }
 
 std::string ResolveCommit(HubClient& client, const std::string& revision) {

@@ -3,12 +3,10 @@
 #include "util/error.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
+#include "util/io/template_files.h"
 
 namespace lapidary {
 namespace {
-
-constexpr const char* kUsualFile = "chat_template.jinja";
-constexpr const char* kToolUseFile = "additional_chat_templates/tool_use.jinja";
 
 // A reply follows a newline and starts with no whitespace, so no token joins it to its header, and
 // a prompt has the ids that it had in training.
@@ -90,27 +88,27 @@ jinja::Template ReadChatTemplate(const std::filesystem::path& path) {
 }
 
 bool HasChatTemplate(const std::filesystem::path& folder) {
-  return std::filesystem::exists(folder / kUsualFile) ||
-         !ReadEntry(folder / "chat_template.json").is_null() ||
+  return std::filesystem::exists(folder / kChatTemplateFile) ||
+         !ReadEntry(folder / kProcessorTemplateFile).is_null() ||
          !ReadEntry(folder / "tokenizer_config.json").is_null();
 }
 
 std::optional<ChatTemplates> FindChatTemplates(const std::filesystem::path& folder) {
-  if (std::filesystem::exists(folder / kUsualFile)) {
-    ChatTemplates templates{ReadChatTemplate(folder / kUsualFile)};
-    if (std::filesystem::exists(folder / kToolUseFile)) {
-      templates.tool_use = ReadChatTemplate(folder / kToolUseFile);
+  if (std::filesystem::exists(folder / kChatTemplateFile)) {
+    ChatTemplates templates{ReadChatTemplate(folder / kChatTemplateFile)};
+    if (std::filesystem::exists(folder / kToolUseTemplateFile)) {
+      templates.tool_use = ReadChatTemplate(folder / kToolUseTemplateFile);
     }
     return templates;
   }
-  if (auto templates = FindInJson(folder / "chat_template.json")) return templates;
+  if (auto templates = FindInJson(folder / kProcessorTemplateFile)) return templates;
   return FindInJson(folder / "tokenizer_config.json");
 }
 
 void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::path& folder) {
   CreateFolder(folder);
-  WriteFileAtomically(folder / kUsualFile, templates.usual.source());
-  const std::filesystem::path tool_use = folder / kToolUseFile;
+  WriteFileAtomically(folder / kChatTemplateFile, templates.usual.source());
+  const std::filesystem::path tool_use = folder / kToolUseTemplateFile;
   if (templates.tool_use) {
     CreateFolder(tool_use.parent_path());
     WriteFileAtomically(tool_use, templates.tool_use->source());

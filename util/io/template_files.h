@@ -1,0 +1,10 @@
+#pragma once
+
+// Where a model's folder may keep chat templates, besides in tokenizer_config.json.
+namespace lapidary {
+
+inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
+inline constexpr const char* kToolUseTemplateFile = "additional_chat_templates/tool_use.jinja";
+inline constexpr const char* kProcessorTemplateFile = "chat_template.json";
+
+}  // namespace lapidary
