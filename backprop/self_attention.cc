@@ -60,17 +60,18 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
   saved.qkv = qkv.Forward(context, input, layout.noise);
   const auto [query, key, value] = Split(saved.qkv.output, settings);
 
-  const Matrix keys = cache.present() ? cache.keys : context.AllocateLike(key);
-  const Matrix values = cache.present() ? cache.values : value;
-  saved.query = query_rotary.Forward(context, query, layout.positions, context.AllocateLike(query));
-  saved.key = key_rotary.Forward(context, key, layout.positions, LastRows(keys, tokens));
-  if (cache.present()) context.Run(ConvertOp{.input = value, .output = LastRows(values, tokens)});
-
   const Matrix attended = context.AllocateLike(query);
-  saved.log_sum_exp = context.Allocate(context.wide(), settings.query_heads, tokens);
+  // Never padded, or a smaller batch could need more than the plan's.
+  saved.log_sum_exp = context.arena().Allocate(context.wide(), settings.query_heads, tokens);
   {
     const Arena::Scope scope(context.arena());
-    context.Run(AttentionOp{.query = saved.query.output,
+    const Matrix queries = context.AllocateLike(query);
+    const Matrix keys = cache.present() ? cache.keys : context.AllocateLike(key);
+    const Matrix values = cache.present() ? cache.values : value;
+    query_rotary.Forward(context, query, layout.positions, queries);
+    key_rotary.Forward(context, key, layout.positions, LastRows(keys, tokens));
+    if (cache.present()) context.Run(ConvertOp{.input = value, .output = LastRows(values, tokens)});
+    context.Run(AttentionOp{.query = queries,
                             .key = layout.shared.Spread(context, keys),
                             .value = layout.shared.Spread(context, values),
                             .query_offsets = layout.query_offsets,
@@ -91,27 +92,31 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
   const auto [d_query, d_key, d_value] = Split(d_qkv, settings);
   {
     const Arena::Scope scope(context.arena());
+    const auto [query, key, value] = Split(saved.qkv.output, settings);
+    const Matrix& positions = saved.layout.positions;
+    const RotaryActivations queries =
+        query_rotary.Forward(context, query, positions, context.AllocateLike(query));
+    const RotaryActivations keys =
+        key_rotary.Forward(context, key, positions, context.AllocateLike(key));
     const SharedKeys& shared = saved.layout.shared;
-    const AttentionBackwardOp op = {
-        .query = saved.query.output,
-        .key = shared.Spread(context, saved.key.output),
-        .value = shared.Spread(context, Split(saved.qkv.output, settings).value),
-        .query_offsets = saved.layout.query_offsets,
-        .key_offsets = saved.layout.key_offsets,
-        .output = saved.projection.input,
-        .log_sum_exp = saved.log_sum_exp,
-        .d_output = d_attended,
-        .d_query = d_query,
-        .d_key = shared.RoomToSpread(context, d_key),
-        .d_value = shared.RoomToSpread(context, d_value),
-        .settings = settings};
+    const AttentionBackwardOp op = {.query = queries.output,
+                                    .key = shared.Spread(context, keys.output),
+                                    .value = shared.Spread(context, value),
+                                    .query_offsets = saved.layout.query_offsets,
+                                    .key_offsets = saved.layout.key_offsets,
+                                    .output = saved.projection.input,
+                                    .log_sum_exp = saved.log_sum_exp,
+                                    .d_output = d_attended,
+                                    .d_query = d_query,
+                                    .d_key = shared.RoomToSpread(context, d_key),
+                                    .d_value = shared.RoomToSpread(context, d_value),
+                                    .settings = settings};
     context.Run(op);
     shared.Collect(context, op.d_key, d_key);
     shared.Collect(context, op.d_value, d_value);
+    key_rotary.Backward(context, keys, d_key);
+    query_rotary.Backward(context, queries, d_query);
   }
-
-  key_rotary.Backward(context, saved.key, d_key);
-  query_rotary.Backward(context, saved.query, d_query);
   return qkv.Backward(context, saved.qkv, d_qkv);
 }
 

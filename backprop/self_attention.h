@@ -9,11 +9,10 @@
 
 namespace lapidary {
 
+// Without the rotated queries and keys, which one cheap pass makes again.
 struct SelfAttentionActivations {
   TokenLayout layout;
-  LinearActivations qkv;  // The output's columns are the queries, the keys, then the values.
-  RotaryActivations query;
-  RotaryActivations key;
+  LinearActivations qkv;         // The output's columns are the queries, the keys, then the values.
   Matrix log_sum_exp;            // [query_heads, tokens]; wide
   LinearActivations projection;  // The input is the heads' output.
 

@@ -15,16 +15,18 @@
 #include "ops/matmul.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
+#include "ops/sliced_loss.h"
 #include "ops/update.h"
 #include "util/host_memory.h"
 
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp = std::variant<FillOp, ConvertOp, AddOp, SumOp, NormalizeOp, DropoutOp, MatmulOp,
-                           GatherOp, GatherBackwardOp, RmsNormOp, RmsNormBackwardOp, RopeOp,
-                           RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp, AttentionBackwardOp,
-                           CrossEntropyOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+using AnyOp =
+    std::variant<FillOp, ConvertOp, AddOp, SumOp, NormalizeOp, DropoutOp, MatmulOp, GatherOp,
+                 GatherBackwardOp, RmsNormOp, RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp,
+                 GateBackwardOp, AttentionOp, AttentionBackwardOp, CrossEntropyOp, SoftmaxSliceOp,
+                 SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {
@@ -32,6 +34,7 @@ struct DeviceTraits {
   bool is_gpu = false;
   DType preferred_dtype = DType::kF32;  // bf16 where the hardware multiplies it natively.
   int64_t head_chunk_rows = 0;          // Rows of logits that amortise reading the head's weights.
+  int64_t head_slice_entries = 0;       // A frozen head makes so many columns of logits at a time.
   int64_t micro_batch_tokens = 0;       // More tokens at once than this gain no speed.
   bool pads_rows = false;               // See Context::Allocate.
 };

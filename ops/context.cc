@@ -62,9 +62,12 @@ int64_t Context::Plan(Backend& backend, DType dtype, const std::function<void(Co
 
 Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
   constexpr int64_t kAwkwardBytes = 2048;
-  constexpr int64_t kLineBytes = 64;
-  const bool pads = traits_.pads_rows && rows > 1 && cols * SizeOf(dtype) % kAwkwardBytes == 0;
-  return arena_.Allocate(dtype, rows, cols + (pads ? kLineBytes / SizeOf(dtype) : 0)).Cols(0, cols);
+  constexpr int64_t kLongBytes = 32 << 10;
+  const int64_t row_bytes = cols * SizeOf(dtype);
+  const bool pads = traits_.pads_rows && rows > 1 && row_bytes % kAwkwardBytes == 0;
+  // A product reads 16 lines of each row at a time. Long rows can afford to keep those apart too.
+  const int64_t padding = int64_t{64} * (row_bytes < kLongBytes ? 1 : 17) / SizeOf(dtype);
+  return arena_.Allocate(dtype, rows, cols + (pads ? padding : 0)).Cols(0, cols);
 }
 
 void Context::Run(const AnyOp& op) {

@@ -27,7 +27,7 @@ class Context {
   // True inside Plan(), where preparing values on the host would be wasted.
   bool planning() const { return memory_ == nullptr; }
 
-  // Where the device asks for it, rows whose size is a large power of two lie a cache line further
+  // Where the device asks for it, rows whose size is a large power of two lie a little further
   // apart. Otherwise a column would fall into a few sets of each cache, and push itself out.
   Matrix Allocate(DType dtype, int64_t rows, int64_t cols);
   Matrix AllocateLike(const Matrix& matrix) {

@@ -68,6 +68,16 @@ class Checker {
 };
 
 template <typename Op>
+void CheckRunningSoftmax(const Checker& check, const Op& op, int64_t rows, int64_t width,
+                         DType wide) {
+  check.Is("largest", op.largest, 1, rows, wide);
+  check.Like("total", op.total, op.largest);
+  check.Like("target_logits", op.target_logits, op.largest);
+  check.Is("sums", op.sums, rows, width, wide);
+  check.NotNegative("softcap", op.softcap);
+}
+
+template <typename Op>
 void CheckNormInputs(const Checker& check, const Op& op) {
   check.Float("input", op.input);
   check.That(op.input.cols > 0, "input has no columns");
@@ -257,6 +267,23 @@ void CrossEntropyOp::Check() const {
   check.Is("losses", losses, 1, logits.rows, Wide(logits.dtype));
   if (d_logits.present()) check.Like("d_logits", d_logits, logits);
   check.NotNegative("softcap", softcap);
+}
+
+void SoftmaxSliceOp::Check() const {
+  const Checker check(kName);
+  check.Float("logits", logits);
+  check.That(logits.cols > 0 && first_entry >= 0, "the slice is empty, or starts below 0");
+  check.Is("targets", targets, 1, logits.rows, DType::kI32);
+  CheckRunningSoftmax(check, *this, logits.rows, sums.cols, Wide(logits.dtype));
+}
+
+void SlicedLossOp::Check() const {
+  const Checker check(kName);
+  check.Float("target_rows", target_rows);
+  CheckRunningSoftmax(check, *this, target_rows.rows, target_rows.cols, Wide(target_rows.dtype));
+  check.That(target_rows.cols > 0, "the width is 0");
+  check.Like("losses", losses, total);
+  check.Like("d_input", d_input, target_rows);
 }
 
 void AdamWOp::Check() const {

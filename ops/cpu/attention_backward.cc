@@ -3,6 +3,9 @@
 // chunks before it: no two tasks of a round share a query or a key. Whatever the chunks' size, a
 // key meets its blocks of queries in rising order and a query its tiles in falling order, so the
 // size can suit the thread count without changing a bit.
+//
+// Where even the shortest chunks would leave threads idle, the queries' gradients and the
+// keys' are separate tasks of a single round. That takes seven products, and the same order.
 
 #include <algorithm>
 #include <bit>
@@ -30,34 +33,44 @@ struct Gradients {
   Matrix value;
 };
 
+// Which gradients a task adds to. The values' go with the keys'.
+struct Wanted {
+  bool queries = true;
+  bool keys = true;
+};
+
 class BackwardWorker {
  public:
-  BackwardWorker(Arena& arena, const Device& device, const AttentionOp& op)
-      : BackwardWorker(arena, device, op, device.products(op.query.dtype)) {}
+  BackwardWorker(Arena& arena, const Device& device, const AttentionOp& op, Wanted wanted = {})
+      : BackwardWorker(arena, device, op, wanted, device.products(op.query.dtype)) {}
 
-  // Adds what passes between a block of queries and those of its keys that are in one chunk.
+  // Adds what passes between a block of queries and some of the keys that it sees.
   void Run(const Sequence& sequence, int64_t kv_head, Interval positions, Interval keys,
            const Matrix& d_output, const Gradients& gradients) {
     block_.MoveTo(sequence, kv_head, positions);
-    queries_.Pack(block_.queries(), false);
+    if (wanted_.keys) queries_.Pack(block_.queries(), false);
     LoadOutputs(d_output);
     const int64_t head_size = op_.head_size();
-    block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
-      kernels_.convert(head_size, {gradients.query, row, head * head_size}, {d_queries_, column});
-    });
+    if (wanted_.queries) {
+      block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
+        kernels_.convert(head_size, {gradients.query, row, head * head_size}, {d_queries_, column});
+      });
+    }
     for (int64_t tile = (keys.end - 1) / kTileKeys; tile >= keys.first / kTileKeys; --tile) {
       AddTile(keys.InCell(tile, kTileKeys), gradients);
     }
+    if (!wanted_.queries) return;
     block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
       kernels_.convert(head_size, {d_queries_, column}, {gradients.query, row, head * head_size});
     });
   }
 
  private:
-  BackwardWorker(Arena& arena, const Device& device, const AttentionOp& op,
+  BackwardWorker(Arena& arena, const Device& device, const AttentionOp& op, Wanted wanted,
                  const ProductKernels& products)
       : kernels_(device.kernels),
         op_(op),
+        wanted_(wanted),
         block_(arena, device, op),
         queries_(arena, products, block_.max_columns(), op.head_size()),
         keys_(arena, products, kTileKeys, op.head_size()),
@@ -70,7 +83,7 @@ class BackwardWorker {
 
   void LoadOutputs(const Matrix& d_output) {
     const Matrix collected = block_.Collect(d_output);
-    d_outputs_.Pack(collected, false);
+    if (wanted_.keys) d_outputs_.Pack(collected, false);
     transposed_d_outputs_.Pack(collected, true);
     std::fill_n(log_sum_exp_, block_.padded_columns(), 0);
     std::fill_n(baseline_, block_.padded_columns(), 0);
@@ -88,16 +101,20 @@ class BackwardWorker {
     const Matrix d_scores = d_scores_.Rows(0, keys.size()).Cols(0, tile.scores.cols);
     left.Multiply(block_.KeyRows(op_.value, keys), false, transposed_d_outputs_, d_scores, false);
     kernels_.softmax_backward(tile, log_sum_exp_, baseline_, d_scores.Row<float>(0));
-    left.Multiply(tile.scores.Cols(0, columns), false, d_outputs_,
-                  block_.KeyRows(gradients.value, keys), true);
-    left.Multiply(d_scores.Cols(0, columns), false, queries_, block_.KeyRows(gradients.key, keys),
-                  true);
+    if (wanted_.keys) {
+      left.Multiply(tile.scores.Cols(0, columns), false, d_outputs_,
+                    block_.KeyRows(gradients.value, keys), true);
+      left.Multiply(d_scores.Cols(0, columns), false, queries_, block_.KeyRows(gradients.key, keys),
+                    true);
+    }
+    if (!wanted_.queries) return;
     keys_.Pack(block_.KeyRows(op_.key, keys), false);
     left.Multiply(d_scores.Cols(0, columns), true, keys_, d_queries_.Rows(0, columns), true);
   }
 
   const Kernels& kernels_;
   const AttentionOp& op_;
+  Wanted wanted_;
   QueryBlock block_;
   RightOperand queries_;
   RightOperand keys_;
@@ -129,24 +146,12 @@ int64_t ChunkPositions(const Device& device, const AttentionOp& op) {
                     kLongest);
 }
 
-}  // namespace
-
-int64_t WorkspaceBytes(const Device& device, const AttentionBackwardOp& op) {
-  return BytesFor<BackwardScratch>(device, op);
-}
-
-void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace) {
+void RunInRounds(const Device& device, const AttentionBackwardOp& op,
+                 const BackwardScratch& scratch) {
   const AttentionOp forward = op.forward();
-  Arena arena(workspace);
-  const BackwardScratch scratch(arena, device, op);
-  const Gradients& gradients = scratch.gradients;
   const int64_t chunk_size = ChunkPositions(device, forward);
   const int64_t block_size = BlockPositions(forward);
   std::span<Cell> chunks = ListCells(forward, chunk_size, scratch.cells);
-  for (const Matrix& sums : {gradients.query, gradients.key, gradients.value}) {
-    Run(device, FillOp{.output = sums}, {});
-  }
-
   for (int64_t round = 0; !chunks.empty(); ++round) {
     const int64_t count = std::ssize(chunks);
     device.ForEachTask(count * op.settings.kv_heads, [&](int64_t task, int worker) {
@@ -159,7 +164,7 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
         const Interval positions = queries.InCell(block, block_size);
         const Interval keys = KeysSeen(forward, positions).InCell(chunk.index - round, chunk_size);
         if (keys.size() <= 0) continue;
-        backward.Run(sequence, task / count, positions, keys, op.d_output, gradients);
+        backward.Run(sequence, task / count, positions, keys, op.d_output, scratch.gradients);
       }
     });
     const auto finished = std::ranges::remove_if(chunks, [&](Cell chunk) {
@@ -169,6 +174,50 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
     });
     chunks = chunks.first(chunks.size() - finished.size());
   }
+}
+
+// Each block has two tasks: one for its queries, and one for the keys at the same positions. A
+// sequence's first block also takes the keys before it.
+void RunApart(const Device& device, const AttentionBackwardOp& op, const BackwardScratch& scratch) {
+  const AttentionOp forward = op.forward();
+  const int64_t block_size = BlockPositions(forward);
+  const std::span<Cell> blocks = ListCells(forward, block_size, scratch.cells);
+  const int64_t count = std::ssize(blocks);
+  device.ForEachTask(2 * count * op.settings.kv_heads, [&](int64_t task, int worker) {
+    const bool for_keys = task % 2 == 0;
+    const Cell cell = blocks[task / 2 % count];
+    const Sequence sequence(forward, cell.sequence);
+    const Interval own = sequence.queries.InCell(cell.index, block_size);
+    Arena arena(scratch.workers.Bytes(worker));
+    BackwardWorker backward(arena, device, forward, {.queries = !for_keys, .keys = for_keys});
+    const int64_t end = for_keys ? sequence.queries.end : own.end;
+    for (int64_t block = cell.index; block * block_size < end; ++block) {
+      const Interval positions = sequence.queries.InCell(block, block_size);
+      Interval keys = KeysSeen(forward, positions);
+      if (for_keys && own.first > sequence.queries.first)
+        keys.first = std::max(keys.first, own.first);
+      keys.end = own.end;
+      if (keys.size() <= 0) break;
+      backward.Run(sequence, task / 2 / count, positions, keys, op.d_output, scratch.gradients);
+    }
+  });
+}
+
+}  // namespace
+
+int64_t WorkspaceBytes(const Device& device, const AttentionBackwardOp& op) {
+  return BytesFor<BackwardScratch>(device, op);
+}
+
+void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace) {
+  Arena arena(workspace);
+  const BackwardScratch scratch(arena, device, op);
+  const Gradients& gradients = scratch.gradients;
+  for (const Matrix& sums : {gradients.query, gradients.key, gradients.value}) {
+    Run(device, FillOp{.output = sums}, {});
+  }
+  const bool starves = op.query.rows * op.settings.kv_heads < kTileKeys * (device.threads() - 1);
+  (starves ? RunApart : RunInRounds)(device, op, scratch);
 
   if (op.query.dtype == DType::kF32) return;
   Run(device, ConvertOp{.input = gradients.query, .output = op.d_query}, {});

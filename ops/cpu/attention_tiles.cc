@@ -83,7 +83,7 @@ void QueryBlock::MoveTo(const Sequence& sequence, int64_t kv_head, Interval posi
   first_key_ = sequence.first_key;
   kv_head_ = kv_head;
   positions_ = positions;
-  std::fill_n(column_positions_, padded_columns(), -1);  // Padding sees no key.
+  std::fill_n(column_positions_, padded_columns(), -1);  // Padding's results are never used.
   ForEachColumn([&](int64_t column, int64_t row, int64_t /*head*/) {
     column_positions_[column] = static_cast<int32_t>(row - query_origin_);
   });
@@ -108,12 +108,15 @@ ScoreTile QueryBlock::Score(Interval keys) const {
   const Matrix scores = scores_.Rows(0, keys.size()).Cols(0, padded_columns());
   left_.Multiply(KeyRows(op_.key, keys), false, transposed_queries_, scores, false,
                  {KeyRows(op_.value, keys)});
+  const bool hides_none =
+      keys.end <= positions_.first + 1 && positions_.end - keys.first <= Window(op_);
   return {.scores = scores,
           .positions = column_positions_,
           .first_key = static_cast<int32_t>(keys.first),
           .window = static_cast<int32_t>(Window(op_)),
           .scale = static_cast<float>(op_.settings.scale),
-          .softcap = static_cast<float>(op_.settings.softcap)};
+          .softcap = static_cast<float>(op_.settings.softcap),
+          .is_plain = hides_none && op_.settings.softcap == 0 && op_.settings.scale > 0};
 }
 
 Matrix QueryBlock::AllocateScores(Arena& arena) const {

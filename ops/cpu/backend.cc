@@ -40,7 +40,8 @@ class CpuBackend final : public HostBackend {
     return {.description = Format("CPU, {}, {} thread{}", device_.kernels.target, threads,
                                   threads == 1 ? "" : "s"),
             .preferred_dtype = device_.kernels.bf16_products.element,
-            .head_chunk_rows = 512,
+            .head_chunk_rows = 384,
+            .head_slice_entries = 2048,
             .micro_batch_tokens = 2048,
             .pads_rows = true};
   }

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+
 #include "ops/cpu/ops.h"
 
 namespace lapidary::cpu {
@@ -21,13 +24,23 @@ void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace) {
   CheckIndices(CrossEntropyOp::kName, "targets", op.targets, vocabulary);
   Arena arena(workspace);
   const Exponentials exponentials(arena, device, op);
+  const Kernels& kernels = device.kernels;
+  const auto softcap = static_cast<float>(op.softcap);
   device.ForEachRow(
       op.logits.rows, device.Divide(op.logits).rows_each(), [&](int64_t row, int worker) {
+        const Floats logits(op.logits, row);
         const Floats d_logits(op.d_logits, row);
-        op.losses.Row<float>(0)[row] = device.kernels.cross_entropy(
-            vocabulary, {op.logits, row}, op.targets.Row<int32_t>(0)[row],
-            static_cast<float>(op.softcap), static_cast<float>(op.gradient_scale),
-            d_logits.bf16 ? exponentials.Values(worker) : d_logits.AsFloat(), d_logits);
+        const Floats terms = d_logits.bf16 ? exponentials.Values(worker) : d_logits;
+        const int32_t target = op.targets.Row<int32_t>(0)[row];
+        const auto [z, slope] = kernels.cap_logit(logits.Get(target), softcap);
+        float largest = std::numeric_limits<float>::lowest();
+        const double total = kernels.exponentiate(vocabulary, logits, softcap, largest, terms);
+        const double loss = std::log(total) - (z - largest);
+        op.losses.Row<float>(0)[row] = static_cast<float>(loss);
+        if (!d_logits.present()) return;
+        kernels.scale_add(vocabulary, static_cast<float>(op.gradient_scale / total), terms, {},
+                          d_logits);
+        d_logits.Set(target, static_cast<float>(std::expm1(-loss) * slope * op.gradient_scale));
       });
 }
 

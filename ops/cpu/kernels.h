@@ -52,6 +52,12 @@ struct Norm {
   float gain_offset;
 };
 
+// A logit after the soft cap, and the cap's derivative there.
+struct Capped {
+  float z;
+  float slope;
+};
+
 // UpdateSettings and AdamWOp's constants, with all that is the same for every element worked out.
 struct AdamWFactors {
   float clip;
@@ -74,6 +80,7 @@ struct ScoreTile {
   int32_t window;
   float scale;
   float softcap;
+  bool is_plain;  // Every query sees every key, there is no cap, and the scale is positive.
 };
 
 // A product's operands are made of 32-bit words, each one fp32 or two bf16 that are neighbours
@@ -149,9 +156,10 @@ struct Kernels {
   void (*gate_backward)(int64_t count, Activation activation, Floats gate, Floats up,
                         Floats d_output, Floats d_gate, Floats d_up);
 
-  // Returns the row's loss. With d_logits, `scratch` holds `count` values; it may be d_logits.
-  float (*cross_entropy)(int64_t count, Floats logits, int64_t target, float softcap,
-                         float gradient_scale, float* scratch, Floats d_logits);
+  Capped (*cap_logit)(float logit, float softcap);
+  // Raises `largest` to cover every z, and returns the sum of exp(z - largest). `terms`, which may
+  // be absent, gets each of those times its slope.
+  double (*exponentiate)(int64_t count, Floats logits, float softcap, float& largest, Floats terms);
 
   // A step of the running softmax: raises each column's maximum to cover the tile, and replaces the
   // scores by exp(z - maximum). `rescale` gets the factor that this puts on all earlier terms.

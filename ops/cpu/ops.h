@@ -28,6 +28,8 @@ void Run(const Device& device, const GateBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
+void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
+void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
 void Run(const Device& device, const AdamWOp& op, Workspace workspace);
 void Run(const Device& device, const SgdOp& op, Workspace workspace);
 void Run(const Device& device, const MomentumOp& op, Workspace workspace);

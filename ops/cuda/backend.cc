@@ -107,6 +107,7 @@ class CudaBackend final : public Backend {
             .is_gpu = true,
             .preferred_dtype = DType::kBF16,
             .head_chunk_rows = 4096,
+            .head_slice_entries = 8192,
             .micro_batch_tokens = 16384};
   }
 

@@ -25,6 +25,7 @@ class ReferenceBackend final : public HostBackend {
     return {.description = "fp64 reference",
             .preferred_dtype = DType::kF64,
             .head_chunk_rows = 64,
+            .head_slice_entries = 16,
             .micro_batch_tokens = 1024};
   }
 

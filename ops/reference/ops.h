@@ -27,6 +27,8 @@ void Execute(const GateBackwardOp& op);
 void Execute(const AttentionOp& op);
 void Execute(const AttentionBackwardOp& op);
 void Execute(const CrossEntropyOp& op);
+void Execute(const SoftmaxSliceOp& op);
+void Execute(const SlicedLossOp& op);
 void Execute(const AdamWOp& op);
 void Execute(const SgdOp& op);
 void Execute(const MomentumOp& op);

@@ -7,6 +7,7 @@
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/models.h"
+#include "tests/support/wrapped_backend.h"
 
 namespace lapidary::testing {
 namespace {
@@ -88,6 +89,18 @@ TEST_P(DeviceLoraTest, AdaptersAndBiasesAgreeWithTheReference) {
          CheckAgainstReference(config, *device, GetParam().dtype, 1, lora)) {
       EXPECT_LE(error, DeviceTolerance(GetParam().dtype)) << name;
     }
+  }
+}
+
+TEST_P(DeviceLoraTest, AFrozenHeadInManySlicesAgreesWithTheReference) {
+  ThreadPool pool(2);
+  WrappedBackend device(GetParam().make(pool));
+  device.traits.head_slice_entries = 7;
+  ModelConfig config = Miniature(LoadArchitecture("nano"));
+  config.final_softcap = 2;
+  for (const auto& [name, error] :
+       CheckAgainstReference(config, device, GetParam().dtype, 1, AwkwardLora())) {
+    EXPECT_LE(error, DeviceTolerance(GetParam().dtype)) << name;
   }
 }
 

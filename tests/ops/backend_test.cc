@@ -37,6 +37,7 @@ TEST_P(BackendTest, DescribesItself) {
   const DeviceTraits traits = backend().Traits();
   EXPECT_NE(traits.description, "");
   EXPECT_GT(traits.head_chunk_rows, 0);
+  EXPECT_GT(traits.head_slice_entries, 0);
   EXPECT_GT(traits.micro_batch_tokens, 0);
   EXPECT_GT(backend().AvailableMemory(), 0);
 }

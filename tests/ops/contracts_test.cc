@@ -86,10 +86,14 @@ TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
       const bool is_table = operand.name.ends_with("table");
       if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
       if (is_table && dimension == &Matrix::rows) return;
+      // A slice has any number of entries, and nothing else there has the width.
+      if (NameOf(op) == SoftmaxSliceOp::kName && dimension == &Matrix::cols &&
+          operand.matrix->rows > 1)
+        return;
       --(operand.matrix->*dimension);
       // Of two inputs that disagree, either can be named.
-      const bool is_input =
-          operand.access == Access::kRead || IsOneOf(op, operand, {"Momentum.gradient"});
+      const bool is_input = operand.access == Access::kRead ||
+                            IsOneOf(op, operand, {"Momentum.gradient", "SoftmaxSlice.logits"});
       EXPECT_THAT(Checking(op),
                   FailsWith(Format("{}: {}", NameOf(op), is_input ? "" : operand.name)));
     });

@@ -199,6 +199,29 @@ CrossEntropyOp OpMaker::CrossEntropy(int64_t rows, int64_t vocabulary, double so
           .gradient_scale = 0.7};
 }
 
+SoftmaxSliceOp OpMaker::SoftmaxSlice(int64_t rows, int64_t entries, int64_t width, double softcap) {
+  return {.logits = Uniform(dtype_, rows, entries, -4, 4),
+          .targets = RandomIndices(rows, 3 * entries),
+          .largest = Uniform(wide_, 1, rows, 0, 6),
+          .total = Uniform(wide_, 1, rows, 1, 9),
+          .target_logits = Uniform(wide_, 1, rows),
+          .sums = Uniform(wide_, rows, width),
+          .first_entry = entries,
+          .softcap = softcap};
+}
+
+SlicedLossOp OpMaker::SlicedLoss(int64_t rows, int64_t width, double softcap) {
+  return {.target_rows = Uniform(dtype_, rows, width),
+          .largest = Uniform(wide_, 1, rows, 3, 4),
+          .total = Uniform(wide_, 1, rows, 2, 9),
+          .target_logits = Uniform(wide_, 1, rows, -3, 3),
+          .sums = Uniform(wide_, rows, width),
+          .losses = Zeros(wide_, 1, rows),
+          .d_input = Zeros(dtype_, rows, width),
+          .softcap = softcap,
+          .gradient_scale = 0.7};
+}
+
 AdamWOp OpMaker::AdamW(int64_t rows, int64_t cols) {
   return {.gradient = Uniform(wide_, rows, cols),
           .squared_norm = Scalar(7),
@@ -265,6 +288,8 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           attention,
           Backward(attention),
           CrossEntropy(rows, width, 2),
+          SoftmaxSlice(rows, width, 2 * width, 2),
+          SlicedLoss(rows, width, 2),
           AdamW(rows, width),
           Sgd(rows, width),
           Momentum(rows, width),

@@ -55,6 +55,8 @@ class OpMaker {
   GateOp Gate(int64_t rows, int64_t width, Activation activation);
   AttentionOp Attention(const AttentionForm& form);
   CrossEntropyOp CrossEntropy(int64_t rows, int64_t vocabulary, double softcap);
+  SoftmaxSliceOp SoftmaxSlice(int64_t rows, int64_t entries, int64_t width, double softcap);
+  SlicedLossOp SlicedLoss(int64_t rows, int64_t width, double softcap);
   AdamWOp AdamW(int64_t rows, int64_t cols);
   MomentumOp Momentum(int64_t rows, int64_t cols);
   SgdOp Sgd(int64_t rows, int64_t cols);

@@ -23,26 +23,33 @@ HWY_INLINE hn::Mask<Tag> Sees(const ScoreTile& tile, int64_t column, int64_t key
                                           hn::Lt(distance, hn::Set(integers, tile.window))));
 }
 
-inline void SoftmaxStep(const ScoreTile& shared_tile, Floats maximum, Floats total,
-                        Floats rescale) {
-  const ScoreTile tile = shared_tile;  // A copy, which no store below can be thought to change.
+// Most tiles are plain, and get the same bits for less work. The tile is a copy, which no store can
+// be thought to change.
+template <bool kPlain>
+void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats rescale) {
+  const Vector scale = Splat(tile.scale);
   const Vector unseen = Splat(-std::numeric_limits<float>::infinity());
   for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
     const Whole<> at{column};
-    const Vector old_maximum = at.Load(maximum);
-    Vector new_maximum = old_maximum;
+    Vector largest = unseen;
     for (int64_t key = 0; key < tile.scores.rows; ++key) {
       auto* const row = tile.scores.Row<float>(key);
-      Vector slope;
-      Vector z = SoftCap(hn::Mul(at.Load(row), Splat(tile.scale)), tile.softcap, slope);
-      z = hn::IfThenElse(Sees(tile, column, key), z, unseen);
-      new_maximum = hn::Max(new_maximum, z);
-      at.Store(z, row);
+      Vector z = at.Load(row);
+      if constexpr (!kPlain) {
+        Vector slope;
+        z = SoftCap(hn::Mul(z, scale), tile.softcap, slope);
+        z = hn::IfThenElse(Sees(tile, column, key), z, unseen);
+        at.Store(z, row);
+      }
+      largest = hn::Max(largest, z);
     }
+    const Vector old_maximum = at.Load(maximum);
+    const Vector new_maximum = hn::Max(old_maximum, kPlain ? hn::Mul(largest, scale) : largest);
     Vector sum = Splat(0);
     for (int64_t key = 0; key < tile.scores.rows; ++key) {
       auto* const row = tile.scores.Row<float>(key);
-      const Vector term = Exp(hn::Sub(at.Load(row), new_maximum));
+      const Vector z = kPlain ? hn::Mul(at.Load(row), scale) : at.Load(row);
+      const Vector term = Exp(hn::Sub(z, new_maximum));
       sum = hn::Add(sum, term);
       at.Store(term, row);
     }
@@ -53,9 +60,13 @@ inline void SoftmaxStep(const ScoreTile& shared_tile, Floats maximum, Floats tot
   }
 }
 
-inline void SoftmaxBackward(const ScoreTile& shared_tile, const float* log_sum_exp,
-                            const float* baseline, float* d_scores) {
-  const ScoreTile tile = shared_tile;
+inline void SoftmaxStep(const ScoreTile& tile, Floats maximum, Floats total, Floats rescale) {
+  (tile.is_plain ? SoftmaxStepOn<true> : SoftmaxStepOn<false>)(tile, maximum, total, rescale);
+}
+
+template <bool kPlain>
+void SoftmaxBackwardOn(const ScoreTile tile, const float* log_sum_exp, const float* baseline,
+                       float* d_scores) {
   const Vector scale = Splat(tile.scale);
   for (int64_t key = 0; key < tile.scores.rows; ++key) {
     auto* const row = tile.scores.Row<float>(key);
@@ -63,14 +74,20 @@ inline void SoftmaxBackward(const ScoreTile& shared_tile, const float* log_sum_e
     for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
       const Whole<> at{column};
       Vector slope;
-      const Vector z = SoftCap(hn::Mul(at.Load(row), scale), tile.softcap, slope);
-      const Vector p =
-          hn::IfThenElseZero(Sees(tile, column, key), Exp(hn::Sub(z, at.Load(log_sum_exp))));
+      const Vector z = SoftCap(hn::Mul(at.Load(row), scale), kPlain ? 0 : tile.softcap, slope);
+      Vector p = Exp(hn::Sub(z, at.Load(log_sum_exp)));
+      if constexpr (!kPlain) p = hn::IfThenElseZero(Sees(tile, column, key), p);
       const Vector d_z = hn::Mul(p, hn::Sub(at.Load(d_row), at.Load(baseline)));
       at.Store(p, row);
-      at.Store(hn::Mul(d_z, hn::Mul(scale, slope)), d_row);
+      at.Store(hn::Mul(d_z, kPlain ? scale : hn::Mul(scale, slope)), d_row);
     }
   }
+}
+
+inline void SoftmaxBackward(const ScoreTile& tile, const float* log_sum_exp, const float* baseline,
+                            float* d_scores) {
+  (tile.is_plain ? SoftmaxBackwardOn<true> : SoftmaxBackwardOn<false>)(tile, log_sum_exp, baseline,
+                                                                       d_scores);
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE

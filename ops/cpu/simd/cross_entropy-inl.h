@@ -1,4 +1,4 @@
-// The loss and gradient of one row of logits, with one exp for each.
+// The softmax of one row of logits, with one exp for each.
 
 #if defined(LAPIDARY_OPS_CPU_SIMD_CROSS_ENTROPY_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LAPIDARY_OPS_CPU_SIMD_CROSS_ENTROPY_INL_H
@@ -8,10 +8,8 @@
 #endif
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
-#include "ops/cpu/simd/elementwise-inl.h"
 #include "ops/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,34 +23,31 @@ inline float LargestOf(int64_t count, Floats values) {
   return hn::ReduceMax(Tag(), largest);
 }
 
-inline float CrossEntropy(int64_t count, Floats logits, int64_t target, float softcap,
-                          float gradient_scale, float* scratch, Floats d_logits) {
+inline Capped CapLogit(float logit, float softcap) {
+  Vector slope;
+  const float z = hn::GetLane(SoftCap(Splat(logit), softcap, slope));
+  return {.z = z, .slope = hn::GetLane(slope)};
+}
+
+inline double Exponentiate(int64_t count, Floats logits, float softcap, float& largest,
+                           Floats terms) {
   constexpr int64_t kRun = 512;  // Terms that are added in fp32 before they join the fp64 total.
 
-  Vector slope;
-  const Vector largest = SoftCap(Splat(LargestOf(count, logits)), softcap, slope);
-  const Vector target_z = hn::Sub(SoftCap(Splat(logits.Get(target)), softcap, slope), largest);
-  const float target_slope = hn::GetLane(slope);
-
+  largest = std::max(largest, CapLogit(LargestOf(count, logits), softcap).z);
+  const Vector base = Splat(largest);
   double total = 0;
   for (int64_t first = 0; first < count; first += kRun) {
     Vector sum = Splat(0);
     ForEachVector(first, std::min(first + kRun, count), [&](auto at) HWY_ATTR {
-      Vector z_slope;
-      const Vector z = SoftCap(at.Load(logits), softcap, z_slope);
-      const Vector term = at.Pad(Exp(hn::Sub(z, largest)), Splat(0));
+      Vector slope;
+      const Vector z = SoftCap(at.Load(logits), softcap, slope);
+      const Vector term = at.Pad(Exp(hn::Sub(z, base)), Splat(0));
       sum = hn::Add(sum, term);
-      if (d_logits.present()) at.Store(hn::Mul(term, z_slope), scratch);
+      if (terms.present()) at.Store(hn::Mul(term, slope), terms);
     });
     total += SumOfLanes(sum);
   }
-
-  if (d_logits.present()) {
-    ScaleAdd(count, static_cast<float>(gradient_scale / total), scratch, {}, d_logits);
-    const double probability = hn::GetLane(Exp(target_z)) / total;
-    d_logits.Set(target, static_cast<float>((probability - 1) * gradient_scale * target_slope));
-  }
-  return static_cast<float>(std::log(total) - hn::GetLane(target_z));
+  return total;
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE

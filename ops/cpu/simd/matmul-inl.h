@@ -57,14 +57,17 @@ HWY_INLINE void StoreSum(Vector sum, Place at, float* row, bool accumulate) {
 
 // Sum number i is vector i % kVectors of row i / kVectors. The sums are a parameter pack because
 // scalable vectors cannot form an array; the compiler merges the repeated loads.
-template <int kVectors, bool kPairs, int... kIndex, typename... Sums>
+template <int kVectors, bool kPairs, bool kIsWhole, int... kIndex, typename... Sums>
 HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   const int64_t lanes = LaneCount();
   const int64_t row_stride = tile.left.row_stride;
   const int64_t c_stride = tile.c_stride;
   const bool accumulate = tile.accumulate;
   float* const c = tile.c;
-  (__builtin_prefetch(c + kIndex / kVectors * c_stride + kIndex % kVectors * lanes, 1), ...);
+  const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
+    if (col % kWordsPerLine == 0) __builtin_prefetch(c + row * c_stride + col, 1);
+  };
+  (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
 
   const std::byte* left = tile.left.data;
   const float* right = tile.right.data;
@@ -77,7 +80,7 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
     right += tile.right.width;
   }
 
-  if (tile.cols == kVectors * lanes) {
+  if (kIsWhole || tile.cols == kVectors * lanes) {
     (StoreSum(sums, Whole<>{kIndex % kVectors * lanes}, c + kIndex / kVectors * c_stride,
               accumulate),
      ...);
@@ -93,8 +96,14 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
 }
 
 template <int kVectors, bool kPairs, int... kIndex>
+HWY_INLINE void MultiplyWholeTile(const Tile& tile,
+                                  std::integer_sequence<int, kIndex...> /*sums*/) {
+  SumTile<kVectors, kPairs, true, kIndex...>(tile, Splat(0 * kIndex)...);
+}
+
+template <int kVectors, bool kPairs, int... kIndex>
 HWY_NOINLINE void MultiplyTile(const Tile& tile, std::integer_sequence<int, kIndex...> /*sums*/) {
-  SumTile<kVectors, kPairs, kIndex...>(tile, Splat(0 * kIndex)...);
+  SumTile<kVectors, kPairs, false, kIndex...>(tile, Splat(0 * kIndex)...);
 }
 
 // Runs the smallest tile that covers `rows` and tile.cols. All give an element the same sum.
@@ -153,16 +162,33 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
   const int64_t tiles = DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width);
   Prefetcher first(upcoming[0], tiles);
   Prefetcher second(upcoming[1], tiles);
-  Tile tile{.left = left, .right = right, .c_stride = c.stride, .accumulate = accumulate};
   for (int64_t row = 0; row < c.rows; row += kTileRows) {
-    tile.left.data = left.data + row / kTileRows * left.strip_stride;
-    for (int64_t col = 0; col < c.cols; col += width) {
-      tile.right.data = right.data + col / width * right.stride();
-      tile.c = c.Row<float>(row) + col;
-      tile.cols = std::min(width, c.cols - col);
+    Tile tile{.left = left,
+              .right = right,
+              .c = c.Row<float>(row),
+              .c_stride = c.stride,
+              .cols = c.cols,
+              .accumulate = accumulate};
+    tile.left.data += row / kTileRows * left.strip_stride;
+    const auto advance = [&] {
+      tile.right.data += tile.right.stride();
+      tile.c += width;
+      tile.cols -= width;
+    };
+    if (row + kTileRows <= c.rows) {
+      for (; tile.cols >= width; advance()) {
+        first.Next();
+        second.Next();
+        MultiplyWholeTile<kVectors, kPairs>(
+            tile, std::make_integer_sequence<int, kTileRows * kVectors>());
+      }
+    }
+    for (; tile.cols > 0; advance()) {
       first.Next();
       second.Next();
-      MultiplyFittingTile<kTileRows, kVectors, kPairs>(tile, c.rows - row);
+      Tile edge = tile;
+      edge.cols = std::min(width, tile.cols);
+      MultiplyFittingTile<kTileRows, kVectors, kPairs>(edge, c.rows - row);
     }
   }
 }

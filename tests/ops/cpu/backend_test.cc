@@ -111,6 +111,8 @@ TEST_P(CpuTest, AttentionGradientsDoNotDependOnTheChunkSize) {
                                                                      .head_size = 3,
                                                                      .window = window}));
     ExpectSameOnAnyThreads(op);
+    ThreadPool many(20);  // So many that the queries and the keys get separate tasks.
+    EXPECT_EQ(RunOp(*GetParam().make(many), op), Compute(op));
     // Such short heads need a large scale, which makes d_query's rounded terms exceed its RMS.
     EXPECT_TRUE(
         ResultsAgree(op, Compute(op), RunReference(op), {.least_rms = 0.3, .rounds_terms = true}));
