@@ -3,6 +3,7 @@ project(lapidary VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAPIDARY_TESTS "Build the tests" ON)
 option(LAPIDARY_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF)
+option(LAPIDARY_MPI "Train across processes, if MPI is found" ON)
 option(LAPIDARY_WERROR "Treat compiler warnings as errors" OFF)
 option(LAPIDARY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

@@ -17,5 +17,6 @@ dependencies:
   - pcre2=10
   - libcurl=8
   - openssl=3
+  - openmpi=5.0
   - gtest=1.17
   - rapidcheck

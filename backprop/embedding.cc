@@ -21,14 +21,16 @@ EmbeddingActivations Embedding::Forward(Context& context, const DeviceBatch& bat
 }
 
 void Embedding::Backward(Context& context, const EmbeddingActivations& saved,
-                         const Matrix& d_output) const {
+                         const Matrix& d_output,
+                         const std::function<void(const GatherBackwardOp&)>& run) const {
   if (!table.gradient.present()) return;
   if (dropout.Acts(saved.noise)) dropout.Apply(context, saved.noise, d_output, d_output);
-  context.Run(GatherBackwardOp{.d_output = d_output,
+  const GatherBackwardOp op = {.d_output = d_output,
                                .indices = saved.tokens,
                                .order = saved.token_order,
                                .d_table = table.gradient,
-                               .scale = scale});
+                               .scale = scale};
+  run ? run(op) : context.Run(op);
 }
 
 }  // namespace lapidary

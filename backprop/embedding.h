@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backprop/batch.h"
 #include "backprop/config.h"
 #include "backprop/dropout.h"
@@ -23,8 +25,9 @@ struct Embedding {
   static Embedding Declare(ParameterStore& store, const ModelConfig& config);
 
   EmbeddingActivations Forward(Context& context, const DeviceBatch& batch) const;
-  // Overwrites d_output.
-  void Backward(Context& context, const EmbeddingActivations& saved, const Matrix& d_output) const;
+  // Overwrites d_output. `run`, if given, takes the last op in the context's place.
+  void Backward(Context& context, const EmbeddingActivations& saved, const Matrix& d_output,
+                const std::function<void(const GatherBackwardOp&)>& run = {}) const;
 };
 
 }  // namespace lapidary

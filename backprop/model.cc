@@ -47,9 +47,11 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
 void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables) {
   embedding_ = Embedding::Declare(store, config_);
   blocks_.clear();
+  gradients_before_ = {store.gradient_elements()};
   for (size_t index = 0; index < config_.layers.size(); ++index) {
     blocks_.push_back(Block::Declare(store, config_, config_.layers[index], rope_tables[index],
                                      Format("layers.{}.", index)));
+    gradients_before_.push_back(store.gradient_elements());
   }
   final_norm_ = PreNorm::Declare(store, config_, "final_norm");
   head_ = Head::Declare(store, config_, embedding_.table);
@@ -113,7 +115,8 @@ Matrix Model::Losses(Context& context, const ForwardPass& pass) const {
   return losses;
 }
 
-Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_scale) const {
+Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_scale,
+                       const BackwardHooks& hooks) const {
   Require(pass.kept != Keep::kNothing, "Backward needs a forward pass that kept its activations");
   const Matrix losses = context.Allocate(context.wide(), 1, pass.batch.targets.cols);
   const Arena::Scope scope(context.arena());
@@ -125,6 +128,10 @@ Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_sc
         head_.ForwardAndBackward(context, pass.batch, pass.hidden(), losses, loss_scale);
     final_norm_.Backward(context, pass.final_norm, d_hidden, d_residual);
   }
+  const auto finish_from = [&](size_t block) {
+    if (hooks.finished) hooks.finished(gradients_.cols - gradients_before_[block]);
+  };
+  finish_from(blocks_.size());
   for (size_t index = blocks_.size(); index-- > 0;) {
     const Arena::Scope block_scope(context.arena());
     ForwardLayer saved = pass.layers[index];
@@ -133,8 +140,9 @@ Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_sc
                                      context.AllocateLike(d_residual));
     }
     blocks_[index].Backward(context, saved, d_residual);
+    finish_from(index);
   }
-  embedding_.Backward(context, pass.embedding, d_residual);
+  embedding_.Backward(context, pass.embedding, d_residual, hooks.add_lookups);
   return losses;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "backprop/block.h"
@@ -25,6 +26,15 @@ struct ForwardPass {
   PreNormActivations final_norm;
 
   const Matrix& hidden() const { return final_norm.output; }  // [tokens, width]
+};
+
+// Lets the caller of Backward act on gradients as they are finished. Either may be empty.
+struct BackwardHooks {
+  // The first `elements` of the model's gradients will change no more.
+  std::function<void(int64_t elements)> finished;
+  // Takes the place of the last op, the only one after the head's to add to the embedding's
+  // gradient.
+  std::function<void(const GatherBackwardOp&)> add_lookups;
 };
 
 // The one definition of the model, for every family, device and use. Its weights and every result
@@ -52,7 +62,8 @@ class Model {
   // Each scored token's loss in nats: [1, scored], wide.
   Matrix Losses(Context& context, const ForwardPass& pass) const;
   // Returns the same losses, and adds the gradient of loss_scale * sum(losses) to gradients().
-  Matrix Backward(Context& context, const ForwardPass& pass, double loss_scale) const;
+  Matrix Backward(Context& context, const ForwardPass& pass, double loss_scale,
+                  const BackwardHooks& hooks = {}) const;
 
   static int64_t CountParameters(const ModelConfig& config, const LoraConfig& lora = {});
 
@@ -69,6 +80,8 @@ class Model {
   Head head_;
   std::vector<Parameter> parameters_;
   Matrix gradients_;
+  std::vector<int64_t>
+      gradients_before_;  // The elements declared before each block, and after all.
 };
 
 }  // namespace lapidary

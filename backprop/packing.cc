@@ -34,6 +34,7 @@ std::vector<int32_t> CommonPrefix(int64_t count,
 Batch EmptyBatch(const Packing& packing, const std::vector<int32_t>& prefix) {
   Batch batch = Batch::SharedPrefix(prefix);
   batch.dropout_key = packing.dropout_key;
+  batch.first_example = packing.first_example;
   batch.stream_dropout = packing.stream_dropout;
   return batch;
 }
@@ -55,7 +56,7 @@ void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example
         keys + positions > kKeysPerToken * max_tokens) {
       use(batch);
       batch = empty;
-      batch.first_example = index;
+      batch.first_example += index;
       keys = empty.prefix;
     }
     batch.Append(example);

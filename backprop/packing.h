@@ -16,6 +16,7 @@ struct Packing {
   bool share_prefix = false;
   std::optional<uint64_t> dropout_key;  // Not with share_prefix.
   double stream_dropout = 0;            // As in Batch.
+  int64_t first_example = 0;            // The number of example 0 among the whole step's.
 
   // Packs examples 0 to count - 1, whole and in order.
   void Pack(int64_t count, const std::function<Example(int64_t)>& example_at,

@@ -43,6 +43,11 @@ if(LAPIDARY_TESTS)
   lapidary_find_package(rapidcheck)
 endif()
 
+if(LAPIDARY_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3.0 QUIET COMPONENTS CXX)
+endif()
+
 if(LAPIDARY_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)

@@ -16,11 +16,8 @@ Score ScoreBatch(Context& context, const Model& model, const Batch& batch) {
 Score ScoreExamples(Context& context, const Model& model, int64_t count,
                     const std::function<Example(int64_t)>& example_at, const Packing& packing) {
   Score total;
-  packing.Pack(count, example_at, [&](const Batch& batch) {
-    const Score score = ScoreBatch(context, model, batch);
-    total.nats += score.nats;
-    total.tokens += score.tokens;
-  });
+  packing.Pack(count, example_at,
+               [&](const Batch& batch) { total += ScoreBatch(context, model, batch); });
   Require(std::isfinite(total.nats),
           "the model's loss is not finite: its weights are damaged or its training diverged");
   return total;

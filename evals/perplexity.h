@@ -14,6 +14,12 @@ struct Score {
   double nats = 0;  // Summed over the scored tokens.
   int64_t tokens = 0;
 
+  Score& operator+=(const Score& other) {
+    nats += other.nats;
+    tokens += other.tokens;
+    return *this;
+  }
+
   double loss() const { return nats / static_cast<double>(tokens); }
   double perplexity() const { return std::exp(loss()); }
   // Comparable across tokenizers, as loss is not. `bytes` is the UTF-8 size of the scored text.

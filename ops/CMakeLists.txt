@@ -1,7 +1,7 @@
 lapidary_library(ops
   FOLDERS reference cpu
   PUBLIC lapidary_compression
-  PRIVATE Eigen3::Eigen hwy::hwy)
+  PRIVATE Eigen3::Eigen hwy::hwy ${CMAKE_DL_LIBS})
 
 # Every target costs compile time. These gain too little over their neighbours, which leaves SSE2,
 # AVX2 and three kinds of AVX-512 on x86, and two kinds each of NEON and SVE on Arm.
@@ -16,3 +16,4 @@ set_source_files_properties(cpu/kernels.cc
   PROPERTIES COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled})")
 
 add_subdirectory(cuda)
+add_subdirectory(mpi)

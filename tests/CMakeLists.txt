@@ -36,6 +36,10 @@ foreach(library util compression ops backprop evals train)
     PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
 add_dependencies(train_tests lapidary)
+if(MPI_FOUND)
+  set_source_files_properties(train/cli/ranks_test.cc
+    PROPERTIES COMPILE_DEFINITIONS LAPIDARY_MPIRUN="${MPIEXEC_EXECUTABLE}")
+endif()
 
 include(Emulated.cmake)
 

@@ -36,8 +36,7 @@ foreach(library ops backprop evals train)
 endforeach()
 
 # The program itself, with an emulated GPU.
-add_executable(lapidary_emulated)
-target_link_libraries(lapidary_emulated PRIVATE lapidary_cli lapidary_cuda_emulated)
+lapidary_program(lapidary_emulated lapidary_cuda_emulated)
 add_test(NAME emulated.CudaSlowProgramTest.RunsEveryCommand
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/cuda/program_test.sh $<TARGET_FILE:lapidary_emulated>)
 set_tests_properties(emulated.CudaSlowProgramTest.RunsEveryCommand PROPERTIES LABELS emulated)

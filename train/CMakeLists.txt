@@ -7,6 +7,13 @@ target_compile_definitions(lapidary_cli PRIVATE LAPIDARY_VERSION="${PROJECT_VERS
 # Nothing in the command line is hot, and CLI11 is slow to optimise.
 target_compile_options(lapidary_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 
-add_executable(lapidary)
-target_link_libraries(lapidary PRIVATE lapidary_cli lapidary_cuda)
-set_target_properties(lapidary PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The command line over a CUDA back end. It exports its symbols for the MPI module beside it.
+function(lapidary_program name cuda)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE lapidary_cli ${cuda})
+  add_dependencies(${name} lapidary_mpi)
+  set_target_properties(${name}
+    PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ENABLE_EXPORTS ON)
+endfunction()
+
+lapidary_program(lapidary lapidary_cuda)

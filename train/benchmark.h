@@ -14,15 +14,15 @@ double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len,
                              const LoraConfig& lora = {});
 
 struct BenchmarkResult {
-  double tokens_per_second = 0;  // In the median step.
-  double flops = 0;              // Per second, at that speed.
+  double tokens_per_second = 0;  // In the median step, over all ranks.
+  double flops = 0;              // Per second and rank, at that speed.
   int64_t peak_memory_bytes = 0;
   double peak_flops = 0;  // Measured on the same device.
 };
 
 // Times the trainer's own step, clipping and the optimizer included, on random weights and tokens.
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                             int64_t batch_size, int64_t steps, uint64_t seed);
+                             int64_t batch_size, int64_t steps, uint64_t seed, const Team& team);
 
 struct OpTiming {
   std::string name;
@@ -35,6 +35,6 @@ struct OpTiming {
 
 // The ops of one such step, slowest first.
 std::vector<OpTiming> ProfileStep(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                                  int64_t batch_size, double peak_flops);
+                                  int64_t batch_size, double peak_flops, const Team& team);
 
 }  // namespace lapidary

@@ -64,16 +64,21 @@ Json WriteBlueprint(const Blueprint& blueprint, const std::filesystem::path& fol
   return DescribeFiles(blueprint, folder);
 }
 
-Blueprint ReadBlueprint(const std::filesystem::path& folder, const Json& files) {
+Blueprint ReadBlueprint(const std::filesystem::path& folder) {
   Blueprint blueprint = {.config = ReadHfConfig(folder)};
-  if (files.contains("tokenizer.json")) blueprint.tokenizer = Tokenizer::Load(folder);
-  const Json found = DescribeFiles(blueprint, folder);
-  for (const auto& file : found.items()) {
-    Require(file.value() == files.value(file.key(), Json()),
-            "{} has changed since this run began: restore it, or name a new --out",
-            (folder / file.key()).string());
-  }
+  if (std::filesystem::exists(folder / "tokenizer.json"))
+    blueprint.tokenizer = Tokenizer::Load(folder);
   return blueprint;
+}
+
+void RequireUnchanged(const Blueprint& read, const std::filesystem::path& folder,
+                      const Json& files) {
+  const Json found = DescribeFiles(read, folder);
+  for (const char* name : {"config.json", "tokenizer.json"}) {
+    Require(found.value(name, Json()) == files.value(name, Json()),
+            "{} has changed since this run began: restore it, or name a new --out",
+            (folder / name).string());
+  }
 }
 
 }  // namespace lapidary

@@ -18,8 +18,10 @@ struct Blueprint {
 Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, const Scale& scale,
                           std::optional<Tokenizer> tokenizer);
 
-// Returns a description of the files, with which ReadBlueprint refuses any that has been changed.
+// Returns a description of the files, with which RequireUnchanged refuses any that has been edited.
 nlohmann::json WriteBlueprint(const Blueprint& blueprint, const std::filesystem::path& folder);
-Blueprint ReadBlueprint(const std::filesystem::path& folder, const nlohmann::json& files);
+Blueprint ReadBlueprint(const std::filesystem::path& folder);
+void RequireUnchanged(const Blueprint& read, const std::filesystem::path& folder,
+                      const nlohmann::json& files);
 
 }  // namespace lapidary

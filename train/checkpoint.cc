@@ -41,22 +41,31 @@ std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& 
 }
 
 void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem::path& folder) {
+  Context& context = learner.context();
+  const Optimizer& optimizer = learner.optimizer();
+  // Wider types come first, so this is also the order of writing.
+  const std::vector<StateTensor> state = optimizer.State();
+  if (!learner.shape().seat.leads()) {
+    for (const StateTensor& tensor : state) optimizer.Assemble(context, tensor);
+    return;
+  }
+
   CreateFolder(folder);
   for (const auto& torn : ListSteps(folder, AtomicFile::kPartialSuffix)) {
     std::filesystem::remove(torn);
   }
-
-  const std::vector<NamedTensor> state = learner.optimizer().State();
   std::vector<TensorDescription> tensors;
   tensors.reserve(state.size());
-  for (const auto& [name, value] : state) {
-    tensors.push_back({.name = name, .dtype = value.dtype, .shape = {value.rows, value.cols}});
+  for (const StateTensor& tensor : state) {
+    tensors.push_back({.name = tensor.name,
+                       .dtype = tensor.value.dtype,
+                       .shape = {tensor.whole_rows, tensor.value.cols}});
   }
   WriteSafetensors(
       folder / Format("step-{:08}.safetensors", step), tensors,
       {{"checkpoint_version", std::to_string(kCheckpointVersion)}, {"step", std::to_string(step)}},
       [&](size_t index, const Matrix& host) {
-        learner.context().Download(state[index].value, host);
+        context.Download(optimizer.Assemble(context, state[index]), host);
       });
 
   const std::vector<std::filesystem::path> files = ListCheckpoints(folder);
@@ -70,8 +79,9 @@ int64_t LoadCheckpoint(const Learner& learner, const std::filesystem::path& file
   const int64_t version = ReadNumber(checkpoint, "checkpoint_version");
   Require(version == kCheckpointVersion, "{} has format version {}: it needs a newer lapidary",
           file.string(), version);
-  for (const auto& [name, value] : learner.optimizer().State()) {
-    learner.context().Upload(checkpoint.Get(name, value.rows, value.cols), value);
+  for (const StateTensor& tensor : learner.optimizer().State()) {
+    const Matrix whole = checkpoint.Get(tensor.name, tensor.whole_rows, tensor.value.cols);
+    learner.context().Upload(whole.Rows(tensor.first_row, tensor.value.rows), tensor.value);
   }
   learner.optimizer().Publish(learner.context());
   return ReadNumber(checkpoint, "step");

@@ -8,6 +8,7 @@
 
 // A checkpoint is one safetensors file, step-NNNNNNNN.safetensors, of the optimizer's state by
 // name. Batches and learning rates are functions of the step, so nothing else needs saving.
+// Tensors are whole, so any number of ranks can load them. Saving and loading are collective.
 namespace lapidary {
 
 inline constexpr int kCheckpointVersion = 1;

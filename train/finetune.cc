@@ -50,14 +50,17 @@ void LoadWeights(Learner& learner, const ModelSource& source, bool resumed, uint
   if (with_lora)
     LoadHfWeights(context, source.config, learner.model().base_parameters(), source.base.folder);
   if (resumed) return;
-  if (!with_lora) {
-    LoadHfWeights(context, source.config, learner.optimizer().Masters(), source.base.folder);
-  } else if (source.adapter.empty()) {
+  if (with_lora && source.adapter.empty()) {
     learner.Initialize(seed, pool);
-  } else {
-    LoadPeftWeights(context, learner.optimizer().Masters(), source.adapter);
+    return;
   }
-  learner.optimizer().Publish(context);
+  learner.optimizer().Assign(context, [&](std::span<const Parameter> parameters) {
+    if (with_lora) {
+      LoadPeftWeights(context, parameters, source.adapter);
+    } else {
+      LoadHfWeights(context, source.config, parameters, source.base.folder);
+    }
+  });
 }
 
 }  // namespace
@@ -86,29 +89,32 @@ LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
   return lora;
 }
 
-FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options) {
+FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
+                        const Team& team) {
   // Whatever can be refused is refused before the folder is touched.
   const Corpus corpus = options.ReadCorpus(/*pretraining=*/false);
-  const ModelSource source = ModelSource::Find(options.model);
+  ModelSource source;
+  team.hosts.LeadFirst([&] { source = ModelSource::Find(options.model); });  // One download.
   const LoraConfig lora = options.lora.Resolve(source.lora);
   const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
   const ModelConfig config =
       codec.format ? StoppingAfterReplies(source.config, *codec.format) : source.config;
-  TrainingRun run(backend, pool, options, corpus, DescribeRequest(source, codec, lora));
+  TrainingRun run(backend, pool, options, corpus, DescribeRequest(source, codec, lora), team);
   const std::optional<RunRecord>& resumed = run.resumed();
-  run.CheckDevice(config, lora, 1);
-
-  run.folder().Claim();
-  if (!resumed) {
-    CopyTextFiles(source, options.out);
-    if (codec.tokenizer) codec.tokenizer->Save(options.out);
-    if (codec.format) codec.format->Save(options.out);
-  }
+  run.Prepare([&] {
+    run.CheckDevice(config, lora, 1);
+    run.folder().Claim();
+    if (!resumed && team.hosts.seat().leads()) {
+      CopyTextFiles(source, options.out);
+      if (codec.tokenizer) codec.tokenizer->Save(options.out);
+      if (codec.format) codec.format->Save(options.out);
+    }
+    run.Tokenize(codec);
+  });
   if (lora.present() && config.eos_ids != source.config.eos_ids) {
     Log("the template ends replies with a token at which this model does not stop. If it is a base "
         "model, LoRA may never learn that token: use --chat-template default");
   }
-  run.Tokenize(codec);
   const int64_t whole_records =
       std::max(DefaultSeqLen(run.train_tokens(), config.max_positions),
                DefaultSeqLen(run.validation_tokens(), config.max_positions));
@@ -121,9 +127,11 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
 
   const std::optional<Sample> sample = Sample::Choose(corpus, codec, seq_len);
   const auto show = [&](std::string_view heading, const std::string& model) {
-    if (sample)
+    if (!sample) return;
+    team.hosts.LeadOnly([&] {
       sample->Show(heading, backend, options.dtype.value_or(backend.Traits().preferred_dtype),
                    model);
+    });
   };
   if (!resumed) show("before", options.model);
 
@@ -142,8 +150,8 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                      },
                  .start = start,
                  .save =
-                     [&](const Learner& learner) {
-                       return ExportTunedModel(learner, source, run.train_tokens(),
+                     [&](const Learner& learner, std::span<const Parameter> masters) {
+                       return ExportTunedModel(learner, masters, source, run.train_tokens(),
                                                options.save_dtype, options.out);
                      }});
   if (result.finished) show("after", std::filesystem::absolute(options.out));

@@ -29,6 +29,7 @@ struct FinetuneResult : RunResult {
 };
 
 // Trains a pretrained model, or adapters on it, into options.out, or resumes the same run there.
-FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options);
+FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
+                        const Team& team = {});
 
 }  // namespace lapidary

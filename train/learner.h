@@ -21,6 +21,7 @@ struct StepShape {
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   bool share_prefix = false;  // As in Packing. Dropout rules it out.
+  Seat seat;
 
   Packing ForTraining(uint64_t dropout_key) const;
   Packing ForEvaluation() const {
@@ -37,26 +38,34 @@ struct StepResult {
 // A model and its optimizer on a device: the training step, for the trainer and the benchmark.
 class Learner {
  public:
-  Learner(Context& context, const StepShape& shape);
+  // Planning needs no team.
+  Learner(Context& context, const StepShape& shape, const Team& team = {});
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
 
   // Gives the trainable parameters their starting values.
   void Initialize(uint64_t seed, ThreadPool& pool);
-  // One update from all the examples, however many micro-batches they take. The host waits for the
-  // device only at the end.
+  // One update from all the examples, however many micro-batches they take. Every rank is given
+  // them all, and computes its share. Alone, the host waits for the device only at the end.
   StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
                   uint64_t dropout_key = 0);
   // Asks the arena for the most that any step, or any evaluation between steps, can need.
   void Rehearse();
 
   Context& context() const { return context_; }
+  Ranks& ranks() const { return team_.hosts; }
   const StepShape& shape() const { return shape_; }
   const Model& model() const { return model_; }
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
-  void Accumulate(const Batch& batch, double loss_scale);
+  void Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks = {});
+  // Also sums the ranks' gradients. `tokens` are as GradientReducer wants them.
+  void AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens);
+  void Differentiate(std::span<const Example> examples, double loss_scale, uint64_t dropout_key);
 
   Context& context_;
+  Team team_;
   StepShape shape_;
   Model model_;
   Optimizer optimizer_;

@@ -5,6 +5,7 @@
 
 #include "backprop/presets.h"
 #include "util/error.h"
+#include "util/integer.h"
 
 namespace lapidary {
 namespace {
@@ -54,24 +55,20 @@ MemoryPlan PlanMemory(Backend& backend, const StepShape& shape) {
   MemoryPlan plan = {.shape = shape};
   plan.total = Context::Plan(backend, shape.dtype, [&](Context& context) {
     Learner learner(context, shape);
-    for (const Parameter& parameter : learner.model().parameters()) {
+    for (const Parameter& parameter : learner.model().parameters())
       plan.weights += parameter.value.bytes();
-      const bool is_own_master =
-          parameter.gradient.present() && parameter.value.dtype == context.wide();
-      if (is_own_master) plan.optimizer -= parameter.value.bytes();
-    }
     plan.gradients = learner.model().gradients().bytes();
-    for (const NamedTensor& tensor : learner.optimizer().State()) {
-      plan.optimizer += tensor.value.bytes();
-    }
+    plan.optimizer = learner.optimizer().bytes();
     learner.Rehearse();
   });
   return plan;
 }
 
-MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t step_tokens,
+MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_size,
                             const MemoryOptions& options) {
-  const int64_t limit = options.limit.value_or(backend.AvailableMemory());
+  const int sharers = backend.Traits().is_gpu ? 1 : shape.seat.local_ranks;
+  const int64_t limit = options.limit.value_or(backend.AvailableMemory() / sharers);
+  const int64_t step_tokens = DivideRoundingUp(batch_size, shape.seat.ranks) * shape.seq_len;
   const int64_t wanted = options.micro_batch_tokens.value_or(
       std::max(shape.seq_len, backend.Traits().micro_batch_tokens));
   Require<UsageError>(wanted >= shape.seq_len,

@@ -12,7 +12,7 @@ struct MemoryPlan {
   StepShape shape;
   int64_t weights = 0;  // In bytes, as are the rest.
   int64_t gradients = 0;
-  int64_t optimizer = 0;  // With the master weights, if those are not the model's own.
+  int64_t optimizer = 0;  // This rank's, with the master weights if those are not the model's own.
   int64_t total = 0;      // The arena. What the above leave is for activations and workspace.
 
   std::string Describe() const;
@@ -29,8 +29,8 @@ struct MemoryOptions {
 };
 
 // Completes `shape` with the fastest micro-batch size and recomputation setting that fit, for steps
-// of up to `step_tokens`. If none does, the Error says what would.
-MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t step_tokens,
+// of `batch_size` examples over all ranks. If none does, the Error says what would.
+MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_size,
                             const MemoryOptions& options);
 
 }  // namespace lapidary

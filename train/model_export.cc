@@ -31,7 +31,8 @@ bool HoldsWeights(const std::filesystem::path& path, std::optional<DType> dtype)
 
 }  // namespace
 
-bool ExportModel(const Learner& learner, const TokenCache* trained_text, std::optional<DType> dtype,
+bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
+                 const TokenCache* trained_text, std::optional<DType> dtype,
                  const std::filesystem::path& folder) {
   if (HoldsWeights(folder / kWeightsFile, dtype)) return false;
   const ModelConfig& config = learner.shape().config;
@@ -39,13 +40,13 @@ bool ExportModel(const Learner& learner, const TokenCache* trained_text, std::op
   WriteHfConfig(config, type, folder,
                 trained_text != nullptr ? ListIds(*trained_text, config.vocab_size, /*seen=*/false)
                                         : std::vector<int32_t>());
-  SaveHfWeights(learner.context(), config, learner.optimizer().Masters(), type, folder);
+  SaveHfWeights(learner.context(), config, masters, type, folder);
   return true;
 }
 
-bool ExportTunedModel(const Learner& learner, const ModelSource& source,
-                      const TokenCache& trained_on, std::optional<DType> dtype,
-                      const std::filesystem::path& folder) {
+bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters,
+                      const ModelSource& source, const TokenCache& trained_on,
+                      std::optional<DType> dtype, const std::filesystem::path& folder) {
   const ModelConfig& config = learner.shape().config;
   const LoraConfig& lora = learner.shape().lora;
   // An adapter is written again if its base has moved.
@@ -54,16 +55,15 @@ bool ExportTunedModel(const Learner& learner, const ModelSource& source,
                                        : HoldsWeights(folder / kWeightsFile, dtype);
   if (is_saved) return false;
   const DType type = dtype.value_or(DType::kF32);
-  const std::vector<Parameter> weights = learner.optimizer().Masters();
   const std::vector<int32_t> learnt_ids = ListIds(trained_on, config.vocab_size, /*seen=*/true);
   if (lora.present()) {
     const AdapterInfo info = {
         .lora = lora, .base_model = source.base.name, .base_revision = source.base.revision};
     WriteTunedGenerationConfig(config, source.generation_folder(), folder, learnt_ids);
-    SavePeftAdapter(learner.context(), info, config, weights, type, source.base.folder, folder);
+    SavePeftAdapter(learner.context(), info, config, masters, type, source.base.folder, folder);
   } else {
     WriteTunedHfConfig(config, type, source.generation_folder(), folder, learnt_ids);
-    SaveHfWeights(learner.context(), config, weights, type, folder);
+    SaveHfWeights(learner.context(), config, masters, type, folder);
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "evals/model_source.h"
 #include "train/data/token_cache.h"
@@ -15,13 +16,14 @@ namespace lapidary {
 // Tokens that `trained_text` lacks, if it is given, are barred from generation. Training pushes all
 // their rows of a tied embedding the same way, so one of them in a prompt would predict the others,
 // and those again, for ever.
-bool ExportModel(const Learner& learner, const TokenCache* trained_text, std::optional<DType> dtype,
+bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
+                 const TokenCache* trained_text, std::optional<DType> dtype,
                  const std::filesystem::path& folder);
 
 // The same for a fine-tune of `source`: a whole model, or an adapter for PEFT. The tokens that it
 // was trained on are barred no longer.
-bool ExportTunedModel(const Learner& learner, const ModelSource& source,
-                      const TokenCache& trained_on, std::optional<DType> dtype,
-                      const std::filesystem::path& folder);
+bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters,
+                      const ModelSource& source, const TokenCache& trained_on,
+                      std::optional<DType> dtype, const std::filesystem::path& folder);
 
 }  // namespace lapidary

@@ -29,34 +29,41 @@ Json DescribeRequest(const PretrainOptions& options,
 
 }  // namespace
 
-RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options) {
+RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
+                   const Team& team) {
   // Whatever can be refused is refused before the folder is touched.
   if (options.arch) LoadArchitecture(*options.arch);
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   const Corpus corpus = options.ReadCorpus(/*pretraining=*/true);
-  TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer));
+  TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer), team);
   const std::optional<RunRecord>& resumed = run.resumed();
 
   constexpr int64_t kBytesPerId = 4;
   const Scale scale =
       ChooseScale(corpus.text_bytes(Split::kTrain) + kBytesPerId * corpus.id_count(Split::kTrain));
-  Blueprint blueprint = resumed ? ReadBlueprint(options.out, resumed->files)
-                                : ChooseBlueprint(options, corpus, scale, given_tokenizer);
+  const bool writes = !resumed && team.hosts.seat().leads();
+  Blueprint blueprint;
+  Json files = resumed ? resumed->files : Json();
   const auto& [config, tokenizer] = blueprint;
-  std::optional<ChatFormat> format;
-  if (tokenizer && (corpus.has_chats() || options.chat_template)) {
-    format = resumed ? ChatFormat::Load(options.out, *tokenizer)
-                     : ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
-                                        *tokenizer);
-    blueprint.config = StoppingAfterReplies(config, *format);
-  }
-  run.CheckDevice(config, {}, config.max_positions);
+  run.Prepare([&] {
+    blueprint = writes ? ChooseBlueprint(options, corpus, scale, given_tokenizer)
+                       : ReadBlueprint(options.out);
+    if (resumed) RequireUnchanged(blueprint, options.out, files);
+    std::optional<ChatFormat> format;
+    if (tokenizer && (corpus.has_chats() || options.chat_template)) {
+      format = writes ? ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
+                                         *tokenizer)
+                      : ChatFormat::Load(options.out, *tokenizer);
+      blueprint.config = StoppingAfterReplies(config, *format);
+    }
+    run.CheckDevice(config, {}, config.max_positions);
 
-  run.folder().Claim();
-  const Json files = resumed ? resumed->files : WriteBlueprint(blueprint, options.out);
-  if (format) format->Save(options.out);
-  run.Tokenize({.tokenizer = tokenizer, .format = format});
+    run.folder().Claim();
+    if (writes) files = WriteBlueprint(blueprint, options.out);
+    if (writes && format) format->Save(options.out);
+    run.Tokenize({.tokenizer = tokenizer, .format = format});
+  });
   return run.Train(
       config, {}, config.max_positions, files,
       {.choose_recipe =
@@ -66,8 +73,8 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
              if (!resumed) learner.Initialize(options.recipe.seed, pool);
            },
        .save =
-           [&](const Learner& learner) {
-             return ExportModel(learner, tokenizer ? &run.train_tokens() : nullptr,
+           [&](const Learner& learner, std::span<const Parameter> masters) {
+             return ExportModel(learner, masters, tokenizer ? &run.train_tokens() : nullptr,
                                 options.save_dtype, options.out);
            }});
 }

@@ -18,6 +18,7 @@ struct PretrainOptions : RunOptions {
 };
 
 // Trains a model from scratch into options.out, or resumes the same run there.
-RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options);
+RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
+                   const Team& team = {});
 
 }  // namespace lapidary

@@ -11,7 +11,7 @@ namespace lapidary {
 Progress::Progress(int64_t steps_done, int64_t total_steps)
     : first_step_(steps_done + 1),
       total_steps_(total_steps),
-      terminal_(isatty(STDERR_FILENO) == 1) {}
+      terminal_(!is_silent && isatty(STDERR_FILENO) == 1) {}
 
 void Progress::Report(int64_t step, const StepResult& result, double seconds) {
   ++unreported_.steps;

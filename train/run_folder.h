@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "ops/ranks.h"
 #include "train/recipe.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
@@ -27,14 +28,16 @@ bool HoldsModel(const std::filesystem::path& folder);
 class RunFolder {
  public:
   // `request` is all that decides the run's result, keyed by option name. Writes nothing, and
-  // throws if the folder holds anything else.
-  RunFolder(std::filesystem::path path, Json request);
+  // throws if the folder holds anything else. Collective, but only the lead ever locks or writes.
+  RunFolder(std::filesystem::path path, Json request, Ranks& ranks = Ranks::Alone());
 
   // Present if there is a checkpoint to resume from.
   const std::optional<RunRecord>& resumed() const { return resumed_; }
 
   // Makes the folder this run's. Call before anything is written into it.
   void Claim();
+  // Throws unless this rank sees what the lead has claimed.
+  void RequireShared() const;
   // Call before the first checkpoint.
   void Record(const RunRecord& record) const;
 
@@ -44,10 +47,12 @@ class RunFolder {
   std::filesystem::path cache() const { return path_ / "cache"; }
 
  private:
-  void LockAndInspect();
+  // Returns the run file's content if there is a checkpoint to resume from, or else null.
+  Json LockAndInspect();
 
   std::filesystem::path path_;
   Json request_;
+  bool leads_;
   std::optional<Descriptor> lock_;
   std::optional<RunRecord> resumed_;
 };

@@ -20,13 +20,32 @@ constexpr double kSecondsBetweenSaves = 300;
 
 bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
+struct Wishes {
+  bool stop = false;
+  bool save = false;
+};
+
+// Signals and clocks differ between ranks, so all do what any one wishes.
+Wishes Agree(Ranks& ranks, Wishes wishes) {
+  for (const Wishes& other : ranks.AllGather(wishes)) {
+    wishes.stop |= other.stop;
+    wishes.save |= other.save;
+  }
+  return wishes;
+}
+
 }  // namespace
 
 std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
   if (data.size() == 0) return std::nullopt;
-  return ScoreExamples(
-      learner.context(), learner.model(), data.size(),
-      [&](int64_t index) { return data.At(index); }, learner.shape().ForEvaluation());
+  const Seat& seat = learner.shape().seat;
+  const int64_t first = data.size() * seat.rank / seat.ranks;
+  const Score own = ScoreExamples(
+      learner.context(), learner.model(), data.size() * (seat.rank + 1) / seat.ranks - first,
+      [&](int64_t index) { return data.At(first + index); }, learner.shape().ForEvaluation());
+  Score total;
+  for (const Score& part : learner.ranks().AllGather(own)) total += part;
+  return total;
 }
 
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
@@ -41,7 +60,8 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
                              .total_steps = recipe.steps};
   const int64_t eval_every =
       options.eval_every.value_or(std::max<int64_t>(DivideRoundingUp(recipe.steps, 5), 100));
-  MetricsLog metrics(folder.metrics(), steps_done);
+  std::optional<MetricsLog> metrics;
+  if (learner.shape().seat.leads()) metrics.emplace(folder.metrics(), steps_done);
   Progress progress(steps_done, recipe.steps);
   Stopwatch since_save;
 
@@ -67,13 +87,18 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
       progress.EndLine();
       Log("step {}/{}  validation loss {:.4f}", step, recipe.steps, validation->loss());
     }
-    metrics.Append(step, result, learning_rate,
-                   validation ? std::optional(validation->loss()) : std::nullopt);
+    if (metrics) {
+      metrics->Append(step, result, learning_rate,
+                      validation ? std::optional(validation->loss()) : std::nullopt);
+    }
 
-    const bool stop = last || (options.should_stop && options.should_stop(step));
-    if (stop || (options.save_every ? IsDue(step, *options.save_every)
-                                    : since_save.Seconds() >= kSecondsBetweenSaves)) {
-      metrics.Sync();
+    const auto [stop, save] =
+        Agree(learner.ranks(),
+              {.stop = last || (options.should_stop && options.should_stop(step)),
+               .save = options.save_every ? IsDue(step, *options.save_every)
+                                          : since_save.Seconds() >= kSecondsBetweenSaves});
+    if (stop || save) {
+      if (metrics) metrics->Sync();
       SaveCheckpoint(learner, step, folder.checkpoints());
       since_save.Restart();
     }

@@ -31,7 +31,7 @@ struct LoopResult {
   std::optional<Score> validation;  // After the recipe's last step.
 };
 
-// Nothing if the data is empty.
+// Collective. Nothing if the data is empty.
 std::optional<Score> Validate(const Learner& learner, const Dataset& data);
 
 // Runs the recipe's steps after `steps_done`, writing metrics.jsonl and checkpoints/ in `folder`.

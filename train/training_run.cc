@@ -3,18 +3,28 @@
 #include <algorithm>
 #include <utility>
 
+#include "train/agreement.h"
 #include "train/checkpoint.h"
 #include "train/device_check.h"
+#include "util/error.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
 
-Json WholeRequest(Json request, const RunOptions& options, const Corpus& corpus) {
+Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus,
+                   const Backend& backend, Ranks& ranks) {
   request.update(options.recipe);
   request["the data or its split"] = {{"fingerprint", corpus.fingerprint()}};
   request["--parse-special"] = options.data.parse_special;
   request["--score-prompts"] = options.data.score_prompts;
+
+  // These may change between a run and its resume, but not between ranks.
+  Json shared = request;
+  shared["--dtype"] = Name(options.dtype.value_or(backend.Traits().preferred_dtype));
+  if (options.loop.eval_every) shared["--eval-every"] = *options.loop.eval_every;
+  if (options.loop.save_every) shared["--save-every"] = *options.loop.save_every;
+  RequireAgreement(ranks, shared);
   return request;
 }
 
@@ -42,6 +52,10 @@ void LogChoices(const Backend& backend, const MemoryPlan& plan, const Recipe& re
       recipe.optimizer, recipe.lr, recipe.schedule, recipe.warmup_steps, recipe.weight_decay,
       recipe.grad_clip, recipe.dropout);
   Log("device   {}, {}", backend.Traits().description, Name(plan.shape.dtype));
+  if (const Seat& seat = plan.shape.seat; seat.ranks > 1) {
+    Log("ranks    {}, of which {} on this host; the device and the memory are rank 0's", seat.ranks,
+        seat.local_ranks);
+  }
   Log("memory   {}", plan.Describe());
 }
 
@@ -56,18 +70,32 @@ Corpus RunOptions::ReadCorpus(bool pretraining) const {
 }
 
 TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options,
-                         const Corpus& corpus, Json request)
+                         const Corpus& corpus, Json request, const Team& team)
     : backend_(backend),
       pool_(pool),
+      team_(team),
       options_(options),
       corpus_(corpus),
-      folder_(options.out, WholeRequest(std::move(request), options, corpus_)) {}
+      folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
+              team.hosts) {}
 
-MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                             const Recipe& recipe) const {
+void TrainingRun::Prepare(const std::function<void()>& work) const {
+  team_.hosts.LeadFirst([&] {
+    if (!team_.hosts.seat().leads()) folder_.RequireShared();
+    work();
+  });
+}
+
+MemoryOptions TrainingRun::memory() const {
   const std::optional<RunRecord>& record = resumed();
   MemoryOptions memory = options_.memory;
   if (record && !memory.micro_batch_tokens) memory.micro_batch_tokens = record->micro_batch_tokens;
+  return memory;
+}
+
+MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                             const Recipe& recipe, const MemoryOptions& memory) const {
+  const std::optional<RunRecord>& record = resumed();
   const StepShape shape = {
       .config = config,
       .lora = lora,
@@ -75,13 +103,14 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .rule = Optimizer::ParseRule(options_.recipe.optimizer),
       .dropout = recipe.dropout,
       .seq_len = seq_len,
-      .share_prefix = !tokens_.empty() && !train_tokens().all_text()};
-  return ChooseMemoryPlan(backend_, shape, recipe.batch_size * seq_len, memory);
+      .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
+      .seat = team_.hosts.seat()};
+  return ChooseMemoryPlan(backend_, shape, recipe.batch_size, memory);
 }
 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
                               int64_t seq_len) const {
-  const MemoryPlan plan = Plan(config, lora, seq_len, {.batch_size = 1});
+  const MemoryPlan plan = Plan(config, lora, seq_len, {.batch_size = 1}, memory());
   if (backend_.Traits().is_gpu) RequireAgreementWithCpu(config, lora, backend_, plan.shape.dtype);
 }
 
@@ -103,8 +132,13 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                             ? record->recipe
                             : stages.choose_recipe({.examples = data.train.size(),
                                                     .scored_tokens = data.train.scored_tokens()});
-  const MemoryPlan plan =
-      Plan(config, lora, std::max(data.train.longest(), data.validation.longest()), recipe);
+  // Every rank takes the micro-batches that fit the tightest, so that one size can be recorded.
+  const int64_t longest = std::max(data.train.longest(), data.validation.longest());
+  MemoryOptions agreed = memory();
+  agreed.micro_batch_tokens = std::ranges::min(
+      team_.hosts.AllGather(Plan(config, lora, longest, recipe, agreed).shape.micro_batch_tokens));
+  const MemoryPlan plan = Plan(config, lora, longest, recipe, agreed);
+  team_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
   folder_.Record({.recipe = recipe,
                   .dtype = plan.shape.dtype,
                   .seq_len = seq_len,
@@ -113,11 +147,14 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   LogChoices(backend_, plan, recipe, data);
 
   Context context(backend_, plan.shape.dtype, plan.total);
-  Learner learner(context, plan.shape);
+  Learner learner(context, plan.shape, team_);
   stages.start(learner);
   int64_t steps_done = 0;
   if (record) {
-    steps_done = LoadCheckpoint(learner, ListCheckpoints(folder_.checkpoints()).back());
+    const std::vector<std::filesystem::path> checkpoints = ListCheckpoints(folder_.checkpoints());
+    Require(!checkpoints.empty(), "{} is empty on this host", folder_.checkpoints().string());
+    RequireAgreement(team_.hosts, {{"the newest checkpoint", checkpoints.back().filename()}});
+    steps_done = LoadCheckpoint(learner, checkpoints.back());
     Log("resume   {} of {} steps are done", steps_done, recipe.steps);
   }
   const LoopResult loop =
@@ -129,7 +166,9 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   if (loop.validation && tokens_[1].all_text()) {
     result.validation_bits_per_byte = loop.validation->BitsPerByte(tokens_[1].text_bytes());
   }
-  result.saved = result.finished && stages.save(learner);
+  if (!result.finished) return result;
+  const std::vector<Parameter> masters = learner.optimizer().Masters(context);
+  team_.hosts.LeadOnly([&] { result.saved = stages.save(learner, masters); });
   return result;
 }
 

@@ -44,14 +44,18 @@ class TrainingRun {
     std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
     // Loads the weights, unless the checkpoint that is about to be loaded has them.
     std::function<void(Learner&)> start;
-    // After the last step. Returns whether it wrote anything.
-    std::function<bool(const Learner&)> save;
+    // After the last step, on the lead alone. Returns whether it wrote anything.
+    std::function<bool(const Learner&, std::span<const Parameter> masters)> save;
   };
 
   // Checks the folder, and writes nothing. `request` is what else decides the result, by content
   // rather than by path. The other arguments must outlive this.
   TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
-              Json request);
+              Json request, const Team& team);
+
+  // Runs `work` on the lead, and once that has claimed and filled the folder, on the other ranks.
+  // The next two methods belong in it.
+  void Prepare(const std::function<void()>& work) const;
 
   // Refuses a model that cannot be trained here, before tokenizing, which can take hours.
   void CheckDevice(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len) const;
@@ -69,11 +73,13 @@ class TrainingRun {
   const Dataset& validation() const { return datasets_.at(1); }
 
  private:
+  MemoryOptions memory() const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                  const Recipe& recipe) const;
+                  const Recipe& recipe, const MemoryOptions& memory) const;
 
   Backend& backend_;
   ThreadPool& pool_;
+  Team team_;
   const RunOptions& options_;
   const Corpus& corpus_;
   RunFolder folder_;

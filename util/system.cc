@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "util/hash.h"
 #include "util/integer.h"
 
 namespace lapidary {
@@ -54,6 +56,14 @@ int AvailableCpus() {
     }
   }
   return static_cast<int>(std::max<int64_t>(cpus, 1));
+}
+
+uint64_t CpuSetFingerprint() {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  utsname host{};
+  uname(&host);
+  return Hasher().Add(host.nodename).Add(std::as_bytes(std::span(&allowed, 1))).digest();
 }
 
 int64_t AvailableHostMemory() {

@@ -7,10 +7,14 @@ namespace lapidary {
 
 bool HasGpu() { return false; }
 
-std::unique_ptr<Backend> MakeCudaBackend() {
+std::unique_ptr<Backend> MakeCudaBackend(int /*local_rank*/) {
   Fail(
       "this build has no CUDA back end: scripts/run compiles it where it finds an NVIDIA GPU and "
       "its driver, or with LAPIDARY_CUDA=1");
+}
+
+std::unique_ptr<Communicator> ConnectGpus(Backend& /*backend*/, Ranks& /*ranks*/) {
+  Fail("this build has no CUDA back end");
 }
 
 }  // namespace lapidary

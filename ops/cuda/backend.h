@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ops/backend.h"
+#include "ops/ranks.h"
 
 namespace lapidary {
 
@@ -10,8 +11,13 @@ namespace lapidary {
 // so: the program needs no driver or CUDA library to start.
 bool HasGpu();
 
-// The first visible GPU, in fp32, bf16 and fp16, and fp64 for matmul. Throws an Error that says
-// what is missing: the back end, the driver, a GPU of sm80 or later, code for it, or cuBLASLt.
-std::unique_ptr<Backend> MakeCudaBackend();
+// A visible GPU, in fp32, bf16 and fp16, and fp64 for matmul: number `local_rank`, or the only one
+// that a launcher has left this rank. Throws an Error that says what is missing: the back end, the
+// driver, a GPU of sm80 or later, code for it, or cuBLASLt.
+std::unique_ptr<Backend> MakeCudaBackend(int local_rank = 0);
+
+// Collective: joins each rank's back end from MakeCudaBackend through NCCL. Both arguments must
+// outlive the result.
+std::unique_ptr<Communicator> ConnectGpus(Backend& backend, Ranks& ranks);
 
 }  // namespace lapidary

@@ -28,14 +28,15 @@ struct Planned {
   Planned(Backend& backend, const StepShape& shape)
       : context(backend, shape.dtype, PlanMemory(backend, shape).total),
         learner(TestModel::Poisoned(context), shape) {
-    RandomizeParameters(context, shape.config, learner.optimizer().Masters(), Random(1));
-    learner.optimizer().Publish(context);
+    learner.optimizer().Assign(context, [&](std::span<const Parameter> parameters) {
+      RandomizeParameters(context, shape.config, parameters, Random(1));
+    });
   }
 
   std::vector<double> Gradients() { return context.Download<double>(learner.model().gradients()); }
   std::vector<std::vector<double>> State() {
     std::vector<std::vector<double>> state;
-    for (const NamedTensor& tensor : learner.optimizer().State()) {
+    for (const StateTensor& tensor : learner.optimizer().State()) {
       state.push_back(context.Download<double>(tensor.value));
     }
     return state;
@@ -162,7 +163,7 @@ TEST_P(LearnerTest, MuonTakesEachHiddenMatrixOnItsOwnAndAdamWTheRest) {
   shape_.rule = Optimizer::Rule::kMuon;
   const Planned planned(backend_, shape_);
   std::set<std::string> names;
-  for (const NamedTensor& tensor : planned.learner.optimizer().State()) names.insert(tensor.name);
+  for (const StateTensor& tensor : planned.learner.optimizer().State()) names.insert(tensor.name);
   for (const std::string name : {"embedding", "head", "final_norm"})
     EXPECT_TRUE(names.contains("variance." + name)) << name;
   for (const std::string name : {"layers.0.attention.key", "layers.1.feed_forward.up"}) {
@@ -179,7 +180,7 @@ class MemoryPlanTest : public ::testing::Test {
     return PlanMemory(*backend_, shape).total;
   }
   StepShape Choose(const MemoryOptions& options) {
-    return ChooseMemoryPlan(*backend_, shape_, 2048, options).shape;
+    return ChooseMemoryPlan(*backend_, shape_, 4, options).shape;
   }
 
   ThreadPool pool_{2};

@@ -1,4 +1,5 @@
 #include "backprop/presets.h"
+#include "train/agreement.h"
 #include "train/benchmark.h"
 #include "train/cli/commands.h"
 #include "train/cli/run_options.h"
@@ -24,6 +25,7 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
   SharedOptions shared(parser);
+  AddRankOptions(parser, shared);
   parser.Text("--cpu-target", shared.cpu_target, "NAME",
               "An instruction set, such as AVX2. Default: the CPU's best");
   if (!parser.Parse(arguments)) return 0;
@@ -33,23 +35,34 @@ int BenchCommand(Parser& parser, Arguments arguments) {
                            .lora = lora.Resolve(),
                            .dtype = runtime.dtype,
                            .rule = Optimizer::ParseRule(optimizer),
-                           .seq_len = shared.seq_len.value_or(256)};
-  const MemoryPlan plan =
-      ChooseMemoryPlan(*runtime.backend, shape, batch_size * shape.seq_len, memory);
+                           .seq_len = shared.seq_len.value_or(256),
+                           .seat = runtime.ranks.seat()};
+  RequireAgreement(runtime.ranks,
+                   {{"--arch", {{"parameters", Model::CountParameters(shape.config, shape.lora)}}},
+                    {"--batch-size", batch_size},
+                    {"--seq-len", shape.seq_len},
+                    {"--steps", steps},
+                    {"--seed", shared.seed},
+                    {"--optimizer", optimizer},
+                    {"--dtype", Name(shape.dtype)},
+                    {"--profile", profile}});
+  const MemoryPlan plan = ChooseMemoryPlan(*runtime.backend, shape, batch_size, memory);
   const std::string device = runtime.backend->Traits().description;
   Log("model    {} parameters, {} x {} tokens", FormatCount(Model::CountParameters(shape.config)),
       batch_size, shape.seq_len);
   Log("device   {}, {}", device, Name(runtime.dtype));
+  if (shape.seat.ranks > 1) Log("ranks    {}", shape.seat.ranks);
   Log("memory   {}", plan.Describe());
 
-  const BenchmarkResult result =
-      RunBenchmark(*runtime.backend, runtime.pool, plan, batch_size, steps, shared.seed);
+  const BenchmarkResult result = RunBenchmark(*runtime.backend, runtime.pool, plan, batch_size,
+                                              steps, shared.seed, runtime.team());
   const double fraction = result.flops / result.peak_flops;
   Json json = {{"tokens_per_second", result.tokens_per_second},
                {"peak_memory_bytes", result.peak_memory_bytes},
                {"fraction_of_peak", fraction},
                {"peak_flops", result.peak_flops},
                {"device", device},
+               {"ranks", shape.seat.ranks},
                {"dtype", Name(runtime.dtype)}};
   std::string text =
       Format("{:.1f} tokens/s, {:.0f}% of the measured peak of {:.0f} GFLOP/s, in {}\n",
@@ -57,8 +70,8 @@ int BenchCommand(Parser& parser, Arguments arguments) {
              FormatBytes(result.peak_memory_bytes));
   if (profile) {
     text += Format("\n{:<36}{:>6}{:>11}{:>11}\n", "op", "calls", "ms", "floor ms");
-    for (const auto& [name, calls, seconds, floor] :
-         ProfileStep(*runtime.backend, runtime.pool, plan, batch_size, result.peak_flops)) {
+    for (const auto& [name, calls, seconds, floor] : ProfileStep(
+             *runtime.backend, runtime.pool, plan, batch_size, result.peak_flops, runtime.team())) {
       text += Format("{:<36}{:>6}{:>11.3f}{:>11.3f}\n", name, calls, 1e3 * seconds, 1e3 * floor);
       json["ops"].push_back(
           {{"name", name}, {"calls", calls}, {"seconds", seconds}, {"floor_seconds", floor}});

@@ -13,16 +13,17 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   AddLoraOptions(parser, options.lora);
   AddRunOptions(parser, options);
   SharedOptions shared(parser);
+  AddRankOptions(parser, shared);
   if (!parser.Parse(arguments)) return 0;
   CompleteRunOptions(shared, options);
   RefuseUnfinishedRun(options.model);
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);
-  const FinetuneResult result = Finetune(*runtime.backend, runtime.pool, options);
+  const FinetuneResult result = Finetune(*runtime.backend, runtime.pool, options, runtime.team());
   Json summary = Json::object();
   if (result.validation_before) summary["val_loss_before"] = result.validation_before->loss();
-  return ReportRun(result, options, shared, stopwatch.Seconds(), summary);
+  return ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds(), summary);
 }
 
 }  // namespace lapidary

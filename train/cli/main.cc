@@ -1,8 +1,11 @@
 #include <array>
+#include <chrono>
 #include <exception>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "ops/launch.h"
 #include "train/cli/commands.h"
 #include "train/cli/shared_options.h"
 #include "util/error.h"
@@ -16,18 +19,21 @@ struct Command {
   const char* summary;
   const char* example;
   int (*run)(Parser&, Arguments);
+  bool spans_ranks = false;
 };
 
 constexpr auto kCommands = std::to_array<Command>({
     {.name = "train",
      .summary = "Train a model from scratch, or resume that run",
      .example = "--data book.txt --out runs/book",
-     .run = TrainCommand},
+     .run = TrainCommand,
+     .spans_ranks = true},
     {.name = "finetune",
      .summary = "Fine-tune a pretrained model, in full or with LoRA, or resume that run",
      .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora-rank 16 "
                 "--out tuned",
-     .run = FinetuneCommand},
+     .run = FinetuneCommand,
+     .spans_ranks = true},
     {.name = "eval",
      .summary = "Measure a model's loss, perplexity and bits per byte",
      .example = "--model runs/book --data sequel.txt",
@@ -55,7 +61,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {.name = "bench",
      .summary = "Time the training step",
      .example = "--arch gemma-7m --batch-size 8 --seq-len 256",
-     .run = BenchCommand},
+     .run = BenchCommand,
+     .spans_ranks = true},
 });
 
 std::string Overview() {
@@ -66,7 +73,7 @@ std::string Overview() {
   return text + "\nlapidary COMMAND --help lists a command's options.\n";
 }
 
-int Dispatch(Arguments arguments) {
+int Dispatch(Arguments arguments, const Launch& launch) {
   Require<UsageError>(!arguments.empty(), "no command was given.\n{}", Overview());
   const std::string& name = arguments.front();
   if (name == "--help" || name == "-h" || name == "--version") {
@@ -75,20 +82,45 @@ int Dispatch(Arguments arguments) {
   }
   for (const Command& command : kCommands) {
     if (name != command.name) continue;
+    Require<UsageError>(
+        launch.ranks == 1 || command.spans_ranks,
+        "{} runs in one process, but {} says that {} were started: run it without the launcher",
+        name, launch.variable, launch.ranks);
     Parser parser(name, command.summary, command.example);
     return command.run(parser, arguments.subspan(1));
   }
   Fail<UsageError>("\"{}\" is not a command (see lapidary --help)", name);
 }
 
+// Most failures come to every rank alike. The lead's then ends the job before the others speak.
+void ReportFailure(const std::exception& error, const Launch& launch) {
+  is_silent = false;
+  if (launch.rank == 0) {
+    Log("lapidary: {}", error.what());
+    return;
+  }
+  std::this_thread::sleep_for(std::chrono::seconds(2));
+  Log("lapidary: rank {}: {}", launch.rank, error.what());
+}
+
+int Main(Arguments arguments) {
+  const Launch launch = Launch::Find();
+  is_silent = launch.rank != 0;
+  try {
+    const int status = Dispatch(arguments, launch);
+    LeaveMpi();
+    return status;
+  } catch (const std::exception& error) {
+    const int status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+    ReportFailure(error, launch);
+    AbortMpi(status);
+    return status;
+  }
+}
+
 }  // namespace
 }  // namespace lapidary
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if logging fails.
-  try {
-    return lapidary::Dispatch(std::vector<std::string>(argv + 1, argv + argc));
-  } catch (const std::exception& error) {
-    lapidary::Log("lapidary: {}", error.what());
-    return dynamic_cast<const lapidary::UsageError*>(&error) != nullptr ? 2 : 1;
-  }
+  return lapidary::Main(std::vector<std::string>(argv + 1, argv + argc));
 }

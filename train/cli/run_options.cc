@@ -1,5 +1,6 @@
 #include "train/cli/run_options.h"
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 
@@ -97,10 +98,10 @@ void CompleteRunOptions(const SharedOptions& shared, RunOptions& options) {
 }
 
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              double seconds, Json summary) {
+              Ranks& ranks, double seconds, Json summary) {
   if (!result.finished) {
     Log("stopped after step {}, which is saved: the same command resumes", result.steps_done);
-    return 128 + stop_signal;
+    return 128 + std::ranges::max(ranks.AllGather(stop_signal.load()));
   }
 
   summary.update({{"out", options.out.string()}, {"steps", result.steps_done}});

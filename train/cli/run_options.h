@@ -16,6 +16,6 @@ void CompleteRunOptions(const SharedOptions& shared, RunOptions& options);
 
 // Logs how the run ended, and with --json prints `summary` and more. Returns the exit status.
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              double seconds, Json summary = Json::object());
+              Ranks& ranks, double seconds, Json summary = Json::object());
 
 }  // namespace lapidary

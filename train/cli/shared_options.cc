@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <limits>
 
 #include "backprop/presets.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/backend.h"
+#include "ops/launch.h"
+#include "train/agreement.h"
 #include "train/data/data_files.h"
 #include "train/run_folder.h"
 #include "util/error.h"
@@ -18,11 +21,30 @@
 namespace lapidary {
 namespace {
 
-std::unique_ptr<Backend> ChooseBackend(const SharedOptions& options, ThreadPool& pool) {
+Ranks& JoinRanks(const SharedOptions& options) {
+  const Launch launch = Launch::Find();
+  return launch.ranks > 1 ? JoinMpi(launch, options.rank_timeout.value_or(600)) : Ranks::Alone();
+}
+
+// Ranks that may run on the same CPUs divide them.
+int ChooseThreads(const SharedOptions& options, Ranks& ranks) {
+  const uint64_t cpus = CpuSetFingerprint();
+  const int64_t sharers = std::ranges::count(ranks.AllGather(cpus), cpus);
+  return static_cast<int>(options.threads.value_or(AvailableCpus() / sharers));
+}
+
+std::unique_ptr<Communicator> ConnectIfGpus(Backend& backend, Ranks& ranks) {
+  const bool is_gpu = backend.Traits().is_gpu;
+  RequireAgreement(ranks, {{"--device", is_gpu ? "cuda" : "cpu"}});
+  return is_gpu && ranks.seat().ranks > 1 ? ConnectGpus(backend, ranks) : nullptr;
+}
+
+std::unique_ptr<Backend> ChooseBackend(const SharedOptions& options, ThreadPool& pool,
+                                       const Seat& seat) {
   const std::string& device = options.device;
   if (device == "cuda" || (device == "auto" && HasGpu())) {
     try {
-      return MakeCudaBackend();
+      return MakeCudaBackend(seat.local_rank);
     } catch (const Error& error) {
       Require(device == "auto", "--device cuda: {}", error.what());
       Log("using the CPU, because the GPU cannot be used: {}", error.what());
@@ -46,6 +68,12 @@ SharedOptions::SharedOptions(Parser& parser, bool with_dtype) {
                  "Decides every random choice. Default: 0");
   parser.Integer("--seq-len", seq_len, kSeqLenRange, "The most tokens in an example");
   parser.Flag("--json", json, "Print the result as JSON, and nothing else, on stdout");
+}
+
+void AddRankOptions(Parser& parser, SharedOptions& options) {
+  parser.Real(
+      "--rank-timeout", options.rank_timeout, {.min = 0.1, .max = 1e6},
+      "Under mpirun or srun, the seconds after which a silent rank ends the job. Default: 600");
 }
 
 void AddModelOption(Parser& parser, std::string& model) {
@@ -80,8 +108,10 @@ void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::
 }
 
 Runtime::Runtime(const SharedOptions& options)
-    : pool(static_cast<int>(options.threads.value_or(AvailableCpus()))),
-      backend(ChooseBackend(options, pool)),
+    : ranks(JoinRanks(options)),
+      pool(ChooseThreads(options, ranks)),
+      backend(ChooseBackend(options, pool, ranks.seat())),
+      gpus(ConnectIfGpus(*backend, ranks)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
 void RefuseUnfinishedRun(const std::filesystem::path& model) {
@@ -91,7 +121,7 @@ void RefuseUnfinishedRun(const std::filesystem::path& model) {
 }
 
 void Print(std::string_view text) {
-  if (text.empty()) return;
+  if (text.empty() || is_silent) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     FailOnFile("write to", "stdout");
   }

@@ -8,6 +8,7 @@
 
 #include "evals/continuation.h"
 #include "ops/backend.h"
+#include "ops/ranks.h"
 #include "train/cli/parser.h"
 #include "train/memory_plan.h"
 #include "util/thread_pool.h"
@@ -29,7 +30,10 @@ struct SharedOptions {
   uint64_t seed = 0;
   std::optional<int64_t> seq_len;
   bool json = false;
+  std::optional<double> rank_timeout;
 };
+
+void AddRankOptions(Parser& parser, SharedOptions& options);
 
 void AddModelOption(Parser& parser, std::string& model);
 void AddSamplingOptions(Parser& parser, SamplingOptions& options,
@@ -41,8 +45,12 @@ void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::
 struct Runtime {
   explicit Runtime(const SharedOptions& options);
 
+  Team team() const { return {.hosts = ranks, .devices = gpus != nullptr ? *gpus : ranks}; }
+
+  Ranks& ranks;
   ThreadPool pool;
   std::unique_ptr<Backend> backend;
+  std::unique_ptr<Communicator> gpus;  // Null for one rank, and on CPUs.
   DType dtype;
 };
 

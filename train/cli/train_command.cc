@@ -18,19 +18,22 @@ int TrainCommand(Parser& parser, Arguments arguments) {
                  "Of the tokenizer to train. Default: by the size of the data");
   parser.Exclusive("--tokenizer", "--vocab-size");
   SharedOptions shared(parser);
+  AddRankOptions(parser, shared);
   if (!parser.Parse(arguments)) return 0;
   CompleteRunOptions(shared, options);
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);
-  const RunResult result = Pretrain(*runtime.backend, runtime.pool, options);
-  const int status = ReportRun(result, options, shared, stopwatch.Seconds());
-  if (result.finished && !shared.json && std::filesystem::exists(options.out / "tokenizer.json")) {
+  const RunResult result = Pretrain(*runtime.backend, runtime.pool, options, runtime.team());
+  const int status = ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds());
+  runtime.ranks.LeadOnly([&] {
+    if (!result.finished || shared.json || !std::filesystem::exists(options.out / "tokenizer.json"))
+      return;
     Log("a sample:");
     ContinueText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out), "",
                  {.seed = shared.seed}, PrintGenerated);
     Print("\n");
-  }
+  });
   return status;
 }
 

@@ -1,5 +1,7 @@
 #include "train/optim/optimizer.h"
 
+#include <utility>
+
 #include "train/optim/muon.h"
 #include "util/error.h"
 
@@ -21,81 +23,145 @@ Optimizer::Rule Optimizer::ParseRule(std::string_view name) {
   Fail<UsageError>("--optimizer {} is unknown: use adamw, muon or sgd", name);
 }
 
-Optimizer::Optimizer(Context& context, const Model& model, Rule rule)
-    : gradients_(model.gradients()),
+Optimizer::Optimizer(Context& context, const Model& model, Rule rule, const Seat& seat,
+                     Communicator& communicator)
+    : communicator_(communicator),
+      sharding_(model.parameters(), /*whole_matrices=*/rule == Rule::kMuon, seat),
       squared_norm_(context.Allocate(DType::kF64, 1, 1)),
-      update_count_(ZerosLike(context, squared_norm_)) {
+      update_count_(ZerosLike(context, squared_norm_)),
+      gradients_(JoinNeighbours(GradientShards(sharding_, model.parameters()))) {
   for (const Parameter& parameter : model.parameters()) {
     if (!parameter.gradient.present()) continue;
     const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable;
-    Slot slot = {.master = parameter,
+    Slot slot = {.parameter = &parameter,
+                 .rows = sharding_.OwnRowsOf(parameter.name),
                  .rule = rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : rule};
+    const Matrix gradient = slot.rows.Of(parameter.gradient);
+    slot.master = slot.rows.Of(parameter.value);
     if (parameter.value.dtype != context.wide()) {
-      slot.rounded = parameter.value;
-      slot.master.value = context.AllocateLike(parameter.gradient);
+      slot.rounded = std::exchange(slot.master, context.AllocateLike(gradient));
     }
-    if (slot.rule != Rule::kSgd) slot.mean = ZerosLike(context, parameter.gradient);
-    if (slot.rule == Rule::kAdamW) slot.variance = ZerosLike(context, parameter.gradient);
+    if (slot.rule != Rule::kSgd) slot.mean = ZerosLike(context, gradient);
+    if (slot.rule == Rule::kAdamW) slot.variance = ZerosLike(context, gradient);
     slots_.push_back(slot);
+    for (const Shard& shard : sharding_.Cut(parameter.name, parameter.value))
+      weights_.push_back(shard);
   }
 }
 
-std::vector<Parameter> Optimizer::Masters() const {
+StateTensor Optimizer::Slot::Tensor(const char* kind, const Matrix& value) const {
+  return {.name = Format("{}.{}", kind, parameter->name),
+          .value = value,
+          .first_row = rows.first,
+          .whole_rows = parameter->value.rows,
+          .parameter = parameter};
+}
+
+void Optimizer::Assign(Context& context,
+                       const std::function<void(std::span<const Parameter>)>& fill) const {
+  std::vector<Parameter> whole;
+  for (const Slot& slot : slots_) {
+    whole.push_back(*slot.parameter);
+    if (slot.rounded.present()) whole.back().value = slot.parameter->gradient;
+  }
+  fill(whole);
+  for (const Slot& slot : slots_) {
+    if (!slot.rounded.present()) continue;
+    context.Run(ConvertOp{.input = slot.rows.Of(slot.parameter->gradient), .output = slot.master});
+    context.Run(ConvertOp{.input = slot.parameter->gradient, .output = slot.parameter->value});
+  }
+}
+
+std::vector<Parameter> Optimizer::Masters(Context& context) const {
   std::vector<Parameter> masters;
-  masters.reserve(slots_.size());
-  for (const Slot& slot : slots_) masters.push_back(slot.master);
+  for (const Slot& slot : slots_) {
+    masters.push_back(*slot.parameter);
+    if (slot.rounded.present())
+      masters.back().value = Assemble(context, slot.Tensor("master", slot.master));
+  }
   return masters;
 }
 
-void Optimizer::Publish(Context& context) const {
+std::vector<StateTensor> Optimizer::State() const {
+  std::vector<StateTensor> state = {
+      {.name = "update_count", .value = update_count_, .whole_rows = 1}};
   for (const Slot& slot : slots_) {
-    if (!slot.rounded.present()) continue;
-    context.Run(ConvertOp{.input = slot.master.value, .output = slot.rounded});
-  }
-}
-
-std::vector<NamedTensor> Optimizer::State() const {
-  std::vector<NamedTensor> state = {{.name = "update_count", .value = update_count_}};
-  for (const Slot& slot : slots_) {
-    state.push_back({.name = "master." + slot.master.name, .value = slot.master.value});
-    if (slot.rule == Rule::kSgd) continue;
-    state.push_back({.name = "mean." + slot.master.name, .value = slot.mean});
-    if (slot.rule == Rule::kMuon) continue;
-    state.push_back({.name = "variance." + slot.master.name, .value = slot.variance});
+    state.push_back(slot.Tensor("master", slot.master));
+    if (slot.mean.present()) state.push_back(slot.Tensor("mean", slot.mean));
+    if (slot.variance.present()) state.push_back(slot.Tensor("variance", slot.variance));
   }
   return state;
 }
 
+void Optimizer::Publish(Context& context) const {
+  for (const Slot& slot : slots_) {
+    if (slot.rounded.present())
+      context.Run(ConvertOp{.input = slot.master, .output = slot.rounded});
+  }
+  communicator_.Broadcast(weights_);
+  communicator_.Wait();
+}
+
+Matrix Optimizer::Assemble(Context& context, const StateTensor& tensor) const {
+  if (tensor.parameter == nullptr || sharding_.seat().ranks == 1) return tensor.value;
+  const Matrix& whole = tensor.parameter->gradient;
+  context.Run(
+      ConvertOp{.input = tensor.value, .output = whole.Rows(tensor.first_row, tensor.value.rows)});
+  communicator_.Broadcast(sharding_.Cut(tensor.parameter->name, whole));
+  communicator_.Wait();
+  return whole;
+}
+
+int64_t Optimizer::bytes() const {
+  int64_t bytes = 0;
+  for (const Slot& slot : slots_) {
+    bytes += (slot.rounded.present() ? slot.master.bytes() : 0) + slot.mean.bytes() +
+             slot.variance.bytes();
+  }
+  return bytes;
+}
+
 Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const {
   context.Run(FillOp{.output = squared_norm_});
-  context.Run(SumOp{.input = gradients_, .total = squared_norm_, .squares = true});
+  for (const auto& [gradient, owner] : gradients_) {
+    if (owner != sharding_.seat().rank) continue;
+    context.Run(SumOp{.input = gradient, .total = squared_norm_, .squares = true});
+  }
+  communicator_.AllReduce(squared_norm_);
+  communicator_.Wait();
   for (const Slot& slot : slots_) {
-    UpdateSettings own = settings;
-    if (slot.master.is_vector()) own.weight_decay = 0;
-    if (slot.rule == Rule::kAdamW) {
-      context.Run(AdamWOp{.gradient = slot.master.gradient,
-                          .squared_norm = squared_norm_,
-                          .update_count = update_count_,
-                          .master = slot.master.value,
-                          .mean = slot.mean,
-                          .variance = slot.variance,
-                          .rounded = slot.rounded,
-                          .settings = own});
-      continue;
-    }
-    const SgdOp step = {.gradient = slot.master.gradient,
-                        .squared_norm = squared_norm_,
-                        .master = slot.master.value,
-                        .rounded = slot.rounded,
-                        .settings = own};
-    if (slot.rule == Rule::kMuon) {
-      UpdateWithMuon(context, step, slot.mean);
-    } else {
-      context.Run(step);
-    }
+    if (slot.rows.count > 0) Update(context, slot, settings);
   }
   context.Run(CountUpdateOp{.squared_norm = squared_norm_, .update_count = update_count_});
+  communicator_.Broadcast(weights_);
+  communicator_.Wait();
   return squared_norm_;
+}
+
+void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings) const {
+  if (slot.parameter->is_vector()) settings.weight_decay = 0;
+  const Matrix gradient = slot.rows.Of(slot.parameter->gradient);
+  if (slot.rule == Rule::kAdamW) {
+    context.Run(AdamWOp{.gradient = gradient,
+                        .squared_norm = squared_norm_,
+                        .update_count = update_count_,
+                        .master = slot.master,
+                        .mean = slot.mean,
+                        .variance = slot.variance,
+                        .rounded = slot.rounded,
+                        .settings = settings});
+    return;
+  }
+  const SgdOp step = {.gradient = gradient,
+                      .squared_norm = squared_norm_,
+                      .master = slot.master,
+                      .rounded = slot.rounded,
+                      .settings = settings};
+  if (slot.rule == Rule::kMuon) {
+    UpdateWithMuon(context, step, slot.mean);
+  } else {
+    context.Run(step);
+  }
 }
 
 }  // namespace lapidary

@@ -1,54 +1,87 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "backprop/model.h"
+#include "train/optim/sharding.h"
 
 namespace lapidary {
 
-struct NamedTensor {
+// One tensor of an optimizer's state.
+struct StateTensor {
   std::string name;
-  Matrix value;
+  Matrix value;  // This rank's rows.
+  int64_t first_row = 0;
+  int64_t whole_rows = 0;
+  const Parameter* parameter = nullptr;  // Null if every rank has it whole.
 };
 
-// Owns the master weights, which are wide so that small updates are not rounded away, and whatever
-// else its rule remembers. Norm weights and biases are not decayed.
+// Owns this rank's rows of the master weights, which are wide so that small updates are not rounded
+// away, and of whatever else its rule remembers. Norm weights and biases are not decayed.
+//
+// Between steps, the gradients' memory is where tensors are put together or taken apart.
 class Optimizer {
  public:
   // Muon is for the hidden matrices, and leaves the tables and the vectors to AdamW.
   enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
   static Rule ParseRule(std::string_view name);
 
-  Optimizer(Context& context, const Model& model, Rule rule);
+  // The model and the communicator must outlive this.
+  Optimizer(Context& context, const Model& model, Rule rule, const Seat& seat,
+            Communicator& communicator);
 
-  // The model's parameters with the master weights as their values: these are what is initialised
-  // and saved. After changing them, call Publish().
-  std::vector<Parameter> Masters() const;
-  // Rounds the master weights into the copies that the model computes with.
-  void Publish(Context& context) const;
+  const Sharding& sharding() const { return sharding_; }
+
+  // `fill` gives values to the trained parameters, which it gets whole and wide. They become the
+  // master weights, and the model's own.
+  void Assign(Context& context, const std::function<void(std::span<const Parameter>)>& fill) const;
+  // Collective: the trained parameters with the whole master weights as values, until the next
+  // step.
+  std::vector<Parameter> Masters(Context& context) const;
+
   // All that a resume needs.
-  std::vector<NamedTensor> State() const;
+  std::vector<StateTensor> State() const;
+  // Collective: after each rank has written its rows of those, gives the model the master weights.
+  void Publish(Context& context) const;
+  // Collective: the whole of one of those, until the next call or step.
+  Matrix Assemble(Context& context, const StateTensor& tensor) const;
 
-  // Applies the model's gradients, unless their norm is not finite, and may overwrite them. Returns
-  // that norm's square before clipping: [1, 1], fp64, on the device.
+  // The bytes that this rank keeps for it, beyond the model's.
+  int64_t bytes() const;
+
+  // Collective: applies the gradients of this rank's rows, unless the norm of all is not finite,
+  // and may overwrite them. Returns that norm's square before clipping: [1, 1], fp64, on the
+  // device.
   Matrix Update(Context& context, const UpdateSettings& settings) const;
 
  private:
+  // The matrices have only this rank's rows.
   struct Slot {
-    Parameter master;
+    const Parameter* parameter;
+    Sharding::Rows rows;
     Rule rule;
+    Matrix master;
     Matrix rounded;   // Absent where the model computes with the master itself.
     Matrix mean;      // Or Muon's momentum.
     Matrix variance;  // AdamW only.
+
+    StateTensor Tensor(const char* kind, const Matrix& value) const;
   };
 
-  Matrix gradients_;
+  void Update(Context& context, const Slot& slot, UpdateSettings settings) const;
+
+  Communicator& communicator_;
+  Sharding sharding_;
   Matrix squared_norm_;
   Matrix update_count_;
   std::vector<Slot> slots_;
+  std::vector<Shard> gradients_;
+  std::vector<Shard> weights_;
 };
 
 }  // namespace lapidary

@@ -1,0 +1,124 @@
+// How the work is shared among ranks, seen from within one process.
+
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <thread>
+
+#include "backprop/presets.h"
+#include "ops/cpu/backend.h"
+#include "tests/support/matchers.h"
+#include "tests/support/models.h"
+#include "tests/support/wrapped_backend.h"
+#include "train/memory_plan.h"
+#include "util/error.h"
+
+namespace lapidary::testing {
+namespace {
+
+// The lead of two ranks, whose other contributes nothing.
+class ListeningRanks final : public Ranks {
+ public:
+  Seat seat() const override { return {.ranks = 2}; }
+  double timeout() const override { return 0.004; }
+  void AllGatherBytes(std::span<const std::byte> /*own*/, std::span<std::byte> /*all*/) override {
+    ++gathers;
+  }
+  void Reduce(std::span<const Shard> shards) override {
+    for (const Shard& shard : shards) {
+      in_flight.push_back(shard.matrix);
+      reduced_bytes += shard.matrix.bytes();
+    }
+  }
+  void Broadcast(std::span<const Shard> /*shards*/) override {}
+  void AllReduce(const Matrix& /*matrix*/) override {}
+  void Wait() override { in_flight.clear(); }
+  void Abandon() noexcept override { abandoned = true; }
+
+  std::vector<Matrix> in_flight;
+  int64_t reduced_bytes = 0;
+  std::atomic<int> gathers = 0;
+  bool abandoned = false;
+};
+
+class SharingTest : public ::testing::Test {
+ protected:
+  ThreadPool pool_{1};
+  WrappedBackend backend_{MakeCpuBackend(pool_)};
+  ListeningRanks ranks_;
+};
+
+TEST_F(SharingTest, EachRankKeepsItsShareOfTheOptimizerAndAtMostOneMatrixMore) {
+  for (const char* arch : {"nano", "gemma-3-270m"}) {
+    for (const auto rule : {Optimizer::Rule::kAdamW, Optimizer::Rule::kMuon}) {
+      StepShape shape = {.config = LoadArchitecture(arch),
+                         .dtype = DType::kBF16,
+                         .rule = rule,
+                         .seq_len = 1,
+                         .micro_batch_tokens = 1};
+      const int64_t whole = PlanMemory(backend_, shape).optimizer;
+      // A master weight and a momentum for the largest hidden matrix.
+      const int64_t matrix = 8 * shape.config.width * shape.config.feed_forward_size;
+      for (const int ranks : {2, 3, 8}) {
+        int64_t sum = 0;
+        for (int rank = 0; rank < ranks; ++rank) {
+          shape.seat = {.rank = rank, .ranks = ranks};
+          const int64_t own = PlanMemory(backend_, shape).optimizer;
+          EXPECT_LE(own, whole / ranks + matrix) << arch << ", rank " << rank << " of " << ranks;
+          sum += own;
+        }
+        EXPECT_EQ(sum, whole);
+      }
+    }
+  }
+}
+
+TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain) {
+  StepShape shape = {.config = LoadArchitecture("gemma-7m"),
+                     .seq_len = 4,
+                     .micro_batch_tokens = 4,
+                     .seat = ranks_.seat()};
+  Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
+  Learner learner(context, shape, {.hosts = ranks_, .devices = ranks_});
+  std::vector<int64_t> sent;  // Before each block's attention is differentiated.
+  backend_.around = [&](const AnyOp& op, const std::function<void()>& /*execute*/) {
+    if (std::holds_alternative<AttentionBackwardOp>(op)) sent.push_back(ranks_.reduced_bytes);
+    const auto check = [&](const auto& typed) {
+      for (const auto& operand : typed.Operands()) {
+        for (const Matrix& leaving : ranks_.in_flight) {
+          ASSERT_FALSE(Overlap(typed.*operand.member, leaving))
+              << typed.kName << " " << operand.name;
+        }
+      }
+    };
+    std::visit(check, op);
+  };
+  learner.Step(std::vector(4, RandomExample(4, 4096, 1)), {});
+
+  const int64_t table = learner.model().parameters()[0].gradient.bytes();
+  const int64_t all = learner.model().gradients().bytes();
+  ASSERT_EQ(sent.size(), 12);
+  EXPECT_EQ(sent[5], 0);
+  EXPECT_EQ(sent[6], table);
+  EXPECT_GE(sent[11], all * 2 / 3);
+  EXPECT_EQ(ranks_.reduced_bytes, all + 5 * table / 4096);  // The five tokens' look-ups.
+
+  backend_.around = [](const AnyOp& /*op*/, const std::function<void()>& /*execute*/) {
+    Fail("a fault");
+  };
+  EXPECT_FALSE(ranks_.abandoned);
+  EXPECT_THAT([&] { learner.Step(std::vector(4, RandomExample(4, 4096, 1)), {}); },
+              FailsWith("a fault"));
+  EXPECT_TRUE(ranks_.abandoned);
+}
+
+TEST_F(SharingTest, ALeadAtWorkShowsSignsOfLifeUntilItFails) {
+  const auto work = [&] {
+    while (ranks_.gathers < 3) std::this_thread::yield();
+    Fail("no luck");
+  };
+  EXPECT_THAT([&] { ranks_.LeadOnly(work); }, FailsWith("no luck"));
+}
+
+}  // namespace
+}  // namespace lapidary::testing
