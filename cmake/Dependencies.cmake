@@ -58,6 +58,21 @@ if(CMAKE_CUDA_COMPILER)
 endif()
 find_path(LAPIDARY_CUDA_INCLUDE_DIR cublasLt.h
   HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS /usr/local/cuda/include)
+# NCCL is no part of the toolkit, and only training on several GPUs needs it.
+find_path(LAPIDARY_NCCL_INCLUDE_DIR nccl.h
+  HINTS ${LAPIDARY_CUDA_INCLUDE_DIR} ${CMAKE_CUDA_COMPILER}/../../include)
+# Lets the listed files that are named nccl... find that header, or else takes them off the list.
+function(lapidary_nccl_sources list_name)
+  set(users ${${list_name}})
+  list(FILTER users INCLUDE REGEX "(^|/)nccl[^/]*$")
+  if(LAPIDARY_NCCL_INCLUDE_DIR)
+    # Last, as it may be /usr/include, which must not hide the compiler's own headers.
+    set_property(SOURCE ${users} PROPERTY COMPILE_OPTIONS -idirafter${LAPIDARY_NCCL_INCLUDE_DIR})
+  elseif(users)
+    list(REMOVE_ITEM ${list_name} ${users})
+    return(PROPAGATE ${list_name})
+  endif()
+endfunction()
 if(LAPIDARY_TESTS AND LAPIDARY_CUDA_INCLUDE_DIR)
   lapidary_find_package(Boost 1.81 COMPONENTS context)
   find_path(LAPIDARY_CUTE_INCLUDE_DIR cute/layout.hpp)

@@ -15,6 +15,7 @@ target_compile_definitions(lapidary_simt_emulation
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 file(GLOB emulator_sources CONFIGURE_DEPENDS support/cuda/*.cc)
+lapidary_nccl_sources(emulator_sources)
 add_library(lapidary_cuda_emulated STATIC ${kernels} ${emulator_sources})
 target_link_libraries(lapidary_cuda_emulated
   PUBLIC lapidary_ops lapidary_simt_emulation PRIVATE lapidary_cuda_host Boost::context)
@@ -26,6 +27,7 @@ foreach(library ops backprop evals train)
   target_link_libraries(emulated_${library}_tests
     PRIVATE ${library}_test_objects lapidary_test_support lapidary_cuda_emulated GTest::gmock_main)
   file(GLOB sources CONFIGURE_DEPENDS ${library}/cuda/*.cc)
+  lapidary_nccl_sources(sources)
   if(sources)
     lapidary_test_objects(emulated_${library}_test_objects ${sources})
     target_link_libraries(emulated_${library}_test_objects PUBLIC lapidary_simt_emulation)
@@ -39,7 +41,14 @@ endforeach()
 lapidary_program(lapidary_emulated lapidary_cuda_emulated)
 add_test(NAME emulated.CudaSlowProgramTest.RunsEveryCommand
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/cuda/program_test.sh $<TARGET_FILE:lapidary_emulated>)
-set_tests_properties(emulated.CudaSlowProgramTest.RunsEveryCommand PROPERTIES LABELS emulated)
+if(MPI_FOUND AND LAPIDARY_NCCL_INCLUDE_DIR)
+  set(mpirun ${MPIEXEC_EXECUTABLE})
+endif()
+add_test(NAME emulated.CudaSlowProgramTest.TrainsUnderMpirun COMMAND
+  ${CMAKE_CURRENT_SOURCE_DIR}/train/cuda/ranks_test.sh $<TARGET_FILE:lapidary_emulated> ${mpirun})
+set_tests_properties(
+  emulated.CudaSlowProgramTest.RunsEveryCommand emulated.CudaSlowProgramTest.TrainsUnderMpirun
+  PROPERTIES LABELS emulated SKIP_RETURN_CODE 77)
 
 if(LAPIDARY_CUTE_INCLUDE_DIR)
   target_include_directories(emulated_ops_test_objects SYSTEM PRIVATE ${LAPIDARY_CUTE_INCLUDE_DIR})

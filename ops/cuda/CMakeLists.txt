@@ -1,23 +1,29 @@
 # ops/cuda/backend.h has three providers, of which a program links one: lapidary_cuda is the real
 # back end or its stand-in, and the tests build these same sources against their emulator.
 
-# What only the real back end has. The emulator brings its own cuBLASLt.
-set(real_sources blas_library.cc)
-
 if(LAPIDARY_CUDA_INCLUDE_DIR)
   file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+  lapidary_nccl_sources(host_sources)
+  if(LAPIDARY_NCCL_INCLUDE_DIR)
+    list(REMOVE_ITEM host_sources without_nccl.cc)
+  endif()
+  # What only the real back end has. The emulator brings its own cuBLASLt and NCCL.
+  set(real_sources ${host_sources})
+  list(FILTER real_sources INCLUDE REGEX "^(blas|nccl)_library")
   list(REMOVE_ITEM host_sources absent.cc ${real_sources})
   add_library(lapidary_cuda_host OBJECT EXCLUDE_FROM_ALL ${host_sources})
-  target_link_libraries(lapidary_cuda_host PUBLIC lapidary_ops ${CMAKE_DL_LIBS})
+  target_link_libraries(lapidary_cuda_host PUBLIC lapidary_ops Threads::Threads ${CMAKE_DL_LIBS})
   set_source_files_properties(blas_symbols.cc PROPERTIES
     COMPILE_DEFINITIONS LAPIDARY_CUDA_LIBRARY_DIR="${LAPIDARY_CUDA_INCLUDE_DIR}/../lib")
+  set_source_files_properties(nccl_symbols.cc PROPERTIES
+    COMPILE_DEFINITIONS LAPIDARY_NCCL_LIBRARY_DIR="${LAPIDARY_NCCL_INCLUDE_DIR}/../lib")
   target_include_directories(lapidary_cuda_host SYSTEM PUBLIC ${LAPIDARY_CUDA_INCLUDE_DIR})
 endif()
 
 if(LAPIDARY_CUDA)
   file(GLOB kernels CONFIGURE_DEPENDS *.cu)
   add_library(lapidary_cuda STATIC ${kernels} ${real_sources})
-  # The static runtime and blas_symbols.cc open the driver and cuBLASLt only when a GPU is used.
+  # The static runtime opens the driver, and we open cuBLASLt and NCCL, only when they are used.
   # CMake links nvcc's own runtime unasked, whereas CUDA::cudart_static can be another toolkit's.
   target_link_libraries(lapidary_cuda PRIVATE lapidary_cuda_host)
   # Line numbers are for compute-sanitizer and the profilers, and change no instruction.

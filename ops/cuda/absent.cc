@@ -5,7 +5,7 @@
 
 namespace lapidary {
 
-bool HasGpu() { return false; }
+int CountGpus() { return 0; }
 
 std::unique_ptr<Backend> MakeCudaBackend(int /*local_rank*/) {
   Fail(

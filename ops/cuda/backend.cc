@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ops/cuda/blas.h"
+#include "ops/cuda/communicator.h"
 #include "ops/cuda/matmul_fallback.h"
 #include "ops/cuda/ops.h"
 #include "ops/cuda/resources.h"
@@ -40,17 +41,27 @@ struct Gpu {
   Device device;  // Without a stream or cuBLASLt.
 };
 
-Gpu OpenGpu() {
+int ChooseGpu(int local_rank) {
   RequireGpu();
+  const int count = CountGpus();
+  if (count == 1) return 0;
+  Require(local_rank < count,
+          "this host has more ranks than its {} visible GPUs: start one rank for each GPU, and "
+          "check CUDA_VISIBLE_DEVICES",
+          count);
+  return local_rank;
+}
+
+Gpu OpenGpu(int number) {
   cudaDeviceProp properties{};
-  Check(cudaGetDeviceProperties(&properties, 0), "cudaGetDeviceProperties");
+  Check(cudaGetDeviceProperties(&properties, number), "cudaGetDeviceProperties");
   const int capability = 10 * properties.major + properties.minor;
   const std::string description = Format("{} (sm{})", std::string(properties.name), capability);
   Require(
       capability >= 80,
       "{} is too old: the CUDA back end needs compute capability 8.0 or later. Use --device cpu",
       description);
-  if (const cudaError_t status = cudaSetDevice(0); status != cudaSuccess) {
+  if (const cudaError_t status = cudaSetDevice(number); status != cudaSuccess) {
     Fail("{} cannot be used ({}): see in nvidia-smi whether another program holds it", description,
          cudaGetErrorString(status));
   }
@@ -101,6 +112,8 @@ class CudaBackend final : public Backend {
         uploader_(stream_.get()) {
     device_.blas = &blas_;
   }
+
+  cudaStream_t stream() const { return stream_.get(); }
 
   DeviceTraits Traits() const override {
     return {.description = description_,
@@ -195,13 +208,17 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace cuda
 
-bool HasGpu() {
+int CountGpus() {
   int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::unique_ptr<Backend> MakeCudaBackend() {
-  return std::make_unique<cuda::CudaBackend>(cuda::OpenGpu());
+std::unique_ptr<Backend> MakeCudaBackend(int local_rank) {
+  return std::make_unique<cuda::CudaBackend>(cuda::OpenGpu(cuda::ChooseGpu(local_rank)));
+}
+
+std::unique_ptr<Communicator> ConnectGpus(Backend& backend, Ranks& ranks) {
+  return cuda::Connect(dynamic_cast<cuda::CudaBackend&>(backend).stream(), ranks);
 }
 
 }  // namespace lapidary

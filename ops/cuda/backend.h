@@ -7,9 +7,10 @@
 
 namespace lapidary {
 
-// Whether this build has the CUDA back end, and a driver that shows it a GPU. Quick where it is not
-// so: the program needs no driver or CUDA library to start.
-bool HasGpu();
+// The GPUs that the driver shows, without using any. It is 0, quickly, if there is no driver or
+// this build lacks the CUDA back end: the program needs no CUDA library to start.
+int CountGpus();
+inline bool HasGpu() { return CountGpus() > 0; }
 
 // A visible GPU, in fp32, bf16 and fp16, and fp64 for matmul: number `local_rank`, or the only one
 // that a launcher has left this rank. Throws an Error that says what is missing: the back end, the

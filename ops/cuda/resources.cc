@@ -23,6 +23,16 @@ Stream MakeStream() {
   return {stream, cudaStreamDestroy};
 }
 
+Stream MakeUrgentStream() {
+  int least = 0;
+  int greatest = 0;
+  Check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest),
+        "cudaStreamCreateWithPriority");
+  return {stream, cudaStreamDestroy};
+}
+
 Event MakeEvent() {
   cudaEvent_t event = nullptr;
   Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");

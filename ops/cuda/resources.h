@@ -14,8 +14,9 @@ namespace lapidary::cuda {
 using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
 using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
 
-Stream MakeStream();  // It does not synchronise with the default stream.
-Event MakeEvent();    // For ordering, not timing.
+Stream MakeStream();        // It does not synchronise with the default stream.
+Stream MakeUrgentStream();  // The same, and its blocks are scheduled before other streams'.
+Event MakeEvent();          // For ordering, not timing.
 
 struct MemoryUse {
   int64_t free = 0;

@@ -15,6 +15,7 @@ namespace {
 
 using emulator::ScopedHardware;
 using ::testing::Each;
+using ::testing::ElementsAre;
 
 constexpr int64_t kRingBytes = cuda::Uploader::kSegments * cuda::Uploader::kSegmentBytes;
 
@@ -42,6 +43,18 @@ TEST(CudaBackendTest, DescribesTheGpu) {
   EXPECT_EQ(traits.description, "Emulated GPU (sm86)");
   EXPECT_TRUE(traits.is_gpu);
   EXPECT_EQ(traits.preferred_dtype, DType::kBF16);
+}
+
+TEST(CudaBackendTest, ARankUsesItsOwnGpuOrTheOnlyOneAndNoOther) {
+  for (const auto& [gpus, expected] : {std::pair(4, 2), {3, 2}, {1, 0}}) {
+    const ScopedHardware hardware({.gpus = gpus});
+    EXPECT_TRUE(HasGpu());
+    EXPECT_THAT(emulator::GpusInUse(), ElementsAre());
+    const std::unique_ptr<Backend> backend = MakeCudaBackend(2);
+    EXPECT_THAT(emulator::GpusInUse(), ElementsAre(expected));
+  }
+  const ScopedHardware hardware({.gpus = 2});
+  EXPECT_THAT([] { MakeCudaBackend(2); }, FailsWith("more ranks than its 2 visible GPUs"));
 }
 
 TEST(CudaBackendTest, RunningOutOfMemoryLeavesTheDeviceUsable) {

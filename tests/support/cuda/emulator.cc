@@ -39,6 +39,8 @@ ScopedHardware::~ScopedHardware() {
 
 const Hardware& CurrentHardware() { return Machine::Get().hardware; }
 
+const std::set<int>& GpusInUse() { return Machine::Get().gpus_in_use; }
+
 Counts Count(const std::function<void()>& work) {
   Counts counts;
   RunWith(&Machine::counts, &counts, work);
@@ -68,6 +70,10 @@ void WithMutation(const Mutation& mutation, const std::function<void()>& work) {
 
 void Enqueue(CUstream_st* stream, std::function<void()> work) {
   Machine::Get().Enqueue(stream, {.work = std::move(work)});
+}
+
+void EnqueueAttempts(CUstream_st* stream, std::function<bool()> attempt) {
+  Machine::Get().Enqueue(stream, {.attempt = std::move(attempt)});
 }
 
 bool IsDeviceMemory(const void* address, size_t bytes) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,8 @@
 // fails every later call, until the last stream is destroyed; if by then nobody has asked what
 // happened, the process aborts.
 //
-// LAPIDARY_EMULATED_GPU chooses the first machine: no-driver, no-gpu, sm75, sm80, sm86 or
-// wrong-mma.
+// LAPIDARY_EMULATED_GPU chooses the first machine: no-driver, no-gpu, two-gpus, sm75, sm80, sm86
+// or wrong-mma.
 struct CUstream_st;  // NOLINT(readability-identifier-naming): the runtime's name.
 
 namespace lapidary::emulator {
@@ -42,6 +43,8 @@ class ScopedHardware {
 };
 
 const Hardware& CurrentHardware();
+// The GPUs on which this process has a context.
+const std::set<int>& GpusInUse();
 
 // What one launch did. Bytes are those that threads asked for, before any cache.
 struct KernelCounts {
@@ -97,6 +100,9 @@ void WithMutation(const Mutation& mutation, const std::function<void()>& work);
 // For the doubles of other libraries. `work` runs in the stream's order, when it may touch device
 // memory. It reports a fault by throwing an Error.
 void Enqueue(CUstream_st* stream, std::function<void()> work);
+// The same for work that needs another process. It holds up its stream, and a host that waits for
+// that, until an attempt returns true.
+void EnqueueAttempts(CUstream_st* stream, std::function<bool()> attempt);
 // Whether the bytes lie within one device allocation.
 bool IsDeviceMemory(const void* address, size_t bytes);
 

@@ -5,12 +5,16 @@
 #include <cstdlib>
 #include <ranges>
 #include <string_view>
+#include <thread>
 #include <utility>
+
+#include "util/stopwatch.h"
 
 namespace lapidary::emulator {
 namespace {
 
 constexpr cudaError_t kFault = cudaErrorLaunchFailure;
+constexpr double kLongestBlock = 20;  // In seconds.
 
 Hardware HardwareFromEnvironment() {
   const char* const variable = std::getenv("LAPIDARY_EMULATED_GPU");
@@ -18,11 +22,13 @@ Hardware HardwareFromEnvironment() {
   if (name.empty()) return {};
   if (name == "no-driver") return {.has_driver = false};
   if (name == "no-gpu") return {.gpus = 0};
+  if (name == "two-gpus") return {.gpus = 2};
   if (name == "sm75") return {.compute_capability = 75};
   if (name == "sm80") return {.compute_capability = 80};
   if (name == "sm86") return {.compute_capability = 86};
   Require(name == "wrong-mma",
-          "LAPIDARY_EMULATED_GPU is '{}': use no-driver, no-gpu, sm75, sm80, sm86 or wrong-mma",
+          "LAPIDARY_EMULATED_GPU is '{}': use no-driver, no-gpu, two-gpus, sm75, sm80, sm86 or "
+          "wrong-mma",
           name);
   return {.wrong_mma = true};
 }
@@ -73,7 +79,7 @@ Mark Machine::Enqueue(cudaStream_t handle, Task task) {
   return {stream, stream->Issued()};
 }
 
-void Machine::Advance(const Mark& mark) {
+void Machine::Advance(const Mark& mark, bool patient) {
   CUstream_st& stream = *mark.stream;
   std::vector<Mark> awaited;
   for (int64_t index = 0; stream.completed + index < mark.tasks; ++index) {
@@ -83,15 +89,32 @@ void Machine::Advance(const Mark& mark) {
   for (const Mark& other : std::views::reverse(awaited)) Advance(other);
 
   for (; stream.completed < mark.tasks; ++stream.completed, stream.queue.pop_front()) {
-    if (has_fault_ || !stream.queue.front().work) continue;
-    device_memory.SetAccessible(true);
-    try {
-      stream.queue.front().work();
-    } catch (const Error& error) {
+    for (const Stopwatch blocked; !Attempt(stream.queue.front());) {
+      if (!patient) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      if (blocked.Seconds() < kLongestBlock) continue;
       has_fault_ = true;
-      messages[kFault] = error.what();
+      messages[kFault] = "the host hangs in the runtime, behind work that awaits another process";
     }
   }
+}
+
+bool Machine::Attempt(const Task& task) {
+  if (has_fault_ || (!task.work && !task.attempt)) return true;
+  device_memory.SetAccessible(true);
+  try {
+    if (task.attempt) return task.attempt();
+    task.work();
+  } catch (const Error& error) {
+    has_fault_ = true;
+    messages[kFault] = error.what();
+  }
+  return true;
+}
+
+void Machine::Nudge(const Stream& stream) {
+  Advance({stream, stream->completed + 1}, /*patient=*/false);
+  device_memory.SetAccessible(false);
 }
 
 void Machine::RunUntil(const Mark& mark) {
@@ -140,9 +163,18 @@ void Machine::Restart() {
   last_error = cudaSuccess;
   raised_shared_bytes.clear();
   launches = 0;
+  current_gpu = 0;
+  gpus_in_use.clear();
 }
 
 cudaError_t Call(const std::function<void(Machine&)>& body) {
+  return CallWithoutContext([&](Machine& machine) {
+    machine.gpus_in_use.insert(machine.current_gpu);
+    body(machine);
+  });
+}
+
+cudaError_t CallWithoutContext(const std::function<void(Machine&)>& body) {
   Machine& machine = Machine::Get();
   try {
     Expect(machine.hardware.has_driver && machine.hardware.driver_version >= CUDART_VERSION,

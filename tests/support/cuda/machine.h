@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct Mark {
 struct Task {
   std::function<void()> work;
   std::vector<Mark> after;
+  std::function<bool()> attempt;  // In place of `work`. It is done once this returns true.
 };
 
 // What a runtime call returns instead of cudaSuccess.
@@ -59,6 +61,8 @@ class Machine {
   void HostWaitsFor(const Mark& mark);
   void HostWaitsForAll();
   void CountHostWait() const;
+  // Runs the stream's next task, unless that has to wait for another process.
+  void Nudge(const Stream& stream);
 
   void ThrowAnyFault() const;
   // What to say of `status`, which counts as having reported a fault.
@@ -67,6 +71,8 @@ class Machine {
   void Restart();
 
   Hardware hardware;
+  int current_gpu = 0;  // All of them share one memory.
+  std::set<int> gpus_in_use;
   Memory device_memory;
   Memory pinned_memory;
   std::map<const void*, size_t> raised_shared_bytes;
@@ -79,7 +85,9 @@ class Machine {
 
  private:
   Machine();
-  void Advance(const Mark& mark);
+  void Advance(const Mark& mark, bool patient = true);
+  // False if the task is still to do.
+  bool Attempt(const Task& task);
 
   std::vector<Stream> streams_;  // The default stream, then the others.
   int64_t tasks_issued_ = 0;
@@ -89,6 +97,8 @@ class Machine {
 
 // Makes `body` a function of the runtime: what it throws becomes a status.
 cudaError_t Call(const std::function<void(Machine&)>& body);
+// The same for the few functions that make no context on the current GPU.
+cudaError_t CallWithoutContext(const std::function<void(Machine&)>& body);
 
 template <typename... Args>
 void Expect(bool condition, cudaError_t status, std::format_string<const Args&...> pattern,

@@ -5,6 +5,7 @@
 #include "tests/support/cuda/machine.h"
 
 using lapidary::emulator::Call;
+using lapidary::emulator::CallWithoutContext;
 using lapidary::emulator::EntryPoint;
 using lapidary::emulator::Expect;
 using lapidary::emulator::Hardware;
@@ -62,7 +63,7 @@ int Attribute(const Hardware& hardware, cudaDeviceAttr attribute) {
 const char* cudaGetErrorString(cudaError_t status) { return Machine::Get().Explain(status); }
 
 cudaError_t cudaGetLastError() {
-  Call([](Machine& /*machine*/) {});
+  CallWithoutContext([](Machine& /*machine*/) {});
   return std::exchange(Machine::Get().last_error, cudaSuccess);
 }
 
@@ -78,22 +79,30 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return Call([&](Machine& machine) { *count = machine.hardware.gpus; });
+  return CallWithoutContext([&](Machine& machine) { *count = machine.hardware.gpus; });
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return Call([&](Machine& machine) { ExpectDevice(machine, device); });
+  return CallWithoutContext([&](Machine& machine) {
+    ExpectDevice(machine, device);
+    machine.current_gpu = device;
+    machine.gpus_in_use.insert(device);
+  });
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  return CallWithoutContext([&](Machine& machine) { *device = machine.current_gpu; });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  return Call([&](Machine& machine) {
+  return CallWithoutContext([&](Machine& machine) {
     ExpectDevice(machine, device);
     *value = Attribute(machine.hardware, attribute);
   });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return Call([&](Machine& machine) {
+  return CallWithoutContext([&](Machine& machine) {
     ExpectDevice(machine, device);
     const Hardware& hardware = machine.hardware;
     *properties = {.name = "Emulated GPU"};

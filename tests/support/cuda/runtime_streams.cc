@@ -44,6 +44,18 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   });
 }
 
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  return Call([&](Machine& /*machine*/) {
+    *least = 0;
+    *greatest = -5;
+  });
+}
+
+// A priority promises no order.
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(stream, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return Call([&](Machine& machine) { machine.DestroyStream(stream); });
 }
@@ -96,7 +108,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return Call([&](Machine& machine) {
     if (!FindEvent(event).IsPending()) return;
-    machine.RunUntil({event->mark->stream, event->mark->stream->completed + 1});
+    machine.Nudge(event->mark->stream);
     Expect(false, cudaErrorNotReady, "the event is still queued");
   });
 }

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "ops/ranks.h"
+
+namespace lapidary::cuda {
+
+// ConnectGpus, for the current GPU and the stream that its ops run on.
+std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, Ranks& ranks);
+
+}  // namespace lapidary::cuda
