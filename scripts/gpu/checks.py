@@ -15,6 +15,7 @@ from host import ROOT, Command, Finding, Host, Job, library_folders, table
 TEXT = ROOT / "build/sources.txt"
 TEST_LIBRARIES = ["ops", "backprop", "evals", "train"]
 ON_A_GPU = "/Cuda_"  # In the name of a test whose device is the GPU.
+TWO_RANKS = "CudaTwoRanksTest.*"
 LOSS_MUST_FALL_TO = 0.9
 
 
@@ -24,7 +25,7 @@ def describe_machine(host: Host) -> Finding:
     summary = "; ".join(gpus.out.splitlines()) if gpus.passed else gpus.cause()
     packages = [
         f"{package.name} {package.version}"
-        for name in ["torch", "triton", "transformers", "nvidia-cublas"]
+        for name in ["torch", "triton", "transformers", "nvidia-cublas", "nvidia-nccl-cu13"]
         for package in importlib.metadata.distributions(name=name)
     ]
     facts = [
@@ -89,10 +90,17 @@ def list_tests(listing: str) -> list[str]:
     return names
 
 
+def read_verdicts(jobs: list[Job]) -> dict[str, str]:
+    pattern = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] ([^\s,]+).* ms\)$", re.MULTILINE)
+    return {name: verdict for job in jobs for verdict, name in pattern.findall(job.out)}
+
+
 def run_tests(host: Host) -> Finding:
     # A bad access spoils a process's GPU context, so each suite and dtype gets its own process.
     shards: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    wanted = "*.GivesWorkedValues/Cuda*" if host.tiny else "*Cuda*:ProgramTest.*"
+    # The launcher test copies the program away from the bundle's libraries.
+    left_out = f"{TWO_RANKS}:ProgramTest.UnderALauncher*"
+    wanted = "*.GivesWorkedValues/Cuda*" if host.tiny else f"*Cuda*:ProgramTest.*-{left_out}"
     for program in map(host.test_program, TEST_LIBRARIES):
         listing = host.run([program, "--gtest_list_tests", f"--gtest_filter={wanted}"])
         if not listing.passed:
@@ -106,8 +114,7 @@ def run_tests(host: Host) -> Finding:
 
     commands = [[key[0], f"--gtest_filter={':'.join(shard)}"] for key, shard in shards.items()]
     jobs = host.run_together(commands, min(8, os.cpu_count() or 1))
-    pattern = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] ([^\s,]+).* ms\)$", re.MULTILINE)
-    verdicts = {name: verdict for job in jobs for verdict, name in pattern.findall(job.out)}
+    verdicts = read_verdicts(jobs)
     others = [(name, verdicts.get(name, "UNFINISHED")) for name in names]
     others = [(name, verdict) for name, verdict in others if verdict != "OK"]
     on_gpu = sum(verdicts.get(name) == "OK" for name in names if ON_A_GPU in name)
@@ -115,6 +122,23 @@ def run_tests(host: Host) -> Finding:
     details = table(["Test", "Result"], others) if others else ""
     details += "".join(f"\n{job.cause()}:\n{job.transcript()}" for job in jobs if not job.passed)
     return Finding(on_gpu > 0 and all(job.passed for job in jobs), summary, details)
+
+
+def run_two_ranks(host: Host) -> Finding:
+    """Each test starts a second process. One that skips, for want of a GPU or NCCL, has failed."""
+    program = host.test_program("train")
+    listing = host.run([program, "--gtest_list_tests", f"--gtest_filter={TWO_RANKS}"])
+    names = list_tests(listing.out)
+    if not names:
+        return listing.failure()
+    jobs = host.run_together([[program, f"--gtest_filter={name}"] for name in names], len(names))
+    verdicts = read_verdicts(jobs)
+    rows = [(name, verdicts.get(name, "UNFINISHED")) for name in names]
+    failed = [job for job, row in zip(jobs, rows, strict=True) if not job.passed or row[1] != "OK"]
+    places = sorted({place for job in jobs for place in re.findall(r"The ranks (.*)\.", job.out)})
+    summary = "; the ranks ".join([f"{len(jobs) - len(failed)} of {len(jobs)} passed", *places])
+    details = table(["Test", "Result"], rows) + "".join(job.transcript() for job in failed)
+    return Finding(not failed, summary, details)
 
 
 def sanitizer_verdict(job: Job) -> str:

@@ -52,6 +52,7 @@ def plan_sections(host: Host, only: str | None) -> list[Section]:
             Section("Gradient check", 30, checks.check_gradients),
             Section("Training", 40, checks.check_training),
             Section("Tests", 90, checks.run_tests),
+            Section("Two ranks", 40, checks.run_two_ranks),
             Section("compute-sanitizer", 70, checks.run_sanitizers),
         ]
     if only != "checks":

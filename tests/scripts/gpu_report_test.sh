@@ -40,7 +40,7 @@ echo "All goes well, and PyTorch may run out of memory."
 stand_in bin/nvidia-smi 'echo "A GPU"'
 stand_in bin/compute-sanitizer 'echo "========= ERROR SUMMARY: 0 errors"'
 # shellcheck disable=SC2016
-passes='echo "[       OK ] $name (1 ms)"'
+passes='echo "The ranks share one GPU."; echo "[       OK ] $name (1 ms)"'
 test_programs Cuda_bf16 "$passes"
 cat >scripts/torch_step.py <<'END'
 import sys
@@ -52,6 +52,7 @@ print('{"tokens_per_second": 0.01, "peak_memory_bytes": 1000}')
 END
 report 0 --lapidary "$lapidary"
 expect "4 of 4 passed, 4 of them on a GPU"
+expect "Two ranks | passed.*1 of 1 passed; the ranks share one GPU"
 expect "the same bits"
 expect "target 1.3: met.*target below 1: MISSED"
 expect "PyTorch eager | out of memory"
@@ -70,8 +71,17 @@ expect "Training | FAILED.*too little.*other bits"
 expect "Tests | FAILED.*no test ran on a GPU"
 expect "compute-sanitizer | FAILED.*7 of 10"
 
+echo "Two ranks that skip for want of NCCL fail."
+# shellcheck disable=SC2016
+test_programs Cuda_bf16 'echo "NCCL is missing"; echo "[  SKIPPED ] $name (1 ms)"'
+rm build/lapidary
+report 1 --only checks
+expect "Two ranks | FAILED.*0 of 1 passed"
+expect "NCCL is missing"
+
 echo "A test that hangs is stopped, and the next section still runs."
 test_programs Cuda_bf16 "sleep 600"
 report 1 --only checks --minutes 0.1
 expect "Devices/ops.Adds/Cuda_bf16 | UNFINISHED"
+expect "Two ranks | FAILED"
 expect "| compute-sanitizer |"
