@@ -1,6 +1,5 @@
 #include "ops/mpi/requests.h"
 
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -41,11 +40,11 @@ void Requests::Advance(std::unique_lock<std::mutex>& lock, double least_pause) {
     since_news_.Restart();
     return;
   }
-  // The longer the silence, the longer the pause, so a long wait leaves the core to others.
-  constexpr double kShortestSleep = 5e-5;
-  const double pause = std::clamp(since_news_.Seconds() / 20, least_pause, 2e-3);
+  // A transfer takes many polls, so only a long silence is a reason to leave the core to others.
+  constexpr double kLongSilence = 0.5;
+  const double pause = since_news_.Seconds() < kLongSilence ? least_pause : 1e-3;
   lock.unlock();
-  if (pause < kShortestSleep) {
+  if (pause == 0) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));

@@ -46,7 +46,8 @@ std::unique_ptr<Backend> ChooseBackend(const SharedOptions& options, ThreadPool&
     try {
       return MakeCudaBackend(seat.local_rank);
     } catch (const Error& error) {
-      Require(device == "auto", "--device cuda: {}", error.what());
+      // One rank cannot turn to the CPU while the others have GPUs.
+      Require(device == "auto" && seat.ranks == 1, "--device {}: {}", device, error.what());
       Log("using the CPU, because the GPU cannot be used: {}", error.what());
     }
   }
