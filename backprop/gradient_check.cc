@@ -17,12 +17,18 @@ namespace {
 constexpr std::array<int64_t, 3> kShortDocuments = {11, 1, 4};
 constexpr std::array<int64_t, 3> kLongDocuments = {75, 1, 14};
 
+struct Subject {
+  const ModelConfig& config;
+  const LoraConfig& lora;
+  std::optional<DType> base_dtype;
+};
+
 // A random model with the gradient of its summed losses on a batch.
 struct Differentiated {
-  Differentiated(Context& context, const ModelConfig& config, const LoraConfig& lora,
-                 const Batch& batch, const Random& random)
-      : model(context, config, batch.size(), Model::Mode::kTrainable, lora) {
-    RandomizeParameters(context, config, model.parameters(), random);
+  Differentiated(Context& context, const Subject& subject, const Batch& batch, const Random& random)
+      : model(context, subject.config, batch.size(), Model::Mode::kTrainable, subject.lora,
+              subject.base_dtype) {
+    RandomizeParameters(context, subject.config, model.parameters(), random);
     const Arena::Scope scope(context.arena());
     const ForwardPass pass = model.Forward(context, batch, Keep::kEverything);
     losses = context.Download<double>(model.Backward(context, pass, 1));
@@ -34,14 +40,13 @@ struct Differentiated {
 
 // Calls use(context, differentiated) in an arena of its own whose memory starts as NaN.
 template <typename Use>
-void Differentiate(Backend& backend, DType dtype, const ModelConfig& config, const LoraConfig& lora,
-                   const Batch& batch, const Random& random, const Use& use) {
-  const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
-    Differentiated(context, config, lora, batch, random);
-  });
+void Differentiate(Backend& backend, DType dtype, const Subject& subject, const Batch& batch,
+                   const Random& random, const Use& use) {
+  const int64_t bytes = Context::Plan(
+      backend, dtype, [&](Context& context) { Differentiated(context, subject, batch, random); });
   Context context(backend, dtype, bytes);
   context.PoisonAllocations();
-  use(context, Differentiated(context, config, lora, batch, random));
+  use(context, Differentiated(context, subject, batch, random));
 }
 
 }  // namespace
@@ -176,13 +181,13 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
            .error = FiniteDifferenceError(loss, parameter.value, parameter.gradient, directions)});
     }
   };
-  Differentiate(reference, DType::kF64, config, lora, batch, random, check);
+  Differentiate(reference, DType::kF64, {.config = config, .lora = lora}, batch, random, check);
   return errors;
 }
 
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
                                                DType dtype, uint64_t seed, const LoraConfig& lora,
-                                               double dropout) {
+                                               double dropout, std::optional<DType> base_dtype) {
   const Random random(seed);
   Batch batch = RandomBatch(config.vocab_size, kLongDocuments, random.Fork("batch"));
   batch.stream_dropout = dropout;
@@ -196,7 +201,8 @@ std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backen
         tensors.emplace_back(parameter.name, context.Download<double>(parameter.gradient));
       }
     };
-    Differentiate(backend, type, config, lora, batch, random, download);
+    Differentiate(backend, type, {.config = config, .lora = lora, .base_dtype = base_dtype}, batch,
+                  random, download);
     return tensors;
   };
   const Tensors expected = compute(*MakeReferenceBackend(), DType::kF64);

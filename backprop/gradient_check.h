@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -57,6 +58,7 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
 // The tokens' losses and each parameter's gradient on `device` against the fp64 reference's.
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
                                                DType dtype, uint64_t seed,
-                                               const LoraConfig& lora = {}, double dropout = 0);
+                                               const LoraConfig& lora = {}, double dropout = 0,
+                                               std::optional<DType> base_dtype = {});
 
 }  // namespace lapidary

@@ -25,9 +25,17 @@ std::vector<Matrix> MakeRopeTables(Context& context, const ModelConfig& config, 
 }  // namespace
 
 Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
-             const LoraConfig& lora)
+             const LoraConfig& lora, std::optional<DType> base_dtype)
     : config_(std::move(config)), max_positions_(max_positions) {
   config_.Validate("the model's config");
+  if (base_dtype) {
+    Require<UsageError>(
+        mode == Mode::kFrozen || lora.present(),
+        "--base-dtype freezes the weights, so it needs --lora-rank, such as --lora-rank 16");
+    Require(config_.width % kBlockElements == 0,
+            "--base-dtype needs a model whose width is a multiple of {}, not {}", kBlockElements,
+            config_.width);
+  }
   const std::vector<Matrix> rope_tables = MakeRopeTables(context, config_, max_positions);
   if (mode == Mode::kTrainable) {
     Require(
@@ -40,7 +48,7 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
     gradients_ = context.Allocate(context.wide(), 1, rehearsal.gradient_elements());
     context.Run(FillOp{.output = gradients_});
   }
-  ParameterStore store(context.arena(), context.dtype(), gradients_, lora);
+  ParameterStore store(context.arena(), context.dtype(), gradients_, lora, base_dtype);
   Declare(store, rope_tables);
 }
 

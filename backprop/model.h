@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "backprop/block.h"
@@ -44,9 +45,9 @@ class Model {
   enum class Mode : uint8_t { kFrozen, kTrainable };
 
   // Allocates the weights, without values, and the RoPE tables for documents of `max_positions`.
-  // With `lora` it has adapters, and only those can train.
+  // With `lora` it has adapters, and only those can train. A frozen base may have a block type.
   Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
-        const LoraConfig& lora = {});
+        const LoraConfig& lora = {}, std::optional<DType> base_dtype = {});
 
   const ModelConfig& config() const { return config_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

@@ -22,8 +22,10 @@ void Weight::AddGradient(Context& context, const Matrix& d_output, const Matrix&
 }
 
 Weight ParameterStore::Allocate(Kind kind, int64_t rows, int64_t cols) {
-  Weight weight = {.value =
-                       arena_.Allocate(kind == Kind::kNorm ? Wide(dtype_) : dtype_, rows, cols)};
+  DType dtype = kind == Kind::kNorm ? Wide(dtype_) : dtype_;
+  if ((kind == Kind::kMatrix || kind == Kind::kTable) && cols % kBlockElements == 0)
+    dtype = base_dtype_.value_or(dtype);
+  Weight weight = {.value = arena_.Allocate(dtype, rows, cols)};
   if (lora_.present() && !Parameter{.kind = kind}.is_adapter()) return weight;
   gradient_elements_ += RoundUp(rows * cols, Arena::kAlignment / SizeOf(Wide(dtype_)));
   if (gradients_.present()) {

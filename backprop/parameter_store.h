@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -32,9 +33,15 @@ class ParameterStore {
 
   // Gradients are cut from the end of `gradients` [1, n] towards its start, so that declaring in
   // the forward order lays them out in the order that backward finishes them. Without it, every
-  // parameter is frozen. With `lora`, all but the adapters are.
-  ParameterStore(Arena& arena, DType dtype, const Matrix& gradients = {}, LoraConfig lora = {})
-      : arena_(arena), dtype_(dtype), gradients_(gradients), lora_(std::move(lora)) {}
+  // parameter is frozen. With `lora`, all but the adapters are. Matrices and tables whose rows
+  // are whole blocks get `base_dtype`, if there is one.
+  ParameterStore(Arena& arena, DType dtype, const Matrix& gradients = {}, LoraConfig lora = {},
+                 std::optional<DType> base_dtype = {})
+      : arena_(arena),
+        dtype_(dtype),
+        gradients_(gradients),
+        lora_(std::move(lora)),
+        base_dtype_(base_dtype) {}
 
   Weight AddMatrix(const std::string& name, int64_t rows, int64_t cols, Parameter::Kind kind);
   // Each part is a parameter of its own: some of the rows.
@@ -55,6 +62,7 @@ class ParameterStore {
   DType dtype_;
   Matrix gradients_;
   LoraConfig lora_;
+  std::optional<DType> base_dtype_;
   int64_t gradient_elements_ = 0;
   std::vector<Parameter> parameters_;
 };

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "compression/float16.h"
+#include "compression/blocks.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -38,21 +38,48 @@ void Encode(double value, DType dtype, std::byte* address) {
   }
 }
 
+void ConvertBlock(DType from, const std::byte* source, DType to, std::byte* target) {
+  BlockValues values;
+  CodedBlock block{};
+  if (IsBlock(from)) {
+    std::memcpy(&block, source, BytesOf(from, kBlockElements));
+    values = DecodeBlock(from, block);
+  } else {
+    for (int64_t index = 0; index < kBlockElements; ++index) {
+      values[index] = static_cast<float>(Decode(from, source + BytesOf(from, index)));
+    }
+  }
+  if (IsBlock(to)) {
+    block = EncodeBlock(to, values);
+    std::memcpy(target, &block, BytesOf(to, kBlockElements));
+  } else {
+    for (int64_t index = 0; index < kBlockElements; ++index)
+      Encode(values[index], to, target + BytesOf(to, index));
+  }
+}
+
 }  // namespace
 
 void ConvertOnHost(const Matrix& from, const Matrix& to) {
   Require(from.rows == to.rows && from.cols == to.cols, "cannot copy [{}, {}] into [{}, {}]",
           from.rows, from.cols, to.rows, to.cols);
-  Require(IsFloat(from.dtype) == IsFloat(to.dtype), "cannot convert {} to {}", Name(from.dtype),
-          Name(to.dtype));
+  Require((from.dtype == DType::kI32) == (to.dtype == DType::kI32), "cannot convert {} to {}",
+          Name(from.dtype), Name(to.dtype));
+  const bool in_blocks = IsBlock(from.dtype) || IsBlock(to.dtype);
+  Require(!in_blocks || from.cols % kBlockElements == 0, "rows of {} are not whole blocks",
+          from.cols);
   if (from.size() == 0) return;
   for (int64_t row = 0; row < from.rows; ++row) {
     if (from.dtype == to.dtype) {
-      std::memcpy(to.Address(row, 0), from.Address(row, 0), from.cols * SizeOf(from.dtype));
-      continue;
-    }
-    for (int64_t col = 0; col < from.cols; ++col) {
-      Encode(Decode(from.dtype, from.Address(row, col)), to.dtype, to.Address(row, col));
+      std::memcpy(to.Address(row, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));
+    } else if (in_blocks) {
+      for (int64_t col = 0; col < from.cols; col += kBlockElements) {
+        ConvertBlock(from.dtype, from.Address(row, col), to.dtype, to.Address(row, col));
+      }
+    } else {
+      for (int64_t col = 0; col < from.cols; ++col) {
+        Encode(Decode(from.dtype, from.Address(row, col)), to.dtype, to.Address(row, col));
+      }
     }
   }
 }

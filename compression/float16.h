@@ -3,32 +3,39 @@
 #include <cstdint>
 #include <cstring>
 
+// The codecs are one source for the host and the GPU.
+#ifdef __CUDACC__
+#define LAPIDARY_CODEC __host__ __device__ __forceinline__
+#else
+#define LAPIDARY_CODEC inline
+#endif
+
 // The two 16-bit float formats, as bit patterns. Encoding rounds to nearest, ties to even.
 namespace lapidary {
 
-inline uint32_t FloatToBits(float value) {
+LAPIDARY_CODEC uint32_t FloatToBits(float value) {
   uint32_t bits = 0;
   std::memcpy(&bits, &value, sizeof(bits));
   return bits;
 }
 
-inline float FloatFromBits(uint32_t bits) {
+LAPIDARY_CODEC float FloatFromBits(uint32_t bits) {
   float value = 0;
   std::memcpy(&value, &bits, sizeof(value));
   return value;
 }
 
 // bf16 is the top half of an fp32.
-inline float DecodeBf16(uint16_t code) { return FloatFromBits(uint32_t{code} << 16); }
+LAPIDARY_CODEC float DecodeBf16(uint16_t code) { return FloatFromBits(uint32_t{code} << 16); }
 
-inline uint16_t EncodeBf16(float value) {
+LAPIDARY_CODEC uint16_t EncodeBf16(float value) {
   const uint32_t bits = FloatToBits(value);
   if ((bits & 0x7FFFFFFF) > 0x7F800000) return static_cast<uint16_t>((bits >> 16) | 0x40);  // NaN
   return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
 // fp16 has 5 exponent bits with bias 15, against fp32's 127, and 10 fraction bits against 23.
-inline float DecodeF16(uint16_t code) {
+LAPIDARY_CODEC float DecodeF16(uint16_t code) {
   const uint32_t sign = (code & 0x8000U) << 16;
   const uint32_t magnitude = code & 0x7FFFU;
   if (magnitude >= 0x7C00) return FloatFromBits(sign | 0x7F800000 | (magnitude << 13));
@@ -36,7 +43,7 @@ inline float DecodeF16(uint16_t code) {
   return FloatFromBits(sign | FloatToBits(static_cast<float>(magnitude) * 0x1p-24F));
 }
 
-inline uint16_t EncodeF16(float value) {
+LAPIDARY_CODEC uint16_t EncodeF16(float value) {
   const uint32_t sign = (FloatToBits(value) >> 16) & 0x8000;
   const uint32_t magnitude = FloatToBits(value) & 0x7FFFFFFF;
   uint32_t code = 0;

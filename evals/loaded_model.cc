@@ -9,7 +9,8 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
                   const LoadedModel::Job& job) {
   int64_t weights = 0;
   const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
-    const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora);
+    const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
+                      source.base_dtype);
     weights = context.arena().used();
     job.rehearse(context, model);
   });
@@ -23,7 +24,8 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
 
 LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& source, const Job& job)
     : context(backend, dtype, PlanBytes(backend, dtype, source, job)),
-      model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora) {
+      model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
+            source.base_dtype) {
   source.Load(context, model);
 }
 

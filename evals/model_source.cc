@@ -34,10 +34,11 @@ const fs::path& ModelFolders::generation_folder() const {
   return !adapter.empty() && fs::exists(adapter / kGenerationConfigFile) ? adapter : base.folder;
 }
 
-ModelSource ModelSource::Find(const std::string& name) {
+ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base_dtype) {
   ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll)};
   source.config = WithStopTokens(ReadHfModelConfig(source.base.folder), source.generation_folder());
   if (!source.adapter.empty()) source.lora = ReadPeftConfig(source.adapter).lora;
+  source.base_dtype = base_dtype;
   return source;
 }
 

@@ -24,13 +24,14 @@ struct ModelFolders {
 
 // The same, with the settings read.
 struct ModelSource : ModelFolders {
-  static ModelSource Find(const std::string& name);
+  static ModelSource Find(const std::string& name, std::optional<DType> base_dtype = {});
 
   // Fills a model that has this config and these adapters.
   void Load(Context& context, const Model& model) const;
 
   ModelConfig config;
   LoraConfig lora;
+  std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
 };
 
 }  // namespace lapidary

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "ops/attention.h"
+#include "ops/compress.h"
 #include "ops/cross_entropy.h"
 #include "ops/dropout.h"
 #include "ops/elementwise.h"
@@ -22,11 +23,11 @@
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp =
-    std::variant<FillOp, ConvertOp, AddOp, SumOp, NormalizeOp, DropoutOp, MatmulOp, GatherOp,
-                 GatherBackwardOp, RmsNormOp, RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp,
-                 GateBackwardOp, AttentionOp, AttentionBackwardOp, CrossEntropyOp, SoftmaxSliceOp,
-                 SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, NormalizeOp,
+                           DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, RmsNormOp,
+                           RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp,
+                           AttentionOp, AttentionBackwardOp, CrossEntropyOp, SoftmaxSliceOp,
+                           SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {

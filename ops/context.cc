@@ -22,7 +22,7 @@ void CheckAliasing(const Op& op) {
   }
 }
 
-std::span<std::byte> BytesOf(const Matrix& dense) {
+std::span<std::byte> MemoryOf(const Matrix& dense) {
   return {dense.Address(0, 0), static_cast<size_t>(dense.bytes())};
 }
 
@@ -64,7 +64,8 @@ Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
   constexpr int64_t kAwkwardBytes = 2048;
   constexpr int64_t kLongBytes = 32 << 10;
   const int64_t row_bytes = cols * SizeOf(dtype);
-  const bool pads = traits_.pads_rows && rows > 1 && row_bytes % kAwkwardBytes == 0;
+  const bool pads =
+      traits_.pads_rows && !IsBlock(dtype) && rows > 1 && row_bytes % kAwkwardBytes == 0;
   // A product reads 16 lines of each row at a time. Long rows can afford to keep those apart too.
   const int64_t padding = int64_t{64} * (row_bytes < kLongBytes ? 1 : 17) / SizeOf(dtype);
   return arena_.Allocate(dtype, rows, cols + (pads ? padding : 0)).Cols(0, cols);
@@ -86,7 +87,7 @@ void Context::Upload(const Matrix& host, const Matrix& device) {
   if (planning()) return;
   ForEachBand(host, device, [&](const Matrix& from, const Matrix& to) {
     if (from.dtype == to.dtype && from.dense()) {
-      backend_.Upload(BytesOf(from), to.data);
+      backend_.Upload(MemoryOf(from), to.data);
       return;
     }
     const HostMatrix staged(to.dtype, to.rows, to.cols);
@@ -99,7 +100,7 @@ void Context::Download(const Matrix& device, const Matrix& host) {
   if (planning()) return;
   ForEachBand(host, device, [&](const Matrix& to, const Matrix& from) {
     if (from.dtype == to.dtype && to.dense()) {
-      backend_.Download(from.data, BytesOf(to));
+      backend_.Download(from.data, MemoryOf(to));
       return;
     }
     const HostMatrix staged(from.dtype, from.rows, from.cols);

@@ -23,6 +23,14 @@ class Checker {
             Name(matrix.dtype));
   }
 
+  void Blocks(std::string_view name, const Matrix& matrix, int64_t rows, int64_t cols) const {
+    Shape(name, matrix, rows, cols);
+    Require(IsBlock(matrix.dtype), "{}: {} is {}, expected a block type", op_, name,
+            Name(matrix.dtype));
+    Require(cols % kBlockElements == 0 && matrix.stride % kBlockElements == 0,
+            "{}: {} has rows that are not whole blocks", op_, name);
+  }
+
   void Is(std::string_view name, const Matrix& matrix, int64_t rows, int64_t cols,
           DType dtype) const {
     Shape(name, matrix, rows, cols);
@@ -143,6 +151,20 @@ void ConvertOp::Check() const {
   check.FloatLike("output", output, input);
 }
 
+void CompressOp::Check() const {
+  const Checker check(kName);
+  check.Is("input", input, input.rows, input.cols, Wide(input.dtype));
+  check.Blocks("output", output, input.rows, input.cols);
+  if (error.present()) check.Like("error", error, input);
+}
+
+void DecompressOp::Check() const {
+  const Checker check(kName);
+  check.Blocks("input", input, input.rows, input.cols);
+  check.Float("output", output);
+  check.Is("output", output, input.rows, input.cols, output.dtype);
+}
+
 void AddOp::Check() const {
   const Checker check(kName);
   check.Float("input", input);
@@ -177,16 +199,24 @@ void MatmulOp::Check() const {
   const int64_t rows = transpose_a ? a.cols : a.rows;
   const int64_t cols = transpose_b ? b.rows : b.cols;
   check.Float("a", a);
-  check.Is("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols, a.dtype);
+  check.Is("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols,
+           IsBlock(b.dtype) ? b.dtype : a.dtype);
+  if (IsBlock(b.dtype)) check.Blocks("b", b, b.rows, b.cols);
   check.IsOrWide("c", c, rows, cols, a.dtype);
   if (bias.present()) check.Is("bias", bias, 1, bias.cols == 1 ? 1 : cols, c.dtype);
 }
 
 void GatherOp::Check() const {
   const Checker check(kName);
-  check.Float("table", table);
+  if (IsBlock(table.dtype)) {
+    check.Blocks("table", table, table.rows, table.cols);
+    check.Float("output", output);
+  } else {
+    check.Float("table", table);
+  }
   check.Is("indices", indices, 1, indices.cols, DType::kI32);
-  check.IsOrWide("output", output, indices.cols, table.cols, table.dtype);
+  check.IsOrWide("output", output, indices.cols, table.cols,
+                 IsBlock(table.dtype) ? output.dtype : table.dtype);
 }
 
 void GatherBackwardOp::Check() const {

@@ -10,9 +10,9 @@ namespace lapidary {
 struct GatherOp {
   static constexpr std::string_view kName = "Gather";
 
-  Matrix table;    // [entries, width]; float
+  Matrix table;    // [entries, width]; float, or a block type
   Matrix indices;  // [1, count]; int32, each in [0, entries)
-  Matrix output;   // [count, width]; the type of table, or wide
+  Matrix output;   // [count, width]; the type of table, or wide; any float for blocks
   double scale = 1;
 
   auto Operands() const {

@@ -11,11 +11,12 @@ namespace lapidary {
 //   y = x W^T      transpose_b
 //   dx = dy W
 //   dW += dy^T x   transpose_a, accumulate
+// Blocks are decoded to the type of a, a panel at a time.
 struct MatmulOp {
   static constexpr std::string_view kName = "Matmul";
 
   Matrix a;     // [m, k], or [k, m] if transposed; float
-  Matrix b;     // [k, n], or [n, k] if transposed; the type of a
+  Matrix b;     // [k, n], or [n, k] if transposed; the type of a, or a block type
   Matrix bias;  // Optional: [1, n], or [1, 1] for every column; the type of c
   Matrix c;     // [m, n]; the type of a, or wide
   bool transpose_a = false;

@@ -58,7 +58,7 @@ void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem:
   tensors.reserve(state.size());
   for (const StateTensor& tensor : state) {
     tensors.push_back({.name = tensor.name,
-                       .dtype = tensor.value.dtype,
+                       .dtype = Wide(tensor.value.dtype),
                        .shape = {tensor.whole_rows, tensor.value.cols}});
   }
   WriteSafetensors(

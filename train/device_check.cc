@@ -6,7 +6,7 @@
 namespace lapidary {
 
 void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, Backend& device,
-                             DType dtype) {
+                             DType dtype, std::optional<DType> base_dtype) {
   // Odd sizes take the kernels' general paths, and round ones their fast paths.
   ModelConfig odd = Miniature(config);
   odd.query_scalar =
@@ -20,7 +20,8 @@ void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, 
   const double tolerance = DeviceTolerance(dtype);
   for (const ModelConfig& model : {round, odd}) {
     for (const auto& [name, error] :
-         CheckAgainstReference(model, device, dtype, 0, Miniature(lora))) {
+         CheckAgainstReference(model, device, dtype, 0, Miniature(lora), 0,
+                               model == round ? base_dtype : std::nullopt)) {
       Require(error <= tolerance,
               "{} computes a small test model wrongly: {} differs from the CPU's by {:.1e}, where "
               "{:g} is allowed. Train with --device cpu, and see lapidary gradcheck --device cuda",

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "backprop/config.h"
 #include "backprop/lora_config.h"
 #include "ops/backend.h"
@@ -10,6 +12,6 @@ namespace lapidary {
 // gradients on `device` as on the CPU's fp64 reference. A GPU, its driver and its libraries meet in
 // more combinations than any test run has seen, and a wrong gradient still gives a falling loss.
 void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, Backend& device,
-                             DType dtype);
+                             DType dtype, std::optional<DType> base_dtype = {});
 
 }  // namespace lapidary

@@ -94,7 +94,8 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   // Whatever can be refused is refused before the folder is touched.
   const Corpus corpus = options.ReadCorpus(/*pretraining=*/false);
   ModelSource source;
-  team.hosts.LeadFirst([&] { source = ModelSource::Find(options.model); });  // One download.
+  team.hosts.LeadFirst(
+      [&] { source = ModelSource::Find(options.model, options.base_dtype); });  // One download.
   const LoraConfig lora = options.lora.Resolve(source.lora);
   const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
   const ModelConfig config =
@@ -130,7 +131,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
     if (!sample) return;
     team.hosts.LeadOnly([&] {
       sample->Show(heading, backend, options.dtype.value_or(backend.Traits().preferred_dtype),
-                   model);
+                   options.base_dtype, model);
     });
   };
   if (!resumed) show("before", options.model);

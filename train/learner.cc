@@ -39,8 +39,9 @@ Learner::Learner(Context& context, const StepShape& shape, const Team& team)
     : context_(context),
       team_(team),
       shape_(shape),
-      model_(context, shape.config, shape.seq_len, Model::Mode::kTrainable, shape.lora),
-      optimizer_(context, model_, shape.rule, shape.seat, team.devices),
+      model_(context, shape.config, shape.seq_len, Model::Mode::kTrainable, shape.lora,
+             shape.base_dtype),
+      optimizer_(context, model_, shape.rule, shape.small_moments, shape.seat, team.devices),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
   Require(context.planning() || team.hosts.seat().ranks == shape.seat.ranks,
           "the step was planned for {} ranks", shape.seat.ranks);

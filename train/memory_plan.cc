@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "backprop/presets.h"
+#include "compression/blocks.h"
 #include "util/error.h"
 #include "util/integer.h"
 
@@ -26,9 +27,10 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool 
     if (fits(seq_len)) return Format("--seq-len {} would fit", seq_len);
   }
   if (pretrained) {
-    return shape.lora.present()
-               ? "--dtype bf16 halves the weights; beyond that, it takes a smaller model"
-               : "--lora-rank 16 needs far less";
+    if (!shape.lora.present()) return "--lora-rank 16 needs far less";
+    return shape.base_dtype && HasNibbles(*shape.base_dtype)
+               ? "it takes --dtype bf16 or a smaller model"
+               : "--base-dtype nf4 keeps the weights in 4.5 bits each";
   }
   const int64_t vocab_size = shape.config.vocab_size;
   const std::vector<std::string> presets = PresetNames();

@@ -53,6 +53,7 @@ void from_json(const Json& json, Recipe& recipe) {
 
 void to_json(Json& json, const RecipeOptions& options) {
   json = {{"--optimizer", options.optimizer}, {"--seed", options.seed}};
+  if (options.optimizer_bits != 32) json["--optimizer-bits"] = options.optimizer_bits;
   const auto add = [&](const char* name, const auto& option) {
     if (option) json[name] = *option;
   };

@@ -40,6 +40,7 @@ struct RecipeOptions {
   std::optional<double> dropout;
   std::optional<std::string> schedule;
   std::string optimizer = "adamw";
+  int optimizer_bits = 32;
   uint64_t seed = 0;
 };
 // Keyed by the command line's option names.

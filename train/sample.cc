@@ -47,10 +47,10 @@ std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& code
 }
 
 void Sample::Show(std::string_view heading, Backend& backend, DType dtype,
-                  const std::string& model) const {
+                  std::optional<DType> base_dtype, const std::string& model) const {
   const auto& [tokenizer, format] = codec;
   try {
-    const ModelSource source = ModelSource::Find(model);
+    const ModelSource source = ModelSource::Find(model, base_dtype);
     if (!prompt || !tokenizer || !format) {
       std::string text;
       ContinueText(backend, dtype, source, "", {.max_tokens = kSampleTokens},

@@ -21,7 +21,7 @@ struct Sample {
   // Loads the model and logs its likeliest answer, under a short heading. A failure is only
   // logged: the run matters more than its sample.
   void Show(std::string_view heading, Backend& backend, DType dtype,
-            const std::string& model) const;
+            std::optional<DType> base_dtype, const std::string& model) const;
 
   TextCodec codec;
   std::optional<Chat> prompt;

@@ -16,6 +16,7 @@ Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus
                    const Backend& backend, Ranks& ranks) {
   request.update(options.recipe);
   request["the data or its split"] = {{"fingerprint", corpus.fingerprint()}};
+  if (options.base_dtype) request["--base-dtype"] = Name(*options.base_dtype);
   request["--parse-special"] = options.data.parse_special;
   request["--score-prompts"] = options.data.score_prompts;
 
@@ -100,7 +101,9 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .config = config,
       .lora = lora,
       .dtype = options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype),
+      .base_dtype = options_.base_dtype,
       .rule = Optimizer::ParseRule(options_.recipe.optimizer),
+      .small_moments = options_.recipe.optimizer_bits == 8,
       .dropout = recipe.dropout,
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
@@ -111,7 +114,8 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
                               int64_t seq_len) const {
   const MemoryPlan plan = Plan(config, lora, seq_len, {.batch_size = 1}, memory());
-  if (backend_.Traits().is_gpu) RequireAgreementWithCpu(config, lora, backend_, plan.shape.dtype);
+  if (backend_.Traits().is_gpu)
+    RequireAgreementWithCpu(config, lora, backend_, plan.shape.dtype, options_.base_dtype);
 }
 
 void TrainingRun::Tokenize(const TextCodec& codec) {

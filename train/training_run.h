@@ -19,6 +19,7 @@ struct RunOptions {
   std::optional<std::string> chat_template;  // As ChooseChatFormat takes it.
   std::filesystem::path out;
   std::optional<DType> dtype;
+  std::optional<DType> base_dtype;  // Only under LoRA.
   std::optional<DType> save_dtype;
   RecipeOptions recipe;
   MemoryOptions memory;

@@ -26,7 +26,7 @@ std::span<std::byte> Arena::AllocateBytes(int64_t bytes) {
 }
 
 Matrix Arena::Allocate(DType dtype, int64_t rows, int64_t cols) {
-  return Matrix::Dense(AllocateBytes(rows * cols * SizeOf(dtype)).data(), dtype, rows, cols);
+  return Matrix::Dense(AllocateBytes(BytesOf(dtype, rows * cols)).data(), dtype, rows, cols);
 }
 
 }  // namespace lapidary

@@ -5,14 +5,38 @@
 
 namespace lapidary {
 
-enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kI32 };
+// Those from kQ8_0 on are block types, which compression/blocks.h lays out: three for frozen
+// weights, and two for an optimizer's moments. NOLINTNEXTLINE(readability-identifier-naming):
+// GGUF's names.
+enum class DType : uint8_t {
+  kF64,
+  kF32,
+  kF16,
+  kBF16,
+  kI32,
+  kQ8_0,
+  kQ4_0,
+  kNF4,
+  kMean8,
+  kVariance8
+};
 
+// The elements along a row that share a scale. Rows and slices of a block type hold whole blocks.
+inline constexpr int64_t kBlockElements = 32;
+
+constexpr bool IsFloat(DType dtype) { return dtype < DType::kI32; }
+constexpr bool IsBlock(DType dtype) { return dtype > DType::kI32; }
+
+// Of an element, in a type without blocks.
 constexpr int64_t SizeOf(DType dtype) {
   if (dtype == DType::kF64) return 8;
   return dtype == DType::kF16 || dtype == DType::kBF16 ? 2 : 4;
 }
 
-constexpr bool IsFloat(DType dtype) { return dtype != DType::kI32; }
+constexpr int64_t BytesOf(DType dtype, int64_t elements) {
+  if (!IsBlock(dtype)) return elements * SizeOf(dtype);
+  return elements / kBlockElements * (dtype == DType::kQ4_0 || dtype == DType::kNF4 ? 18 : 34);
+}
 
 // The type that sums of `dtype` are kept in: the residual stream, statistics and weight gradients.
 constexpr DType Wide(DType dtype) { return dtype == DType::kF64 ? DType::kF64 : DType::kF32; }
@@ -29,6 +53,16 @@ constexpr std::string_view Name(DType dtype) {
       return "bf16";
     case DType::kI32:
       return "int32";
+    case DType::kQ8_0:
+      return "q8_0";
+    case DType::kQ4_0:
+      return "q4_0";
+    case DType::kNF4:
+      return "nf4";
+    case DType::kMean8:
+      return "mean8";
+    case DType::kVariance8:
+      return "variance8";
   }
   return "unknown";
 }

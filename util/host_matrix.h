@@ -27,7 +27,7 @@ Matrix ViewAs(const std::vector<T>& values, int64_t rows, int64_t cols) {
 class HostMatrix {
  public:
   HostMatrix(DType dtype, int64_t rows, int64_t cols)
-      : storage_(rows * cols * SizeOf(dtype) / sizeof(double) + 1),
+      : storage_(BytesOf(dtype, rows * cols) / sizeof(double) + 1),
         shape_(Matrix::Dense(nullptr, dtype, rows, cols)) {}
 
   Matrix view() const {

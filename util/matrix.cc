@@ -15,6 +15,8 @@ Matrix Matrix::Cols(int64_t first, int64_t count) const {
   if (!present()) return {};
   Require(first >= 0 && count >= 0 && first + count <= cols,
           "columns [{}, {}) lie outside a matrix of {} columns", first, first + count, cols);
+  Require(!IsBlock(dtype) || (first % kBlockElements == 0 && count % kBlockElements == 0),
+          "columns [{}, {}) cut through a block", first, first + count);
   return {.data = Address(0, first), .dtype = dtype, .rows = rows, .cols = count, .stride = stride};
 }
 
@@ -26,13 +28,13 @@ bool Overlap(const Matrix& first, const Matrix& second) {
   const Matrix& high = in_order ? second : first;
 
   const int64_t distance = start(high) - start(low);
-  const int64_t pitch = low.stride * SizeOf(low.dtype);
-  const int64_t low_width = low.cols * SizeOf(low.dtype);
+  const int64_t pitch = BytesOf(low.dtype, low.stride);
+  const int64_t low_width = BytesOf(low.dtype, low.cols);
   if (distance >= (low.rows - 1) * pitch + low_width) return false;
-  if (pitch == 0 || pitch != high.stride * SizeOf(high.dtype)) return true;
+  if (pitch == 0 || pitch != BytesOf(high.dtype, high.stride)) return true;
   // The rows interleave: `high` is clear if its rows fit in the gaps between those of `low`.
   const int64_t column = distance % pitch;
-  return column < low_width || column + high.cols * SizeOf(high.dtype) > pitch;
+  return column < low_width || column + BytesOf(high.dtype, high.cols) > pitch;
 }
 
 }  // namespace lapidary

@@ -24,14 +24,14 @@ struct Matrix {
   bool present() const { return data != nullptr; }
   bool dense() const { return stride == cols || rows <= 1; }
   int64_t size() const { return rows * cols; }
-  int64_t bytes() const { return size() * SizeOf(dtype); }
+  int64_t bytes() const { return BytesOf(dtype, size()); }
 
   template <typename T>
   T* Row(int64_t row) const {
     return static_cast<T*>(data) + row * stride;
   }
   std::byte* Address(int64_t row, int64_t col) const {
-    return static_cast<std::byte*>(data) + (row * stride + col) * SizeOf(dtype);
+    return static_cast<std::byte*>(data) + BytesOf(dtype, row * stride + col);
   }
 
   // Slices are bounds-checked. A slice of an absent matrix is absent.

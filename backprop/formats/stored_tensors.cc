@@ -5,9 +5,11 @@
 #include <cstring>
 #include <vector>
 
+#include "backprop/compressor.h"
 #include "backprop/formats/hf_names.h"
 #include "compression/float16.h"
 #include "util/error.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
@@ -75,13 +77,26 @@ void StoredTensors::Upload(Context& context, std::span<const Parameter> paramete
          authority);
   }
   if (context.planning()) return;
+  std::optional<Compressor> compressor;
+  double error = 0;
   for (size_t i = 0; i < parameters.size(); ++i) {
+    const Matrix& value = parameters[i].value;
+    if (IsBlock(value.dtype) && !compressor) compressor.emplace(context.backend());
     ForEachBand(sources[i].matrix, [&](int64_t first, int64_t rows) {
       const Matrix band = sources[i].matrix.Rows(first, rows);
-      context.Upload(band, parameters[i].value.Rows(first, rows));
+      if (IsBlock(value.dtype) && compressor) {
+        compressor->Upload(band, value.Rows(first, rows));
+      } else {
+        context.Upload(band, value.Rows(first, rows));
+      }
       sources[i].file->Release(band);
     });
+    if (compressor) error = compressor->RelativeError();
+    Require(std::isfinite(error),
+            "{}: tensor {} has a value that is not finite, or too large for {}", source,
+            name_of(parameters[i]), Name(value.dtype));
   }
+  if (compressor) Log("weights  compressed, with a relative RMS error of {:.2f}%", 100 * error);
 }
 
 void SaveParameters(Context& context, std::span<const Parameter> parameters,

@@ -34,9 +34,10 @@ class StoredTensors {
   // Whether two tensors have the same type, shape and bits.
   static bool Equal(const Tensor& first, const Tensor& second);
 
-  // Fills each parameter's value, keeping little of the files in memory. Unless tensors and
-  // parameters pair off exactly, it throws before it starts. The message then begins with `source`,
-  // and names `authority` as what the parameters follow from.
+  // Fills each parameter's value, compressing it if it has a block type, and keeping little of the
+  // files in memory. Unless tensors and parameters pair off exactly, it throws before it starts.
+  // The message then begins with `source`, and names `authority` as what the parameters follow
+  // from.
   void Upload(Context& context, std::span<const Parameter> parameters, const TensorNamer& name_of,
               std::string_view source, std::string_view authority) const;
 

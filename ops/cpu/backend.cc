@@ -19,15 +19,17 @@ void CheckSupported(std::string_view what, DType dtype) {
 }
 
 // The contracts tie every type to the first operand's, except that fp16 may mix with fp32 and that
-// scalars are always fp64. Two ops may have such a scalar first.
+// scalars are always fp64. Two ops may have such a scalar first. Blocks decode to any type.
 template <typename Op>
 void CheckTypes(const Op& op) {
   constexpr bool kTakesScalar = std::is_same_v<Op, FillOp> || std::is_same_v<Op, CountUpdateOp>;
   const auto operands = op.Operands();
   if (!kTakesScalar) CheckSupported(Op::kName, (op.*operands[0].member).dtype);
+  const bool decodes = IsBlock((op.*operands[0].member).dtype);
   for (const auto& operand : operands) {
     const Matrix& matrix = op.*operand.member;
-    if (matrix.present() && matrix.dtype != DType::kF64) CheckSupported(Op::kName, matrix.dtype);
+    if (matrix.present() && (decodes || matrix.dtype != DType::kF64))
+      CheckSupported(Op::kName, matrix.dtype);
   }
 }
 

@@ -19,8 +19,14 @@ void Run(const Device& device, const GatherOp& op, Workspace /*workspace*/) {
   CheckIndices(GatherOp::kName, "indices", op.indices, op.table.rows);
   const auto* indices = op.indices.Row<int32_t>(0);
   device.ForEachSegment(op.output, [&](Segment at) {
-    device.kernels.scale_add(at.count, static_cast<float>(op.scale),
-                             {op.table, indices[at.row], at.col}, {}, at.In(op.output));
+    const auto scale = static_cast<float>(op.scale);
+    if (IsBlock(op.table.dtype)) {
+      device.kernels.codec(op.table.dtype)
+          .decode(at.count, op.table.Address(indices[at.row], at.col), scale, at.In(op.output));
+    } else {
+      device.kernels.scale_add(at.count, scale, {op.table, indices[at.row], at.col}, {},
+                               at.In(op.output));
+    }
   });
 }
 

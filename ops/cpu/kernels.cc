@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "ops/cpu/simd/attention-inl.h"
+#include "ops/cpu/simd/blocks-inl.h"
 #include "ops/cpu/simd/cross_entropy-inl.h"
 #include "ops/cpu/simd/dropout-inl.h"
 #include "ops/cpu/simd/elementwise-inl.h"
@@ -31,6 +32,7 @@ Kernels MakeKernels() {
           .lanes = LaneCount(),
           .fp32_products = MakeProductKernels<kTileVectors, false>(),
           .bf16_products = MakeProductKernels<kTileVectors, HWY_NATIVE_DOT_BF16 != 0>(),
+          .blocks = MakeBlockKernels(),
           .convert = Convert,
           .scale_add = ScaleAdd,
           .dot = Dot,

@@ -100,12 +100,11 @@ struct Strips {
 
 // Packed words, [panels][depth][width], with zeros beyond the source's edges.
 struct Panels {
-  // The extra line keeps the panels from competing for one cache set while they are written.
-  int64_t stride() const { return depth * width + kWordsPerLine; }
-
   float* data;
   int64_t depth;
   int64_t width;
+  // The extra line keeps the panels from competing for one cache set while they are written.
+  int64_t stride = depth * width + kWordsPerLine;
 };
 
 // Memory that the caller reads next, to be fetched into the cache meanwhile. Either may be absent.
@@ -128,12 +127,23 @@ struct ProductKernels {
   double (*exercise)(int64_t repeats);
 };
 
+// For one block type. Counts are of elements.
+struct BlockKernels {
+  void (*encode)(int64_t count, const float* input, std::byte* blocks);
+  void (*decode)(int64_t count, const std::byte* blocks, float factor, Floats output);
+};
+
 // The formulas are those of the ops. An output may be exactly one of the inputs.
 struct Kernels {
+  const BlockKernels& codec(DType dtype) const {
+    return blocks[static_cast<int>(dtype) - static_cast<int>(DType::kQ8_0)];
+  }
+
   std::string_view target;
   int64_t lanes;
   ProductKernels fp32_products;
   ProductKernels bf16_products;
+  std::array<BlockKernels, 5> blocks;  // In DType's order.
 
   void (*convert)(int64_t count, Floats input, Floats output);
   // output = scale input + addend, which may be absent.

@@ -22,6 +22,10 @@ constexpr int64_t kFewRows = 4;              // Up to here, packing b costs more
 // More rows amortise the packing of b, but a bf16 c needs fp32 sums for them all.
 int64_t MaxBlockRows(const MatmulOp& op) { return op.c.dtype == DType::kF32 ? 2048 : 512; }
 
+int64_t ColumnUnit(const MatmulOp& op, int64_t least) {
+  return IsBlock(op.b.dtype) && !op.transpose_b ? std::max(least, kBlockElements) : least;
+}
+
 struct Range {
   int64_t end() const { return first + count; }
 
@@ -52,10 +56,10 @@ struct Blocking {
   Blocking(const Device& device, const MatmulOp& op) {
     const ProductKernels& products = device.products(op.a.dtype);
     const int64_t per_word = ElementsPerWord(products);
-    slices = Division::WithLargest(kSliceWords * per_word, op.depth(), kWordsPerLine * per_word);
+    slices = Division::WithLargest(kSliceWords * per_word, op.depth(), kBlockElements);
     slices.parts = std::max<int64_t>(slices.parts, 1);  // Even for no depth, to write the zeros.
     rows = Division::WithLargest(MaxBlockRows(op), op.c.rows, kRowUnit);
-    cols = Division::WithLargest(kBlockCols, op.c.cols, products.tile_cols);
+    cols = Division::WithLargest(kBlockCols, op.c.cols, ColumnUnit(op, products.tile_cols));
     Balance(op, device.threads());
   }
 
@@ -106,7 +110,10 @@ class BlockMultiplier {
         right_(arena, device.products(op.a.dtype), MaxDepth(device, op),
                std::min(kBlockCols, op.c.cols)),
         sums_(arena.Allocate(DType::kF32, direct() ? 0 : std::min(MaxBlockRows(op), op.c.rows),
-                             std::min(kBlockCols, op.c.cols))) {}
+                             std::min(kBlockCols, op.c.cols))),
+        decoded_(arena.Allocate(op.a.dtype,
+                                IsBlock(op.b.dtype) ? device.products(op.a.dtype).tile_cols : 0,
+                                op.transpose_b ? MaxDepth(device, op) : kBlockCols)) {}
 
   void Run(const Blocking& blocking, int64_t task) {
     const Division& slices = blocking.slices;
@@ -115,7 +122,7 @@ class BlockMultiplier {
     for (int64_t slice = 0; slice < slices.parts; ++slice) {
       const Range depth = slices.Part(slice);
       const bool is_last = slice + 1 == slices.parts;
-      right_.Pack(Slice(op_.b, op_.transpose_b, depth, cols), op_.transpose_b);
+      PackRight(Slice(op_.b, op_.transpose_b, depth, cols));
       // A thread mostly takes consecutive tasks.
       const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
       const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
@@ -157,6 +164,14 @@ class BlockMultiplier {
     return matrix.Rows(fetched_by(band.first), fetched_by(band.end()) - fetched_by(band.first));
   }
 
+  void PackRight(const Matrix& part) {
+    if (IsBlock(part.dtype)) {
+      right_.PackBlocks(kernels_.codec(part.dtype), part, op_.transpose_b, decoded_);
+    } else {
+      right_.Pack(part, op_.transpose_b);
+    }
+  }
+
   Matrix Left(Range rows, Range depth) const { return Slice(op_.a, op_.transpose_a, rows, depth); }
   bool direct() const { return op_.c.dtype == DType::kF32; }
 
@@ -165,26 +180,39 @@ class BlockMultiplier {
   LeftOperand left_;
   RightOperand right_;
   Matrix sums_;
+  Matrix decoded_;
+};
+
+// A row of b for each worker, if that must be decoded.
+struct DecodedRows : PerWorker {
+  DecodedRows(Arena& arena, const Device& device, const MatmulOp& op)
+      : PerWorker(arena, device, IsBlock(op.b.dtype) ? BytesOf(op.a.dtype, op.b.cols) : 0) {}
 };
 
 // As in decoding, where reading b once from memory is the whole cost.
-void MultiplyFewRows(const Device& device, const MatmulOp& op) {
+void MultiplyFewRows(const Device& device, const MatmulOp& op, const DecodedRows& rooms) {
   constexpr int64_t kMaxCols = 256;
   const Kernels& kernels = device.kernels;
   const int64_t depth = op.depth();
-  const Division blocks =
-      Division::WithLargest(op.transpose_b ? kMaxCols / 8 : kMaxCols, op.c.cols, kWordsPerLine);
-  device.ForEachTask(blocks.parts, [&](int64_t block, int /*worker*/) {
+  const Division blocks = Division::WithLargest(op.transpose_b ? kMaxCols / 8 : kMaxCols, op.c.cols,
+                                                ColumnUnit(op, kWordsPerLine));
+  device.ForEachTask(blocks.parts, [&](int64_t block, int worker) {
     const Range cols = blocks.Part(block);
+    const Matrix part = Slice(op.b, op.transpose_b, {.first = 0, .count = depth}, cols);
     std::array<std::array<float, kMaxCols>, kFewRows> sums{};
-    for (int64_t step = 0; step < (op.transpose_b ? cols.count : depth); ++step) {
+    for (int64_t step = 0; step < part.rows; ++step) {
+      Floats b(part, step);
+      if (IsBlock(part.dtype)) {
+        b = Floats(Matrix::Dense(rooms.Values(worker), op.a.dtype, 1, part.cols), 0);
+        kernels.codec(part.dtype).decode(part.cols, part.Address(step, 0), 1, b);
+      }
       for (int64_t row = 0; row < op.c.rows; ++row) {
         const Floats a(op.a, row);
         float* const sum = sums[row].data();
         if (op.transpose_b) {
-          sum[step] = kernels.dot(depth, a, {op.b, cols.first + step});
+          sum[step] = kernels.dot(depth, a, b);
         } else {
-          kernels.scale_add(cols.count, a.Get(step), {op.b, step, cols.first}, sum, sum);
+          kernels.scale_add(cols.count, a.Get(step), b, sum, sum);
         }
       }
     }
@@ -197,17 +225,18 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op) {
 }  // namespace
 
 int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
-  return BytesFor<PerWorker>(device, BytesFor<BlockMultiplier>(device, op));
+  return std::max(BytesFor<DecodedRows>(device, op),
+                  BytesFor<PerWorker>(device, BytesFor<BlockMultiplier>(device, op)));
 }
 
 void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
   if (op.c.size() == 0) return;
+  Arena arena(workspace);
   if (op.c.rows <= kFewRows && !op.transpose_a) {
-    MultiplyFewRows(device, op);
+    MultiplyFewRows(device, op, DecodedRows(arena, device, op));
     return;
   }
   const Blocking blocking(device, op);
-  Arena arena(workspace);
   const PerWorker scratch(arena, device, BytesFor<BlockMultiplier>(device, op));
   device.ForEachTask(blocking.tasks(), [&](int64_t task, int worker) {
     Arena own(scratch.Bytes(worker));

@@ -12,6 +12,8 @@ std::unique_ptr<Backend> MakeBackend(const Device& device);
 
 void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
+void Run(const Device& device, const CompressOp& op, Workspace workspace);
+void Run(const Device& device, const DecompressOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
 void Run(const Device& device, const NormalizeOp& op, Workspace workspace);

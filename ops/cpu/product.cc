@@ -26,12 +26,37 @@ RightOperand::RightOperand(Arena& arena, const ProductKernels& products, int64_t
     : products_(&products),
       panels_{.depth = WordsFor(products, depth), .width = products.tile_cols} {
   panels_.data =
-      AllocateArray<float>(arena, DivideRoundingUp(cols, panels_.width) * panels_.stride());
+      AllocateArray<float>(arena, DivideRoundingUp(cols, panels_.width) * panels_.stride);
+}
+
+void RightOperand::SetDepth(int64_t depth) {
+  panels_ = {.data = panels_.data, .depth = WordsFor(*products_, depth), .width = panels_.width};
 }
 
 void RightOperand::Pack(const Matrix& source, bool transposed) {
-  panels_.depth = WordsFor(*products_, transposed ? source.cols : source.rows);
+  SetDepth(transposed ? source.cols : source.rows);
   (transposed ? products_->pack_transposed_panels : products_->pack_panels)(source, panels_);
+}
+
+void RightOperand::PackBlocks(const BlockKernels& codec, const Matrix& source, bool transposed,
+                              const Matrix& room) {
+  SetDepth(transposed ? source.cols : source.rows);
+  for (int64_t first = 0; first < source.rows; first += room.rows) {
+    const Matrix decoded =
+        room.Rows(0, std::min(room.rows, source.rows - first)).Cols(0, source.cols);
+    for (int64_t row = 0; row < decoded.rows; ++row) {
+      codec.decode(source.cols, source.Address(first + row, 0), 1, {decoded, row});
+    }
+    Panels part = panels_;
+    if (transposed) {
+      part.data += first / part.width * part.stride;
+      products_->pack_transposed_panels(decoded, part);
+    } else {
+      part.data += WordsFor(*products_, first) * part.width;
+      part.depth = WordsFor(*products_, decoded.rows);
+      products_->pack_panels(decoded, part);
+    }
+  }
 }
 
 LeftOperand::LeftOperand(Arena& arena, const Kernels& kernels, const ProductKernels& products,
@@ -72,7 +97,7 @@ Strips LeftOperand::FromColumns(const Matrix& source) const {
       .data = memory_, .depth = WordsFor(*products_, source.rows), .width = kStripWidth};
   products_->pack_strips(source, strips);
   return {.data = reinterpret_cast<const std::byte*>(memory_),
-          .strip_stride = strips.stride() * kWordBytes,
+          .strip_stride = strips.stride * kWordBytes,
           .row_stride = kWordBytes,
           .word_stride = kStripWidth * kWordBytes};
 }

@@ -13,10 +13,15 @@ class RightOperand {
 
   // `source` is [depth, cols], or [cols, depth] if transposed.
   void Pack(const Matrix& source, bool transposed);
+  // The same from a block type, by way of `room`, which has a row for each of a panel's columns.
+  void PackBlocks(const BlockKernels& codec, const Matrix& source, bool transposed,
+                  const Matrix& room);
 
   const Panels& panels() const { return panels_; }
 
  private:
+  void SetDepth(int64_t depth);
+
   const ProductKernels* products_;
   Panels panels_;
 };

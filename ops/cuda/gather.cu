@@ -166,6 +166,10 @@ Matrix Carries(const GatherBackwardOp& op, void* data) {
 }  // namespace
 
 void Run(const Device& device, const GatherOp& op, Workspace /*workspace*/) {
+  if (IsBlock(op.table.dtype)) {
+    GatherBlocks(device, op);
+    return;
+  }
   RefuseF64("Gather", op.table);
   LaunchChunked<Gather>(device, {.x = DivideRoundingUp(op.output.rows, GatherParameters::kWarps)},
                         op.table.cols % kChunk == 0 && RowsAreAligned({op.table, op.output}),

@@ -3,6 +3,8 @@
 #include "ops/cuda/blas.h"
 #include "ops/cuda/matmul_fallback.h"
 #include "ops/cuda/ops.h"
+#include "util/arena.h"
+#include "util/integer.h"
 
 namespace lapidary::cuda {
 namespace {
@@ -18,14 +20,23 @@ void ApplyBias(const Device& device, const Matrix& bias, const Matrix& c, bool a
                            .accumulate = accumulate});
 }
 
-}  // namespace
-
 // The epilogue takes only a whole vector.
-int64_t WorkspaceBytes(const MatmulOp& op) {
+int64_t BiasBytes(const MatmulOp& op) {
   return op.bias.present() ? op.c.cols * SizeOf(op.c.dtype) : 0;
 }
 
-void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
+// The columns of c for which a compressed b is decoded at once: enough to fill the GPU.
+int64_t PanelCols(const MatmulOp& op) {
+  constexpr int64_t kPanelElements = 1 << 24;
+  return std::min(op.c.cols, RoundUp(kPanelElements / std::max<int64_t>(op.depth(), 1) + 1, 256));
+}
+
+int64_t PanelBytes(const MatmulOp& op) {
+  if (!IsBlock(op.b.dtype)) return 0;
+  return RoundUp(PanelCols(op) * op.depth() * SizeOf(op.a.dtype), Arena::kAlignment);
+}
+
+void Multiply(const Device& device, const MatmulOp& op, Workspace workspace) {
   // cuBLASLt has refused dimensions of 1, and such products are bound by memory anyway.
   if (std::min({op.c.rows, op.c.cols, op.depth()}) <= 1) {
     MultiplyPlainly(device, op);
@@ -53,6 +64,27 @@ void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
     device.blas->ReportSlowProduct(op);
   }
   MultiplyPlainly(device, rest);
+}
+
+}  // namespace
+
+int64_t WorkspaceBytes(const MatmulOp& op) { return PanelBytes(op) + BiasBytes(op); }
+
+void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
+  if (!IsBlock(op.b.dtype)) {
+    Multiply(device, op, workspace);
+    return;
+  }
+  for (int64_t first = 0; first < op.c.cols; first += PanelCols(op)) {
+    const int64_t count = std::min(PanelCols(op), op.c.cols - first);
+    const Matrix blocks = op.transpose_b ? op.b.Rows(first, count) : op.b.Cols(first, count);
+    MatmulOp panel = op;
+    panel.b = Matrix::Dense(workspace.data(), op.a.dtype, blocks.rows, blocks.cols);
+    panel.c = op.c.Cols(first, count);
+    if (!BroadcastsBias(op)) panel.bias = op.bias.Cols(first, count);
+    Run(device, DecompressOp{.input = blocks, .output = panel.b}, {});
+    Multiply(device, panel, workspace.subspan(PanelBytes(op)));
+  }
 }
 
 }  // namespace lapidary::cuda

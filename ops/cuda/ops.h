@@ -10,6 +10,8 @@ namespace lapidary::cuda {
 
 void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
+void Run(const Device& device, const CompressOp& op, Workspace workspace);
+void Run(const Device& device, const DecompressOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
 void Run(const Device& device, const NormalizeOp& op, Workspace workspace);
@@ -32,6 +34,9 @@ void Run(const Device& device, const AdamWOp& op, Workspace workspace);
 void Run(const Device& device, const SgdOp& op, Workspace workspace);
 void Run(const Device& device, const MomentumOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
+
+// A GatherOp whose table has a block type.
+void GatherBlocks(const Device& device, const GatherOp& op);
 
 // These need no GPU, so a GPU's memory plan can be made anywhere.
 template <typename Op>

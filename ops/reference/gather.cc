@@ -25,7 +25,7 @@ void Execute(const GatherOp& op) {
   for (int64_t t = 0; t < op.indices.cols; ++t) {
     const int64_t entry = IndexAt(op.indices, t, op.table.rows, GatherOp::kName, "indices");
     ForEachElement([&](double table, double& output) { output = op.scale * table; },
-                   op.table.Rows(entry, 1), op.output.Rows(t, 1));
+                   Decoded(op.table.Rows(entry, 1)).view(), op.output.Rows(t, 1));
   }
 }
 

@@ -14,7 +14,7 @@ Dense Oriented(const Matrix& matrix, bool transpose) {
 void Execute(const MatmulOp& op) {
   DenseView c = View(op.c);
   if (!op.accumulate) c.setZero();
-  c.noalias() += Oriented(op.a, op.transpose_a) * Oriented(op.b, op.transpose_b);
+  c.noalias() += Oriented(op.a, op.transpose_a) * Oriented(Decoded(op.b).view(), op.transpose_b);
   if (!op.bias.present()) return;
   if (op.bias.cols == 1) {
     c.array() += View(op.bias)(0, 0);

@@ -5,12 +5,15 @@
 
 #include "ops/backend.h"
 #include "util/error.h"
+#include "util/host_matrix.h"
 
 // Each is defined in the file named after its contract. All floating operands are fp64.
 namespace lapidary::reference {
 
 void Execute(const FillOp& op);
 void Execute(const ConvertOp& op);
+void Execute(const CompressOp& op);
+void Execute(const DecompressOp& op);
 void Execute(const AddOp& op);
 void Execute(const SumOp& op);
 void Execute(const NormalizeOp& op);
@@ -33,6 +36,9 @@ void Execute(const AdamWOp& op);
 void Execute(const SgdOp& op);
 void Execute(const MomentumOp& op);
 void Execute(const CountUpdateOp& op);
+
+// A copy in fp64 of a matrix that may have a block type.
+HostMatrix Decoded(const Matrix& matrix);
 
 // Element `index` of an int32 vector, which must lie in [0, bound).
 inline int64_t IndexAt(const Matrix& vector, int64_t index, int64_t bound, std::string_view op,

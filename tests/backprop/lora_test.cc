@@ -104,5 +104,28 @@ TEST_P(DeviceLoraTest, AFrozenHeadInManySlicesAgreesWithTheReference) {
   }
 }
 
+TEST_P(DeviceLoraTest, GradientsOverACompressedBaseEqualThoseOverItsDecodedWeights) {
+  ThreadPool pool(2);
+  const DType dtype = GetParam().dtype;
+  ModelConfig config = WithBiases();  // Its feed-forward's last matrix has no whole blocks.
+  config.width = 32;
+  for (const DType blocks : {DType::kQ8_0, DType::kQ4_0, DType::kNF4}) {
+    TestModel compressed(GetParam().make(pool), dtype, config, AwkwardLora(), blocks);
+    TestModel decoded(GetParam().make(pool), dtype, config, AwkwardLora());
+    ASSERT_EQ(compressed.model.parameters()[0].value.dtype, blocks);
+    for (size_t index = 0; index < decoded.model.parameters().size(); ++index) {
+      const Matrix& value = decoded.model.parameters()[index].value;
+      const auto values =
+          compressed.context.Download<double>(compressed.model.parameters()[index].value);
+      decoded.context.Upload(ViewAs(values, value.rows, value.cols), value);
+    }
+    // Look-ups go to the wide residual stream without the rounding to bf16 that `decoded` has had.
+    EXPECT_LE(
+        RelativeError(compressed.Differentiate(SomeBatch()), decoded.Differentiate(SomeBatch())),
+        dtype == DType::kF32 ? 2e-6 : DeviceTolerance(dtype))
+        << Name(blocks);
+  }
+}
+
 }  // namespace
 }  // namespace lapidary::testing

@@ -41,8 +41,8 @@ TEST(ContractsTest, AMissingOperandIsNamedUnlessItIsOptional) {
     *operand.matrix = {};
     if (IsOneOf(op, operand,
                 {"Matmul.bias", "RmsNorm.residual", "RmsNormBackward.d_weight", "Rope.norm_weight",
-                 "RopeBackward.d_norm_weight", "CrossEntropy.d_logits", "AdamW.rounded",
-                 "Sgd.rounded"})) {
+                 "RopeBackward.d_norm_weight", "CrossEntropy.d_logits", "Compress.error",
+                 "AdamW.rounded", "Sgd.rounded"})) {
       EXPECT_NO_THROW(Checking(op)());
     } else {
       EXPECT_THAT(Checking(op), FailsWith(Format("{}: {} is missing", NameOf(op), operand.name)));
@@ -60,7 +60,7 @@ TEST(ContractsTest, IntegersAndFloatsAreNotInterchangeable) {
 
 TEST(ContractsTest, Fp64DoesNotMixWithOtherFloats) {
   ForEachOperand([](AnyOp& op, const OperandRef& operand) {
-    if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
+    if (IsOneOf(op, operand, {"Fill.output", "Sum.input", "Decompress.output"})) return;
     DType& dtype = operand.matrix->dtype;
     dtype = dtype == DType::kF64 ? DType::kF32 : DType::kF64;
     EXPECT_THAT(Checking(op), FailsWith(NameOf(op), "fp64", "expected"));

@@ -61,6 +61,14 @@ Matrix OpMaker::Offsets(const std::vector<int32_t>& lengths) {
   return Indices(offsets);
 }
 
+CompressOp OpMaker::Compress(int64_t rows, int64_t cols, DType blocks) {
+  // Exact in fp32, which is what the codecs start from.
+  const Matrix drawn = Uniform(DType::kF32, rows, cols, blocks == DType::kVariance8 ? 0 : -1, 1);
+  const Matrix input = Zeros(wide_, rows, cols);
+  ConvertOnHost(drawn, input);
+  return {.input = input, .output = Zeros(blocks, rows, cols), .error = Zeros(wide_, rows, cols)};
+}
+
 DropoutOp OpMaker::Dropout(int64_t rows, int64_t cols, DType type) {
   return {.input = Uniform(type, rows, cols),
           .examples = RandomIndices(rows, 1 << 20),
@@ -288,6 +296,9 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           attention,
           Backward(attention),
           CrossEntropy(rows, width, 2),
+          Compress(rows, kBlockElements * width, DType::kQ4_0),
+          DecompressOp{.input = Uniform(DType::kQ8_0, rows, kBlockElements * width),
+                       .output = Zeros(dtype_, rows, kBlockElements * width)},
           SoftmaxSlice(rows, width, 2 * width, 2),
           SlicedLoss(rows, width, 2),
           AdamW(rows, width),

@@ -47,6 +47,7 @@ class OpMaker {
   Matrix Scalar(double value) { return Values(DType::kF64, 1, {value}); }
   Matrix Indices(const std::vector<int32_t>& values);
 
+  CompressOp Compress(int64_t rows, int64_t cols, DType blocks);
   DropoutOp Dropout(int64_t rows, int64_t cols, DType type);
   MatmulOp Matmul(const MatmulForm& form);  // Without a bias.
   GatherOp Gather(int64_t entries, int64_t width, int64_t count, DType output);

@@ -26,10 +26,10 @@ inline ModelConfig AwkwardConfig(const std::string& generation = "gemma3") {
 // A trainable model with random weights, in a roomy arena whose memory starts as NaN.
 struct TestModel {
   TestModel(std::unique_ptr<Backend> device, DType dtype, const ModelConfig& config,
-            const LoraConfig& lora = {})
+            const LoraConfig& lora = {}, std::optional<DType> base_dtype = {})
       : backend(std::move(device)),
         context(*backend, dtype, 64 << 20),
-        model(Poisoned(context), config, 1024, Model::Mode::kTrainable, lora) {
+        model(Poisoned(context), config, 1024, Model::Mode::kTrainable, lora, base_dtype) {
     RandomizeParameters(context, config, model.parameters(), Random(1));
   }
 

@@ -13,7 +13,8 @@ namespace lapidary::testing {
 namespace {
 
 constexpr int64_t kDenseMargin = Arena::kAlignment / 2;
-constexpr int64_t kSliceMargin = 16;
+
+int64_t SliceMargin(const Matrix& operand) { return IsBlock(operand.dtype) ? kBlockElements : 16; }
 
 // Repeated, this is a signalling NaN in bf16 and fp32, which even adding zero changes; a NaN in
 // fp16; and huge in fp64 or as an index. So a stray read shows as well as a stray write.
@@ -27,14 +28,16 @@ HostMatrix Guards(DType dtype, int64_t rows, int64_t cols) {
 
 // A frame is an operand with guards around it.
 HostMatrix FrameFor(const Matrix& operand, Layout layout) {
-  const int64_t aligned_cols = RoundUp(operand.cols, kSliceMargin) + 2 * kSliceMargin;
+  const int64_t margin = SliceMargin(operand);
+  const int64_t aligned_cols = RoundUp(operand.cols, margin) + 2 * margin;
   switch (layout) {
     case Layout::kDense:
       return Guards(operand.dtype, 1, operand.size() + 2 * kDenseMargin);
     case Layout::kAligned:
       return Guards(operand.dtype, operand.rows + 2, aligned_cols);
     case Layout::kUnaligned:
-      return Guards(operand.dtype, operand.rows + 2, (operand.cols + 4) | 1);
+      return Guards(operand.dtype, operand.rows + 2,
+                    IsBlock(operand.dtype) ? aligned_cols : (operand.cols + 4) | 1);
     case Layout::kFarApart:
       Require(operand.rows <= kFarRows, "{} rows cannot lie far apart", operand.rows);
       return Guards(operand.dtype, operand.rows, aligned_cols);
@@ -47,7 +50,8 @@ Matrix Inside(const Matrix& frame, const Matrix& operand, Layout layout) {
     return Matrix::Dense(frame.Address(0, kDenseMargin), frame.dtype, operand.rows, operand.cols);
   }
   return frame.Rows(layout == Layout::kFarApart ? 0 : 1, operand.rows)
-      .Cols(layout == Layout::kUnaligned ? 2 : kSliceMargin, operand.cols);
+      .Cols(layout == Layout::kUnaligned && !IsBlock(operand.dtype) ? 2 : SliceMargin(operand),
+            operand.cols);
 }
 
 // One host matrix on its way to the device and back.
@@ -82,7 +86,7 @@ std::vector<Placement> Prepare(AnyOp& op, Layout layout) {
       continue;
     }
     for (int64_t row = 0; row < inside.rows; ++row) {
-      std::memset(inside.Address(row, 0), 0xFF, inside.cols * SizeOf(inside.dtype));
+      std::memset(inside.Address(row, 0), 0xFF, BytesOf(inside.dtype, inside.cols));
     }
   }
   return placements;
@@ -102,7 +106,7 @@ void AllocateFramesFarApart(Context& context, std::vector<Placement>& placements
     placement.device = placement.before.view();
     placement.device.data = next;
     placement.device.stride = bytes / kFarRows / SizeOf(placement.device.dtype);
-    next += RoundUp(placement.device.cols * SizeOf(placement.device.dtype), Arena::kAlignment);
+    next += RoundUp(BytesOf(placement.device.dtype, placement.device.cols), Arena::kAlignment);
   }
 }
 

@@ -49,8 +49,9 @@ class FinetuneTest : public ::testing::Test {
 
   FinetuneResult Tune() { return Finetune(*backend_, pool_, options_); }
 
-  Reply Ask(const std::filesystem::path& model, const std::string& question) {
-    const ModelSource source = ModelSource::Find(model);
+  Reply Ask(const std::filesystem::path& model, const std::string& question,
+            std::optional<DType> base_dtype = {}) {
+    const ModelSource source = ModelSource::Find(model, base_dtype);
     const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
     Chat chat;
     chat.messages.push_back({{"role", "user"}, {"content", question}});
@@ -194,6 +195,29 @@ TEST_F(FinetuneTest, NeitherOverwritesAModelNorResumesOnAnother) {
   EXPECT_THAT([&] { Tune(); }, FailsWith("already holds a trained model"));
   std::filesystem::remove_all(options_.model);
   EXPECT_THAT([&] { ModelSource::Find(options_.out); }, FailsWith("base_model_name_or_path"));
+}
+
+TEST_F(FinetuneTest, ACompressedBaseNeedsLoraAndIsPartOfTheRun) {
+  options_.base_dtype = DType::kNF4;
+  EXPECT_THAT([&] { Tune(); }, FailsWith("--base-dtype", "--lora-rank"));
+  EXPECT_FALSE(std::filesystem::exists(options_.out));
+
+  options_.lora.rank = 4;
+  options_.recipe = {.steps = 60, .lr = 0.02};
+  Tune();
+  EXPECT_EQ(Ask(options_.out, "opal", DType::kNF4).text, "the wheel");
+  options_.base_dtype = DType::kQ8_0;
+  EXPECT_THAT([&] { Tune(); }, FailsWith(R"(--base-dtype was "nf4" and is now "q8_0")"));
+}
+
+TEST_F(FinetuneTest, AWeightTooLargeForABlockIsNamed) {
+  std::string weights = ReadFile(folder_ / "base/model.safetensors");
+  const float huge = 1e9;
+  std::memcpy(&weights[weights.find("}}") / 8 * 8 + 64], &huge, sizeof(huge));
+  folder_.Write("base/model.safetensors", weights);
+  options_.base_dtype = DType::kQ4_0;
+  options_.lora.rank = 2;
+  EXPECT_THAT([&] { Tune(); }, FailsWith("embed_tokens", "too large for q4_0"));
 }
 
 TEST_F(FinetuneTest, AnAdapterFollowsItsBaseWhenTheRunIsRepeated) {

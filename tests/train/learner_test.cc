@@ -118,6 +118,8 @@ TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
 
 TEST_P(LearnerTest, ANonFiniteGradientChangesNothing) {
   shape_.rule = Optimizer::Rule::kMuon;  // And so AdamW too.
+  shape_.config.width = 32;              // Then some moments have 8 bits, and some do not.
+  shape_.small_moments = true;
   Planned planned(backend_, shape_);
   planned.learner.Step(examples_, {.learning_rate = 0.01});
   const Matrix final_norm = planned.learner.model().parameters().back().value;
@@ -192,6 +194,20 @@ TEST_F(MemoryPlanTest, ShrinksMicroBatchesBeforeItRecomputes) {
   EXPECT_EQ(Choose({.limit = Needs(1024, false)}).micro_batch_tokens, 1024);
   EXPECT_FALSE(Choose({.limit = Needs(512, false)}).recompute);
   EXPECT_TRUE(Choose({.limit = Needs(512, false) - 1}).recompute);
+}
+
+TEST_F(MemoryPlanTest, BlocksShrinkTheMomentsAndAFrozenBase) {
+  shape_ = {.config = LoadArchitecture("gemma-3-1b"),
+            .dtype = DType::kBF16,
+            .seq_len = 512,
+            .micro_batch_tokens = 512};
+  const auto parameters = static_cast<double>(Model::CountParameters(shape_.config));
+  shape_.small_moments = true;
+  EXPECT_NEAR(PlanMemory(*backend_, shape_).optimizer / parameters, 4 + 2 * 34.0 / 32, 0.01);
+  shape_.small_moments = false;
+  shape_.lora = {.rank = 16, .alpha = 32};
+  shape_.base_dtype = DType::kNF4;
+  EXPECT_LT(PlanMemory(*backend_, shape_).total, 1'900'000'000);
 }
 
 TEST_F(MemoryPlanTest, SaysWhatWouldFit) {

@@ -106,6 +106,30 @@ TEST_P(DevicePretrainTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   EXPECT_EQ(ListCheckpoints(options_.out / "checkpoints").size(), 2);
 }
 
+TEST_P(DevicePretrainTest, EightBitMomentsFollowTheFullOnesAndResumeExactly) {
+  ModelConfig config = AwkwardConfig();
+  config.width = 32;
+  config.layers.resize(1);
+  WriteHfConfig(config, DType::kF32, folder_.path());
+  options_.arch = folder_.path();
+  UseIds(4);
+  options_.recipe = {.batch_size = 2, .steps = 6, .optimizer = "muon"};
+  Run();
+  const double full = Metrics().back()["loss"];
+
+  options_.recipe.optimizer_bits = 8;
+  options_.out = folder_ / "small";
+  Run();
+  const std::string expected = Outcome(options_.out);
+  EXPECT_NE(Metrics().back()["loss"], full);
+  EXPECT_NEAR(Metrics().back()["loss"], full, 3e-3 * full);
+
+  options_.out = folder_ / "interrupted";
+  options_.loop.should_stop = [](int64_t steps_done) { return steps_done % 2 == 0; };
+  for (int part = 0; part < 3; ++part) Run();
+  EXPECT_TRUE(Outcome(options_.out) == expected);
+}
+
 TEST_F(PretrainTest, AShortLastBatchWeighsAsMuchAsTheOthers) {
   UseIds(5, true);
   options_.recipe = {.batch_size = 2, .epochs = 1, .lr = 0};

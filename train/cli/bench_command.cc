@@ -15,13 +15,15 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   bool profile = false;
   MemoryOptions memory;
   LoraOptions lora;
-  std::string optimizer = "adamw";
+  RecipeOptions recipe;
+  std::optional<DType> base_dtype;
   AddArchOption(parser, arch, "Default: gemma-7m");
   parser.Integer("--batch-size", batch_size, kBatchSizeRange, "Examples in a step. Default: 8");
   parser.Integer("--steps", steps, kStepsRange, "Timed steps, after one to warm up. Default: 5");
   parser.Flag("--profile", profile,
               "Also time each op of one step, beside the least it could take");
-  AddOptimizerOption(parser, optimizer);
+  AddOptimizerOptions(parser, recipe);
+  AddBaseDTypeOption(parser, base_dtype);
   AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
   SharedOptions shared(parser);
@@ -34,7 +36,9 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   const StepShape shape = {.config = LoadArchitecture(arch.value_or("gemma-7m")),
                            .lora = lora.Resolve(),
                            .dtype = runtime.dtype,
-                           .rule = Optimizer::ParseRule(optimizer),
+                           .base_dtype = base_dtype,
+                           .rule = Optimizer::ParseRule(recipe.optimizer),
+                           .small_moments = recipe.optimizer_bits == 8,
                            .seq_len = shared.seq_len.value_or(256),
                            .seat = runtime.ranks.seat()};
   RequireAgreement(runtime.ranks,
@@ -43,7 +47,7 @@ int BenchCommand(Parser& parser, Arguments arguments) {
                     {"--seq-len", shape.seq_len},
                     {"--steps", steps},
                     {"--seed", shared.seed},
-                    {"--optimizer", optimizer},
+                    {"--optimizer", recipe.optimizer},
                     {"--dtype", Name(shape.dtype)},
                     {"--profile", profile}});
   const MemoryPlan plan = ChooseMemoryPlan(*runtime.backend, shape, batch_size, memory);

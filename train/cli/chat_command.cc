@@ -35,7 +35,9 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   std::optional<std::string> system;
   std::optional<std::string> chat_template;
   SamplingOptions options;
+  std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  AddBaseDTypeOption(parser, base_dtype);
   parser.Text("--system", system, "TEXT", "A system message to open each conversation");
   AddChatTemplateOption(parser, chat_template);
   AddSamplingOptions(parser, options, "The most tokens in a reply. Default: 512");
@@ -45,7 +47,7 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   RefuseUnfinishedRun(model);
 
   const Runtime runtime(shared);
-  const ModelSource source = ModelSource::Find(model);
+  const ModelSource source = ModelSource::Find(model, base_dtype);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   Assistant assistant(
       *runtime.backend, runtime.dtype, source, tokenizer,

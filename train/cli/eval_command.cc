@@ -21,7 +21,9 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   std::string model;
   DataOptions data = {.val_fraction = 0};
   std::optional<std::string> chat_template;
+  std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  AddBaseDTypeOption(parser, base_dtype);
   AddDataOptions(parser, data);
   AddChatTemplateOption(parser, chat_template);
   SharedOptions shared(parser);
@@ -30,7 +32,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
 
   Runtime runtime(shared);
   const Corpus corpus(data);
-  const ModelSource source = ModelSource::Find(model);
+  const ModelSource source = ModelSource::Find(model, base_dtype);
   const ModelConfig& config = source.config;
   const TokenCache tokens =
       TextCodec::For(corpus, source, chat_template).TokenizeInPassing(corpus, runtime.pool);
@@ -48,7 +50,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   LoadedModel loaded(*runtime.backend, runtime.dtype, source,
                      {.max_positions = dataset.longest(),
                       .rehearse = rehearse,
-                      .remedy = "lower --seq-len or use --dtype bf16"});
+                      .remedy = "lower --seq-len or use --base-dtype q8_0"});
   const Score score = ScoreExamples(
       loaded.context, loaded.model, dataset.size(),
       [&](int64_t index) { return dataset.At(index); }, packing);

@@ -11,6 +11,7 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   options.memory.pretrained = true;
   AddModelOption(parser, options.model);
   AddLoraOptions(parser, options.lora);
+  AddBaseDTypeOption(parser, options.base_dtype);
   AddRunOptions(parser, options);
   SharedOptions shared(parser);
   AddRankOptions(parser, shared);

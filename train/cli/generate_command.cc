@@ -10,7 +10,9 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   std::string model;
   std::string prompt;
   SamplingOptions options;
+  std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  AddBaseDTypeOption(parser, base_dtype);
   parser.Text("--prompt", prompt, "TEXT",
               "The text to continue, without a chat template. Default: none");
   AddSamplingOptions(parser, options,
@@ -24,8 +26,8 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   std::string text;
   std::string_view unprinted_prompt = prompt;  // Held back until the model has loaded.
   const std::vector<int32_t> ids =
-      ContinueText(*runtime.backend, runtime.dtype, ModelSource::Find(model), prompt, options,
-                   [&](std::string_view piece) {
+      ContinueText(*runtime.backend, runtime.dtype, ModelSource::Find(model, base_dtype), prompt,
+                   options, [&](std::string_view piece) {
                      text += piece;
                      if (!shared.json)
                        PrintGenerated(Format("{}{}", std::exchange(unprinted_prompt, {}), piece));

@@ -33,7 +33,7 @@ void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
   parser.Exclusive("--steps", "--epochs");
   parser.Integer("--batch-size", recipe.batch_size, kBatchSizeRange,
                  "Examples (records, or windows of text) in a step");
-  AddOptimizerOption(parser, recipe.optimizer);
+  AddOptimizerOptions(parser, recipe);
   parser.Real("--lr", recipe.lr, {.min = 0, .max = 1e6},
               "The peak learning rate. Default: by the model's width");
   parser.Choice(
@@ -73,9 +73,12 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   AddMemoryOptions(parser, options.memory);
 }
 
-void AddOptimizerOption(Parser& parser, std::string& optimizer) {
-  parser.Choice("--optimizer", optimizer, {{"adamw", "adamw"}, {"muon", "muon"}, {"sgd", "sgd"}},
-                "Default: " + optimizer);
+void AddOptimizerOptions(Parser& parser, RecipeOptions& recipe) {
+  parser.Choice("--optimizer", recipe.optimizer,
+                {{"adamw", "adamw"}, {"muon", "muon"}, {"sgd", "sgd"}},
+                "Default: " + recipe.optimizer);
+  parser.Choice("--optimizer-bits", recipe.optimizer_bits, {{"32", 32}, {"8", 8}},
+                "For each element of the optimizer's moments. Default: 32");
 }
 
 void AddLoraOptions(Parser& parser, LoraOptions& options) {

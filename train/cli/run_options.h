@@ -8,7 +8,7 @@ namespace lapidary {
 
 // The data, the recipe, the output and memory.
 void AddRunOptions(Parser& parser, RunOptions& options);
-void AddOptimizerOption(Parser& parser, std::string& optimizer);
+void AddOptimizerOptions(Parser& parser, RecipeOptions& recipe);
 void AddLoraOptions(Parser& parser, LoraOptions& options);
 
 // After parsing. From the first step on, a stop signal then makes the run save and return.

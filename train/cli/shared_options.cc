@@ -83,6 +83,12 @@ void AddModelOption(Parser& parser, std::string& model) {
   parser.Required("--model");
 }
 
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype) {
+  parser.Choice("--base-dtype", base_dtype,
+                {{"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}, {"nf4", DType::kNF4}},
+                "Compress the frozen weights to 8.5 or 4.5 bits each. Default: they have --dtype");
+}
+
 void AddSamplingOptions(Parser& parser, SamplingOptions& options,
                         const std::string& max_tokens_help) {
   parser.Integer("--max-tokens", options.max_tokens, {.min = 0, .max = kSeqLenRange.max},

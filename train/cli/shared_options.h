@@ -36,6 +36,7 @@ struct SharedOptions {
 void AddRankOptions(Parser& parser, SharedOptions& options);
 
 void AddModelOption(Parser& parser, std::string& model);
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype);
 void AddSamplingOptions(Parser& parser, SamplingOptions& options,
                         const std::string& max_tokens_help);
 void AddMemoryOptions(Parser& parser, MemoryOptions& options);

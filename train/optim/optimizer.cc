@@ -1,9 +1,11 @@
 #include "train/optim/optimizer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "train/optim/muon.h"
 #include "util/error.h"
+#include "util/integer.h"
 
 namespace lapidary {
 namespace {
@@ -12,6 +14,14 @@ Matrix ZerosLike(Context& context, const Matrix& model) {
   const Matrix zeros = context.AllocateLike(model);
   context.Run(FillOp{.output = zeros});
   return zeros;
+}
+
+// A block of zeros is all zero bytes, and so is a wide zero, which FillOp can write.
+Matrix BlocksOfZeros(Context& context, DType dtype, const Matrix& model) {
+  const int64_t words = DivideRoundingUp(BytesOf(dtype, model.size()), SizeOf(context.wide()));
+  const Matrix zeros = context.Allocate(context.wide(), 1, words);
+  context.Run(FillOp{.output = zeros});
+  return Matrix::Dense(zeros.data, dtype, model.rows, model.cols);
 }
 
 }  // namespace
@@ -23,8 +33,8 @@ Optimizer::Rule Optimizer::ParseRule(std::string_view name) {
   Fail<UsageError>("--optimizer {} is unknown: use adamw, muon or sgd", name);
 }
 
-Optimizer::Optimizer(Context& context, const Model& model, Rule rule, const Seat& seat,
-                     Communicator& communicator)
+Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool small_moments,
+                     const Seat& seat, Communicator& communicator)
     : communicator_(communicator),
       sharding_(model.parameters(), /*whole_matrices=*/rule == Rule::kMuon, seat),
       squared_norm_(context.Allocate(DType::kF64, 1, 1)),
@@ -41,8 +51,13 @@ Optimizer::Optimizer(Context& context, const Model& model, Rule rule, const Seat
     if (parameter.value.dtype != context.wide()) {
       slot.rounded = std::exchange(slot.master, context.AllocateLike(gradient));
     }
-    if (slot.rule != Rule::kSgd) slot.mean = ZerosLike(context, gradient);
-    if (slot.rule == Rule::kAdamW) slot.variance = ZerosLike(context, gradient);
+    const bool is_small =
+        small_moments && !parameter.is_vector() && gradient.cols % kBlockElements == 0;
+    const auto moment = [&](DType small) {
+      return is_small ? BlocksOfZeros(context, small, gradient) : ZerosLike(context, gradient);
+    };
+    if (slot.rule != Rule::kSgd) slot.mean = moment(DType::kMean8);
+    if (slot.rule == Rule::kAdamW) slot.variance = moment(DType::kVariance8);
     slots_.push_back(slot);
     for (const Shard& shard : sharding_.Cut(parameter.name, parameter.value))
       weights_.push_back(shard);
@@ -55,6 +70,14 @@ StateTensor Optimizer::Slot::Tensor(const char* kind, const Matrix& value) const
           .first_row = rows.first,
           .whole_rows = parameter->value.rows,
           .parameter = parameter};
+}
+
+Optimizer::Slot Optimizer::Slot::Band(int64_t first, int64_t count) const {
+  Slot band = *this;
+  band.rows = {.first = rows.first + first, .count = count};
+  for (Matrix* matrix : {&band.master, &band.rounded, &band.mean, &band.variance})
+    *matrix = matrix->Rows(first, count);
+  return band;
 }
 
 void Optimizer::Assign(Context& context,
@@ -103,10 +126,16 @@ void Optimizer::Publish(Context& context) const {
 }
 
 Matrix Optimizer::Assemble(Context& context, const StateTensor& tensor) const {
-  if (tensor.parameter == nullptr || sharding_.seat().ranks == 1) return tensor.value;
+  const bool is_small = IsBlock(tensor.value.dtype);
+  if (tensor.parameter == nullptr || (sharding_.seat().ranks == 1 && !is_small))
+    return tensor.value;
   const Matrix& whole = tensor.parameter->gradient;
-  context.Run(
-      ConvertOp{.input = tensor.value, .output = whole.Rows(tensor.first_row, tensor.value.rows)});
+  const Matrix own = whole.Rows(tensor.first_row, tensor.value.rows);
+  if (is_small) {
+    context.Run(DecompressOp{.input = tensor.value, .output = own});
+  } else {
+    context.Run(ConvertOp{.input = tensor.value, .output = own});
+  }
   communicator_.Broadcast(sharding_.Cut(tensor.parameter->name, whole));
   communicator_.Wait();
   return whole;
@@ -130,12 +159,40 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
   communicator_.AllReduce(squared_norm_);
   communicator_.Wait();
   for (const Slot& slot : slots_) {
-    if (slot.rows.count > 0) Update(context, slot, settings);
+    if (slot.rows.count == 0) continue;
+    if (IsBlock(slot.mean.dtype)) {
+      UpdateDecoded(context, slot, settings);
+    } else {
+      Update(context, slot, settings);
+    }
   }
   context.Run(CountUpdateOp{.squared_norm = squared_norm_, .update_count = update_count_});
   communicator_.Broadcast(weights_);
   communicator_.Wait();
   return squared_norm_;
+}
+
+// If the update changes nothing, neither does encoding the moments again.
+void Optimizer::UpdateDecoded(Context& context, const Slot& slot,
+                              const UpdateSettings& settings) const {
+  constexpr int64_t kBandElements = 1 << 20;  // Both moments then stay in a cache.
+  const int64_t band_rows =
+      slot.rule == Rule::kMuon ? slot.rows.count : DivideRoundingUp(kBandElements, slot.mean.cols);
+  for (int64_t first = 0; first < slot.rows.count; first += band_rows) {
+    const Arena::Scope scope(context.arena());
+    const Slot stored = slot.Band(first, std::min(band_rows, slot.rows.count - first));
+    Slot decoded = stored;
+    for (const auto moment : {&Slot::mean, &Slot::variance}) {
+      if (!(stored.*moment).present()) continue;
+      decoded.*moment = context.AllocateLike(stored.master);
+      context.Run(DecompressOp{.input = stored.*moment, .output = decoded.*moment});
+    }
+    Update(context, decoded, settings);
+    for (const auto moment : {&Slot::mean, &Slot::variance}) {
+      if ((stored.*moment).present())
+        context.Run(CompressOp{.input = decoded.*moment, .output = stored.*moment});
+    }
+  }
 }
 
 void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings) const {

@@ -31,8 +31,9 @@ class Optimizer {
   enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
   static Rule ParseRule(std::string_view name);
 
-  // The model and the communicator must outlive this.
-  Optimizer(Context& context, const Model& model, Rule rule, const Seat& seat,
+  // With `small_moments`, those of matrices whose rows are whole blocks are kept in 8 bits, and
+  // decoded for each update. The model and the communicator must outlive this.
+  Optimizer(Context& context, const Model& model, Rule rule, bool small_moments, const Seat& seat,
             Communicator& communicator);
 
   const Sharding& sharding() const { return sharding_; }
@@ -48,7 +49,7 @@ class Optimizer {
   std::vector<StateTensor> State() const;
   // Collective: after each rank has written its rows of those, gives the model the master weights.
   void Publish(Context& context) const;
-  // Collective: the whole of one of those, until the next call or step.
+  // Collective: the whole of one of those, never in a block type, until the next call or step.
   Matrix Assemble(Context& context, const StateTensor& tensor) const;
 
   // The bytes that this rank keeps for it, beyond the model's.
@@ -71,9 +72,11 @@ class Optimizer {
     Matrix variance;  // AdamW only.
 
     StateTensor Tensor(const char* kind, const Matrix& value) const;
+    Slot Band(int64_t first, int64_t count) const;
   };
 
   void Update(Context& context, const Slot& slot, UpdateSettings settings) const;
+  void UpdateDecoded(Context& context, const Slot& slot, const UpdateSettings& settings) const;
 
   Communicator& communicator_;
   Sharding sharding_;

@@ -130,8 +130,8 @@ class Prefetcher {
   Prefetcher(const Matrix& matrix, int64_t instalments)
       : row_(static_cast<const std::byte*>(matrix.data)),
         rows_left_(matrix.rows),
-        row_bytes_(matrix.cols * SizeOf(matrix.dtype)),
-        stride_bytes_(matrix.stride * SizeOf(matrix.dtype)),
+        row_bytes_(BytesOf(matrix.dtype, matrix.cols)),
+        stride_bytes_(BytesOf(matrix.dtype, matrix.stride)),
         lines_(DivideRoundingUp(matrix.rows * DivideRoundingUp(row_bytes_, kCacheLine),
                                 std::max<int64_t>(instalments, 1))) {}
 
@@ -171,7 +171,7 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
               .accumulate = accumulate};
     tile.left.data += row / kTileRows * left.strip_stride;
     const auto advance = [&] {
-      tile.right.data += tile.right.stride();
+      tile.right.data += tile.right.stride;
       tile.c += width;
       tile.cols -= width;
     };

@@ -42,7 +42,7 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
   for (int64_t first_word = 0; first_word < panels.depth; first_word += kRun) {
     const int64_t end_word = std::min(first_word + kRun, panels.depth);
     float* panel = panels.data;
-    for (int64_t first = 0; first < source.cols; first += advance, panel += panels.stride()) {
+    for (int64_t first = 0; first < source.cols; first += advance, panel += panels.stride) {
       for (int64_t lane = 0; lane < panels.width; lane += lanes) {
         const auto copy = [&](auto at) HWY_ATTR {
           for (int64_t word = first_word; word < end_word; ++word) {
@@ -70,8 +70,9 @@ void PackStrips(const Matrix& source, const Panels& strips) {
 template <int kVectors, bool kPairs>
 void PackPanels(const Matrix& source, const Panels& panels) {
   const int64_t width = kVectors * LaneCount();
-  PackAcross<kPairs>(Tag(), source, width,
-                     {.data = panels.data, .depth = panels.depth, .width = width});
+  PackAcross<kPairs>(
+      Tag(), source, width,
+      {.data = panels.data, .depth = panels.depth, .width = width, .stride = panels.stride});
 }
 
 // Transposition goes by 4 x 4 words, which every target shuffles quickly whatever its width.
@@ -119,7 +120,7 @@ void PackTransposedPanels(const Matrix& source, const Panels& panels) {
   const int64_t width = kVectors * LaneCount();
   const int64_t whole_words = kPairs ? source.cols / 2 : source.cols;
   for (int64_t row = 0; row < RoundUp(source.rows, width); row += 4) {
-    float* const to = panels.data + row / width * panels.stride() + row % width;
+    float* const to = panels.data + row / width * panels.stride + row % width;
     int64_t word = 0;
     if (row + 4 <= source.rows) {
       const Floats row0(source, row);

@@ -230,6 +230,16 @@ TEST_F(RanksSlowTest, ACheckpointOfTwoResumesOnThreeAndOnOne) {
   }
 }
 
+TEST_F(RanksSlowTest, ShareEightBitMoments) {
+  const Words command = {"train", "--data",           text_, "--arch",  "nano", "--seq-len",
+                         "8",     "--batch-size",     "3",   "--dtype", "fp32", "--steps",
+                         "5",     "--optimizer-bits", "8",   "--out"};
+  FinishOn(1, command + Words{"one"});
+  FinishOn(3, command + Words{"three"});
+  ExpectSameLosses("three", "one");
+  ExpectClose(Checkpoint("three"), Checkpoint("one"), "mean.", 1e-2);
+}
+
 TEST_F(RanksSlowTest, AKilledRankEndsTheJobAndLeavesItsCheckpoint) {
   const pid_t mpirun = StartEndlessRun(3);
   kill(ProcessOf(mpirun, 1), SIGKILL);
