@@ -71,6 +71,11 @@ LAPIDARY_CODEC float LevelOf(DType dtype, uint8_t code) {
   return (t * t) * (t * t);
 }
 
+// A step's decay moves a mean's code by less than a half if that is under 20. Rounded to nearest,
+// it would stay there and push its weight for ever, so such codes are rounded towards zero.
+inline constexpr float kSmallMean = 20;
+inline constexpr float kSmallMeanBias = 0.48F;
+
 // The code for an element that is `ratio` times its block's scale.
 LAPIDARY_CODEC uint8_t CodeOf(DType dtype, float ratio) {
   const auto nearest = [](float x, float low, float high) {
@@ -78,8 +83,10 @@ LAPIDARY_CODEC uint8_t CodeOf(DType dtype, float ratio) {
   };
   if (dtype == DType::kQ8_0) return nearest(ratio, -127, 127);
   if (dtype == DType::kQ4_0) return static_cast<uint8_t>(nearest(ratio, -8, 7) + 8);
-  if (dtype == DType::kMean8)
-    return nearest(copysignf(sqrtf(fabsf(ratio)) * 127, ratio), -127, 127);
+  if (dtype == DType::kMean8) {
+    const float size = sqrtf(fabsf(ratio)) * 127;
+    return nearest(copysignf(size < kSmallMean ? size - kSmallMeanBias : size, ratio), -127, 127);
+  }
   // A variance that became zero beside a mean that did not would make the next step huge.
   if (dtype == DType::kVariance8) return ratio > 0 ? nearest(sqrtf(sqrtf(ratio)) * 255, 1, 255) : 0;
   constexpr std::array<float, 16> kLevels = Nf4Levels();

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "util/error.h"
 
@@ -23,7 +26,23 @@ class OneRank final : public Ranks {
   void Abandon() noexcept override {}
 };
 
-enum class Lead : uint8_t { kWorking, kDone };
+enum class State : uint8_t { kWorking, kDone, kFailed };
+
+// Meets the other ranks every so often, until all are done or this one has failed.
+void ShowSignsOfLife(Ranks& ranks, const std::shared_future<State>& outcome) {
+  const std::chrono::duration<double> period(std::min(ranks.timeout() / 4, 1.0));
+  try {
+    while (true) {
+      const State own =
+          outcome.wait_for(period) == std::future_status::ready ? outcome.get() : State::kWorking;
+      if (own == State::kFailed || std::ranges::count(ranks.AllGather(own), State::kWorking) == 0)
+        return;
+    }
+  } catch (const Error& error) {  // The work cannot be interrupted, and is now in vain.
+    std::fprintf(stderr, "lapidary: %s\n", error.what());
+    std::_Exit(1);
+  }
+}
 
 }  // namespace
 
@@ -43,32 +62,33 @@ std::vector<std::string> Ranks::AllGatherText(std::string own) {
   return texts;
 }
 
-void Ranks::LeadOnly(const std::function<void()>& work) {
+void Ranks::Patiently(const std::function<void()>& work) {
   if (seat().ranks == 1) {
     work();
     return;
   }
-  if (!seat().leads()) {
-    while (AllGather(Lead::kDone)[0] == Lead::kWorking) {
-    }
-    return;
-  }
-  std::future<void> signs_of_life;
-  {
-    std::promise<void> working;  // Its end, by return or by exception, is what the thread awaits.
-    signs_of_life = std::async(std::launch::async, [this, ended = working.get_future()] {
-      const std::chrono::duration<double> period(timeout() / 4);
-      while (ended.wait_for(period) == std::future_status::timeout) AllGather(Lead::kWorking);
-    });
+  std::promise<State> outcome;
+  const std::jthread signs(ShowSignsOfLife, std::ref(*this), outcome.get_future().share());
+  try {
     work();
+  } catch (...) {
+    outcome.set_value(State::kFailed);
+    throw;
   }
-  signs_of_life.get();
-  AllGather(Lead::kDone);
+  outcome.set_value(State::kDone);
+}
+
+void Ranks::LeadOnly(const std::function<void()>& work) {
+  Patiently([&] {
+    if (seat().leads()) work();
+  });
 }
 
 void Ranks::LeadFirst(const std::function<void()>& work) {
   LeadOnly(work);
-  if (!seat().leads()) work();
+  Patiently([&] {
+    if (!seat().leads()) work();
+  });
 }
 
 void Ranks::FailToHear() const {

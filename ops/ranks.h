@@ -41,10 +41,12 @@ class Ranks : public Communicator {
   }
   std::vector<std::string> AllGatherText(std::string own);
 
-  // The lead runs `work`, which calls no collective. The others wait for as long as its process
-  // shows signs of life, since tokenizing can take hours.
+  // Runs `work`, which calls no collective, and waits until every rank has. That may take hours,
+  // for as long as all their processes show signs of life.
+  void Patiently(const std::function<void()>& work);
+  // The same, but only the lead has the work.
   void LeadOnly(const std::function<void()>& work);
-  // The same, and then the others run it.
+  // The same, and then the others have it.
   void LeadFirst(const std::function<void()>& work);
 
   // Throws the Error of a rank whose patience has run out.

@@ -34,20 +34,16 @@ int64_t ReadNumber(const SafetensorsFile& file, const std::string& key) {
   return number;
 }
 
-}  // namespace
-
-std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& folder) {
-  return ListSteps(folder, ".safetensors");
-}
-
-void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem::path& folder) {
+// Collective. Only the lead gets a file.
+std::unique_ptr<AtomicFile> Stage(const Learner& learner, int64_t step,
+                                  const std::filesystem::path& folder) {
   Context& context = learner.context();
   const Optimizer& optimizer = learner.optimizer();
   // Wider types come first, so this is also the order of writing.
   const std::vector<StateTensor> state = optimizer.State();
   if (!learner.shape().seat.leads()) {
     for (const StateTensor& tensor : state) optimizer.Assemble(context, tensor);
-    return;
+    return nullptr;
   }
 
   CreateFolder(folder);
@@ -61,17 +57,29 @@ void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem:
                        .dtype = Wide(tensor.value.dtype),
                        .shape = {tensor.whole_rows, tensor.value.cols}});
   }
-  WriteSafetensors(
+  return StageSafetensors(
       folder / Format("step-{:08}.safetensors", step), tensors,
       {{"checkpoint_version", std::to_string(kCheckpointVersion)}, {"step", std::to_string(step)}},
       [&](size_t index, const Matrix& host) {
         context.Download(optimizer.Assemble(context, state[index]), host);
       });
+}
 
-  const std::vector<std::filesystem::path> files = ListCheckpoints(folder);
-  for (size_t index = 0; index + kCheckpointsKept < files.size(); ++index) {
-    std::filesystem::remove(files[index]);
-  }
+}  // namespace
+
+std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& folder) {
+  return ListSteps(folder, ".safetensors");
+}
+
+void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem::path& folder) {
+  const std::unique_ptr<AtomicFile> file = Stage(learner, step, folder);
+  learner.ranks().LeadOnly([&] {  // Syncing gigabytes can outlast any timeout.
+    file->Commit();
+    const std::vector<std::filesystem::path> files = ListCheckpoints(folder);
+    for (size_t index = 0; index + kCheckpointsKept < files.size(); ++index) {
+      std::filesystem::remove(files[index]);
+    }
+  });
 }
 
 int64_t LoadCheckpoint(const Learner& learner, const std::filesystem::path& file) {

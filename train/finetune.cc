@@ -92,7 +92,7 @@ LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
 FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
                         const Team& team) {
   // Whatever can be refused is refused before the folder is touched.
-  const Corpus corpus = options.ReadCorpus(/*pretraining=*/false);
+  const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/false);
   ModelSource source;
   team.hosts.LeadFirst(
       [&] { source = ModelSource::Find(options.model, options.base_dtype); });  // One download.
@@ -100,7 +100,9 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
   const ModelConfig config =
       codec.format ? StoppingAfterReplies(source.config, *codec.format) : source.config;
-  TrainingRun run(backend, pool, options, corpus, DescribeRequest(source, codec, lora), team);
+  Json request;
+  team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora); });
+  TrainingRun run(backend, pool, options, corpus, request, team);
   const std::optional<RunRecord>& resumed = run.resumed();
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);

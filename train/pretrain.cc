@@ -35,7 +35,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
   if (options.arch) LoadArchitecture(*options.arch);
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
-  const Corpus corpus = options.ReadCorpus(/*pretraining=*/true);
+  const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/true);
   TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer), team);
   const std::optional<RunRecord>& resumed = run.resumed();
 

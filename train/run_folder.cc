@@ -80,6 +80,13 @@ Json RunFolder::LockAndInspect() {
 }
 
 void RunFolder::RequireShared() const {
+  // NFS remembers that a name was missing, until the folder that holds it is opened again.
+  for (const auto& folder :
+       {std::filesystem::absolute(path_ / kRunFile).parent_path().parent_path(), path_, cache(),
+        checkpoints()}) {
+    std::error_code missing;
+    const std::filesystem::directory_iterator opened(folder, missing);
+  }
   const std::filesystem::path file = path_ / kRunFile;
   Require(std::filesystem::exists(file) && ReadJsonFile(file).value("request", Json()) == request_,
           "--out {} is not the folder that rank 0 wrote to: name one that all the hosts share",

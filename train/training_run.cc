@@ -62,12 +62,14 @@ void LogChoices(const Backend& backend, const MemoryPlan& plan, const Recipe& re
 
 }  // namespace
 
-Corpus RunOptions::ReadCorpus(bool pretraining) const {
+Corpus RunOptions::ReadCorpus(Ranks& ranks, bool pretraining) const {
   DataOptions whole = data;
   whole.seed = recipe.seed;
   whole.exclude = out;
   whole.pretraining = pretraining;
-  return Corpus(whole);
+  std::unique_ptr<Corpus> corpus;
+  ranks.Patiently([&] { corpus = std::make_unique<Corpus>(whole); });
+  return std::move(*corpus);
 }
 
 TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options,
@@ -120,7 +122,8 @@ void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
 
 void TrainingRun::Tokenize(const TextCodec& codec) {
   for (const Split split : {Split::kTrain, Split::kValidation}) {
-    tokens_.push_back(codec.Tokenize(corpus_, split, pool_, folder_.cache()));
+    tokens_.push_back(codec.Tokenize(corpus_, split, pool_, folder_.cache(),
+                                     /*may_write=*/team_.hosts.seat().leads()));
   }
 }
 

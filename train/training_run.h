@@ -25,7 +25,7 @@ struct RunOptions {
   MemoryOptions memory;
   LoopOptions loop;
 
-  Corpus ReadCorpus(bool pretraining) const;
+  Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
 };
 
 struct RunResult {

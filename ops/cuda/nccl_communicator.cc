@@ -200,6 +200,7 @@ void WarmUp(Communicator& communicator) {
 std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, Ranks& ranks) {
   // Sums made inside an NVLink switch can differ from run to run. Only AllReduce would use them.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
+  unsetenv("NCCL_COMM_BLOCKING");  // It would make calls that no deadline can end.
   const NcclLibrary& nccl = LoadNcclLibrary();
   RequireOneVersion(nccl, ranks);
   auto communicator = std::make_unique<NcclCommunicator>(nccl, compute_stream, ranks);

@@ -69,6 +69,15 @@ TEST(BlocksTest, MomentsOfAnySizeKeepTheirSignAndEncodeAgainToThemselves) {
   }
 }
 
+TEST(BlocksTest, AMeanWhoseGradientStopsDiesAwayBesideOneThatHolds) {
+  for (const float beta : {0.9F, 0.95F}) {
+    BlockValues means = {1, 0.5, -0.01F};
+    for (int step = 0; step < 100; ++step)
+      means = RoundTrip(DType::kMean8, {1, beta * means[1], beta * means[2]});
+    EXPECT_EQ(means, BlockValues{1}) << beta;
+  }
+}
+
 TEST(BlocksTest, ZerosStayZerosAndBlocksAreNeverCut) {
   using enum DType;
   for (const DType dtype : {kQ8_0, kQ4_0, kNF4, kMean8, kVariance8}) {

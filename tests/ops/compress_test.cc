@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "compression/convert.h"
 #include "tests/ops/fixture.h"
 

@@ -21,8 +21,10 @@ class ListeningRanks final : public Ranks {
  public:
   Seat seat() const override { return {.ranks = 2}; }
   double timeout() const override { return 0.004; }
-  void AllGatherBytes(std::span<const std::byte> /*own*/, std::span<std::byte> /*all*/) override {
-    ++gathers;
+  // The other rank says the same, once it has stopped saying zeros.
+  void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
+    std::ranges::copy(own, all.begin());
+    if (++gathers > other_works_for) std::ranges::copy(own, all.subspan(own.size()).begin());
   }
   void Reduce(std::span<const Shard> shards) override {
     for (const Shard& shard : shards) {
@@ -38,6 +40,7 @@ class ListeningRanks final : public Ranks {
   std::vector<Matrix> in_flight;
   int64_t reduced_bytes = 0;
   std::atomic<int> gathers = 0;
+  int other_works_for = 0;
   bool abandoned = false;
 };
 
@@ -112,12 +115,18 @@ TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain
   EXPECT_TRUE(ranks_.abandoned);
 }
 
-TEST_F(SharingTest, ALeadAtWorkShowsSignsOfLifeUntilItFails) {
+TEST_F(SharingTest, ARankAtWorkShowsSignsOfLifeUntilItFails) {
   const auto work = [&] {
     while (ranks_.gathers < 3) std::this_thread::yield();
     Fail("no luck");
   };
-  EXPECT_THAT([&] { ranks_.LeadOnly(work); }, FailsWith("no luck"));
+  EXPECT_THAT([&] { ranks_.Patiently(work); }, FailsWith("no luck"));
+}
+
+TEST_F(SharingTest, ARankThatIsDoneWaitsForThoseAtWork) {
+  ranks_.other_works_for = 5;
+  ranks_.Patiently([] {});
+  EXPECT_GE(ranks_.gathers, 6);
 }
 
 }  // namespace

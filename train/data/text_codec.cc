@@ -42,9 +42,9 @@ TextCodec TextCodec::For(const Corpus& corpus, const ModelFolders& model,
 }
 
 TokenCache TextCodec::Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
-                               const fs::path& folder) const {
-  return {corpus, split, tokenizer ? &*tokenizer : nullptr, format ? &*format : nullptr,
-          pool,   folder};
+                               const fs::path& folder, bool may_write) const {
+  return {corpus, split,    tokenizer ? &*tokenizer : nullptr, format ? &*format : nullptr, pool,
+          folder, may_write};
 }
 
 TokenCache TextCodec::TokenizeInPassing(const Corpus& corpus, ThreadPool& pool) const {

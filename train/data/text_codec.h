@@ -20,7 +20,7 @@ struct TextCodec {
                        const std::optional<std::string>& chat_template);
 
   TokenCache Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
-                      const std::filesystem::path& folder) const;
+                      const std::filesystem::path& folder, bool may_write = true) const;
   // The training split, in files that are removed at once and live on only as the mapping, so that
   // a kill leaves nothing.
   TokenCache TokenizeInPassing(const Corpus& corpus, ThreadPool& pool) const;

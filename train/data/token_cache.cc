@@ -28,7 +28,7 @@ std::span<const Element> Elements(const MappedFile& file) {
 
 TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
                        const ChatFormat* chat_format, ThreadPool& pool,
-                       const std::filesystem::path& folder)
+                       const std::filesystem::path& folder, bool may_write)
     : split_(split), max_id_(corpus.max_id()), max_id_origin_(corpus.max_id_origin()) {
   Hasher key;
   key.Add(kTokenFilesVersion).Add(corpus.fingerprint()).Add(static_cast<uint64_t>(split));
@@ -49,6 +49,7 @@ TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* token
                              .index = folder / (name + ".index")};
   CreateFolder(folder);
   if (!Map(paths, key.digest())) {
+    Require(may_write, "{} lacks the tokens that rank 0 wrote there", folder.string());
     WriteTokenFiles(corpus, split, tokenizer, chat_format, pool, paths, key.digest());
     Require(Map(paths, key.digest()), "another process is writing to {}", folder.string());
   }

@@ -31,7 +31,8 @@ class TokenCache {
   // template and options. The tokenizer may be null if the corpus has no text, and the format if it
   // has no chats. No argument need outlive this.
   TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
-             const ChatFormat* chat_format, ThreadPool& pool, const std::filesystem::path& folder);
+             const ChatFormat* chat_format, ThreadPool& pool, const std::filesystem::path& folder,
+             bool may_write = true);
 
   Split split() const { return split_; }
   int64_t tokens() const { return summary_.tokens; }

@@ -149,6 +149,12 @@ void SafetensorsFile::Release(const Matrix& rows) const {
 void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorDescription> tensors,
                       const TensorMetadata& metadata,
                       const std::function<void(size_t, const Matrix&)>& fill) {
+  StageSafetensors(path, tensors, metadata, fill)->Commit();
+}
+
+std::unique_ptr<AtomicFile> StageSafetensors(
+    const std::filesystem::path& path, std::span<const TensorDescription> tensors,
+    const TensorMetadata& metadata, const std::function<void(size_t, const Matrix&)>& fill) {
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-SizeOf(tensors[i].dtype), i); });
@@ -171,16 +177,16 @@ void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorD
           header_bytes, SafetensorsFile::kMaxHeaderBytes);
   text.resize(header_bytes, ' ');
 
-  AtomicFile file(path);
-  file.Write(std::as_bytes(std::span(&header_bytes, 1)));
-  file.Write(text);
+  auto file = std::make_unique<AtomicFile>(path);
+  file->Write(std::as_bytes(std::span(&header_bytes, 1)));
+  file->Write(text);
   for (const size_t i : order) {
     const Matrix shape = Flatten(tensors[i].dtype, tensors[i].shape);
     const HostMatrix host(shape.dtype, shape.rows, shape.cols);
     fill(i, host.view());
-    file.Write(host.bytes());
+    file->Write(host.bytes());
   }
-  file.Commit();
+  return file;
 }
 
 }  // namespace lapidary

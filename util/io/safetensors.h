@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,5 +51,10 @@ class SafetensorsFile {
 void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorDescription> tensors,
                       const TensorMetadata& metadata,
                       const std::function<void(size_t, const Matrix&)>& fill);
+
+// The same, up to the Commit() that makes the file durable.
+std::unique_ptr<AtomicFile> StageSafetensors(
+    const std::filesystem::path& path, std::span<const TensorDescription> tensors,
+    const TensorMetadata& metadata, const std::function<void(size_t, const Matrix&)>& fill);
 
 }  // namespace lapidary

@@ -50,8 +50,10 @@ HWY_INLINE Codes CodesOf(Half ratios) {
   if constexpr (kType == DType::kQ4_0)
     return hn::Add(nearest(ratios, -8, 7), hn::Set(CodeTag(), 8));
   if constexpr (kType == DType::kMean8) {
-    return nearest(hn::CopySign(hn::Mul(hn::Sqrt(hn::Abs(ratios)), hn::Set(tag, 127)), ratios),
-                   -127, 127);
+    Half size = hn::Mul(hn::Sqrt(hn::Abs(ratios)), hn::Set(tag, 127));
+    size = hn::MaskedSubOr(size, hn::Lt(size, hn::Set(tag, kSmallMean)), size,
+                           hn::Set(tag, kSmallMeanBias));
+    return nearest(hn::CopySign(size, ratios), -127, 127);
   }
   const auto above = [&](float bound) HWY_ATTR {
     return hn::RebindMask(CodeTag(), hn::Gt(ratios, hn::Set(tag, bound)));
