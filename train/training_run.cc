@@ -115,6 +115,8 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
                               int64_t seq_len) const {
+  // The examples may all be shorter than seq_len, and then so may the recorded micro-batch.
+  if (const auto& record = resumed()) seq_len = std::min(seq_len, record->micro_batch_tokens);
   const MemoryPlan plan = Plan(config, lora, seq_len, {.batch_size = 1}, memory());
   if (backend_.Traits().is_gpu)
     RequireAgreementWithCpu(config, lora, backend_, plan.shape.dtype, options_.base_dtype);

@@ -98,7 +98,8 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
 }
 
 // From CUDA 12.6.3 to 13.4, algorithm 66 can be wrong if its parts of the depth are unequal
-// (6580689). Its other fault (5807900) needs a second kernel running, which one stream rules out.
+// (6580689). Its other fault (5807900) needs a kernel beside it that uses the Tensor Memory of
+// sm100 or later. Only NCCL's run beside it.
 bool Blas::SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) const {
   constexpr int32_t kFaultyAlgorithm = 66;
   const auto get = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {

@@ -105,7 +105,8 @@ void AllocateFramesFarApart(Context& context, std::vector<Placement>& placements
   for (Placement& placement : placements) {
     placement.device = placement.before.view();
     placement.device.data = next;
-    placement.device.stride = bytes / kFarRows / SizeOf(placement.device.dtype);
+    placement.device.stride =
+        bytes / kFarRows / BytesOf(placement.device.dtype, kBlockElements) * kBlockElements;
     next += RoundUp(BytesOf(placement.device.dtype, placement.device.cols), Arena::kAlignment);
   }
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "util/integer.h"
 
 // Runs an op whose operands lie on the host on any back end, through its Operands() table.
 namespace lapidary::testing {
@@ -33,7 +34,10 @@ constexpr int64_t kFarRows = 9;
 
 // The address space that kFarApart takes. It touches a page for each row.
 constexpr int64_t FarApartBytes(DType dtype) {
-  return kFarRows * ((int64_t{1} << 31) / (kFarRows - 1) + 4096) * SizeOf(Wide(dtype));
+  constexpr int64_t kUnit =
+      int64_t{128} * 9 * 17;  // Rows then hold whole blocks of 18 or 34 bytes.
+  return kFarRows * RoundUp((int64_t{1} << 31) / (kFarRows - 1) + 4096, kUnit) *
+         SizeOf(Wide(dtype));
 }
 
 // The elements of each written operand, row after row.

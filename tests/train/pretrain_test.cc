@@ -227,6 +227,14 @@ TEST_F(PretrainTest, ALongRecordOfIdsStaysOneExampleAcrossAResume) {
   EXPECT_EQ(Metrics().at(1)["tokens"], 299);
 }
 
+TEST_F(PretrainTest, ARunOfShortRecordsResumes) {
+  UseIds(2);
+  options_.recipe.seq_len.reset();
+  options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+  Run();
+  EXPECT_EQ(Run().steps_done, 2);
+}
+
 TEST_F(PretrainTest, WeightsThatOverflowFp16AreNotSavedInIt) {
   options_.data.val_fraction = 0;
   options_.recipe = {.seq_len = 24, .steps = 1, .lr = 1e5};
