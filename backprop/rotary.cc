@@ -1,26 +1,11 @@
 #include "backprop/rotary.h"
 
-#include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <vector>
 
+#include "backprop/rope_frequency.h"
+
 namespace lapidary {
-namespace {
-
-// In radians per position.
-double Frequency(const RopeConfig& rope, int64_t pair, int64_t pairs) {
-  const double plain =
-      std::pow(rope.theta, -static_cast<double>(pair) / static_cast<double>(pairs));
-  const double scaled = plain / rope.scaling;
-  if (!rope.ramp) return scaled;
-  const auto& [positions, low_turns, high_turns] = *rope.ramp;
-  const double turns = static_cast<double>(positions) * plain / (2 * std::numbers::pi);
-  return std::lerp(scaled, plain,
-                   std::clamp((turns - low_turns) / (high_turns - low_turns), 0.0, 1.0));
-}
-
-}  // namespace
 
 Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positions) {
   const Matrix table = context.Allocate(context.wide(), positions, layer.head_size);
@@ -28,7 +13,7 @@ Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positio
   const int64_t pairs = layer.head_size / 2;
   std::vector<double> values(table.size());
   for (int64_t pair = 0; pair < pairs; ++pair) {
-    const double frequency = Frequency(layer.rope, pair, pairs);
+    const double frequency = RopeFrequency(layer.rope, pair, pairs);
     for (int64_t position = 0; position < positions; ++position) {
       const double angle = static_cast<double>(position) * frequency;
       values[position * table.cols + pair] = std::cos(angle);

@@ -59,6 +59,8 @@ lapidary_script_test(GpuReportSlowTest.TellsSuccessFromFailure gpu_report_test.s
   ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(TransformersSlowTest.LoadsATrainedFolder transformers_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)
+lapidary_script_test(LlamaCppSlowTest.RunsEachFamilyAsWeDo llama_cpp_test.sh
+  ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(ExamplesSlowTest.RunInMiniature examples_test.sh ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(RealModelSlowTest.MatchesTransformersAndLearnsAStyle real_model_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)

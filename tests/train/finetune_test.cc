@@ -84,7 +84,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
     options_.recipe = {.batch_size = 2, .steps = 120, .lr = 0.01};
     Tune();
     const std::filesystem::path exported = folder_ / Format("exported{}", rank);
-    ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32, exported);
+    ExportForTransformers(*backend_, pool_, ModelSource::Find(options_.out), {.out = exported});
     for (const std::filesystem::path& model : {options_.out, exported}) {
       const Reply reply = Ask(model, "opal");
       EXPECT_EQ(reply.text, "the wheel") << model;
@@ -102,7 +102,7 @@ TEST_F(FinetuneTest, AnExportComputesAsTheAdapterDoes) {
   const std::vector<double> tuned = Logits(options_.out);
   ASSERT_GE(RelativeError(Logits(options_.model), tuned), 1e-3);
   const auto export_to = [&](const std::filesystem::path& out) {
-    ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32, out);
+    ExportForTransformers(*backend_, pool_, ModelSource::Find(options_.out), {.out = out});
   };
   export_to(folder_ / "merged");
   EXPECT_LE(RelativeError(Logits(folder_ / "merged"), tuned), 1e-5);
@@ -237,8 +237,8 @@ TEST_F(FinetuneTest, AnAdapterWithoutATemplateHasThatOfItsBase) {
   options_.lora.rank = 2;
   Tune();
   ASSERT_TRUE(std::filesystem::remove(options_.out / "chat_template.jinja"));
-  ExportForTransformers(*backend_, ModelSource::Find(options_.out), DType::kF32,
-                        folder_ / "merged");
+  ExportForTransformers(*backend_, pool_, ModelSource::Find(options_.out),
+                        {.out = folder_ / "merged"});
   EXPECT_EQ(ReadFile(folder_ / "merged/chat_template.jinja"), own);
 }
 

@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "backprop/formats/gguf_config.h"
+#include "backprop/rope_frequency.h"
+
+namespace lapidary {
+namespace {
+
+constexpr int64_t kMostLayers = 512;
+
+const GgufArchitecture& ChooseArchitecture(const ModelConfig& config) {
+  // llama.cpp's qwen2 needs heads that add up to the width, and has no ramp. Its llama computes the
+  // same without those limits.
+  const LayerConfig& layer = config.layers.front();
+  const bool is_odd_qwen2 =
+      config.family == Family::kQwen2 &&
+      (config.query_heads * layer.head_size != config.width || layer.rope.ramp.has_value());
+  const bool as_llama = is_odd_qwen2 || config.family == Family::kMistral;
+  return *std::ranges::find(kGgufArchitectures, as_llama ? Family::kLlama : config.family,
+                            &GgufArchitecture::family);
+}
+
+// n, if every n-th layer is global and the others are local, and there are both. Otherwise 0.
+int64_t WindowPeriod(const std::vector<LayerConfig>& layers) {
+  const int64_t period = std::ranges::find(layers, 0, &LayerConfig::window) - layers.begin() + 1;
+  if (period == 1 || period > std::ssize(layers)) return 0;
+  for (int64_t index = 0; index < std::ssize(layers); ++index) {
+    if (layers[index] != layers[(index + 1) % period == 0 ? period - 1 : 0]) return 0;
+  }
+  return period;
+}
+
+void RefuseInexpressible(const ModelConfig& config, const GgufArchitecture& architecture,
+                         int64_t period) {
+  const auto require = [&](bool possible, std::string_view what) {
+    Require(possible,
+            "the model cannot be written as GGUF, since llama.cpp's {} has no {}: use --format hf",
+            architecture.name, what);
+  };
+  const bool second = config.family == Family::kGemma2;
+  require(std::ssize(config.layers) <= kMostLayers, "room for so many layers (num_hidden_layers)");
+  require(config.scale_embedding == (config.activation == Activation::kGeluTanh),
+          config.scale_embedding ? "SiLU (hidden_activation)" : "GELU (hidden_act)");
+  require(config.tied_head || architecture.reads_head, "untied head (tie_word_embeddings)");
+  require(!config.output_bias || architecture.is_llama(), "attention_bias");
+  require(!second || (config.attention_softcap > 0 && config.final_softcap > 0),
+          "way to leave out attn_logit_softcapping or final_logit_softcapping");
+  require(!second || config.layers.size() > 1, "model of one layer");
+  const RopeConfig& first = config.layers.front().rope;
+  for (const LayerConfig& layer : config.layers) {
+    require(!layer.rope.ramp || architecture.is_llama(), "RoPE scaling of type llama3");
+    require(period > 0 || layer.rope == first, "irregular layer_types");
+  }
+  require(period == 0 || second || first.scaling == 1, "RoPE scaling in its local layers");
+}
+
+// GGUF's name for the type of most tensors.
+uint32_t FileType(DType dtype) {
+  if (dtype == DType::kF16) return 1;
+  if (dtype == DType::kQ4_0) return 2;
+  if (dtype == DType::kQ8_0) return 7;
+  return dtype == DType::kBF16 ? 32 : 0;
+}
+
+}  // namespace
+
+GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
+    : model(std::move(config)),
+      dtype(weight_dtype),
+      architecture(ChooseArchitecture(model)),
+      context_length(model.max_positions) {
+  const int64_t period = architecture.window_period > 0 ? WindowPeriod(model.layers) : 0;
+  RefuseInexpressible(model, architecture, period);
+  const LayerConfig& first = model.layers.front();
+  const RopeConfig& rope = model.layers[std::max<int64_t>(period - 1, 0)].rope;
+  for (const LayerConfig& layer : model.layers) {
+    if (period == 0 && layer.window > 0) context_length = std::min(context_length, layer.window);
+  }
+
+  const std::string prefix = Format("{}.", architecture.name);
+  const auto integer = [&](const char* key, int64_t value) {
+    metadata[prefix + key] = static_cast<uint32_t>(value);
+  };
+  const auto real = [&](const char* key, double value) {
+    metadata[prefix + key] = static_cast<float>(value);
+  };
+  metadata["general.architecture"] = std::string(architecture.name);
+  metadata["general.file_type"] = FileType(dtype);
+  metadata["general.quantization_version"] = uint32_t{2};
+  integer("vocab_size", model.vocab_size);
+  integer("context_length", context_length);
+  integer("embedding_length", model.width);
+  integer("feed_forward_length", model.feed_forward_size);
+  integer("block_count", std::ssize(model.layers));
+  integer("attention.head_count", model.query_heads);
+  integer("attention.head_count_kv", model.kv_heads);
+  for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
+    integer(key, first.head_size);
+  real("attention.layer_norm_rms_epsilon", model.norm_epsilon);
+  if (model.attention_softcap > 0) real("attn_logit_softcapping", model.attention_softcap);
+  if (model.final_softcap > 0) real("final_logit_softcapping", model.final_softcap);
+
+  if (period > 0) {
+    integer("attention.sliding_window", first.window);
+    if (period != architecture.window_period) integer("attention.sliding_window_pattern", period);
+    real("rope.freq_base_swa", first.rope.theta);
+  } else if (model.family == Family::kGemma2) {  // It always has a window.
+    integer("attention.sliding_window", context_length);
+  }
+
+  real("rope.freq_base", rope.theta);
+  if (rope.ramp) {
+    const int64_t pairs = first.head_size / 2;
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      rope_factors.push_back(static_cast<float>(RopeFrequency({.theta = rope.theta}, pair, pairs) /
+                                                RopeFrequency(rope, pair, pairs)));
+    }
+    metadata[kRopeRampKey] = std::vector{
+        static_cast<float>(rope.scaling), static_cast<float>(rope.ramp->positions),
+        static_cast<float>(rope.ramp->low_turns), static_cast<float>(rope.ramp->high_turns)};
+  } else if (rope.scaling != 1) {
+    metadata[prefix + "rope.scaling.type"] = std::string("linear");
+    real("rope.scaling.factor", rope.scaling);
+  }
+}
+
+}  // namespace lapidary

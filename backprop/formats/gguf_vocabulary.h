@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "util/io/gguf.h"
+#include "util/text/tokenizer.h"
+#include "util/text/tokenizer/tokenizer_json.h"
+
+namespace lapidary {
+
+// The keys with which llama.cpp gives this tokenizer's ids, for a model whose embedding has `rows`
+// rows. Throws if it would give others for ordinary text, and adds to `warnings` if for unusual
+// text. `source` names the tokenizer.json.
+GgufMetadata GgufVocabulary(const TokenizerDefinition& definition, int64_t rows,
+                            const std::string& source, std::vector<std::string>& warnings);
+
+// The keys that give tokens their roles. The stop tokens come in order of importance.
+GgufMetadata GgufTokenRoles(const Tokenizer& tokenizer, int64_t rows, std::vector<int32_t> stop_ids,
+                            std::vector<std::string>& warnings);
+
+}  // namespace lapidary

@@ -1,0 +1,188 @@
+#include "backprop/formats/gguf_weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backprop/formats/hf_names.h"
+#include "compression/float16.h"
+
+namespace lapidary {
+namespace {
+
+using Kind = Parameter::Kind;
+using Renaming = std::pair<std::string_view, std::string_view>;
+
+constexpr int64_t kBandHeads = 16;  // A band has the rows of so many heads.
+
+constexpr auto kNames = std::to_array<Renaming>({
+    {"embedding", "token_embd"},
+    {"final_norm", "output_norm"},
+    {"head", "output"},
+    {"attention.pre_norm", "attn_norm"},
+    {"attention.query", "attn_q"},
+    {"attention.key", "attn_k"},
+    {"attention.value", "attn_v"},
+    {"attention.query_norm", "attn_q_norm"},
+    {"attention.key_norm", "attn_k_norm"},
+    {"attention.output", "attn_output"},
+    {"attention.post_norm", "post_attention_norm"},
+    {"feed_forward.pre_norm", "ffn_norm"},
+    {"feed_forward.gate", "ffn_gate"},
+    {"feed_forward.up", "ffn_up"},
+    {"feed_forward.down", "ffn_down"},
+    {"feed_forward.post_norm", "post_ffw_norm"},
+});
+
+// The parameter's name, less its layer and ".bias".
+std::string_view RoleOf(const Parameter& parameter) {
+  std::string_view role = parameter.name;
+  if (const auto layer = LayerOf(role)) role.remove_prefix(Format("layers.{}.", *layer).size());
+  return parameter.kind == Kind::kBias ? role.substr(0, role.rfind('.')) : role;
+}
+
+std::string TensorName(const Parameter& parameter) {
+  const auto* const name = std::ranges::find(kNames, RoleOf(parameter), &Renaming::first);
+  Require(name != kNames.end(), "GGUF has no name for the parameter {}", parameter.name);
+  const std::optional<int64_t> layer = LayerOf(parameter.name);
+  return Format("{}{}.{}", layer ? Format("blk.{}.", *layer) : "", name->second,
+                parameter.kind == Kind::kBias ? "bias" : "weight");
+}
+
+bool IsInterleaved(const GgufArchitecture& architecture, const Parameter& parameter) {
+  const std::string_view role = RoleOf(parameter);
+  return architecture.is_llama() && (role == "attention.query" || role == "attention.key");
+}
+
+// A linear layer's weight or bias, with a row for each output. Needs a dense matrix.
+Matrix ByOutput(const Matrix& matrix, const Parameter& parameter) {
+  return parameter.is_vector() ? Matrix::Dense(matrix.data, matrix.dtype, matrix.cols, 1) : matrix;
+}
+
+// Reorders each head's rows, seen as a table of `table_rows` rows, into that table's transpose.
+// With 2, the two halves become pairs. With head_size / 2, the pairs become halves.
+HostMatrix TransposeHeads(const Matrix& host, const Parameter& parameter, int64_t head_size,
+                          int64_t table_rows) {
+  HostMatrix result(host.dtype, host.rows, host.cols);
+  const Matrix from = ByOutput(host, parameter);
+  const Matrix to = ByOutput(result.view(), parameter);
+  const int64_t table_cols = head_size / table_rows;
+  for (int64_t row = 0; row < from.rows; ++row) {
+    const int64_t place = row % head_size;
+    const int64_t target = row - place + place % table_cols * table_rows + place / table_cols;
+    std::memcpy(to.Address(target, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));
+  }
+  return result;
+}
+
+// A block starts with its scale, which is an fp16 too.
+bool OverflowsF16(const HostMatrix& host) {
+  const DType dtype = host.view().dtype;
+  if (dtype != DType::kF16 && !IsBlock(dtype)) return false;
+  const int64_t step = BytesOf(dtype, IsBlock(dtype) ? kBlockElements : 1);
+  const std::span<const std::byte> bytes = host.bytes();
+  for (int64_t at = 0; at < std::ssize(bytes); at += step) {
+    uint16_t code = 0;
+    std::memcpy(&code, &bytes[at], sizeof(code));
+    if (std::isinf(DecodeF16(code))) return true;
+  }
+  return false;
+}
+
+void WriteParameter(Context& context, const GgufConfig& config, const Parameter& parameter,
+                    const RowSink& sink) {
+  const Rounding rounding = GgufRounding(config, parameter);
+  if (parameter.kind == Kind::kNorm) {
+    std::vector<float> gains = context.Download<float>(parameter.value);
+    for (float& gain : gains) {
+      gain = static_cast<float>((gain + config.model.norm_gain_offset) * rounding.factor);
+    }
+    sink(ViewAs(gains, 1, parameter.value.cols));
+    return;
+  }
+  const int64_t head_size = config.model.layers.front().head_size;
+  const Matrix& value = parameter.value;
+  for (int64_t first = 0; first < value.rows; first += kBandHeads * head_size) {
+    HostMatrix band = rounding.Encode(
+        context, value.Rows(first, std::min(kBandHeads * head_size, value.rows - first)));
+    Require(!OverflowsF16(band), "{} is too large for {}: use --dtype bf16 or f32", parameter.name,
+            Name(rounding.dtype));
+    if (IsInterleaved(config.architecture, parameter)) {
+      band = TransposeHeads(band.view(), parameter, head_size, 2);
+    }
+    sink(band.view());
+  }
+}
+
+}  // namespace
+
+Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter) {
+  const ModelConfig& model = config.model;
+  Rounding rounding = {.dtype = config.dtype};
+  if (parameter.kind == Kind::kTable && IsBlock(config.dtype)) rounding.dtype = DType::kQ8_0;
+  if (IsBlock(config.dtype) && parameter.value.cols % kBlockElements != 0)
+    rounding.dtype = DType::kF16;
+  if (parameter.is_vector()) rounding.dtype = DType::kF32;
+  if (RoleOf(parameter) == (model.qk_norm ? "attention.query_norm" : "attention.query")) {
+    rounding.factor = std::sqrt(config.architecture.QueryScalar(model) / model.query_scalar);
+  }
+  return rounding;
+}
+
+void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parameter> parameters,
+              const std::filesystem::path& path) {
+  std::vector<TensorDescription> tensors;
+  for (const Parameter& parameter : parameters) {
+    const Matrix& value = parameter.value;
+    tensors.push_back({.name = TensorName(parameter),
+                       .dtype = GgufRounding(config, parameter).dtype,
+                       .shape = {value.cols}});
+    if (!parameter.is_vector()) tensors.back().shape = {value.rows, value.cols};
+  }
+  const int64_t factors = std::ssize(config.rope_factors);
+  if (factors > 0) tensors.push_back({.name = kRopeFactorsTensor, .shape = {factors}});
+  WriteGguf(path, config.metadata, tensors, [&](size_t index, const RowSink& sink) {
+    if (index < parameters.size()) {
+      WriteParameter(context, config, parameters[index], sink);
+    } else {
+      sink(ViewAs(config.rope_factors, 1, factors));
+    }
+  });
+}
+
+void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& config,
+                     std::span<const Parameter> parameters) {
+  const GgufArchitecture& architecture = ReadGgufArchitecture(file);
+  const int64_t head_size = config.layers.front().head_size;
+  std::map<std::string, Matrix> unused = file.tensors();
+  if (architecture.is_llama()) unused.erase(kRopeFactorsTensor);
+  for (const Parameter& parameter : parameters) {
+    const Matrix& value = parameter.value;
+    const auto found = unused.extract(TensorName(parameter));
+    Require(!found.empty() && found.mapped().rows == value.rows &&
+                found.mapped().cols == value.cols &&
+                (!parameter.is_vector() || found.mapped().dtype == DType::kF32),
+            "{} lacks tensor {}, of [{}, {}]", file.source(), TensorName(parameter), value.rows,
+            value.cols);
+    for (int64_t first = 0; first < value.rows; first += kBandHeads * head_size) {
+      const int64_t count = std::min(kBandHeads * head_size, value.rows - first);
+      const Matrix band = found.mapped().Rows(first, count);
+      if (IsInterleaved(architecture, parameter)) {
+        context.Upload(TransposeHeads(band, parameter, head_size, head_size / 2).view(),
+                       value.Rows(first, count));
+      } else {
+        context.Upload(band, value.Rows(first, count));
+      }
+      file.Release();
+    }
+  }
+  if (!unused.empty()) {
+    Fail("{} has tensor {}, which llama.cpp's {} does not read", file.source(),
+         unused.begin()->first, architecture.name);
+  }
+}
+
+}  // namespace lapidary

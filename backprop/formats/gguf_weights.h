@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "backprop/formats/gguf_config.h"
+#include "backprop/parameter.h"
+#include "backprop/rounding.h"
+
+namespace lapidary {
+
+// Vectors stay fp32, and rows that are not whole blocks become fp16. Under q4_0 the embedding and
+// the head, which suffer most, get q8_0. A query scalar that llama.cpp lacks becomes a factor on
+// the last weight that the queries pass.
+Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter);
+
+// Writes the whole file from fp32 parameters, atomically and a band at a time.
+void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parameter> parameters,
+              const std::filesystem::path& path);
+
+// Fills the parameters of a model that has ReadGgufConfig's config. A tensor that is missing,
+// misshapen or left over is an error, as it is in llama.cpp.
+void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& config,
+                     std::span<const Parameter> parameters);
+
+}  // namespace lapidary

@@ -1,0 +1,31 @@
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <set>
+
+#include "compression/convert.h"
+#include "tests/support/files.h"
+#include "util/host_matrix.h"
+#include "util/io/gguf.h"
+
+namespace lapidary::testing {
+namespace {
+
+// scripts/make_gguf_fixture.py had that package decode blocks from exports.
+TEST(GgufBlocksTest, DecodeAsInTheGgufPackage) {
+  const GgufFile file(SourcePath("tests/fixtures/blocks.gguf"));
+  std::set<DType> seen;
+  for (const auto& [name, blocks] : file.tensors()) {
+    if (!IsBlock(blocks.dtype)) continue;
+    seen.insert(blocks.dtype);
+    const HostMatrix ours(DType::kF32, blocks.rows, blocks.cols);
+    ConvertOnHost(blocks, ours.view());
+    const Matrix& theirs = file.tensors().at(name + ".decoded");
+    ASSERT_EQ(theirs.bytes(), ours.view().bytes());
+    EXPECT_EQ(std::memcmp(theirs.data, ours.view().data, theirs.bytes()), 0) << name;
+  }
+  EXPECT_THAT(seen, ::testing::ElementsAre(DType::kQ8_0, DType::kQ4_0));
+}
+
+}  // namespace
+}  // namespace lapidary::testing

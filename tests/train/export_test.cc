@@ -1,0 +1,200 @@
+#include <gmock/gmock.h>
+
+#include "backprop/formats/gguf_weights.h"
+#include "backprop/formats/hf_weights.h"
+#include "backprop/formats/peft.h"
+#include "ops/cpu/backend.h"
+#include "tests/support/matchers.h"
+#include "tests/support/models.h"
+#include "train/gguf_export.h"
+#include "train/hf_export.h"
+#include "util/text/tokenizer.h"
+
+namespace lapidary::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class ExportTest : public ::testing::Test {
+ protected:
+  ExportTest() {
+    folder_.Write("base/tokenizer.json",
+                  ReadFile(SourcePath("tests/fixtures/tokenizers/byte_fallback.json")));
+  }
+
+  // Some rows are whole blocks, and the embedding has rows to spare.
+  ModelConfig Config(const std::string& family) const {
+    ModelConfig config = AwkwardConfig(family);
+    config.width = 32;
+    config.vocab_size = Tokenizer::Load(folder_ / "base").vocab_size() + 3;
+    config.tied_head = config.tied_head || family == "gemma2";
+    return config;
+  }
+
+  // Saves random weights, which are exact in bf16, and an adapter if `alpha` is not 0.
+  ModelSource Save(const ModelConfig& config, double alpha = 0) {
+    const LoraConfig lora = {.rank = alpha == 0 ? 0 : 3, .alpha = alpha};
+    TestModel test(MakeCpuBackend(pool_), DType::kF32, config, lora);
+    const fs::path base = folder_ / "base";
+    WriteHfConfig(config, DType::kF32, base);
+    SaveHfWeights(test.context, config, test.model.base_parameters(), DType::kF32, base);
+    if (alpha == 0) return ModelSource::Find(base);
+    CreateFolder(folder_ / "adapter");
+    SavePeftAdapter(test.context, {.lora = lora, .base_model = base}, config,
+                    test.model.adapter_parameters(), DType::kF32, base, folder_ / "adapter");
+    return ModelSource::Find(folder_ / "adapter");
+  }
+
+  ExportReport Export(const ModelSource& source, DType dtype = DType::kF32) {
+    fs::remove_all(out_.parent_path());
+    return ExportGguf(*backend_, pool_, source, {.out = out_, .dtype = dtype});
+  }
+
+  // Exports with a fault between the config and the file.
+  void ExportWith(const ModelSource& source, const std::function<void(GgufConfig&)>& fault) {
+    const GgufConfig right(source.config, DType::kQ4_0);
+    GgufConfig wrong = right;
+    wrong.metadata["tokenizer.ggml.tokens"] = std::vector<std::string>(source.config.vocab_size);
+    fault(wrong);
+    const fs::path out = folder_ / "faulty.gguf";
+    ExportAndCheck(
+        *backend_, pool_, source, {.out = out, .dtype = right.dtype},
+        {.context_length = right.context_length,
+         .rounding = [&](const Parameter& weight) { return GgufRounding(right, weight); },
+         .write = [&](Context& context, auto all) { SaveGguf(context, wrong, all, out); },
+         .read_config = [&] { return ReadGgufConfig(GgufFile(out)); },
+         .read_weights =
+             [&](Context& context, const Model& model) {
+               LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
+             },
+         .remove = [&] { fs::remove(out); }});
+  }
+
+  TemporaryFolder folder_;
+  fs::path out_ = folder_ / "out/model.gguf";
+  ThreadPool pool_{1};
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
+};
+
+TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
+  for (const char* family : {"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3"}) {
+    const ExportReport report = Export(Save(Config(family), 2));
+    EXPECT_EQ(report.exported.tokens, 128) << family;
+    EXPECT_LT(report.exported.kl, 1e-9) << family;
+    EXPECT_EQ(report.exported.top_agreement, 1) << family;
+    EXPECT_GT(report.base.value().kl, 1e-3) << family;
+  }
+}
+
+TEST_F(ExportTest, NarrowerTypesDivergeMore) {
+  const ModelSource source = Save(Config("gemma2"), 2);
+  double kl = 1e-10;
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kQ8_0, DType::kQ4_0}) {
+    const double wider = std::exchange(kl, Export(source, dtype).exported.kl);
+    EXPECT_GT(kl, wider) << Name(dtype);
+  }
+  const GgufFile file(out_);
+  EXPECT_EQ(file.tensors().at("blk.0.attn_q.weight").dtype, DType::kQ4_0);
+  EXPECT_EQ(file.tensors().at("token_embd.weight").dtype, DType::kQ8_0);
+  EXPECT_EQ(file.tensors().at("blk.0.ffn_down.weight").dtype, DType::kF16);
+  EXPECT_EQ(file.tensors().at("output_norm.weight").dtype, DType::kF32);
+}
+
+TEST_F(ExportTest, WarnsWhenRoundingErasesALightAdapter) {
+  const ModelSource light = Save(Config("llama"), 2e-3);
+  const auto warnings = [&](const ModelSource& source, DType dtype, const char* out) {
+    return ExportForTransformers(*backend_, pool_, source, {.out = folder_ / out, .dtype = dtype})
+        .warnings;
+  };
+  EXPECT_THAT(warnings(light, DType::kBF16, "a"), ElementsAre(HasSubstr("erased")));
+  EXPECT_THAT(warnings(light, DType::kF32, "b"), ElementsAre());
+  EXPECT_THAT(warnings(Save(Config("llama"), 2), DType::kBF16, "c"), ElementsAre());
+}
+
+TEST_F(ExportTest, AFaultIsToldFromFourBitRoundingAndLeavesNoFile) {
+  ModelConfig config = Config("gemma3");
+  config.layers[0].window = config.layers[2].window = 50;  // Longer than any probe.
+  const ModelSource source = Save(config);
+  const std::vector<std::function<void(GgufConfig&)>> faults = {
+      [](GgufConfig& file) { file.model.norm_gain_offset = 2; },
+      [](GgufConfig& file) { file.model.query_scalar = 10.5; },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.rope.scaling.factor"); },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.rope.freq_base_swa"); },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.final_logit_softcapping"); },
+      [](GgufConfig& file) { file.metadata["gemma3.attention.sliding_window"] = uint32_t{51}; },
+      [](GgufConfig& file) { file.architecture.family = Family::kLlama; }};
+  for (const auto& fault : faults) {
+    EXPECT_THAT([&] { ExportWith(source, fault); }, FailsWith("faulty.gguf was wrong"));
+    EXPECT_FALSE(fs::exists(folder_ / "faulty.gguf"));
+  }
+  ExportWith(source, [](GgufConfig&) {});
+  EXPECT_TRUE(fs::exists(folder_ / "faulty.gguf"));
+}
+
+TEST_F(ExportTest, RefusesWhatLlamaCppCannotComputeBeforeWriting) {
+  const auto expect_refusal = [&](const char* family, const char* cause,
+                                  const std::function<void(ModelConfig&)>& edit) {
+    ModelSource source = {.config = Config(family)};
+    edit(source.config);
+    EXPECT_THAT([&] { Export(source); }, FailsWith(cause, "--format hf"));
+    EXPECT_FALSE(fs::exists(out_.parent_path()));
+  };
+  expect_refusal("gemma2", "untied", [](auto& config) { config.tied_head = false; });
+  expect_refusal("gemma2", "softcapping", [](auto& config) { config.final_softcap = 0; });
+  expect_refusal("gemma1", "SiLU", [](auto& config) { config.activation = Activation::kSilu; });
+  expect_refusal("qwen3", "attention_bias", [](auto& config) { config.output_bias = true; });
+  expect_refusal("qwen3", "llama3", [](auto& config) { config.layers[0].rope.ramp.emplace(); });
+  expect_refusal("gemma3", "layer_types",
+                 [](auto& config) { std::swap(config.layers[0], config.layers[1]); });
+  expect_refusal("gemma3", "local layers", [](auto& config) {
+    config.layers[0].rope.scaling = config.layers[2].rope.scaling = 2;
+  });
+}
+
+TEST_F(ExportTest, AWindowThatLlamaCppLacksBecomesTheContextLength) {
+  EXPECT_THAT(Export(Save(Config("qwen2"))).warnings, ElementsAre(HasSubstr("5 tokens")));
+  EXPECT_EQ(ReadGgufConfig(GgufFile(out_)).max_positions, 5);
+}
+
+TEST_F(ExportTest, AFailureWhileWritingLeavesNothing) {
+  const ModelSource source = Save(Config("gemma3"), 1e8);
+  EXPECT_THAT([&] { Export(source, DType::kF16); }, FailsWith("too large for fp16"));
+  EXPECT_TRUE(fs::is_empty(out_.parent_path()));
+  const ExportOptions options = {.out = folder_ / "merged", .dtype = DType::kF16};
+  EXPECT_THAT([&] { ExportForTransformers(*backend_, pool_, source, options); },
+              FailsWith("too large for fp16"));
+  EXPECT_FALSE(fs::exists(options.out));
+}
+
+TEST_F(ExportTest, OverwritesNoFile) {
+  const ModelSource source = Save(Config("gemma1"));
+  const auto again = [&] { ExportGguf(*backend_, pool_, source, {.out = out_}); };
+  again();
+  EXPECT_THAT(again, FailsWith("model.gguf already exists"));
+  fs::remove(out_);
+  again();  // The Modelfile is still as it would be written.
+  fs::remove(out_);
+  WriteFileAtomically(ModelfilePath(out_), "edited");
+  EXPECT_THAT(again, FailsWith("Modelfile already exists"));
+  EXPECT_EQ(ReadFile(ModelfilePath(out_)), "edited");
+}
+
+TEST_F(ExportTest, ComparesOnTheScoredTokensOfTheData) {
+  const fs::path data = folder_.Write(
+      "data.jsonl", R"({"input_ids": [5, 6, 7, 8, 9], "labels": [-100, -100, 7, 8, -100]})");
+  EXPECT_EQ(ExportGguf(*backend_, pool_, Save(Config("qwen3")), {.out = out_, .data = {data}})
+                .exported.tokens,
+            2);
+}
+
+TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {
+  // From (1/4, 3/4) to (2/3, 1/3), and between two that are equal but for a shift.
+  const Divergence found = Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::log(2.0F), 0}, {5, 6}});
+  EXPECT_NEAR(found.kl, (0.25 * std::log(3.0 / 8) + 0.75 * std::log(9.0 / 4)) / 2, 1e-7);
+  EXPECT_EQ(found.top_agreement, 0.5);
+}
+
+}  // namespace
+}  // namespace lapidary::testing

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "util/error.h"
+#include "util/io/safetensors.h"
+
+// Version 3 of GGUF, llama.cpp's file format, with the types of value and tensor that exports use.
+namespace lapidary {
+
+using GgufValue = std::variant<uint32_t, float, bool, std::string, std::vector<int32_t>,
+                               std::vector<float>, std::vector<std::string>>;
+using GgufMetadata = std::map<std::string, GgufValue>;
+
+// A mapped GGUF file whose header has been checked against its size.
+class GgufFile {
+ public:
+  explicit GgufFile(const std::filesystem::path& path);
+
+  const std::string& source() const { return source_; }
+  const GgufMetadata& metadata() const { return metadata_; }
+  // Each is read-only, and a vector is [1, n].
+  const std::map<std::string, Matrix>& tensors() const { return tensors_; }
+
+  // Throws if the value has another type, or is missing and has no fallback.
+  template <typename T>
+  T Get(const std::string& key, const std::optional<T>& fallback = {}) const {
+    const auto found = metadata_.find(key);
+    if (found == metadata_.end() && fallback) return *fallback;
+    Require(found != metadata_.end() && std::holds_alternative<T>(found->second),
+            "{}: {} is missing, or has the wrong type", source_, key);
+    return std::get<T>(found->second);
+  }
+
+  // Stops the tensors read so far from counting as this process's memory. They stay readable.
+  void Release() const;
+
+ private:
+  std::string source_;
+  MappedFile file_;
+  GgufMetadata metadata_;
+  std::map<std::string, Matrix> tensors_;
+};
+
+// Takes the next rows of a tensor: a dense host matrix of its type and width.
+using RowSink = std::function<void(const Matrix&)>;
+
+// Writes the file atomically. produce(i, sink) supplies tensor i, in as many bands as it likes. A
+// shape is [cols] or [rows, cols].
+void WriteGguf(const std::filesystem::path& path, const GgufMetadata& metadata,
+               std::span<const TensorDescription> tensors,
+               const std::function<void(size_t, const RowSink&)>& produce);
+
+}  // namespace lapidary
