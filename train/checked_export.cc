@@ -19,7 +19,7 @@ constexpr int64_t kLongestProbe = 1024;
 constexpr double kTolerance = 1e-3;
 // Rounding gets a warning if its KL divergence is above this share of the adapter's own,
 constexpr double kErasedShare = 0.25;
-// or with no adapter to compare with, above so many nats.
+// or above so many nats.
 constexpr double kLargeKl = 0.1;
 constexpr double kNegligibleKl = 1e-9;
 
@@ -128,7 +128,7 @@ std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) 
         "nats a token, and the adapter by {:.2g}; use --dtype {}",
         Name(dtype), kl, report.base->kl, wider)};
   }
-  if (report.base || kl <= kLargeKl) return {};
+  if (kl <= kLargeKl) return {};
   return {Format("rounding to {} changes the model noticeably; --dtype {} is closer", Name(dtype),
                  wider)};
 }
