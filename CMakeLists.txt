@@ -3,6 +3,8 @@ project(lapidary VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAPIDARY_TESTS "Build the tests" ON)
 option(LAPIDARY_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF)
+set(LAPIDARY_HEAD_SIZES "64;128;192;192/128;256" CACHE STRING
+  "The head sizes whose attention is compiled for tensor cores. Others take slower kernels")
 option(LAPIDARY_MPI "Train across processes, if MPI is found" ON)
 option(LAPIDARY_WERROR "Treat compiler warnings as errors" OFF)
 option(LAPIDARY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)

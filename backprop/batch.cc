@@ -21,12 +21,6 @@ void RequireBelow(const std::vector<int32_t>& values, int64_t limit, std::string
   }
 }
 
-std::vector<int32_t> SortingOrder(const std::vector<int32_t>& values) {
-  std::vector<int32_t> order = Counting(0, std::ssize(values));
-  std::ranges::stable_sort(order, {}, [&](int32_t index) { return values[index]; });
-  return order;
-}
-
 SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
   if (batch.prefix == 0) return {};
   const std::vector<int32_t>& offsets = batch.document_offsets;
@@ -35,7 +29,7 @@ SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
     for (int32_t row = 0; row < batch.prefix; ++row) rows.push_back(row);
     for (int32_t row = offsets[document]; row < offsets[document + 1]; ++row) rows.push_back(row);
   }
-  return {.rows = context.Upload(rows), .order = context.Upload(SortingOrder(rows))};
+  return SharedKeys::Upload(context, rows);
 }
 
 Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions) {
@@ -48,6 +42,7 @@ Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions)
   return {.examples = context.Upload(examples),
           .positions = positions,
           .key = *batch.dropout_key,
+          .first_example = batch.first_example,
           .stream_rate = batch.stream_dropout};
 }
 
@@ -55,30 +50,36 @@ Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions)
 
 Batch Batch::SharedPrefix(std::span<const int32_t> tokens) {
   if (tokens.empty()) return {};
-  Batch batch = Continuation(tokens, 0);
+  Batch batch = Unscored(tokens);
   batch.prefix = batch.size();
   return batch;
 }
 
-Batch Batch::Continuation(std::span<const int32_t> tokens, int64_t cached) {
-  return {.tokens = {tokens.begin(), tokens.end()},
-          .positions = Counting(cached, std::ssize(tokens)),
-          .document_offsets = {0, static_cast<int32_t>(tokens.size())}};
+Batch Batch::Unscored(std::span<const int32_t> tokens) {
+  Batch batch;
+  batch.Continue(tokens, 0);
+  return batch;
+}
+
+void Batch::Continue(std::span<const int32_t> more, int64_t cached,
+                     std::span<const int32_t> successors) {
+  for (size_t index = 0; index < more.size(); ++index) {
+    if (!successors.empty() && successors[index] != kUnscored) {
+      scored_rows.push_back(static_cast<int32_t>(size()));
+      targets.push_back(successors[index]);
+    }
+    tokens.push_back(more[index]);
+    positions.push_back(static_cast<int32_t>(cached + index));
+  }
+  document_offsets.push_back(static_cast<int32_t>(size()));
 }
 
 void Batch::Append(const Example& example) {
   Require(example.input_ids.size() >= 2 && example.labels.size() == example.input_ids.size(),
           "an example needs two or more ids and a label for each, but has {} and {}",
           example.input_ids.size(), example.labels.size());
-  for (size_t index = prefix; index + 1 < example.input_ids.size(); ++index) {
-    if (example.labels[index + 1] != kUnscored) {
-      scored_rows.push_back(static_cast<int32_t>(size()));
-      targets.push_back(example.labels[index + 1]);
-    }
-    tokens.push_back(example.input_ids[index]);
-    positions.push_back(static_cast<int32_t>(index));
-  }
-  document_offsets.push_back(static_cast<int32_t>(size()));
+  const std::span inputs(example.input_ids.begin(), example.input_ids.end() - 1);
+  Continue(inputs.subspan(prefix), prefix, std::span(example.labels).subspan(prefix + 1));
 }
 
 int64_t CountScored(const Example& example) {

@@ -28,10 +28,14 @@ struct Batch {
 
   // Unscored tokens that the examples to come all start with, and that are computed only once.
   static Batch SharedPrefix(std::span<const int32_t> tokens);
-  // Unscored tokens that follow `cached` others in a KV cache.
-  static Batch Continuation(std::span<const int32_t> tokens, int64_t cached);
+  // One document, of which nothing is scored.
+  static Batch Unscored(std::span<const int32_t> tokens);
 
   void Append(const Example& example);
+  // A document that follows `cached` tokens in a KV cache. `successors` is empty, or has for each
+  // of its tokens the next one, or kUnscored.
+  void Continue(std::span<const int32_t> more, int64_t cached,
+                std::span<const int32_t> successors = {});
   int64_t size() const { return std::ssize(tokens); }
 };
 
@@ -42,6 +46,7 @@ struct Noise {
   Matrix examples;   // [1, tokens]; int32
   Matrix positions;  // [1, tokens]; int32
   uint64_t key = 0;
+  int64_t first_example = 0;
   double stream_rate = 0;
 
   bool present() const { return examples.present(); }
@@ -51,7 +56,7 @@ struct Noise {
 struct TokenLayout {
   Matrix positions;      // [1, tokens]
   Matrix query_offsets;  // [1, documents + 1]
-  Matrix key_offsets;    // [1, documents + 1]; counts cached and shared tokens too
+  Matrix key_offsets;    // [1, documents + 1]; counts shared tokens too. A KV cache has its own
   SharedKeys shared;
   Noise noise;
 };

@@ -48,8 +48,9 @@ void ModelConfig::Validate(std::string_view source) const {
   if (attention_softcap != 0) positive("attn_logit_softcapping", attention_softcap);
   if (final_softcap != 0) positive("final_logit_softcapping", final_softcap);
   positive("rms_norm_eps", norm_epsilon);
-  Require(attention_dropout >= 0 && attention_dropout <= 1,
-          "{}: attention_dropout is {}, but must be from 0 to 1", source, attention_dropout);
+  Require(attention_dropout >= 0 && attention_dropout < 1,
+          "{}: attention_dropout is {}, but must be at least 0 and below 1", source,
+          attention_dropout);
   positive("initializer_range", initializer_range);
   token("bos_token_id", bos_id);
   token("pad_token_id", pad_id);

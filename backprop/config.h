@@ -66,7 +66,7 @@ struct ModelConfig {
   bool tied_head = true;
   Activation activation = Activation::kGeluTanh;
 
-  double attention_dropout = 0;  // Not implemented: a model that has it cannot be trained.
+  double attention_dropout = 0;  // On attention's weights, in training.
   double initializer_range = 0.02;
   int32_t bos_id = 2;  // -1 for none.
   int32_t pad_id = 0;  // -1 for none.

@@ -24,6 +24,8 @@ struct Dropout {
   }
   bool Acts(const Noise& noise) const { return Rate(noise) > 0; }
 
+  uint64_t Key(const Noise& noise) const { return Random(noise.key).Bits(site); }
+
   void Apply(Context& context, const Noise& noise, const Matrix& input, const Matrix& output,
              bool accumulate = false) const {
     context.Run(DropoutOp{.input = input,
@@ -31,7 +33,7 @@ struct Dropout {
                           .positions = noise.positions,
                           .output = output,
                           .rate = Rate(noise),
-                          .key = Random(noise.key).Bits(site),
+                          .key = Key(noise),
                           .accumulate = accumulate});
   }
 };

@@ -38,10 +38,6 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
   }
   const std::vector<Matrix> rope_tables = MakeRopeTables(context, config_, max_positions);
   if (mode == Mode::kTrainable) {
-    Require(
-        config_.attention_dropout == 0,
-        "attention_dropout is {}, which training does not implement: set it to 0 in config.json",
-        config_.attention_dropout);
     Arena nowhere = Arena::ForPlanning();
     ParameterStore rehearsal(nowhere, context.dtype(), {}, lora);
     Declare(rehearsal, rope_tables);
@@ -87,17 +83,13 @@ int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora
   return count;
 }
 
-ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep, KvCache* cache) const {
+ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
+                           std::span<const LayerCache> caches) const {
   ForwardPass pass = {.kept = keep,
                       .batch = UploadBatch(context, batch, config_.vocab_size, max_positions_)};
-  const int64_t cached = cache != nullptr ? cache->length() : 0;
-  Require(batch.size() == 0 || batch.positions[0] == cached,
-          "the batch must start at position {}, where the KV cache ends", cached);
-  if (cache != nullptr) {
-    Require(keep == Keep::kNothing && batch.document_offsets.size() == 2,
-            "a KV cache serves one document, and no backward pass");
-    cache->Extend(batch.size());
-  }
+  Require(!caches.empty() || batch.size() == 0 || batch.positions[0] == 0,
+          "a batch that continues a sequence needs its KV cache");
+  Require(caches.empty() || keep == Keep::kNothing, "a KV cache serves no backward pass");
 
   pass.embedding = embedding_.Forward(context, pass.batch);
   Matrix residual = pass.embedding.output;
@@ -106,9 +98,8 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep, KvCa
   for (size_t index = 0; index < blocks_.size(); ++index) {
     const Matrix output = spare.present() ? spare : context.AllocateLike(residual);
     Arena::Scope scope(context.arena());
-    pass.layers.push_back(
-        blocks_[index].Forward(context, residual, pass.batch.layout, output,
-                               cache != nullptr ? cache->Layer(index) : LayerCache{}));
+    pass.layers.push_back(blocks_[index].Forward(context, residual, pass.batch.layout, output,
+                                                 caches.empty() ? LayerCache{} : caches[index]));
     if (keep == Keep::kEverything) scope.Keep();
     if (keep == Keep::kNothing) spare = residual;
     residual = output;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backprop/block.h"
@@ -57,9 +58,9 @@ class Model {
   const Matrix& gradients() const { return gradients_; }
   const Head& head() const { return head_; }
 
-  // With a cache, the batch must be a Batch::Continuation of it, and extends it.
+  // `caches` is empty, or what KvCache::Extend gave for the sequences that the batch continues.
   ForwardPass Forward(Context& context, const Batch& batch, Keep keep,
-                      KvCache* cache = nullptr) const;
+                      std::span<const LayerCache> caches = {}) const;
   // Each scored token's loss in nats: [1, scored], wide.
   Matrix Losses(Context& context, const ForwardPass& pass) const;
   // Returns the same losses, and adds the gradient of loss_scale * sum(losses) to gradients().

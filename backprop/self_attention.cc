@@ -20,8 +20,11 @@ QkvColumns Split(const Matrix& qkv, const AttentionSettings& settings) {
           .value = qkv.Cols(query_cols + kv_cols, kv_cols)};
 }
 
-Matrix LastRows(const Matrix& matrix, int64_t count) {
-  return matrix.Rows(matrix.rows - count, count);
+AttentionSettings WithDropout(AttentionSettings settings, const Dropout& dropout,
+                              const Noise& noise) {
+  settings.dropout = {
+      .rate = dropout.Rate(noise), .key = dropout.Key(noise), .first_example = noise.first_example};
+  return settings;
 }
 
 }  // namespace
@@ -49,7 +52,8 @@ SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& c
                        .kv_heads = config.kv_heads,
                        .scale = 1 / std::sqrt(config.query_scalar),
                        .softcap = config.attention_softcap,
-                       .window = layer.window}};
+                       .window = layer.window},
+          .dropout = Dropout::At(prefix + "weights", config.attention_dropout)};
 }
 
 SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& input,
@@ -66,19 +70,22 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
   {
     const Arena::Scope scope(context.arena());
     const Matrix queries = context.AllocateLike(query);
-    const Matrix keys = cache.present() ? cache.keys : context.AllocateLike(key);
-    const Matrix values = cache.present() ? cache.values : value;
+    const Matrix keys = context.AllocateLike(key);
     query_rotary.Forward(context, query, layout.positions, queries);
-    key_rotary.Forward(context, key, layout.positions, LastRows(keys, tokens));
-    if (cache.present()) context.Run(ConvertOp{.input = value, .output = LastRows(values, tokens)});
-    context.Run(AttentionOp{.query = queries,
+    key_rotary.Forward(context, key, layout.positions, keys);
+    const AttentionOp op = {.query = queries,
                             .key = layout.shared.Spread(context, keys),
-                            .value = layout.shared.Spread(context, values),
+                            .value = layout.shared.Spread(context, value),
                             .query_offsets = layout.query_offsets,
                             .key_offsets = layout.key_offsets,
                             .output = attended,
                             .log_sum_exp = saved.log_sum_exp,
-                            .settings = settings});
+                            .settings = WithDropout(settings, dropout, layout.noise)};
+    if (cache.present()) {
+      cache.Attend(context, op);
+    } else {
+      context.Run(op);
+    }
   }
   saved.projection = projection.Forward(context, attended, layout.noise);
   return saved;
@@ -110,7 +117,7 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
                                     .d_query = d_query,
                                     .d_key = shared.RoomToSpread(context, d_key),
                                     .d_value = shared.RoomToSpread(context, d_value),
-                                    .settings = settings};
+                                    .settings = WithDropout(settings, dropout, saved.layout.noise)};
     context.Run(op);
     shared.Collect(context, op.d_key, d_key);
     shared.Collect(context, op.d_value, d_value);

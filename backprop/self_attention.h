@@ -3,6 +3,7 @@
 #include <string>
 
 #include "backprop/batch.h"
+#include "backprop/dropout.h"
 #include "backprop/kv_cache.h"
 #include "backprop/linear.h"
 #include "backprop/rotary.h"
@@ -26,12 +27,13 @@ struct SelfAttention {
   Rotary key_rotary;
   Linear projection;
   AttentionSettings settings;
+  Dropout dropout;  // On the weights.
 
   static SelfAttention Declare(ParameterStore& store, const ModelConfig& config,
                                const LayerConfig& layer, const Matrix& rope_table,
                                const std::string& prefix);
 
-  // With a cache, the tokens' keys and values become its last rows, and they attend to all of it.
+  // With a cache, the tokens' keys and values join it, and they attend to what it has.
   SelfAttentionActivations Forward(Context& context, const Matrix& input, const TokenLayout& layout,
                                    const LayerCache& cache = {}) const;
   // For a forward pass without a cache.

@@ -1,6 +1,20 @@
 #include "backprop/shared_keys.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace lapidary {
+
+std::vector<int32_t> SortingOrder(const std::vector<int32_t>& indices) {
+  std::vector<int32_t> order(indices.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t index) { return indices[index]; });
+  return order;
+}
+
+SharedKeys SharedKeys::Upload(Context& context, const std::vector<int32_t>& rows) {
+  return {.rows = context.Upload(rows), .order = context.Upload(SortingOrder(rows))};
+}
 
 Matrix SharedKeys::RoomToSpread(Context& context, const Matrix& by_token) const {
   return rows.present() ? context.Allocate(by_token.dtype, rows.cols, by_token.cols) : by_token;

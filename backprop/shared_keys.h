@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "ops/context.h"
 
 namespace lapidary {
@@ -11,11 +14,16 @@ struct SharedKeys {
   Matrix rows;   // Optional: [1, keys]; int32: the token that each key comes from
   Matrix order;  // [1, keys]; as GatherBackwardOp wants it
 
+  static SharedKeys Upload(Context& context, const std::vector<int32_t>& rows);
+
   // From [tokens, cols] to [keys, cols]: without values, and with.
   Matrix RoomToSpread(Context& context, const Matrix& by_token) const;
   Matrix Spread(Context& context, const Matrix& by_token) const;
   // Spread's backward pass. `d_by_key` is RoomToSpread(d_by_token), and that is overwritten.
   void Collect(Context& context, const Matrix& d_by_key, const Matrix& d_by_token) const;
 };
+
+// As GatherBackwardOp wants it.
+std::vector<int32_t> SortingOrder(const std::vector<int32_t>& indices);
 
 }  // namespace lapidary

@@ -11,9 +11,10 @@
 //   type        scale   code     level
 //   q8_0        fp16    8 bits   the code as an int8                       GGUF's Q8_0
 //   q4_0        fp16    4 bits   code - 8                                  GGUF's Q4_0
-//   nf4         fp16    4 bits   one of 16 quantiles of a normal           QLoRA (Dettmers et al.,
-//   2023) mean8       bf16    8 bits   t |t|, where t is the int8 over 127 variance8   bf16    8
-//   bits   t^4, where t is the code over 255
+//   nf4         fp16    4 bits   one of 16 normal quantiles                QLoRA (Dettmers et al.)
+//   fp8         bf16    8 bits   the code as an e4m3 float, at most 448
+//   mean8       bf16    8 bits   t |t|, where t is the int8 over 127
+//   variance8   bf16    8 bits   t^4, where t is the code over 255
 // With 4 bits, byte j has element j in its low half and element j + 16 in its high half.
 //
 // Moments span many orders of magnitude, even within a block, hence their powers and bf16's range.
@@ -41,9 +42,31 @@ LAPIDARY_CODEC constexpr std::array<float, 16> Nf4Levels() {
 
 constexpr bool HasNibbles(DType dtype) { return dtype == DType::kQ4_0 || dtype == DType::kNF4; }
 constexpr bool IsMoment(DType dtype) { return dtype >= DType::kMean8; }
+constexpr bool HasBf16Scale(DType dtype) { return dtype >= DType::kFp8; }
+
+// e4m3 has 4 exponent bits with bias 7, against fp32's 127, and 3 fraction bits against 23.
+inline constexpr float kLargestFp8 = 448;
+inline constexpr int32_t kFp8Rebias = 120 << 23;
+
+LAPIDARY_CODEC float DecodeFp8(uint8_t code) {
+  const int32_t magnitude = code & 0x7F;
+  const float size = magnitude < 8 ? static_cast<float>(magnitude) * 0x1p-9F
+                                   : FloatFromBits((magnitude << 20) + kFp8Rebias);
+  return code < 0x80 ? size : -size;
+}
+
+// To nearest, ties to even, and no further than the largest.
+LAPIDARY_CODEC uint8_t EncodeFp8(float value) {
+  const float size = fminf(fabsf(value), kLargestFp8);
+  const uint32_t bits = FloatToBits(size);
+  const uint32_t magnitude = size < 0x1p-6F
+                                 ? static_cast<uint32_t>(rintf(size * 0x1p9F))
+                                 : (bits - kFp8Rebias + 0x7FFFF + (bits >> 20 & 1)) >> 20;
+  return static_cast<uint8_t>(magnitude | (FloatToBits(value) >> 24 & 0x80));
+}
 
 LAPIDARY_CODEC float DecodeScale(DType dtype, uint16_t code) {
-  return IsMoment(dtype) ? DecodeBf16(code) : DecodeF16(code);
+  return HasBf16Scale(dtype) ? DecodeBf16(code) : DecodeF16(code);
 }
 
 // For a block whose elements lie between these. q4_0 has one more level below zero than above, and
@@ -52,6 +75,7 @@ LAPIDARY_CODEC uint16_t EncodeScale(DType dtype, float lowest, float highest) {
   const float extreme = highest >= -lowest ? highest : lowest;
   if (dtype == DType::kQ4_0) return EncodeF16(extreme / -8);
   if (dtype == DType::kQ8_0) return EncodeF16(fabsf(extreme) / 127);
+  if (dtype == DType::kFp8) return EncodeBf16(fabsf(extreme) / kLargestFp8);
   return IsMoment(dtype) ? EncodeBf16(fabsf(extreme)) : EncodeF16(fabsf(extreme));
 }
 
@@ -59,6 +83,7 @@ LAPIDARY_CODEC float LevelOf(DType dtype, uint8_t code) {
   const auto with_sign = static_cast<float>(static_cast<int8_t>(code));
   if (dtype == DType::kQ8_0) return with_sign;
   if (dtype == DType::kQ4_0) return with_sign - 8;
+  if (dtype == DType::kFp8) return DecodeFp8(code);
   if (dtype == DType::kNF4) {
     static constexpr std::array<float, 16> kLevels = Nf4Levels();
     return kLevels[code];
@@ -83,6 +108,7 @@ LAPIDARY_CODEC uint8_t CodeOf(DType dtype, float ratio) {
   };
   if (dtype == DType::kQ8_0) return nearest(ratio, -127, 127);
   if (dtype == DType::kQ4_0) return static_cast<uint8_t>(nearest(ratio, -8, 7) + 8);
+  if (dtype == DType::kFp8) return EncodeFp8(ratio);
   if (dtype == DType::kMean8) {
     const float size = sqrtf(fabsf(ratio)) * 127;
     return nearest(copysignf(size < kSmallMean ? size - kSmallMeanBias : size, ratio), -127, 127);

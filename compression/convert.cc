@@ -58,6 +58,13 @@ void ConvertBlock(DType from, const std::byte* source, DType to, std::byte* targ
   }
 }
 
+// With the types known, the loop has no branch. Decoding downloads a row of logits for each token.
+template <DType kFrom>
+void Widen(const std::byte* source, int64_t count, std::byte* target) {
+  for (int64_t index = 0; index < count; ++index)
+    Store(Decode(kFrom, source + BytesOf(kFrom, index)), target + BytesOf(DType::kF64, index));
+}
+
 }  // namespace
 
 void ConvertOnHost(const Matrix& from, const Matrix& to) {
@@ -72,6 +79,11 @@ void ConvertOnHost(const Matrix& from, const Matrix& to) {
   for (int64_t row = 0; row < from.rows; ++row) {
     if (from.dtype == to.dtype) {
       std::memcpy(to.Address(row, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));
+    } else if (to.dtype == DType::kF64 &&
+               (from.dtype == DType::kF32 || from.dtype == DType::kBF16)) {
+      (from.dtype == DType::kF32 ? Widen<DType::kF32> : Widen<DType::kBF16>)(from.Address(row, 0),
+                                                                             from.cols,
+                                                                             to.Address(row, 0));
     } else if (in_blocks) {
       for (int64_t col = 0; col < from.cols; col += kBlockElements) {
         ConvertBlock(from.dtype, from.Address(row, col), to.dtype, to.Address(row, col));

@@ -26,19 +26,21 @@ std::vector<Probe> SampleProbes(Context& context, const Model& model,
   std::vector<Probe> probes;
   while (scored > 0) {
     const Arena::Scope scope(context.arena());
-    Decoder decoder(context, model, capacity);
+    Decoder decoder(context, model, {.length = capacity});
+    CachedSequence sequence;
     Probe probe = {.tokens = prompts[probes.size() % prompts.size()]};
-    std::vector<double> logits = decoder.Feed(probe.tokens);
+    std::vector<double> logits = decoder.Logits(sequence, probe.tokens);
     while (true) {
       ++probe.scored;
-      const int32_t token = SampleToken(logits, kTemperature, random.Uniform(--scored));
+      const int32_t token =
+          SampleToken(logits, {.temperature = kTemperature}, random.Uniform(--scored));
       if (scored == 0 || probe.scored == Probe::kMaxScored ||
           std::ssize(probe.tokens) == capacity ||
           std::ranges::count(model.config().eos_ids, token) > 0) {
         break;
       }
       probe.tokens.push_back(token);
-      logits = decoder.Feed({&token, 1});
+      logits = decoder.Logits(sequence, {&token, 1});
     }
     probes.push_back(probe);
   }
@@ -50,8 +52,7 @@ Predictions Predict(Context& context, const Model& model, std::span<const Probe>
   Predictions predictions;
   for (const auto& [tokens, scored] : probes) {
     const Arena::Scope scope(context.arena());
-    const Matrix hidden =
-        model.Forward(context, Batch::Continuation(tokens, 0), Keep::kNothing).hidden();
+    const Matrix hidden = model.Forward(context, Batch::Unscored(tokens), Keep::kNothing).hidden();
     const std::vector<double> logits =
         model.head().Logits(context, hidden.Rows(hidden.rows - scored, scored));
     for (auto row = logits.begin(); row != logits.end(); row += vocab_size) {

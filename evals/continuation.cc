@@ -1,31 +1,61 @@
 #include "evals/continuation.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "evals/generator.h"
-#include "util/text/tokenizer.h"
+#include "evals/assistant.h"
+#include "evals/loaded_model.h"
+#include "util/text/chat.h"
 
 namespace lapidary {
 
-std::vector<int32_t> ContinueText(Backend& backend, DType dtype, const ModelSource& source,
-                                  std::string_view prompt, const SamplingOptions& options,
-                                  const TextSink& on_text) {
-  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
-  std::vector<int32_t> input =
-      tokenizer.Encode(tokenizer.WithoutLeadingBos(prompt), options.parse_special);
-  if (tokenizer.bos_id() >= 0) input.insert(input.begin(), tokenizer.bos_id());
+std::vector<int32_t> EncodeOpening(const Tokenizer& tokenizer, std::string_view text,
+                                   bool parse_special) {
+  std::vector<int32_t> ids = tokenizer.Encode(tokenizer.WithoutLeadingBos(text), parse_special);
+  if (tokenizer.bos_id() >= 0) ids.insert(ids.begin(), tokenizer.bos_id());
   // Without a BOS token, what comes before a document is the end of another.
-  if (input.empty() && tokenizer.eos_id() >= 0) input = {tokenizer.eos_id()};
+  if (ids.empty() && tokenizer.eos_id() >= 0) ids = {tokenizer.eos_id()};
+  return ids;
+}
 
-  const int64_t max_tokens = options.max_tokens.value_or(
-      std::clamp<int64_t>(source.config.max_positions - std::ssize(input), 32, 256));
-  return Generator(backend, dtype, source, std::ssize(input) + max_tokens)
-      .Generate(input,
-                {.max_tokens = max_tokens,
-                 .temperature = options.temperature,
-                 .random = Random(options.seed).Fork("sampling"),
-                 .stop_ids = source.config.eos_ids},
-                [&](int32_t token) { on_text(tokenizer.Decode({&token, 1})); });
+void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
+                   const Tokenizer& tokenizer, const TextPrompts& prompts,
+                   const GenerationOptions& options,
+                   const std::function<void(size_t, Completion)>& on_done,
+                   const TextSink& on_text) {
+  const auto& [texts, format, batch_size] = prompts;
+  CacheShape shape = {.sequences = std::clamp<int64_t>(std::ssize(texts), 1, batch_size),
+                      .length = 1,
+                      .dtype = options.kv_dtype};
+  std::vector<Prompt> encoded;
+  for (const std::string& text : texts) {
+    Prompt prompt = {.random = Random(options.seed).Fork("sampling").Fork(encoded.size())};
+    if (format) {
+      Chat chat;
+      chat.messages.push_back({{"role", "user"}, {"content", text}});
+      prompt.tokens = format->EncodePrompt(chat, options.parse_special);
+    } else {
+      prompt.tokens = EncodeOpening(tokenizer, text, options.parse_special);
+    }
+    const int64_t length = std::ssize(prompt.tokens);
+    prompt.max_tokens = options.max_tokens.value_or(
+        std::clamp<int64_t>(source.config.max_positions - length, 32, 256));
+    shape.length = std::max(shape.length, length + prompt.max_tokens);
+    encoded.push_back(std::move(prompt));
+  }
+  GenerationSettings settings = options.For(source);
+  if (format) settings = ForReplies(settings, *format);
+  LoadedDecoder loaded(backend, dtype, source, shape);
+  Generator(loaded.decoder, tokenizer, settings).Generate(encoded, on_done, on_text);
+}
+
+std::string SampleText(Backend& backend, DType dtype, const ModelSource& source,
+                       const GenerationOptions& options, const TextSink& on_text) {
+  std::string text;
+  ContinueTexts(
+      backend, dtype, source, Tokenizer::Load(source.tokenizer_folder()), {.texts = {""}}, options,
+      [&](size_t /*index*/, Completion completion) { text = std::move(completion.text); }, on_text);
+  return text;
 }
 
 }  // namespace lapidary

@@ -1,24 +1,120 @@
 #include "evals/decoder.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "util/error.h"
 
 namespace lapidary {
+namespace {
 
-Decoder::Decoder(Context& context, const Model& model, int64_t capacity)
-    : context_(context), model_(model), cache_(context, model.config(), capacity) {}
+// An equal share for each sequence, so that one pass can be the worst in every respect.
+int64_t PassTokens(const Context& context, const CacheShape& shape) {
+  const int64_t each = std::max<int64_t>(2, context.traits().micro_batch_tokens / shape.sequences);
+  return shape.sequences * std::min(each, shape.length);
+}
 
-std::vector<double> Decoder::Feed(std::span<const int32_t> tokens) {
-  Require(!tokens.empty(), "the prompt is empty, and the model has no BOS token to start from");
-  while (true) {
-    // The short chunk goes first. Feeding a whole cache then ends with the most queries against
-    // the most keys, and so plans for any other use.
-    const int64_t count = (std::ssize(tokens) - 1) % context_.traits().micro_batch_tokens + 1;
-    const Arena::Scope scope(context_.arena());
-    const Batch batch = Batch::Continuation(tokens.first(count), cache_.length());
-    const ForwardPass pass = model_.Forward(context_, batch, Keep::kNothing, &cache_);
-    tokens = tokens.subspan(count);
-    if (tokens.empty()) return model_.head().Logits(context_, pass.hidden().Rows(count - 1, 1));
+}  // namespace
+
+Decoder::Decoder(Context& context, const Model& model, const CacheShape& shape)
+    : context_(context),
+      model_(model),
+      shape_(shape),
+      pass_tokens_(PassTokens(context, shape)),
+      cache_(context, model.config(), shape, pass_tokens_) {}
+
+void Decoder::Rehearse(Context& context, const Model& model, const CacheShape& shape) {
+  const Arena::Scope scope(context.arena());
+  Decoder decoder(context, model, shape);
+  const int64_t share = decoder.pass_tokens_ / shape.sequences;
+  for (const int64_t last : {int64_t{1}, share}) {
+    for (const bool scores : {false, true}) {
+      const std::vector<int32_t> zeros(last);
+      std::vector<CachedSequence> sequences(shape.sequences);
+      std::vector<Feed> feeds;
+      for (CachedSequence& sequence : sequences) {
+        for (int64_t left = 0; (left = shape.length - last - sequence.length()) > 0;) {
+          const Arena::Scope indices(context.arena());
+          decoder.cache_.Extend(context, {{{&sequence, std::min(left, decoder.pass_tokens_)}}});
+        }
+        feeds.push_back({.sequence = &sequence, .tokens = zeros, .successors = zeros});
+      }
+      if (scores) {
+        decoder.Score(feeds);
+      } else {
+        decoder.Logits(feeds);
+      }
+    }
   }
+}
+
+void Decoder::Run(std::span<const Feed> feeds, const PassSink& use) {
+  Require(std::ssize(feeds) <= shape_.sequences, "a decoder of {} sequences was given {}",
+          shape_.sequences, feeds.size());
+  size_t index = 0;
+  int64_t done = 0;  // Of that feed's tokens.
+  while (index < feeds.size()) {
+    Batch batch;
+    std::vector<KvCache::Growth> growths;
+    std::vector<size_t> owners;
+    while (index < feeds.size() && batch.size() < pass_tokens_) {
+      const auto& [sequence, tokens, successors] = feeds[index];
+      const int64_t count = std::min(std::ssize(tokens) - done, pass_tokens_ - batch.size());
+      if (count > 0) {
+        batch.Continue(tokens.subspan(done, count), sequence->length(),
+                       successors.subspan(done, count));
+        growths.push_back({.sequence = sequence, .tokens = count});
+        owners.resize(batch.targets.size(), index);
+      }
+      done += count;
+      if (done < std::ssize(tokens)) break;
+      ++index;
+      done = 0;
+    }
+    if (growths.empty()) return;
+    const Arena::Scope scope(context_.arena());
+    const std::vector<LayerCache> caches = cache_.Extend(context_, growths);
+    const ForwardPass pass = model_.Forward(context_, batch, Keep::kNothing, caches);
+    if (!owners.empty()) use(pass, owners);
+  }
+}
+
+std::vector<double> Decoder::Logits(std::span<const Feed> feeds) {
+  // Scoring the last token of each marks its row.
+  size_t longest = 1;
+  for (const Feed& feed : feeds) longest = std::max(longest, feed.tokens.size());
+  std::vector<int32_t> last_only(longest, kUnscored);
+  last_only.back() = 0;
+  std::vector<Feed> marked(feeds.begin(), feeds.end());
+  for (Feed& feed : marked) {
+    Require(!feed.tokens.empty(),
+            "the prompt is empty, and the model has no BOS token to start from");
+    feed.successors = std::span(last_only).last(feed.tokens.size());
+  }
+  std::vector<double> logits;
+  Run(marked, [&](const ForwardPass& pass, std::span<const size_t> owners) {
+    const Matrix rows = context_.Allocate(context_.dtype(), std::ssize(owners), pass.hidden().cols);
+    context_.Run(
+        GatherOp{.table = pass.hidden(), .indices = pass.batch.scored_rows, .output = rows});
+    std::vector<double> more = model_.head().Logits(context_, rows);
+    more.insert(more.begin(), logits.begin(), logits.end());
+    logits = std::move(more);
+  });
+  return logits;
+}
+
+std::vector<double> Decoder::Score(std::span<const Feed> feeds) {
+  for (const Feed& feed : feeds)
+    Require(feed.successors.size() == feed.tokens.size(),
+            "each token needs a successor, or kUnscored");
+  std::vector<double> sums(feeds.size());
+  Run(feeds, [&](const ForwardPass& pass, std::span<const size_t> owners) {
+    const std::vector<double> losses = context_.Download<double>(model_.Losses(context_, pass));
+    for (size_t row = 0; row < owners.size(); ++row) sums[owners[row]] -= losses[row];
+  });
+  Require(std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); }),
+          "the model's loss is not finite: its weights are damaged or its training diverged");
+  return sums;
 }
 
 }  // namespace lapidary

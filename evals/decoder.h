@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -8,17 +9,42 @@
 
 namespace lapidary {
 
-// Feeds one sequence to a model piece by piece, through a KV cache in the context's arena.
+// Tokens that continue a sequence.
+struct Feed {
+  CachedSequence* sequence;
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> successors;  // For Score: of each token, or kUnscored.
+};
+
+// Feeds sequences to a model piece by piece and side by side, through a KV cache in the context's
+// arena. A call takes at most shape.sequences feeds, each for another sequence.
 class Decoder {
  public:
-  Decoder(Context& context, const Model& model, int64_t capacity);
+  Decoder(Context& context, const Model& model, const CacheShape& shape);
 
-  // Returns the logits of the token that follows `tokens`, of which there is at least one.
-  std::vector<double> Feed(std::span<const int32_t> tokens);
+  // Asks the arena for the most that a decoder of this shape can need.
+  static void Rehearse(Context& context, const Model& model, const CacheShape& shape);
+
+  // The logits of the token after each feed, which has at least one: [feeds, vocabulary].
+  std::vector<double> Logits(std::span<const Feed> feeds);
+  std::vector<double> Logits(CachedSequence& sequence, std::span<const int32_t> tokens) {
+    return Logits({{{.sequence = &sequence, .tokens = tokens}}});
+  }
+  // The log-likelihood of each feed's successors.
+  std::vector<double> Score(std::span<const Feed> feeds);
+
+  const CacheShape& shape() const { return shape_; }
+  const KvCache& cache() const { return cache_; }
 
  private:
+  // use(pass, the feed of each of its scored rows), for each pass that has any.
+  using PassSink = std::function<void(const ForwardPass&, std::span<const size_t>)>;
+  void Run(std::span<const Feed> feeds, const PassSink& use);
+
   Context& context_;
   const Model& model_;
+  CacheShape shape_;
+  int64_t pass_tokens_;
   KvCache cache_;
 };
 

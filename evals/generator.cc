@@ -1,49 +1,104 @@
 #include "evals/generator.h"
 
 #include <algorithm>
-#include <limits>
+#include <map>
+#include <utility>
 
-#include "backprop/formats/hf_config.h"
-#include "evals/decoder.h"
-#include "evals/sampling.h"
+#include "evals/text_stream.h"
 #include "util/error.h"
 
 namespace lapidary {
 
-Generator::Generator(Backend& backend, DType dtype, const ModelSource& source, int64_t capacity)
-    : capacity_(capacity),
-      suppressed_ids_(ReadSuppressedIds(source.generation_folder())),
-      loaded_(backend, dtype, source,
-              {.max_positions = capacity,
-               .rehearse =
-                   [&](Context& context, const Model& model) {
-                     Decoder(context, model, capacity).Feed(std::vector<int32_t>(capacity));
-                   },
-               .remedy = "ask for fewer tokens, or use --dtype bf16"}) {}
+struct Generator::Job {
+  Slot* slot;
+  size_t index;
+  int64_t max_tokens;
+  Random random;
+  TextStream stream;
+  Completion completion;
 
-std::vector<int32_t> Generator::Generate(std::span<const int32_t> prompt,
-                                         const GenerationSettings& settings,
-                                         const std::function<void(int32_t)>& on_token) {
-  Require(std::ssize(prompt) <= capacity_,
-          "the prompt has {} tokens, but there is room for {}: raise --seq-len", prompt.size(),
-          capacity_);
-  const int64_t max_tokens = std::min(settings.max_tokens, capacity_ - std::ssize(prompt));
-  const Arena::Scope scope(loaded_.context.arena());
-  Decoder decoder(loaded_.context, loaded_.model, capacity_);
-  std::vector<int32_t> generated;
-  while (std::ssize(generated) < max_tokens) {
-    std::vector<double> logits =
-        decoder.Feed(generated.empty() ? prompt : std::span<const int32_t>(generated).last(1));
-    for (const int32_t id : suppressed_ids_) {
-      if (id >= 0 && id < std::ssize(logits)) logits[id] = std::numeric_limits<double>::lowest();
+  bool done() const { return completion.stopped || std::ssize(completion.token_ids) >= max_tokens; }
+};
+
+Generator::Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings settings)
+    : decoder_(decoder),
+      tokenizer_(std::move(tokenizer)),
+      settings_(std::move(settings)),
+      slots_(decoder.shape().sequences) {}
+
+Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) const {
+  const int64_t length = std::ssize(prompt.tokens);
+  const int64_t capacity = decoder_.shape().length;
+  Require(length <= capacity, "the prompt has {} tokens, but there is room for {}: raise --seq-len",
+          length, capacity);
+  // The last token is always fed, for its logits.
+  const int64_t common =
+      std::ranges::mismatch(slot.tokens, prompt.tokens).in1 - slot.tokens.begin();
+  slot.sequence.Rewind(std::min(common, std::max<int64_t>(length - 1, 0)));
+  slot.tokens = prompt.tokens;
+  return {.slot = &slot,
+          .index = index,
+          .max_tokens = std::min(prompt.max_tokens, capacity - length),
+          .random = prompt.random,
+          .stream = TextStream(settings_.stop_strings)};
+}
+
+void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_text) const {
+  auto& [text, token_ids, stopped] = job.completion;
+  const int32_t token = SampleToken(logits, settings_.sampling,
+                                    job.random.Uniform(token_ids.size()), job.slot->tokens);
+  token_ids.push_back(token);
+  job.slot->tokens.push_back(token);
+  stopped = std::ranges::count(settings_.stop_ids, token) > 0;
+  std::string piece = stopped ? "" : tokenizer_.Decode({&token, 1});
+  if (settings_.is_reply && token_ids.size() == 1 && piece.starts_with(' ')) piece.erase(0, 1);
+  piece = job.stream.Append(piece);
+  stopped = stopped || job.stream.stopped();
+  if (job.done()) piece += job.stream.Finish();
+  text += piece;
+  if (on_text && !piece.empty()) on_text(piece);
+}
+
+void Generator::Generate(std::span<const Prompt> prompts,
+                         const std::function<void(size_t, Completion)>& on_done,
+                         const TextSink& on_text) {
+  std::vector<Slot*> idle;
+  for (Slot& slot : slots_) idle.push_back(&slot);
+  std::vector<Job> jobs;
+  std::map<size_t, Completion> waiting;  // For earlier ones to end.
+  for (size_t started = 0, reported = 0; reported < prompts.size();) {
+    for (; started < prompts.size() && !idle.empty(); ++started, idle.pop_back())
+      jobs.push_back(Start(*idle.back(), started, prompts[started]));
+
+    std::vector<Feed> feeds;
+    for (const Job& job : jobs) {
+      auto& [sequence, tokens] = *job.slot;
+      if (!job.done())
+        feeds.push_back(
+            {.sequence = &sequence, .tokens = std::span(tokens).subspan(sequence.length())});
     }
-    const int32_t token =
-        SampleToken(logits, settings.temperature, settings.random.Uniform(generated.size()));
-    generated.push_back(token);
-    if (std::ranges::count(settings.stop_ids, token) > 0) break;
-    on_token(token);
+    std::vector<double> logits = decoder_.Logits(feeds);
+    const size_t vocabulary = logits.size() / std::max<size_t>(feeds.size(), 1);
+    size_t row = 0;
+    for (Job& job : jobs) {
+      if (!job.done())
+        Advance(job, std::span(logits).subspan(vocabulary * row++, vocabulary), on_text);
+      if (!job.done()) continue;
+      waiting[job.index] = job.completion;
+      idle.push_back(job.slot);
+    }
+    std::erase_if(jobs, std::mem_fn(&Job::done));
+    for (; waiting.contains(reported); ++reported)
+      on_done(reported, std::move(waiting.extract(reported).mapped()));
   }
-  return generated;
+}
+
+Completion Generator::Generate(const Prompt& prompt, const TextSink& on_text) {
+  Completion result;
+  Generate(
+      {&prompt, 1},
+      [&](size_t /*index*/, Completion completion) { result = std::move(completion); }, on_text);
+  return result;
 }
 
 }  // namespace lapidary

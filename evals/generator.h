@@ -3,35 +3,69 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "evals/loaded_model.h"
+#include "evals/decoder.h"
+#include "evals/sampling.h"
 #include "util/random.h"
+#include "util/text/tokenizer.h"
 
 namespace lapidary {
 
 struct GenerationSettings {
-  int64_t max_tokens = 0;
-  double temperature = 0;
-  Random random{0};
+  Sampling sampling;
   std::vector<int32_t> stop_ids;
+  std::vector<std::string> stop_strings;
+  // The space after a role's name is usually part of a reply's first token, and is then dropped.
+  bool is_reply = false;
 };
 
-// A loaded model that continues one run of tokens after another.
+struct Prompt {
+  std::vector<int32_t> tokens;
+  int64_t max_tokens = 0;
+  Random random{0};
+};
+
+struct Completion {
+  std::string text;                // Valid UTF-8, without what stopped it.
+  std::vector<int32_t> token_ids;  // With the stop token, if the model wrote one.
+  bool stopped = false;            // Otherwise it was cut off, at max_tokens or the cache's length.
+};
+
+// Gets a completion's text as it comes, in whole characters.
+using TextSink = std::function<void(std::string_view)>;
+
+// Continues prompts, as many at a time as the decoder has sequences. When one ends the next takes
+// its place, and keeps as much of its cache as the two have in common.
 class Generator {
  public:
-  // A prompt and its continuation may have `capacity` tokens together.
-  Generator(Backend& backend, DType dtype, const ModelSource& source, int64_t capacity);
+  Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings settings);
 
-  // Goes on until max_tokens, the capacity or a stop token. Returns the new tokens, that one
-  // included. `on_token` gets each other one as it comes.
-  std::vector<int32_t> Generate(std::span<const int32_t> prompt, const GenerationSettings& settings,
-                                const std::function<void(int32_t)>& on_token);
+  // Calls on_done(index, completion) in the prompts' order.
+  void Generate(std::span<const Prompt> prompts,
+                const std::function<void(size_t, Completion)>& on_done,
+                const TextSink& on_text = {});
+  Completion Generate(const Prompt& prompt, const TextSink& on_text = {});
+
+  // Empties the cache.
+  void Forget() { slots_.assign(slots_.size(), {}); }
 
  private:
-  int64_t capacity_;
-  std::vector<int32_t> suppressed_ids_;
-  LoadedModel loaded_;
+  struct Slot {
+    CachedSequence sequence;
+    std::vector<int32_t> tokens;  // Those in the cache, then those to be fed.
+  };
+  struct Job;
+
+  Job Start(Slot& slot, size_t index, const Prompt& prompt) const;
+  void Advance(Job& job, std::span<double> logits, const TextSink& on_text) const;
+
+  Decoder& decoder_;
+  Tokenizer tokenizer_;
+  GenerationSettings settings_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace lapidary

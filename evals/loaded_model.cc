@@ -29,4 +29,16 @@ LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& sourc
   source.Load(context, model);
 }
 
+LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& source,
+                             const CacheShape& shape)
+    : LoadedModel(
+          backend, dtype, source,
+          {.max_positions = shape.length,
+           .rehearse = [&](Context& planning,
+                           const Model& planned) { Decoder::Rehearse(planning, planned, shape); },
+           .remedy = shape.sequences > 1
+                         ? "lower --batch-size, or use --kv-dtype int8 or --base-dtype q8_0"
+                         : "ask for fewer tokens, or use --kv-dtype int8 or --base-dtype q8_0"}),
+      decoder(context, model, shape) {}
+
 }  // namespace lapidary

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string_view>
 
+#include "evals/decoder.h"
 #include "evals/model_source.h"
 
 namespace lapidary {
@@ -22,6 +23,13 @@ struct LoadedModel {
 
   Context context;
   Model model;
+};
+
+// The same, for any use of a decoder.
+struct LoadedDecoder : LoadedModel {
+  LoadedDecoder(Backend& backend, DType dtype, const ModelSource& source, const CacheShape& shape);
+
+  Decoder decoder;
 };
 
 }  // namespace lapidary

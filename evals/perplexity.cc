@@ -23,4 +23,18 @@ Score ScoreExamples(Context& context, const Model& model, int64_t count,
   return total;
 }
 
+Score ScoreExamples(Decoder& decoder, int64_t count,
+                    const std::function<Example(int64_t)>& example_at) {
+  Score total;
+  for (int64_t index = 0; index < count; ++index) {
+    const Example example = example_at(index);
+    CachedSequence sequence;
+    const Feed feed = {.sequence = &sequence,
+                       .tokens = {example.input_ids.begin(), example.input_ids.end() - 1},
+                       .successors = std::span(example.labels).subspan(1)};
+    total += {.nats = -decoder.Score({&feed, 1})[0], .tokens = CountScored(example)};
+  }
+  return total;
+}
+
 }  // namespace lapidary

@@ -7,6 +7,7 @@
 
 #include "backprop/model.h"
 #include "backprop/packing.h"
+#include "evals/decoder.h"
 
 namespace lapidary {
 
@@ -33,5 +34,9 @@ Score ScoreBatch(Context& context, const Model& model, const Batch& batch);
 // Scores examples 0 to count - 1.
 Score ScoreExamples(Context& context, const Model& model, int64_t count,
                     const std::function<Example(int64_t)>& example_at, const Packing& packing);
+
+// The same through a KV cache, to measure what its type costs.
+Score ScoreExamples(Decoder& decoder, int64_t count,
+                    const std::function<Example(int64_t)>& example_at);
 
 }  // namespace lapidary

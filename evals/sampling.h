@@ -2,11 +2,21 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace lapidary {
 
-// Draws a token from softmax(logits / temperature), given `uniform` in [0, 1). At temperature 0 it
-// takes the first of the likeliest.
-int32_t SampleToken(std::span<const double> logits, double temperature, double uniform);
+// In the order in which they act, as in transformers.
+struct Sampling {
+  double repetition_penalty = 1;  // Divides a seen token's logit, or multiplies it if negative.
+  std::vector<int32_t> suppressed_ids;
+  double temperature = 0;  // 0 takes the first of the likeliest.
+  int64_t top_k = 0;       // Keeps so many of the likeliest; 0 for all.
+  double top_p = 1;  // Keeps the fewest of the likeliest that have this share of what is left.
+};
+
+// Draws the token that follows `history`, given `uniform` in [0, 1). Spoils the logits.
+int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double uniform,
+                    std::span<const int32_t> history = {});
 
 }  // namespace lapidary

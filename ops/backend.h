@@ -14,6 +14,7 @@
 #include "ops/gate.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/paged_attention.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
 #include "ops/sliced_loss.h"
@@ -24,10 +25,10 @@ namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
 using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, NormalizeOp,
-                           DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, RmsNormOp,
+                           DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp, RmsNormOp,
                            RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp,
-                           AttentionOp, AttentionBackwardOp, CrossEntropyOp, SoftmaxSliceOp,
-                           SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+                           AttentionOp, AttentionBackwardOp, PagedAttentionOp, CrossEntropyOp,
+                           SoftmaxSliceOp, SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {

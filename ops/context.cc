@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compression/convert.h"
+#include "ops/trace.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -72,6 +73,7 @@ Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
 }
 
 void Context::Run(const AnyOp& op) {
+  if (!planning()) Trace(op);
   std::visit(
       [](const auto& typed) {
         typed.Check();

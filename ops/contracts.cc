@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compression/blocks.h"
 #include "ops/backend.h"
 #include "util/error.h"
 
@@ -36,6 +37,17 @@ class Checker {
     Shape(name, matrix, rows, cols);
     Require(matrix.dtype == dtype, "{}: {} is {}, expected {}", op_, name, Name(matrix.dtype),
             Name(dtype));
+  }
+
+  void IsOrBlocks(std::string_view name, const Matrix& matrix, int64_t rows, int64_t cols,
+                  DType dtype) const {
+    if (IsBlock(matrix.dtype)) {
+      Blocks(name, matrix, rows, cols);
+      Require(!IsMoment(matrix.dtype), "{}: {} is {}, which only holds an optimizer's moments", op_,
+              name, Name(matrix.dtype));
+    } else {
+      Is(name, matrix, rows, cols, dtype);
+    }
   }
 
   void Like(std::string_view name, const Matrix& matrix, const Matrix& model) const {
@@ -106,14 +118,35 @@ void CheckRopeInputs(const Checker& check, const Op& op) {
   check.NotNegative("epsilon", op.norm.epsilon);
 }
 
-void CheckAttention(const Checker& check, const AttentionOp& op) {
-  const AttentionSettings& settings = op.settings;
+template <typename Settings>
+void CheckScoring(const Checker& check, const Settings& settings) {
   check.That(settings.kv_heads > 0 && settings.query_heads > 0 &&
                  settings.query_heads % settings.kv_heads == 0,
              "query_heads must be a multiple of kv_heads");
   check.NotNegative("scale", settings.scale);
   check.NotNegative("softcap", settings.softcap);
+}
+
+void CheckMasks(const Checker& check, const AttentionOp& op) {
+  const AttentionSettings& settings = op.settings;
   check.NotNegative("window", static_cast<double>(settings.window));
+  check.That(settings.causal || settings.window == 0, "only causal attention has a window");
+  if (op.key_mask.present()) check.Is("key_mask", op.key_mask, 1, op.key.rows, DType::kI32);
+  if (op.mask.present()) {
+    check.Is("mask", op.mask, op.mask.rows, op.mask.cols,
+             op.mask.dtype == DType::kI32 ? DType::kI32 : Wide(op.query.dtype));
+  }
+  const auto& [sequence_rows, head_rows, query_rows, free_keys] = settings.mask_layout;
+  for (const int64_t count : {sequence_rows, head_rows, query_rows, free_keys})
+    check.That(count >= 0 && count <= INT32_MAX, "mask_layout is outside [0, 2^31)");
+  check.That(settings.dropout.rate >= 0 && settings.dropout.rate < 1,
+             "dropout must be at least 0 and below 1");
+}
+
+void CheckAttention(const Checker& check, const AttentionOp& op) {
+  const AttentionSettings& settings = op.settings;
+  CheckScoring(check, settings);
+  CheckMasks(check, op);
   check.Float("query", op.query);
   check.Float("key", op.key);
   check.Float("value", op.value);
@@ -128,6 +161,8 @@ void CheckAttention(const Checker& check, const AttentionOp& op) {
   check.Like("key_offsets", op.key_offsets, op.query_offsets);
   check.Is("output", op.output, queries, settings.query_heads * op.value_size(), dtype);
   check.Is("log_sum_exp", op.log_sum_exp, settings.query_heads, queries, Wide(dtype));
+  if (op.weights.present())
+    check.Is("weights", op.weights, queries, settings.query_heads * op.weighed_keys(), Wide(dtype));
 }
 
 template <typename Op>
@@ -199,9 +234,7 @@ void MatmulOp::Check() const {
   const int64_t rows = transpose_a ? a.cols : a.rows;
   const int64_t cols = transpose_b ? b.rows : b.cols;
   check.Float("a", a);
-  check.Is("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols,
-           IsBlock(b.dtype) ? b.dtype : a.dtype);
-  if (IsBlock(b.dtype)) check.Blocks("b", b, b.rows, b.cols);
+  check.IsOrBlocks("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols, a.dtype);
   check.IsOrWide("c", c, rows, cols, a.dtype);
   if (bias.present()) check.Is("bias", bias, 1, bias.cols == 1 ? 1 : cols, c.dtype);
 }
@@ -225,6 +258,13 @@ void GatherBackwardOp::Check() const {
   check.Is("indices", indices, 1, d_output.rows, DType::kI32);
   check.Like("order", order, indices);
   check.IsOrWide("d_table", d_table, d_table.rows, d_output.cols, d_output.dtype);
+}
+
+void ScatterOp::Check() const {
+  const Checker check(kName);
+  check.Float("input", input);
+  check.Is("indices", indices, 1, input.rows, DType::kI32);
+  check.IsOrBlocks("table", table, table.rows, input.cols, input.dtype);
 }
 
 void RmsNormOp::Check() const {
@@ -287,6 +327,24 @@ void AttentionBackwardOp::Check() const {
   check.Like("d_query", d_query, query);
   check.Like("d_key", d_key, key);
   check.Like("d_value", d_value, value);
+}
+
+void PagedAttentionOp::Check() const {
+  const Checker check(kName);
+  CheckScoring(check, *this);
+  check.Float("query", query);
+  check.That(key.present(), "key is missing");
+  check.That(value.present(), "value is missing");
+  check.That(head_size() > 0 && value_size() > 0, "a head has no elements");
+  check.Is("query", query, query.rows, query_heads * head_size(), query.dtype);
+  check.IsOrBlocks("key", key, key.rows, kv_heads * head_size(), query.dtype);
+  check.Is("value", value, key.rows, kv_heads * value_size(), key.dtype);
+  check.That(
+      !IsBlock(key.dtype) || (head_size() | value_size() | value.stride) % kBlockElements == 0,
+      "the heads are not whole blocks");
+  check.Is("key_rows", key_rows, 1, key_rows.cols, DType::kI32);
+  check.Is("key_offsets", key_offsets, 1, query.rows + 1, DType::kI32);
+  check.Is("output", output, query.rows, query_heads * value_size(), query.dtype);
 }
 
 void CrossEntropyOp::Check() const {

@@ -25,6 +25,24 @@ struct GatherOp {
   void Check() const;
 };
 
+// table[indices[t]] = input[t], encoded as CompressOp does if the table has a block type.
+struct ScatterOp {
+  static constexpr std::string_view kName = "Scatter";
+
+  Matrix input;    // [count, width]; float
+  Matrix indices;  // [1, count]; int32, distinct, each in [0, entries)
+  Matrix table;    // [entries, width]; the type of input, or a block type
+
+  auto Operands() const {
+    return std::to_array<Operand<ScatterOp>>({
+        {"input", &ScatterOp::input, Access::kRead},
+        {"indices", &ScatterOp::indices, Access::kRead},
+        {"table", &ScatterOp::table, Access::kUpdate},
+    });
+  }
+  void Check() const;
+};
+
 // d_table[indices[t]] += scale * d_output[t]. With `order`, equal indices lie side by side, so one
 // thread can own a row of d_table and add to it in a fixed order, without atomics.
 struct GatherBackwardOp {

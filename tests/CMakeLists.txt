@@ -43,6 +43,10 @@ endif()
 
 include(Emulated.cmake)
 
+add_executable(attention_example ${PROJECT_SOURCE_DIR}/examples/attention/main.cc)
+target_link_libraries(attention_example PRIVATE lapidary_backprop)
+add_test(NAME ExamplesTest.AttentionLearnsToLookUp COMMAND attention_example)
+
 # A script that exits with 77 has skipped. The sanitizer run leaves out suites named Slow.
 function(lapidary_script_test name script)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/${script} ${ARGN})

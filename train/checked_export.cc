@@ -70,7 +70,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
     Predict(context, model, Longest(capacity));
     MergeAdapters(context, model, source.lora);
     Round(context, model, format);
-    Decoder(context, model, capacity).Feed(std::vector<int32_t>(capacity));
+    Decoder::Rehearse(context, model, {.length = capacity});
   };
   LoadedModel loaded(
       backend, DType::kF32, source,

@@ -1,5 +1,6 @@
 #include "train/learner.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -31,7 +32,7 @@ std::span<const Example> ShareOf(std::span<const Example> examples, const Seat& 
 }  // namespace
 
 Packing StepShape::ForTraining(uint64_t dropout_key) const {
-  if (dropout == 0 && lora.dropout == 0) return ForEvaluation();
+  if (dropout == 0 && lora.dropout == 0 && config.attention_dropout == 0) return ForEvaluation();
   return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key, .stream_dropout = dropout};
 }
 
@@ -39,8 +40,8 @@ Learner::Learner(Context& context, const StepShape& shape, const Team& team)
     : context_(context),
       team_(team),
       shape_(shape),
-      model_(context, shape.config, shape.seq_len, Model::Mode::kTrainable, shape.lora,
-             shape.base_dtype),
+      model_(context, shape.config, std::max(shape.seq_len, shape.task.length),
+             Model::Mode::kTrainable, shape.lora, shape.base_dtype),
       optimizer_(context, model_, shape.rule, shape.small_moments, shape.seat, team.devices),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
   Require(context.planning() || team.hosts.seat().ranks == shape.seat.ranks,
@@ -122,6 +123,7 @@ void Learner::Rehearse() {
   }
   optimizer_.Update(context_, {});
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
+  if (shape_.task.length > 0) Decoder::Rehearse(context_, model_, shape_.task);
 }
 
 }  // namespace lapidary

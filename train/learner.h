@@ -24,6 +24,7 @@ struct StepShape {
   bool recompute = false;
   bool share_prefix = false;  // As in Packing. Dropout rules it out.
   Seat seat;
+  CacheShape task;  // Of a decoder that runs between steps, if it has a length.
 
   Packing ForTraining(uint64_t dropout_key) const;
   Packing ForEvaluation() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "backprop/presets.h"
 #include "compression/blocks.h"
@@ -42,6 +43,27 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool 
   return "no preset would fit with this vocabulary and --seq-len";
 }
 
+// A task gets as many sequences as fit, and as take little more than training does. So it never
+// changes the micro-batches.
+MemoryPlan WithTask(Backend& backend, const MemoryPlan& plan, CacheShape task, int64_t limit) {
+  constexpr int64_t kFewestSequences = 2;  // A prompt, and one of its choices.
+  constexpr int64_t kExtraBytes = int64_t{512} << 20;
+  if (task.length == 0) return plan;
+  for (StepShape shape = plan.shape;;
+       task.sequences = std::max(task.sequences / 2, kFewestSequences)) {
+    shape.task = task;
+    MemoryPlan both = PlanMemory(backend, shape);
+    if (both.total <= std::min(limit, plan.total + kExtraBytes)) return both;
+    if (task.sequences > kFewestSequences) continue;
+    Require(
+        both.total <= limit,
+        "with --task-data, whose questions have up to {} tokens, this run needs {} of memory, but "
+        "{} is free: lower --seq-len, or run the task afterwards with eval",
+        task.length, FormatBytes(both.total), FormatBytes(limit));
+    return both;
+  }
+}
+
 }  // namespace
 
 std::string MemoryPlan::Describe() const {
@@ -79,6 +101,7 @@ MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_siz
                       wanted, shape.seq_len);
 
   // Smaller micro-batches cost less speed than recomputation does, so they are tried first.
+  const CacheShape task = std::exchange(shape.task, {});
   MemoryPlan plan;
   for (const bool recompute : {false, true}) {
     shape.recompute = options.recompute.value_or(recompute);
@@ -86,7 +109,7 @@ MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_siz
     shape.micro_batch_tokens = std::min(wanted, step_tokens);
     while (true) {
       plan = PlanMemory(backend, shape);
-      if (plan.total <= limit) return plan;
+      if (plan.total <= limit) return WithTask(backend, plan, task, limit);
       examples /= 2;
       if (examples == 0 || options.micro_batch_tokens) break;
       shape.micro_batch_tokens = examples * shape.seq_len;

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "util/io/json.h"
-
 namespace lapidary {
 namespace {
 
@@ -27,13 +25,13 @@ MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t steps_done)
 }
 
 void MetricsLog::Append(int64_t step, const StepResult& result, double learning_rate,
-                        std::optional<double> validation_loss) {
+                        const Json& measured) {
   Json record = {{"step", step},
                  {"loss", result.loss},
                  {"grad_norm", result.grad_norm},
                  {"lr", learning_rate},
                  {"tokens", result.tokens}};
-  if (validation_loss) record["val_loss"] = *validation_loss;
+  record.update(measured);
   const std::string line = ToJsonLine(record);
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t written = write(file_.get(), rest.data(), rest.size());

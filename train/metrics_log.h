@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 
 #include "train/learner.h"
 #include "util/io/file.h"
+#include "util/io/json.h"
 
 namespace lapidary {
 
@@ -15,8 +15,7 @@ class MetricsLog {
   // Keeps the lines of the first `steps_done` steps. Later ones are about to be run again.
   MetricsLog(const std::filesystem::path& path, int64_t steps_done);
 
-  void Append(int64_t step, const StepResult& result, double learning_rate,
-              std::optional<double> validation_loss);
+  void Append(int64_t step, const StepResult& result, double learning_rate, const Json& measured);
   // Call before a checkpoint, so that the log is never behind it.
   void Sync();
 

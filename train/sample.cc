@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "evals/assistant.h"
+#include "evals/continuation.h"
 #include "train/data/example_display.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -52,16 +53,15 @@ void Sample::Show(std::string_view heading, Backend& backend, DType dtype,
   try {
     const ModelSource source = ModelSource::Find(model, base_dtype);
     if (!prompt || !tokenizer || !format) {
-      std::string text;
-      ContinueText(backend, dtype, source, "", {.max_tokens = kSampleTokens},
-                   [&](std::string_view piece) { text += piece; });
-      LogText(heading, text);
+      LogText(heading, SampleText(backend, dtype, source, {.max_tokens = kSampleTokens}));
       return;
     }
     const int64_t capacity =
         std::ssize(format->EncodePrompt(*prompt, parse_special)) + kSampleTokens;
-    const Reply reply = Assistant(backend, dtype, source, *tokenizer, *format, capacity)
-                            .Answer(*prompt, {.parse_special = parse_special, .temperature = 0});
+    const GenerationOptions greedy = {.sampling = {.temperature = 0},
+                                      .parse_special = parse_special};
+    const Completion reply =
+        Assistant(backend, dtype, source, *tokenizer, *format, capacity, greedy).Answer(*prompt);
     LogText("prompt", ContentOf(prompt->messages.back()));
     if (!wanted.empty()) LogText("wanted", wanted);
     LogText(heading, reply.text, !reply.stopped);

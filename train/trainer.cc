@@ -34,6 +34,22 @@ Wishes Agree(Ranks& ranks, Wishes wishes) {
   return wishes;
 }
 
+// Collective.
+std::optional<Accuracy> RunTask(const Learner& learner, const Task* task) {
+  if (task == nullptr) return std::nullopt;
+  const Seat& seat = learner.shape().seat;
+  const Arena::Scope scope(learner.context().arena());
+  Decoder decoder(learner.context(), learner.model(), learner.shape().task);
+  TaskScore own;
+  learner.ranks().Patiently([&] {
+    own = task->run(decoder, task->questions * seat.rank / seat.ranks,
+                    task->questions * (seat.rank + 1) / seat.ranks, {});
+  });
+  Accuracy total;
+  for (const Accuracy& part : learner.ranks().AllGather(own.accuracy)) total += part;
+  return total;
+}
+
 }  // namespace
 
 std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
@@ -52,7 +68,9 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
                            int64_t steps_done, const RunFolder& folder,
                            const LoopOptions& options) {
   if (steps_done >= recipe.steps) {
-    return {.steps_done = steps_done, .validation = Validate(learner, data.validation)};
+    return {.steps_done = steps_done,
+            .validation = Validate(learner, data.validation),
+            .task = RunTask(learner, data.task)};
   }
   const Schedule schedule = {.shape = Schedule::ParseShape(recipe.schedule),
                              .peak = recipe.lr,
@@ -81,16 +99,20 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
     progress.Report(step, result, stopwatch.Seconds());
 
     const bool last = step == recipe.steps;
+    const bool evaluates = last || IsDue(step, eval_every);
     const std::optional<Score> validation =
-        last || IsDue(step, eval_every) ? Validate(learner, data.validation) : std::nullopt;
-    if (validation && !last) {
+        evaluates ? Validate(learner, data.validation) : std::nullopt;
+    const std::optional<Accuracy> task = evaluates ? RunTask(learner, data.task) : std::nullopt;
+    Json measured = Json::object();
+    if (validation) measured["val_loss"] = validation->loss();
+    if (task) measured["task_accuracy"] = task->value();
+    if (!measured.empty() && !last) {
       progress.EndLine();
-      Log("step {}/{}  validation loss {:.4f}", step, recipe.steps, validation->loss());
+      Log("step {}/{}{}{}", step, recipe.steps,
+          validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
+          task ? Format("  task accuracy {:.4f}", task->value()) : "");
     }
-    if (metrics) {
-      metrics->Append(step, result, learning_rate,
-                      validation ? std::optional(validation->loss()) : std::nullopt);
-    }
+    if (metrics) metrics->Append(step, result, learning_rate, measured);
 
     const auto [stop, save] =
         Agree(learner.ranks(),
@@ -102,7 +124,8 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
       SaveCheckpoint(learner, step, folder.checkpoints());
       since_save.Restart();
     }
-    if (stop) return {.steps_done = step, .validation = last ? validation : std::nullopt};
+    if (last) return {.steps_done = step, .validation = validation, .task = task};
+    if (stop) return {.steps_done = step};
   }
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "evals/perplexity.h"
+#include "evals/task.h"
 #include "train/data/dataset.h"
 #include "train/learner.h"
 #include "train/recipe.h"
@@ -23,12 +24,14 @@ class RunFolder;
 
 struct TrainingData {
   const Dataset& train;
-  const Dataset& validation;  // May be empty.
+  const Dataset& validation;   // May be empty.
+  const Task* task = nullptr;  // Run whenever the validation loss is measured.
 };
 
 struct LoopResult {
   int64_t steps_done = 0;
   std::optional<Score> validation;  // After the recipe's last step.
+  std::optional<Accuracy> task;
 };
 
 // Collective. Nothing if the data is empty.

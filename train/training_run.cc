@@ -25,8 +25,22 @@ Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus
   shared["--dtype"] = Name(options.dtype.value_or(backend.Traits().preferred_dtype));
   if (options.loop.eval_every) shared["--eval-every"] = *options.loop.eval_every;
   if (options.loop.save_every) shared["--save-every"] = *options.loop.save_every;
+  shared["--task-data"] = options.task.data.size();
   RequireAgreement(ranks, shared);
   return request;
+}
+
+std::optional<TaskData> ReadTask(const RunOptions& options) {
+  TaskOptions task = options.task;
+  if (task.data.empty()) {
+    Require<UsageError>(
+        !task.kind && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
+        "the task's options need its questions, as --task-data");
+    return std::nullopt;
+  }
+  task.columns = {.prompt = options.data.prompt_column, .response = options.data.response_column};
+  task.parse_special = options.data.parse_special;
+  return TaskData(task);
 }
 
 void LogChoices(const Backend& backend, const MemoryPlan& plan, const Recipe& recipe,
@@ -79,6 +93,7 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       team_(team),
       options_(options),
       corpus_(corpus),
+      task_data_(ReadTask(options)),
       folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
               team.hosts) {}
 
@@ -109,7 +124,8 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .dropout = recipe.dropout,
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
-      .seat = team_.hosts.seat()};
+      .seat = team_.hosts.seat(),
+      .task = task_ ? task_->shape : CacheShape{}};
   return ChooseMemoryPlan(backend_, shape, recipe.batch_size, memory);
 }
 
@@ -129,13 +145,25 @@ void TrainingRun::Tokenize(const TextCodec& codec) {
   }
 }
 
+// With the tokenizer and the template that the model will be saved with.
+Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) const {
+  const Tokenizer tokenizer = Tokenizer::Load(options_.out);
+  GenerationSettings greedy;
+  greedy.stop_ids = config.eos_ids;
+  return data.For(
+      tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
+      options_.recipe.seq_len.value_or(config.max_positions));
+}
+
 RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                              const Json& files, const Stages& stages) {
   for (const TokenCache& tokens : tokens_) {
     tokens.RequireIdsBelow(config.vocab_size);
     datasets_.emplace_back(tokens, seq_len);
   }
-  const TrainingData data = {.train = datasets_[0], .validation = datasets_[1]};
+  if (task_data_) task_ = EncodeTask(*task_data_, config);
+  const TrainingData data = {
+      .train = datasets_[0], .validation = datasets_[1], .task = task_ ? &*task_ : nullptr};
   const std::optional<RunRecord>& record = resumed();
   const Recipe recipe = record
                             ? record->recipe
@@ -171,7 +199,8 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
 
   RunResult result = {.finished = loop.steps_done >= recipe.steps,
                       .steps_done = loop.steps_done,
-                      .validation = loop.validation};
+                      .validation = loop.validation,
+                      .task = loop.task};
   if (loop.validation && tokens_[1].all_text()) {
     result.validation_bits_per_byte = loop.validation->BitsPerByte(tokens_[1].text_bytes());
   }

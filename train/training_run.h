@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "train/data/task_data.h"
 #include "train/data/text_codec.h"
 #include "train/memory_plan.h"
 #include "train/run_folder.h"
@@ -24,6 +25,7 @@ struct RunOptions {
   RecipeOptions recipe;
   MemoryOptions memory;
   LoopOptions loop;
+  TaskOptions task;  // Without data, there is none.
 
   Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
 };
@@ -34,6 +36,7 @@ struct RunResult {
   int64_t steps_done = 0;
   std::optional<Score> validation;
   std::optional<double> validation_bits_per_byte;
+  std::optional<Accuracy> task;
 };
 
 // What pretraining and fine-tuning share: the way from the user's files to trained weights, in a
@@ -75,6 +78,7 @@ class TrainingRun {
 
  private:
   MemoryOptions memory() const;
+  Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Recipe& recipe, const MemoryOptions& memory) const;
 
@@ -83,6 +87,8 @@ class TrainingRun {
   Team team_;
   const RunOptions& options_;
   const Corpus& corpus_;
+  std::optional<TaskData> task_data_;
+  std::optional<Task> task_;
   RunFolder folder_;
   std::vector<TokenCache> tokens_;  // For training, then validation.
   std::vector<Dataset> datasets_;

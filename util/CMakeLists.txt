@@ -1,5 +1,5 @@
 lapidary_library(util
   FOLDERS io text text/jinja text/records text/tokenizer
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::sentencepiece PkgConfig::utf8proc
+  PRIVATE hwy::hwy PkgConfig::sentencepiece PkgConfig::utf8proc
     PkgConfig::xxhash PkgConfig::pcre2 CURL::libcurl PkgConfig::crypto)

@@ -5,9 +5,9 @@
 
 namespace lapidary {
 
-// Those from kQ8_0 on are block types, which compression/blocks.h lays out: three for frozen
-// weights, and two for an optimizer's moments. NOLINTNEXTLINE(readability-identifier-naming):
-// GGUF's names.
+// Those from kQ8_0 on are block types, which compression/blocks.h lays out: four for frozen
+// weights and KV caches, and two for an optimizer's moments.
+// NOLINTBEGIN(readability-identifier-naming): GGUF's names.
 enum class DType : uint8_t {
   kF64,
   kF32,
@@ -17,9 +17,11 @@ enum class DType : uint8_t {
   kQ8_0,
   kQ4_0,
   kNF4,
+  kFp8,
   kMean8,
   kVariance8
 };
+// NOLINTEND(readability-identifier-naming)
 
 // The elements along a row that share a scale. Rows and slices of a block type hold whole blocks.
 inline constexpr int64_t kBlockElements = 32;
@@ -59,6 +61,8 @@ constexpr std::string_view Name(DType dtype) {
       return "q4_0";
     case DType::kNF4:
       return "nf4";
+    case DType::kFp8:
+      return "fp8";
     case DType::kMean8:
       return "mean8";
     case DType::kVariance8:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,16 @@ bool IsMultimodal(const std::filesystem::path& folder);
 
 // The ids that generation_config.json forbids to generate, as `suppress_tokens`.
 std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder);
+
+// What generation_config.json says of sampling. With do_sample, what it leaves out has
+// transformers' default, and with do_sample false, the temperature is 0.
+struct SamplingChoices {
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+};
+SamplingChoices ReadSamplingChoices(const std::filesystem::path& folder);
 
 // Writes config.json and generation_config.json, with keys that both versions read. Throws if the
 // config's family cannot express it.

@@ -6,6 +6,7 @@
 #include "backprop/formats/hf_classes.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_layers.h"
+#include "util/format.h"
 
 namespace lapidary {
 namespace {
@@ -117,6 +118,24 @@ ModelConfig WithStopTokens(ModelConfig config, const std::filesystem::path& fold
 
 bool IsMultimodal(const std::filesystem::path& folder) {
   return Settings::Read(folder / kConfigFile).Get("model_type") == kMultimodalType;
+}
+
+SamplingChoices ReadSamplingChoices(const std::filesystem::path& folder) {
+  const Settings settings = ReadGenerationSettings(folder);
+  SamplingChoices choices;
+  if (settings.Flag("do_sample")) choices = {.temperature = 1, .top_k = 50};
+  const auto read = [&](const char* key, std::optional<double>& choice, double low, double high) {
+    if (!settings.Has(key)) return;
+    const double value = settings.Number(key);
+    settings.Expect(value >= low && value <= high, key, Format("from {} to {}", low, high));
+    choice = value;
+  };
+  read("temperature", choices.temperature, 0, 100);
+  read("top_p", choices.top_p, 0, 1);
+  read("repetition_penalty", choices.repetition_penalty, 0.01, 100);
+  if (settings.Has("top_k")) choices.top_k = std::max(settings.Integer("top_k"), 0);
+  if (settings.Has("do_sample") && !settings.Flag("do_sample")) choices.temperature = 0;
+  return choices;
 }
 
 std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder) {

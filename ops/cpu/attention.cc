@@ -28,18 +28,32 @@ class ForwardWorker {
     // Finite, so that a tile in which a query sees nothing does not give it infinity - infinity.
     std::fill_n(maximum_, block_.padded_columns(), std::numeric_limits<float>::lowest());
     std::fill_n(total_, block_.padded_columns(), 0);
-    const Interval seen = KeysSeen(op_, positions);
+    const Interval seen = KeysSeen(op_, sequence, positions);
     for (int64_t tile = seen.first / kTileKeys; tile * kTileKeys < seen.end; ++tile) {
       AddTile(seen.InCell(tile, kTileKeys), tile * kTileKeys > seen.first);
     }
     block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
-      kernels_.scale_add(sums_.cols, 1 / total_[column], {sums_, column}, {},
-                         {op_.output, row, head * sums_.cols});
+      kernels_.scale_add(sums_.cols, total_[column] == 0 ? 0 : 1 / total_[column], {sums_, column},
+                         {}, {op_.output, row, head * sums_.cols});
       op_.log_sum_exp.Row<float>(head)[row] = maximum_[column] + std::log(total_[column]);
     });
+    if (op_.weights.present()) WriteWeights({seen.first, std::min(seen.end, op_.weighed_keys())});
   }
 
  private:
+  // A second pass, in which the maxima no longer rise.
+  void WriteWeights(Interval seen) {
+    for (int64_t first = seen.first; first < seen.end; first += kTileKeys) {
+      const ScoreTile tile = block_.Score({first, std::min(seen.end, first + kTileKeys)});
+      kernels_.softmax_step(tile, maximum_, rescale_, rescale_);
+      block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
+        float* const weights = op_.weights.Row<float>(row) + head * op_.weighed_keys() + first;
+        for (int64_t key = 0; key < tile.scores.rows && total_[column] != 0; ++key)
+          weights[key] = tile.scores.Row<float>(key)[column] / total_[column];
+      });
+    }
+  }
+
   void AddTile(Interval keys, bool accumulate) {
     const ScoreTile tile = block_.Score(keys);
     kernels_.softmax_step(tile, maximum_, total_, rescale_);
@@ -95,6 +109,7 @@ void Run(const Device& device, const AttentionOp& op, Workspace workspace) {
   const int64_t block_positions = BlockPositions(op);
   const std::span<Cell> blocks = ListCells(op, block_positions, scratch.cells);
   WriteQueriesThatSeeNothing(op);
+  if (op.weights.present()) Run(device, FillOp{.output = op.weights}, {});
   const int64_t count = std::ssize(blocks);
   device.ForEachTask(count * op.settings.kv_heads, [&](int64_t task, int worker) {
     const Cell block = blocks[count - 1 - task % count];  // The longest go first.

@@ -1,10 +1,10 @@
 // Each tile is visited once, for five products, and adds to all three gradients. To do that without
 // atomics, positions are cut into chunks, and round r pairs each chunk of queries with the keys r
-// chunks before it: no two tasks of a round share a query or a key. Whatever the chunks' size, a
-// key meets its blocks of queries in rising order and a query its tiles in falling order, so the
-// size can suit the thread count without changing a bit.
+// chunks before the last that it sees: no two tasks of a round share a query or a key. Whatever the
+// chunks' size, a key meets its blocks of queries in rising order and a query its tiles in falling
+// order, so the size can suit the thread count without changing a bit.
 //
-// Where even the shortest chunks would leave threads idle, the queries' gradients and the
+// Where even the shortest chunks would leave threads idle, causal queries' gradients and the
 // keys' are separate tasks of a single round. That takes seven products, and the same order.
 
 #include <algorithm>
@@ -146,6 +146,13 @@ int64_t ChunkPositions(const Device& device, const AttentionOp& op) {
                     kLongest);
 }
 
+// Of the keys that a chunk of queries meets in a round. Without a causal mask, all chunks of
+// queries would start at the same one, so each waits for the one before it.
+int64_t KeyChunk(const AttentionOp& op, const Sequence& sequence, Cell chunk, int64_t chunk_size,
+                 int64_t round) {
+  return chunk.index + (op.settings.causal ? 0 : (sequence.keys - 1) / chunk_size) - round;
+}
+
 void RunInRounds(const Device& device, const AttentionBackwardOp& op,
                  const BackwardScratch& scratch) {
   const AttentionOp forward = op.forward();
@@ -158,19 +165,21 @@ void RunInRounds(const Device& device, const AttentionBackwardOp& op,
       const Cell chunk = chunks[task % count];
       const Sequence sequence(forward, chunk.sequence);
       const Interval queries = sequence.queries.InCell(chunk.index, chunk_size);
+      const int64_t key_chunk = KeyChunk(forward, sequence, chunk, chunk_size, round);
       Arena own(scratch.workers.Bytes(worker));
       BackwardWorker backward(own, device, forward);
       for (int64_t block = queries.first / block_size; block * block_size < queries.end; ++block) {
         const Interval positions = queries.InCell(block, block_size);
-        const Interval keys = KeysSeen(forward, positions).InCell(chunk.index - round, chunk_size);
+        const Interval keys = KeysSeen(forward, sequence, positions).InCell(key_chunk, chunk_size);
         if (keys.size() <= 0) continue;
         backward.Run(sequence, task / count, positions, keys, op.d_output, scratch.gradients);
       }
     });
     const auto finished = std::ranges::remove_if(chunks, [&](Cell chunk) {
-      const Interval all =
-          Sequence(forward, chunk.sequence).queries.InCell(chunk.index, chunk_size);
-      return KeysSeen(forward, all).first >= (chunk.index - round) * chunk_size;
+      const Sequence sequence(forward, chunk.sequence);
+      const Interval all = sequence.queries.InCell(chunk.index, chunk_size);
+      return KeysSeen(forward, sequence, all).first >=
+             KeyChunk(forward, sequence, chunk, chunk_size, round) * chunk_size;
     });
     chunks = chunks.first(chunks.size() - finished.size());
   }
@@ -193,7 +202,7 @@ void RunApart(const Device& device, const AttentionBackwardOp& op, const Backwar
     const int64_t end = for_keys ? sequence.queries.end : own.end;
     for (int64_t block = cell.index; block * block_size < end; ++block) {
       const Interval positions = sequence.queries.InCell(block, block_size);
-      Interval keys = KeysSeen(forward, positions);
+      Interval keys = KeysSeen(forward, sequence, positions);
       if (for_keys && own.first > sequence.queries.first)
         keys.first = std::max(keys.first, own.first);
       keys.end = own.end;
@@ -217,7 +226,7 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
     Run(device, FillOp{.output = sums}, {});
   }
   const bool starves = op.query.rows * op.settings.kv_heads < kTileKeys * (device.threads() - 1);
-  (starves ? RunApart : RunInRounds)(device, op, scratch);
+  (starves && op.settings.causal ? RunApart : RunInRounds)(device, op, scratch);
 
   if (op.query.dtype == DType::kF32) return;
   Run(device, ConvertOp{.input = gradients.query, .output = op.d_query}, {});

@@ -29,10 +29,12 @@ struct Interval {
 struct Sequence {
   Sequence(const AttentionOp& op, int64_t index);
 
+  int64_t number;
   int64_t first_query;  // A row, like the next two.
   int64_t first_key;
   int64_t query_origin;  // Where the query at position 0 is, or would be.
-  Interval queries;      // The positions of those that see a key.
+  int64_t keys;
+  Interval queries;  // The positions of those that see a key. If not causal, they start at 0.
 };
 
 // One cell of a grid over a sequence's queries.
@@ -47,7 +49,7 @@ std::span<Cell> AllocateCells(Arena& arena, const AttentionOp& op);
 std::span<Cell> ListCells(const AttentionOp& op, int64_t cell_size, std::span<Cell> room);
 
 // By at least one of the queries at `positions`.
-Interval KeysSeen(const AttentionOp& op, Interval positions);
+Interval KeysSeen(const AttentionOp& op, const Sequence& sequence, Interval positions);
 
 // The positions in a block: a power of two that divides kTileKeys.
 int64_t BlockPositions(const AttentionOp& op);
@@ -58,6 +60,7 @@ class QueryBlock {
  public:
   QueryBlock(Arena& arena, const Device& device, const AttentionOp& op);
 
+  // `sequence` must last until the next call.
   void MoveTo(const Sequence& sequence, int64_t kv_head, Interval positions);
 
   int64_t max_columns() const { return max_columns_; }
@@ -70,7 +73,7 @@ class QueryBlock {
     int64_t column = 0;
     for (int64_t position = positions_.first; position < positions_.end; ++position) {
       for (int64_t head = kv_head_ * group_; head < (kv_head_ + 1) * group_; ++head) {
-        body(column++, query_origin_ + position, head);
+        body(column++, sequence_->query_origin + position, head);
       }
     }
   }
@@ -91,18 +94,23 @@ class QueryBlock {
   const LeftOperand& left() const { return left_; }
 
  private:
+  // A tile's ScoreTile::bias.
+  const float* Bias(Interval keys) const;
+
   const Kernels& kernels_;
   const AttentionOp& op_;
   int64_t group_;
   int64_t max_columns_;
   Matrix staging_;
   Matrix scores_;
+  Matrix bias_;
   int32_t* column_positions_;
+  uint32_t* random_starts_;
+  uint32_t* random_steps_;
   LeftOperand left_;
   RightOperand transposed_queries_;
 
-  int64_t query_origin_ = 0;
-  int64_t first_key_ = 0;
+  const Sequence* sequence_ = nullptr;
   int64_t kv_head_ = 0;
   Interval positions_ = {};
 };

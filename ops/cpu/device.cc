@@ -27,4 +27,10 @@ void CheckIndices(std::string_view op, std::string_view name, const Matrix& indi
   }
 }
 
+void CheckOffsets(std::string_view op, std::string_view name, const Matrix& offsets, int64_t end) {
+  const std::span values(offsets.Row<int32_t>(0), offsets.cols);
+  Require(values.front() == 0 && values.back() == end && std::ranges::is_sorted(values),
+          "{}: {} must rise from 0 to {}", op, name, end);
+}
+
 }  // namespace lapidary::cpu

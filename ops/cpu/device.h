@@ -148,5 +148,7 @@ class PerWorker {
 
 // Throws unless every element of the int32 vector `indices` is in [0, bound).
 void CheckIndices(std::string_view op, std::string_view name, const Matrix& indices, int64_t bound);
+// Throws unless the int32 vector `offsets` rises from 0 to `end`.
+void CheckOffsets(std::string_view op, std::string_view name, const Matrix& offsets, int64_t end);
 
 }  // namespace lapidary::cpu

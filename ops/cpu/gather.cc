@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ops/cpu/ops.h"
@@ -26,6 +27,24 @@ void Run(const Device& device, const GatherOp& op, Workspace /*workspace*/) {
     } else {
       device.kernels.scale_add(at.count, scale, {op.table, indices[at.row], at.col}, {},
                                at.In(op.output));
+    }
+  });
+}
+
+void Run(const Device& device, const ScatterOp& op, Workspace /*workspace*/) {
+  CheckIndices(ScatterOp::kName, "indices", op.indices, op.table.rows);
+  const auto* indices = op.indices.Row<int32_t>(0);
+  device.ForEachSegment(op.input, [&](Segment at) {
+    if (!IsBlock(op.table.dtype)) {
+      device.kernels.convert(at.count, at.In(op.input), {op.table, indices[at.row], at.col});
+      return;
+    }
+    std::array<float, 8 * kBlockElements> values;
+    for (int64_t col = at.col; col < at.col + at.count; col += std::ssize(values)) {
+      const int64_t count = std::min<int64_t>(std::ssize(values), at.col + at.count - col);
+      device.kernels.convert(count, {op.input, at.row, col}, values.data());
+      device.kernels.codec(op.table.dtype)
+          .encode(count, values.data(), op.table.Address(indices[at.row], col));
     }
   });
 }

@@ -19,6 +19,7 @@
 #include "ops/cpu/simd/matmul-inl.h"
 #include "ops/cpu/simd/rms_norm-inl.h"
 #include "ops/cpu/simd/rope-inl.h"
+#include "ops/cpu/simd/rows-inl.h"
 #include "ops/cpu/simd/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -36,6 +37,8 @@ Kernels MakeKernels() {
           .convert = Convert,
           .scale_add = ScaleAdd,
           .dot = Dot,
+          .dot_rows = UseRows<true>,
+          .add_rows = UseRows<false>,
           .sum = Sum,
           .dropout = Dropout,
           .rms_norm = RmsNorm,

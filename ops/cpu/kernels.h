@@ -80,7 +80,22 @@ struct ScoreTile {
   int32_t window;
   float scale;
   float softcap;
-  bool is_plain;  // Every query sees every key, there is no cap, and the scale is positive.
+  bool is_plain;  // Every query sees every key, with no cap, bias or dropout, and scale > 0.
+  // Optional: what the masks add, in the layout of scores.
+  const float* bias;
+  // Where `threshold` is not 0, each column's DropoutRow.
+  const uint32_t* random_starts;
+  const uint32_t* random_steps;
+  uint32_t threshold;
+  float kept_scale;
+};
+
+// Rows of fp32, bf16 or a block type, which are read once and so decoded in registers.
+struct RowList {
+  Matrix matrix;
+  const int32_t* indices = nullptr;  // Null for the first `count` in order.
+  int64_t count = 0;
+  bool as_bf16 = false;  // Whether blocks' values are rounded to that.
 };
 
 // A product's operands are made of 32-bit words, each one fp32 or two bf16 that are neighbours
@@ -143,12 +158,16 @@ struct Kernels {
   int64_t lanes;
   ProductKernels fp32_products;
   ProductKernels bf16_products;
-  std::array<BlockKernels, 5> blocks;  // In DType's order.
+  std::array<BlockKernels, 6> blocks;  // In DType's order.
 
   void (*convert)(int64_t count, Floats input, Floats output);
   // output = scale input + addend, which may be absent.
   void (*scale_add)(int64_t count, float scale, Floats input, Floats addend, Floats output);
   float (*dot)(int64_t count, Floats first, Floats second);
+  // dots[i] = row i . vector
+  void (*dot_rows)(const RowList& rows, const float* vector, float* dots);
+  // sums += weights[i] row i, for each i in turn.
+  void (*add_rows)(const RowList& rows, const float* weights, float* sums);
   double (*sum)(int64_t count, const float* input, bool squares);
   // As scale_add, but without the elements whose bits are below the threshold.
   void (*dropout)(int64_t count, DropoutRow random, uint32_t threshold, float scale, Floats input,
@@ -172,10 +191,10 @@ struct Kernels {
   double (*exponentiate)(int64_t count, Floats logits, float softcap, float& largest, Floats terms);
 
   // A step of the running softmax: raises each column's maximum to cover the tile, and replaces the
-  // scores by exp(z - maximum). `rescale` gets the factor that this puts on all earlier terms.
+  // scores by exp(z - maximum) kept. `rescale` gets the factor that this puts on all earlier terms.
   void (*softmax_step)(const ScoreTile& tile, Floats maximum, Floats total, Floats rescale);
-  // Replaces the scores by P, and d_scores, which has their layout and holds d_output . value, by
-  // dS. `baseline` is d_output . output.
+  // Replaces the scores by the weights, and d_scores, which has their layout and holds d_output .
+  // value, by dS. `baseline` is d_output . output.
   void (*softmax_backward)(const ScoreTile& tile, const float* log_sum_exp, const float* baseline,
                            float* d_scores);
 

@@ -183,36 +183,42 @@ class BlockMultiplier {
   Matrix decoded_;
 };
 
-// A row of b for each worker, if that must be decoded.
-struct DecodedRows : PerWorker {
-  DecodedRows(Arena& arena, const Device& device, const MatmulOp& op)
-      : PerWorker(arena, device, IsBlock(op.b.dtype) ? BytesOf(op.a.dtype, op.b.cols) : 0) {}
+// The few rows of a in fp32, if each is to meet whole rows of b.
+struct WideRows {
+  WideRows(Arena& arena, const MatmulOp& op)
+      : a(arena.Allocate(DType::kF32, op.transpose_b ? kFewRows : 0, op.depth())) {}
+
+  Matrix a;
 };
 
-// As in decoding, where reading b once from memory is the whole cost.
-void MultiplyFewRows(const Device& device, const MatmulOp& op, const DecodedRows& rooms) {
+// As in decoding, where reading b once from memory is the whole cost. Each row of a meets a few
+// rows of b while those are in the cache.
+void MultiplyFewRows(const Device& device, const MatmulOp& op, const Matrix& a) {
   constexpr int64_t kMaxCols = 256;
+  constexpr int64_t kCachedRows = 16;
+  constexpr int64_t kTasksPerThread = 4;
   const Kernels& kernels = device.kernels;
   const int64_t depth = op.depth();
-  const Division blocks = Division::WithLargest(op.transpose_b ? kMaxCols / 8 : kMaxCols, op.c.cols,
-                                                ColumnUnit(op, kWordsPerLine));
-  device.ForEachTask(blocks.parts, [&](int64_t block, int worker) {
+  for (int64_t row = 0; op.transpose_b && row < op.c.rows; ++row)
+    kernels.convert(depth, {op.a, row}, {a, row});
+  const int64_t unit = ColumnUnit(op, kWordsPerLine);
+  const int64_t share = RoundUp(op.c.cols / (kTasksPerThread * device.threads()) + 1, unit);
+  const Division blocks = Division::WithLargest(std::min(share, kMaxCols), op.c.cols, unit);
+  device.ForEachTask(blocks.parts, [&](int64_t block, int /*worker*/) {
     const Range cols = blocks.Part(block);
     const Matrix part = Slice(op.b, op.transpose_b, {.first = 0, .count = depth}, cols);
     std::array<std::array<float, kMaxCols>, kFewRows> sums{};
-    for (int64_t step = 0; step < part.rows; ++step) {
-      Floats b(part, step);
-      if (IsBlock(part.dtype)) {
-        b = Floats(Matrix::Dense(rooms.Values(worker), op.a.dtype, 1, part.cols), 0);
-        kernels.codec(part.dtype).decode(part.cols, part.Address(step, 0), 1, b);
-      }
+    for (int64_t first = 0; first < part.rows; first += kCachedRows) {
+      const int64_t count = std::min(kCachedRows, part.rows - first);
+      const RowList rows = {
+          .matrix = part.Rows(first, count), .count = count, .as_bf16 = op.a.dtype == DType::kBF16};
       for (int64_t row = 0; row < op.c.rows; ++row) {
-        const Floats a(op.a, row);
-        float* const sum = sums[row].data();
         if (op.transpose_b) {
-          sum[step] = kernels.dot(depth, a, b);
+          kernels.dot_rows(rows, a.Row<float>(row), &sums[row][first]);
         } else {
-          kernels.scale_add(cols.count, a.Get(step), b, sum, sum);
+          std::array<float, kCachedRows> weights;
+          kernels.convert(count, {op.a, row, first}, weights.data());
+          kernels.add_rows(rows, weights.data(), sums[row].data());
         }
       }
     }
@@ -225,7 +231,7 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op, const DecodedRows
 }  // namespace
 
 int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
-  return std::max(BytesFor<DecodedRows>(device, op),
+  return std::max(BytesFor<WideRows>(op),
                   BytesFor<PerWorker>(device, BytesFor<BlockMultiplier>(device, op)));
 }
 
@@ -233,7 +239,7 @@ void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
   if (op.c.size() == 0) return;
   Arena arena(workspace);
   if (op.c.rows <= kFewRows && !op.transpose_a) {
-    MultiplyFewRows(device, op, DecodedRows(arena, device, op));
+    MultiplyFewRows(device, op, WideRows(arena, op).a);
     return;
   }
   const Blocking blocking(device, op);

@@ -21,6 +21,7 @@ void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
 void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const ScatterOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const RopeOp& op, Workspace workspace);
@@ -29,6 +30,7 @@ void Run(const Device& device, const GateOp& op, Workspace workspace);
 void Run(const Device& device, const GateBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
@@ -50,6 +52,7 @@ int64_t WorkspaceBytes(const Device& device, const RopeOp& op);
 int64_t WorkspaceBytes(const Device& device, const RopeBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const AttentionOp& op);
 int64_t WorkspaceBytes(const Device& device, const AttentionBackwardOp& op);
+int64_t WorkspaceBytes(const Device& device, const PagedAttentionOp& op);
 int64_t WorkspaceBytes(const Device& device, const CrossEntropyOp& op);
 
 }  // namespace lapidary::cpu

@@ -18,6 +18,14 @@ if(LAPIDARY_CUDA_INCLUDE_DIR)
   set_source_files_properties(nccl_symbols.cc PROPERTIES
     COMPILE_DEFINITIONS LAPIDARY_NCCL_LIBRARY_DIR="${LAPIDARY_NCCL_INCLUDE_DIR}/../lib")
   target_include_directories(lapidary_cuda_host SYSTEM PUBLIC ${LAPIDARY_CUDA_INCLUDE_DIR})
+
+  if(NOT ";${LAPIDARY_HEAD_SIZES}" MATCHES "^(;(64|128|192|192/128|256))+$")
+    message(FATAL_ERROR "LAPIDARY_HEAD_SIZES must list some of 64;128;192;192/128;256")
+  endif()
+  string(REPLACE ";" "}, {" flash_sizes "{${LAPIDARY_HEAD_SIZES}}")
+  string(REPLACE "/" ", " flash_sizes "${flash_sizes}")
+  configure_file(head_sizes.h.in ${PROJECT_BINARY_DIR}/generated/ops/cuda/head_sizes.h)
+  target_include_directories(lapidary_cuda_host SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 endif()
 
 if(LAPIDARY_CUDA)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "ops/cuda/head_sizes.h"
 #include "ops/cuda/ops.h"
 
 namespace lapidary::cuda {
@@ -26,8 +27,11 @@ bool CanBeTiled(std::initializer_list<Matrix> operands) {
 }
 
 bool SuitsFlash(const AttentionOp& op) {
-  return SizeOf(op.query.dtype) == 2 && op.head_size() == op.value_size() &&
-         std::ranges::count(kFlashHeadSizes, op.head_size()) > 0 &&
+  const auto are_its_own = [&](const HeadSizes& sizes) {
+    return sizes.head == op.head_size() && sizes.value == op.value_size();
+  };
+  return SizeOf(op.query.dtype) == 2 && std::ranges::any_of(kFlashSizes, are_its_own) &&
+         !op.masked() && op.settings.dropout.rate == 0 &&
          CanBeTiled({op.query, op.key, op.value, op.output});
 }
 
@@ -44,6 +48,9 @@ void Run(const Device& device, const AttentionOp& op, Workspace /*workspace*/) {
   } else {
     RunPlainForward(device, op);
   }
+  if (!op.weights.present()) return;
+  Run(device, FillOp{.output = op.weights}, {});
+  RunPlainWeights(device, op);
 }
 
 int64_t WorkspaceBytes(const AttentionBackwardOp& op) { return Deltas(op, nullptr).bytes(); }

@@ -8,9 +8,8 @@
 // [query_heads, queries] each d_output[i] . output[i] for the second, which owns keys.
 namespace lapidary::cuda {
 
-// On the tensor cores, for 16-bit operands whose rows are aligned to 16 bytes, and whose head and
-// value sizes are both one of these.
-inline constexpr int64_t kFlashHeadSizes[] = {64, 128, 256};
+// On the tensor cores, for 16-bit operands whose rows are aligned to 16 bytes, with sizes that
+// head_sizes.h lists, and with no key_mask, mask or dropout.
 void RunFlashForward(const Device& device, const AttentionOp& op);
 void RunFlashQueryGradient(const Device& device, const AttentionBackwardOp& op,
                            const Matrix& deltas);
@@ -19,6 +18,7 @@ void RunFlashKeyGradients(const Device& device, const AttentionBackwardOp& op,
 
 // In fp32 arithmetic, for everything else.
 void RunPlainForward(const Device& device, const AttentionOp& op);
+void RunPlainWeights(const Device& device, const AttentionOp& op);
 void RunPlainBackward(const Device& device, const AttentionBackwardOp& op, const Matrix& deltas);
 
 }  // namespace lapidary::cuda

@@ -4,6 +4,7 @@
 
 #include "ops/cuda/attention.h"
 #include "ops/cuda/attention_work.cuh"
+#include "ops/cuda/head_sizes.h"
 #include "ops/cuda/tiles.cuh"
 
 // What the three flash attention kernels share: their tilings, and the algebra on a tile of scores.
@@ -42,6 +43,15 @@ struct FlashTraits<128> {
   static constexpr Tiling kLargeKeyGradients = kKeyGradients;
 };
 
+// Values of 128 use the first columns of the same tiles.
+template <>
+struct FlashTraits<192> {
+  static constexpr Tiling kForward = {.queries = 64, .keys = 64, .warps = 4};
+  static constexpr Tiling kQueryGradient = {.queries = 64, .keys = 32, .warps = 4};
+  static constexpr Tiling kKeyGradients = {.queries = 32, .keys = 32, .warps = 4, .stages = 2};
+  static constexpr Tiling kLargeKeyGradients = {.queries = 64, .keys = 64, .warps = 8, .stages = 2};
+};
+
 // On sm90, a multiprocessor holds eight warps of each kernel.
 template <>
 struct FlashTraits<256> {
@@ -51,17 +61,19 @@ struct FlashTraits<256> {
   static constexpr Tiling kLargeKeyGradients = {.queries = 64, .keys = 64, .warps = 8, .stages = 2};
 };
 
-// Calls body.operator()<T, kHeadSize>() for the op's type and head size.
+// Calls body.operator()<T, kHeadSize, kValueSize>() for the op's type and sizes.
 template <size_t kIndex = 0, typename Body>
 void WithFlashTypes(const AttentionOp& op, const Body& body) {
-  constexpr int kHeadSize = kFlashHeadSizes[kIndex];
-  if constexpr (kIndex + 1 < std::size(kFlashHeadSizes)) {
-    if (op.head_size() != kHeadSize) return WithFlashTypes<kIndex + 1>(op, body);
+  constexpr int kHeadSize = kFlashSizes[kIndex].head;
+  constexpr int kValueSize = kFlashSizes[kIndex].value;
+  if constexpr (kIndex + 1 < std::size(kFlashSizes)) {
+    if (op.head_size() != kHeadSize || op.value_size() != kValueSize)
+      return WithFlashTypes<kIndex + 1>(op, body);
   }
   if (op.query.dtype == DType::kBF16) {
-    body.template operator()<Bf16, kHeadSize>();
+    body.template operator()<Bf16, kHeadSize, kValueSize>();
   } else {
-    body.template operator()<F16, kHeadSize>();
+    body.template operator()<F16, kHeadSize, kValueSize>();
   }
 }
 

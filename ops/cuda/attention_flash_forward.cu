@@ -58,7 +58,7 @@ struct RunningSoftmax {
 
 // A block owns a tile of queries, and each warp some of its rows. Keys and values take turns: one
 // arrives while the other is multiplied.
-template <typename T, int kHeadSize>
+template <typename T, int kHeadSize, int kValueSize>
 struct FlashForward {
   static constexpr Tiling kTiling = FlashTraits<kHeadSize>::kForward;
   static constexpr int kQueries = kTiling.queries;
@@ -86,24 +86,28 @@ struct FlashForward {
     const Tile queries = {0};
     const Tile keys = queries.From(kQueries, 0);
     const Tile values = keys.From(kKeys, 0);
-    const auto fetch = [&](const Tile& tile, const Matrix& matrix, int key) {
-      FetchTile<kKeys, kThreads>(tile,
-                                 sequence.Keys<T>(matrix, {key, seen.end}, kv_head, kHeadSize));
+    const auto fetch_keys = [&](int key) {
+      FetchTile<kKeys, kHeadSize, kThreads>(
+          keys, sequence.Keys<T>(op.key, {key, seen.end}, kv_head, kHeadSize));
     };
-    FetchTile<kQueries, kThreads>(queries,
-                                  sequence.Queries<T>(op.query, work.rows, work.head, kHeadSize));
-    fetch(keys, op.key, seen.begin);
+    const auto fetch_values = [&](int key) {
+      FetchTile<kKeys, kValueSize, kThreads>(
+          values, sequence.Keys<T>(op.value, {key, seen.end}, kv_head, kValueSize));
+    };
+    FetchTile<kQueries, kHeadSize, kThreads>(
+        queries, sequence.Queries<T>(op.query, work.rows, work.head, kHeadSize));
+    fetch_keys(seen.begin);
 
-    RegisterTile<kWarpRows, kHeadSize> output;
+    RegisterTile<kWarpRows, kValueSize> output;
     RunningSoftmax<kWarpRows> softmax;
     AwaitTiles();
     for (int key = seen.begin; key < seen.end; key += kKeys) {
-      fetch(values, op.value, key);
+      fetch_values(key);
       RegisterTile<kWarpRows, kKeys> scores;
       AddProduct<T, kHeadSize>(scores, ByRows{queries.From(warp_row, 0)}, ByRows{keys});
       AwaitTiles();
 
-      if (key + kKeys < seen.end) fetch(keys, op.key, key + kKeys);
+      if (key + kKeys < seen.end) fetch_keys(key + kKeys);
       if (scoring.capped) {
         scores.ForEach([&](float& x, int /*i*/, int /*j*/) { x = tanhf(x * scoring.inner); });
       }
@@ -118,16 +122,16 @@ struct FlashForward {
                    work.rows.end - query);
     RoundInto<T>(queries.From(warp_row, 0), output);
     SyncBlock();
-    WriteTile<kQueries, kThreads>(sequence.Queries<T>(op.output, work.rows, work.head, kHeadSize),
-                                  queries);
+    WriteTile<kQueries, kValueSize, kThreads>(
+        sequence.Queries<T>(op.output, work.rows, work.head, kValueSize), queries);
   }
 };
 
 }  // namespace
 
 void RunFlashForward(const Device& device, const AttentionOp& op) {
-  WithFlashTypes(op, [&]<typename T, int kHeadSize>() {
-    LaunchScheduled(device, FlashForward<T, kHeadSize>{op});
+  WithFlashTypes(op, [&]<typename T, int kHeadSize, int kValueSize>() {
+    LaunchScheduled(device, FlashForward<T, kHeadSize, kValueSize>{op});
   });
 }
 

@@ -8,13 +8,18 @@ namespace {
 //   each warp makes 16 queries' worth of some columns of P and dS, and leaves them in shared memory
 //   half of the warps add P^T d_output to their columns of d_value, the rest dS^T query to d_key's
 // So no score is computed twice, though no warp could hold whole rows of both gradients.
-template <typename T, int kHeadSize, int kQueries, int kKeys, int kWarps, int kStages>
+template <typename T, int kHeadSize, int kValueSize, int kQueries, int kKeys, int kWarps,
+          int kStages>
 struct FlashKeyGradients {
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kMinBlocks = 8 / kWarps;
   static constexpr int kWarpsAcross = kWarps / (kQueries / 16);
   static constexpr int kWarpKeys = kKeys / kWarpsAcross;
-  static constexpr int kWarpCols = kHeadSize / (kWarps / 2);
+  // A warp's columns must not straddle a line, so three lines are divided one by one.
+  static constexpr int kPieces = kHeadSize == 192 ? 3 : 1;
+  static constexpr int kPieceCols = kHeadSize / kPieces;
+  static constexpr int kWarpCols = kPieceCols / (kWarps / 2);
+  static_assert(kValueSize % kPieceCols == 0 && kValueSize <= kHeadSize);
   using Tile = SharedTile<kHeadSize>;
   using ScoreTile = SharedTile<kLineCols>;
   static constexpr int kStageRows = 2 * kQueries;  // Of query, then of d_output.
@@ -34,10 +39,11 @@ struct FlashKeyGradients {
   };
 
   LAPIDARY_DEVICE void Fetch(const Tile& stage, const Sequence& sequence, const Step& step) const {
-    FetchTile<kQueries, kThreads>(stage,
-                                  sequence.Queries<T>(op.query, step.rows, step.head, kHeadSize));
-    FetchTile<kQueries, kThreads>(
-        stage.From(kQueries, 0), sequence.Queries<T>(op.d_output, step.rows, step.head, kHeadSize));
+    FetchTile<kQueries, kHeadSize, kThreads>(
+        stage, sequence.Queries<T>(op.query, step.rows, step.head, kHeadSize));
+    FetchTile<kQueries, kValueSize, kThreads>(
+        stage.From(kQueries, 0),
+        sequence.Queries<T>(op.d_output, step.rows, step.head, kValueSize));
   }
 
   LAPIDARY_DEVICE void Run() const {
@@ -59,15 +65,18 @@ struct FlashKeyGradients {
     const int second = WarpOfBlock() / (kWarps / 2);
     const int warp_col = WarpOfBlock() % (kWarps / 2) * kWarpCols;
 
-    const auto own = [&](const Matrix& matrix) {
-      return sequence.Keys<T>(matrix, work.rows, work.head, kHeadSize);
+    const auto has_piece = [&](int piece) {
+      return piece * kPieceCols < kValueSize || second == 0;
     };
-    FetchTile<kKeys, kThreads>(keys, own(op.key));
-    FetchTile<kKeys, kThreads>(values, own(op.value));
+    const auto own = [&](const Matrix& matrix, int size) {
+      return sequence.Keys<T>(matrix, work.rows, work.head, size);
+    };
+    FetchTile<kKeys, kHeadSize, kThreads>(keys, own(op.key, kHeadSize));
+    FetchTile<kKeys, kValueSize, kThreads>(values, own(op.value, kValueSize));
     Step step = {first_head, seers};
     Fetch(stages, sequence, step);
 
-    RegisterTile<kKeys, kWarpCols> gradient;
+    RegisterTile<kKeys, kWarpCols> gradients[kPieces];
     AwaitTiles();
     for (int stage = 0; step.head < end_head; stage = kStages - 1 - stage) {
       const int query = step.rows.begin + warp_query;
@@ -86,15 +95,20 @@ struct FlashKeyGradients {
       ScoreGradients<16, kWarpKeys> scores;
       AddProduct<T, kHeadSize>(scores.p, ByRows{queries.From(warp_query, 0)},
                                ByRows{keys.From(warp_key, 0)});
-      AddProduct<T, kHeadSize>(scores.d_s, ByRows{queries.From(kQueries + warp_query, 0)},
-                               ByRows{values.From(warp_key, 0)});
+      AddProduct<T, kValueSize>(scores.d_s, ByRows{queries.From(kQueries + warp_query, 0)},
+                                ByRows{values.From(warp_key, 0)});
       scores.Finish(scoring, log_sum_exp, delta, sequence, query, work.rows.begin + warp_key);
       RoundInto<T>(d_s.From(warp_query, warp_key), scores.d_s);
       RoundInto<T>(p.From(warp_query, warp_key), scores.p);
       SyncBlock();
 
-      AddProduct<T, kQueries>(gradient, ByCols{d_s.From(second * kQueries, 0)},
-                              ByCols{queries.From(second * kQueries, warp_col)});
+      LAPIDARY_UNROLL
+      for (int piece = 0; piece < kPieces; ++piece) {
+        if (!has_piece(piece)) continue;
+        AddProduct<T, kQueries>(
+            gradients[piece], ByCols{d_s.From(second * kQueries, 0)},
+            ByCols{queries.From(second * kQueries, piece * kPieceCols + warp_col)});
+      }
       if (kStages == 1 && step.head < end_head) {
         SyncBlock();
         Fetch(stages, sequence, step);
@@ -102,25 +116,29 @@ struct FlashKeyGradients {
       AwaitTiles();
     }
 
-    gradient.Scale(second == 1 ? 1 : scoring.scale);
-    RoundInto<T>(keys.From(second * kKeys, warp_col), gradient);
+    LAPIDARY_UNROLL
+    for (int piece = 0; piece < kPieces; ++piece) {
+      if (!has_piece(piece)) continue;
+      gradients[piece].Scale(second == 1 ? 1 : scoring.scale);
+      RoundInto<T>(keys.From(second * kKeys, piece * kPieceCols + warp_col), gradients[piece]);
+    }
     SyncBlock();
-    WriteTile<kKeys, kThreads>(own(op.d_key), keys);
-    WriteTile<kKeys, kThreads>(own(op.d_value), values);
+    WriteTile<kKeys, kHeadSize, kThreads>(own(op.d_key, kHeadSize), keys);
+    WriteTile<kKeys, kValueSize, kThreads>(own(op.d_value, kValueSize), values);
   }
 };
 
-template <typename T, int kHeadSize, const Tiling& kTiling>
-using Tiled =
-    FlashKeyGradients<T, kHeadSize, kTiling.queries, kTiling.keys, kTiling.warps, kTiling.stages>;
+template <typename T, int kHeadSize, int kValueSize, const Tiling& kTiling>
+using Tiled = FlashKeyGradients<T, kHeadSize, kValueSize, kTiling.queries, kTiling.keys,
+                                kTiling.warps, kTiling.stages>;
 
 }  // namespace
 
 void RunFlashKeyGradients(const Device& device, const AttentionBackwardOp& op,
                           const Matrix& deltas) {
-  WithFlashTypes(op.forward(), [&]<typename T, int kHeadSize>() {
-    using Portable = Tiled<T, kHeadSize, FlashTraits<kHeadSize>::kKeyGradients>;
-    using Large = Tiled<T, kHeadSize, FlashTraits<kHeadSize>::kLargeKeyGradients>;
+  WithFlashTypes(op.forward(), [&]<typename T, int kHeadSize, int kValueSize>() {
+    using Portable = Tiled<T, kHeadSize, kValueSize, FlashTraits<kHeadSize>::kKeyGradients>;
+    using Large = Tiled<T, kHeadSize, kValueSize, FlashTraits<kHeadSize>::kLargeKeyGradients>;
     static_assert(Portable::kSharedBytes <= kPortableSharedBytes);
     static_assert(Large::kSharedBytes <= kLargeSharedBytes);
     if (Large::kSharedBytes <= device.max_shared_bytes)

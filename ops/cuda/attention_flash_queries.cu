@@ -5,8 +5,8 @@ namespace {
 
 // The dot product of row RowOf(i) of two tiles. The lanes of a quad take every other chunk, so that
 // they and the next quad cover each bank once.
-template <typename T, int kCols>
-LAPIDARY_DEVICE float RowDot(const SharedTile<kCols>& first, const SharedTile<kCols>& second,
+template <typename T, int kCols, int kWidth>
+LAPIDARY_DEVICE float RowDot(const SharedTile<kWidth>& first, const SharedTile<kWidth>& second,
                              int i) {
   using Elements = Packet<T, kChunk>;
   float sum = 0;
@@ -23,7 +23,7 @@ LAPIDARY_DEVICE float RowDot(const SharedTile<kCols>& first, const SharedTile<kC
 
 // Makes d_query and the deltas. A block owns a tile of queries, and each warp some of its rows.
 // Keys and values take turns: one arrives while the other is multiplied.
-template <typename T, int kHeadSize>
+template <typename T, int kHeadSize, int kValueSize>
 struct FlashQueryGradient {
   static constexpr Tiling kTiling = FlashTraits<kHeadSize>::kQueryGradient;
   static constexpr int kQueries = kTiling.queries;
@@ -53,17 +53,21 @@ struct FlashQueryGradient {
     const Tile d_outputs = queries.From(kQueries, 0);
     const Tile keys = d_outputs.From(kQueries, 0);
     const Tile values = keys.From(kKeys, 0);
-    const auto own = [&](const Matrix& matrix) {
-      return sequence.Queries<T>(matrix, work.rows, work.head, kHeadSize);
+    const auto own = [&](const Matrix& matrix, int size) {
+      return sequence.Queries<T>(matrix, work.rows, work.head, size);
     };
-    const auto fetch = [&](const Tile& tile, const Matrix& matrix, int key) {
-      FetchTile<kKeys, kThreads>(tile,
-                                 sequence.Keys<T>(matrix, {key, seen.end}, kv_head, kHeadSize));
+    const auto fetch_keys = [&](int key) {
+      FetchTile<kKeys, kHeadSize, kThreads>(
+          keys, sequence.Keys<T>(op.key, {key, seen.end}, kv_head, kHeadSize));
+    };
+    const auto fetch_values = [&](int key) {
+      FetchTile<kKeys, kValueSize, kThreads>(
+          values, sequence.Keys<T>(op.value, {key, seen.end}, kv_head, kValueSize));
     };
     // The queries are needed last, so the outputs borrow their tile.
-    FetchTile<kQueries, kThreads>(queries, own(op.output));
-    FetchTile<kQueries, kThreads>(d_outputs, own(op.d_output));
-    fetch(values, op.value, seen.begin);
+    FetchTile<kQueries, kValueSize, kThreads>(queries, own(op.output, kValueSize));
+    FetchTile<kQueries, kValueSize, kThreads>(d_outputs, own(op.d_output, kValueSize));
+    fetch_values(seen.begin);
 
     float log_sum_exp[kWarpRows / 8];
     float delta[kWarpRows / 8];
@@ -71,22 +75,22 @@ struct FlashQueryGradient {
     AwaitTiles();
     LAPIDARY_UNROLL
     for (int i = 0; i < kWarpRows / 8; ++i) {
-      delta[i] = RowDot<T>(queries.From(warp_row, 0), d_outputs.From(warp_row, 0), i);
+      delta[i] = RowDot<T, kValueSize>(queries.From(warp_row, 0), d_outputs.From(warp_row, 0), i);
       if (LaneOfQuad() == 0 && query + RowOf(i) < work.rows.end) {
         StoreGlobal(sequence.Statistic(deltas, work.head, query + RowOf(i)), delta[i]);
       }
     }
     SyncBlock();
-    if (!seen.empty()) FetchTile<kQueries, kThreads>(queries, own(op.query));
+    if (!seen.empty()) FetchTile<kQueries, kHeadSize, kThreads>(queries, own(op.query, kHeadSize));
 
     RegisterTile<kWarpRows, kHeadSize> d_query;
     for (int key = seen.begin; key < seen.end; key += kKeys) {
-      fetch(keys, op.key, key);
+      fetch_keys(key);
       ScoreGradients<kWarpRows, kKeys> scores;
-      AddProduct<T, kHeadSize>(scores.d_s, ByRows{d_outputs.From(warp_row, 0)}, ByRows{values});
+      AddProduct<T, kValueSize>(scores.d_s, ByRows{d_outputs.From(warp_row, 0)}, ByRows{values});
       AwaitTiles();
 
-      if (key + kKeys < seen.end) fetch(values, op.value, key + kKeys);
+      if (key + kKeys < seen.end) fetch_values(key + kKeys);
       AddProduct<T, kHeadSize>(scores.p, ByRows{queries.From(warp_row, 0)}, ByRows{keys});
       scores.Finish(scoring, log_sum_exp, delta, sequence, query, key);
       AddProduct<T, kKeys>(d_query, Rounded{scores.d_s}, ByCols{keys});
@@ -96,7 +100,7 @@ struct FlashQueryGradient {
     d_query.Scale(scoring.scale);
     RoundInto<T>(queries.From(warp_row, 0), d_query);
     SyncBlock();
-    WriteTile<kQueries, kThreads>(own(op.d_query), queries);
+    WriteTile<kQueries, kHeadSize, kThreads>(own(op.d_query, kHeadSize), queries);
   }
 };
 
@@ -104,8 +108,8 @@ struct FlashQueryGradient {
 
 void RunFlashQueryGradient(const Device& device, const AttentionBackwardOp& op,
                            const Matrix& deltas) {
-  WithFlashTypes(op.forward(), [&]<typename T, int kHeadSize>() {
-    LaunchScheduled(device, FlashQueryGradient<T, kHeadSize>{op, deltas});
+  WithFlashTypes(op.forward(), [&]<typename T, int kHeadSize, int kValueSize>() {
+    LaunchScheduled(device, FlashQueryGradient<T, kHeadSize, kValueSize>{op, deltas});
   });
 }
 

@@ -1,10 +1,10 @@
 #include "ops/cuda/attention.h"
-#include "ops/cuda/attention_work.cuh"
+#include "ops/cuda/attention_masks.cuh"
 
-// Attention in fp32 arithmetic, for any sizes and alignment. A block owns 16 rows, four to a warp,
-// and the other side's rows pass by 32 at a time. While scores are made, each lane has one passing
-// row; while results are summed, each has every 32nd column. A result wider than 256 columns is cut
-// into slices, a block to each.
+// Attention in fp32 arithmetic, for any sizes, alignment and masks. A block owns 16 rows, four to a
+// warp, and the other side's rows pass by 32 at a time. While scores are made, each lane has one
+// passing row; while results are summed, each has every 32nd column. A result wider than 256
+// columns is cut into slices, a block to each.
 namespace lapidary::cuda {
 namespace {
 
@@ -150,19 +150,30 @@ LAPIDARY_DEVICE Score ScoreOf(const Scoring& scoring, float dot) {
   return {scoring.outer * t, scoring.scale * (1 - t * t)};
 }
 
-// Turns query . key into P, and d_output . value into dS.
-LAPIDARY_DEVICE void Differentiate(float& p, float& d_s, const Scoring& scoring, bool seen,
-                                   float log_sum_exp, float delta) {
-  const Score score = ScoreOf(scoring, p);
-  p = seen ? Exp(score.z - log_sum_exp) : 0;
-  d_s = p * (d_s - delta) * score.slope;
-}
+// What turns products into weights, and into their gradients.
+struct Weighing {
+  explicit Weighing(const AttentionOp& op) : scoring(op.settings), masks(op) {}
+
+  // Turns query . key into the weight, and d_output . value into dS.
+  LAPIDARY_DEVICE void Differentiate(float& weight, float& d_s, const Sequence& sequence, int head,
+                                     int query, int key, float log_sum_exp, float delta) const {
+    const Score score = ScoreOf(scoring, weight);
+    const float z = masks.Apply(score.z, sequence, head, query, key);
+    const float p = z == -INFINITY ? 0 : Exp(z - log_sum_exp);
+    const float kept = masks.Kept(sequence, head, query, key);
+    weight = p * kept;
+    d_s = p * (kept * d_s - delta) * score.slope;
+  }
+
+  Scoring scoring;
+  Masks masks;
+};
 
 template <typename T>
 struct PlainForward : PlainKernel {
   AttentionOp op;
   Schedule<Owned::kQueries, kOwnRows> schedule{op};
-  Scoring scoring{op.settings};
+  Weighing weighing{op};
   Sizes sizes{op};
 
   LAPIDARY_DEVICE void Run() const {
@@ -180,13 +191,15 @@ struct PlainForward : PlainKernel {
       if (query >= rows.end) continue;
       LAPIDARY_UNROLL
       for (int i = 0; i < kWarpRows; ++i) {
-        const bool seen = sequence.Sees(query + i, keys.begin + LaneOfWarp());
-        const float z = seen ? ScoreOf(scoring, p.values[i]).z : -INFINITY;
+        const int key = keys.begin + LaneOfWarp();
+        const float z = weighing.masks.Apply(ScoreOf(weighing.scoring, p.values[i]).z, sequence,
+                                             head, query + i, key);
         const float highest = fmaxf(maximum[i], MaxOfLanes(z, kWarpSize));
         const float decay = Exp(maximum[i] - SoftmaxShift(highest));
         maximum[i] = highest;
         p.values[i] = Exp(z - SoftmaxShift(highest));
         sum[i] = sum[i] * decay + p.values[i];
+        p.values[i] *= weighing.masks.Kept(sequence, head, query + i, key);
         output.ScaleRow(i, decay);
       }
       output.Add(p, sequence.Keys<T>(op.value, keys, kv_head, sizes.value));
@@ -205,12 +218,44 @@ struct PlainForward : PlainKernel {
   }
 };
 
+// After either family's forward kernel, into a matrix of zeros.
+template <typename T>
+struct PlainWeights : PlainKernel {
+  AttentionOp op;
+  Schedule<Owned::kQueries, kOwnRows> schedule{op};
+  Weighing weighing{op};
+  Sizes sizes{op};
+  int64_t weighed_keys = op.weighed_keys();
+
+  LAPIDARY_DEVICE void Run() const {
+    const auto [sequence, rows, head] = schedule.OfThisBlock();
+    if (rows.empty()) return;
+    const int query = rows.begin + FirstRowOfWarp();
+    for (RowRange keys = sequence.KeysSeenBy(rows); !keys.empty(); keys.begin += kPassingRows) {
+      Four p =
+          Dots(sequence.Queries<T>(op.query, rows, head, sizes.head),
+               sequence.Keys<T>(op.key, keys, head / schedule.group(), sizes.head), sizes.head);
+      const int key = keys.begin + LaneOfWarp();
+      LAPIDARY_UNROLL
+      for (int i = 0; i < kWarpRows; ++i) {
+        if (query + i >= rows.end || key >= weighed_keys) continue;
+        float unused = 0;
+        weighing.Differentiate(p.values[i], unused, sequence, head, query + i, key,
+                               LoadGlobal(sequence.Statistic(op.log_sum_exp, head, query + i)), 0);
+        StoreGlobal(ElementAt<float>(op.weights, sequence.first_query + query + i,
+                                     head * weighed_keys + key),
+                    p.values[i]);
+      }
+    }
+  }
+};
+
 template <typename T>
 struct PlainQueryGradient : PlainKernel {
   AttentionBackwardOp op;
   Matrix deltas;
   Schedule<Owned::kQueries, kOwnRows> schedule{op.forward()};
-  Scoring scoring{op.settings};
+  Weighing weighing{op.forward()};
   Sizes sizes{op.forward()};
 
   LAPIDARY_DEVICE void Run() const {
@@ -244,9 +289,8 @@ struct PlainQueryGradient : PlainKernel {
       if (query >= rows.end) continue;
       LAPIDARY_UNROLL
       for (int i = 0; i < kWarpRows; ++i) {
-        Differentiate(p.values[i], d_s.values[i], scoring,
-                      sequence.Sees(query + i, keys.begin + LaneOfWarp()), log_sum_exp[i],
-                      delta[i]);
+        weighing.Differentiate(p.values[i], d_s.values[i], sequence, head, query + i,
+                               keys.begin + LaneOfWarp(), log_sum_exp[i], delta[i]);
       }
       d_query.Add(d_s, passing);
     }
@@ -259,7 +303,7 @@ struct PlainKeyGradients : PlainKernel {
   AttentionBackwardOp op;
   Matrix deltas;
   Schedule<Owned::kKeys, kOwnRows> schedule{op.forward()};
-  Scoring scoring{op.settings};
+  Weighing weighing{op.forward()};
   Sizes sizes{op.forward()};
 
   LAPIDARY_DEVICE void Run() const {
@@ -283,8 +327,8 @@ struct PlainKeyGradients : PlainKernel {
           const float delta = LoadGlobal(sequence.Statistic(deltas, head, query));
           LAPIDARY_UNROLL
           for (int i = 0; i < kWarpRows; ++i) {
-            Differentiate(p.values[i], d_s.values[i], scoring, sequence.Sees(query, key + i),
-                          log_sum_exp, delta);
+            weighing.Differentiate(p.values[i], d_s.values[i], sequence, head, query, key + i,
+                                   log_sum_exp, delta);
           }
         }
         d_key.Add(d_s, queries);
@@ -310,6 +354,11 @@ void RunPlainForward(const Device& device, const AttentionOp& op) {
   WithType(op.query.dtype, [&]<typename T>(T) {
     LaunchScheduled(device, PlainForward<T>{{}, op}, Slices(Sizes(op).value));
   });
+}
+
+void RunPlainWeights(const Device& device, const AttentionOp& op) {
+  WithType(op.query.dtype,
+           [&]<typename T>(T) { LaunchScheduled(device, PlainWeights<T>{{}, op}); });
 }
 
 void RunPlainBackward(const Device& device, const AttentionBackwardOp& op, const Matrix& deltas) {

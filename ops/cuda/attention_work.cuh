@@ -23,21 +23,26 @@ struct RowRange {
 
 // One packed sequence and its mask. Queries and keys are numbered from its own start.
 struct Sequence {
+  int number;
   int first_query;
   int queries;
   int first_key;
   int keys;
   int window;  // Never 0.
+  int origin;  // Where query 0 stands. Past the last key, if the mask is not causal.
 
-  LAPIDARY_DEVICE int Distance(int query, int key) const { return query + (keys - queries) - key; }
+  LAPIDARY_DEVICE int Distance(int query, int key) const { return query + origin - key; }
   LAPIDARY_DEVICE bool Reaches(int distance) const {
     return static_cast<uint32_t>(distance) < static_cast<uint32_t>(window);
   }
-  LAPIDARY_DEVICE bool Sees(int query, int key) const { return Reaches(Distance(query, key)); }
+  LAPIDARY_DEVICE bool Sees(int query, int key) const {
+    return key < keys && Reaches(Distance(query, key));
+  }
 
   LAPIDARY_DEVICE RowRange KeysSeenBy(const RowRange& rows) const {
     const int begin = Distance(rows.begin, 0) - window + 1;
-    return {begin > 0 ? begin : 0, Distance(rows.end, 0)};
+    const int end = Distance(rows.end, 0);
+    return {begin > 0 ? begin : 0, end < keys ? end : keys};
   }
   LAPIDARY_DEVICE RowRange QueriesThatSee(const RowRange& rows) const {
     const int begin = -Distance(0, rows.begin);
@@ -85,11 +90,12 @@ class Schedule {
         key_offsets_(op.key_offsets.Row<int32_t>(0)),
         sequences_(static_cast<int>(op.sequences())),
         heads_(static_cast<int>(kOwnsQueries ? op.settings.query_heads : op.settings.kv_heads)),
-        group_(static_cast<int>(op.settings.query_heads / op.settings.kv_heads)) {
+        group_(static_cast<int>(op.settings.query_heads / op.settings.kv_heads)),
+        causal_(op.settings.causal) {
     const int64_t rows = kOwnsQueries ? op.query.rows : op.key.rows;
     if (rows > 0) run_ = static_cast<int>(DivideRoundingUp(rows / kTile, sequences_) + 1);
     const bool limited = op.settings.window > 0 && op.settings.window <= op.key.rows;
-    window_ = static_cast<int>(limited ? op.settings.window : op.key.rows + 1);
+    window_ = static_cast<int>(limited ? op.settings.window : op.query.rows + op.key.rows + 1);
   }
 
   int64_t blocks() const { return int64_t{run_} * sequences_ * heads_; }
@@ -111,9 +117,10 @@ class Schedule {
     }
     const int first_query = LoadGlobal(query_offsets_ + index);
     const int first_key = LoadGlobal(key_offsets_ + index);
-    const Sequence sequence = {first_query, LoadGlobal(query_offsets_ + index + 1) - first_query,
-                               first_key, LoadGlobal(key_offsets_ + index + 1) - first_key,
-                               window_};
+    const int queries = LoadGlobal(query_offsets_ + index + 1) - first_query;
+    const int keys = LoadGlobal(key_offsets_ + index + 1) - first_key;
+    const Sequence sequence = {
+        index, first_query, queries, first_key, keys, window_, causal_ ? keys - queries : keys};
     const int length = kOwnsQueries ? sequence.queries : sequence.keys;
     const int tile = slot - FirstSlot(index);
     const int begin = tile <= length / kTile ? tile * kTile : length;
@@ -132,6 +139,7 @@ class Schedule {
   int sequences_;
   int heads_;
   int group_;
+  bool causal_;
   int run_ = 0;
   int window_ = 0;
 };

@@ -1,3 +1,4 @@
+#include "ops/cuda/each_chunk.cuh"
 #include "ops/cuda/ops.h"
 #include "ops/cuda/reduce.cuh"
 #include "util/integer.h"
@@ -163,7 +164,23 @@ Matrix Carries(const GatherBackwardOp& op, void* data) {
                        op.d_output.cols);
 }
 
+struct Scatter {
+  ScatterOp op;
+
+  template <bool kWhole>
+  LAPIDARY_DEVICE void Apply(const Place& at) const {
+    Store<kWhole>(op.table, {IndexAt(op.indices, at.row), at.col, at.count},
+                  Load<kWhole>(op.input, at));
+  }
+};
+
 }  // namespace
+
+void Run(const Device& device, const ScatterOp& op, Workspace /*workspace*/) {
+  if (IsBlock(op.table.dtype)) return ScatterBlocks(device, op);
+  RefuseF64("Scatter", op.input);
+  LaunchForEachChunk(device, "Scatter", {op.input, op.table}, Scatter{op});
+}
 
 void Run(const Device& device, const GatherOp& op, Workspace /*workspace*/) {
   if (IsBlock(op.table.dtype)) {

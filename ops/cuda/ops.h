@@ -19,6 +19,7 @@ void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
 void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const ScatterOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const RopeOp& op, Workspace workspace);
@@ -27,6 +28,7 @@ void Run(const Device& device, const GateOp& op, Workspace workspace);
 void Run(const Device& device, const GateBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
@@ -35,8 +37,9 @@ void Run(const Device& device, const SgdOp& op, Workspace workspace);
 void Run(const Device& device, const MomentumOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
 
-// A GatherOp whose table has a block type.
+// For a table of a block type.
 void GatherBlocks(const Device& device, const GatherOp& op);
+void ScatterBlocks(const Device& device, const ScatterOp& op);
 
 // These need no GPU, so a GPU's memory plan can be made anywhere.
 template <typename Op>
@@ -49,5 +52,6 @@ int64_t WorkspaceBytes(const GatherBackwardOp& op);
 int64_t WorkspaceBytes(const RmsNormBackwardOp& op);
 int64_t WorkspaceBytes(const RopeBackwardOp& op);
 int64_t WorkspaceBytes(const AttentionBackwardOp& op);
+int64_t WorkspaceBytes(const PagedAttentionOp& op);
 
 }  // namespace lapidary::cuda

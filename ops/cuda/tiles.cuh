@@ -54,9 +54,9 @@ struct SharedTile {
   }
 };
 
-// Starts the copy of kRows rows. Eight threads take a line.
-template <int kRows, int kThreads, int kCols, typename T>
-LAPIDARY_DEVICE void FetchTile(const SharedTile<kCols>& to, const GlobalTile<T>& from) {
+// Starts the copy of [kRows, kCols]. Eight threads take a line.
+template <int kRows, int kCols, int kThreads, int kWidth, typename T>
+LAPIDARY_DEVICE void FetchTile(const SharedTile<kWidth>& to, const GlobalTile<T>& from) {
   static_assert(kRows % (kThreads / 8) == 0);
   const int lane_row = ThreadIndex() >> 3;
   const int lane_chunk = ThreadIndex() & 7;
@@ -78,8 +78,8 @@ LAPIDARY_DEVICE void AwaitTiles() {
   SyncBlock();
 }
 
-template <int kRows, int kThreads, int kCols, typename T>
-LAPIDARY_DEVICE void WriteTile(const GlobalTile<T>& to, const SharedTile<kCols>& from) {
+template <int kRows, int kCols, int kThreads, int kWidth, typename T>
+LAPIDARY_DEVICE void WriteTile(const GlobalTile<T>& to, const SharedTile<kWidth>& from) {
   const int lane_row = ThreadIndex() >> 3;
   const int lane_chunk = ThreadIndex() & 7;
   LAPIDARY_UNROLL

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "compression/convert.h"
 #include "ops/reference/ops.h"
 
 namespace lapidary::reference {
@@ -26,6 +27,13 @@ void Execute(const GatherOp& op) {
     const int64_t entry = IndexAt(op.indices, t, op.table.rows, GatherOp::kName, "indices");
     ForEachElement([&](double table, double& output) { output = op.scale * table; },
                    Decoded(op.table.Rows(entry, 1)).view(), op.output.Rows(t, 1));
+  }
+}
+
+void Execute(const ScatterOp& op) {
+  for (int64_t t = 0; t < op.indices.cols; ++t) {
+    const int64_t entry = IndexAt(op.indices, t, op.table.rows, ScatterOp::kName, "indices");
+    ConvertOnHost(op.input.Rows(t, 1), op.table.Rows(entry, 1));
   }
 }
 

@@ -36,6 +36,19 @@ TEST_P(GenerationTest, AndSoWithDropout) {
       kFiniteDifferenceTolerance);
 }
 
+TEST_P(GenerationTest, AttentionDropoutActsOnlyInTrainingAndHasTheRightGradient) {
+  ModelConfig config = AwkwardConfig(GetParam());
+  TestModel plain(MakeReferenceBackend(), DType::kF64, config);
+  config.attention_dropout = 0.3;
+  TestModel dropping(MakeReferenceBackend(), DType::kF64, config);
+  Batch batch = RandomBatch(37, std::array<int64_t, 1>{9}, Random(1));
+  EXPECT_NE(dropping.Logits(batch), plain.Logits(batch));
+  batch.dropout_key.reset();
+  EXPECT_EQ(dropping.Logits(batch), plain.Logits(batch));
+  ExpectWithin(CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), 1),
+               kFiniteDifferenceTolerance);
+}
+
 TEST_P(GenerationTest, DropoutActsOnTheEmbeddingAndOnEachBranchWithMasksOfTheirOwn) {
   auto backend = std::make_unique<WrappedBackend>(MakeReferenceBackend());
   std::set<uint64_t> keys;

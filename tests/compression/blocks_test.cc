@@ -78,9 +78,22 @@ TEST(BlocksTest, AMeanWhoseGradientStopsDiesAwayBesideOneThatHolds) {
   }
 }
 
+// The values are those of the OCP's 8-bit floating point specification.
+TEST(BlocksTest, Fp8IsE4m3) {
+  EXPECT_EQ(DecodeFp8(0x01), 0x1p-9F);
+  EXPECT_EQ(DecodeFp8(0x08), 0x1p-6F);
+  EXPECT_EQ(DecodeFp8(0xB8), -1);
+  EXPECT_EQ(DecodeFp8(0x7E), 448);
+  EXPECT_EQ(EncodeFp8(1e9), 0x7E);
+  for (uint8_t code = 0; code < 0x7E; ++code) {
+    EXPECT_EQ(EncodeFp8(-DecodeFp8(code)), code | 0x80);
+    EXPECT_EQ(EncodeFp8((DecodeFp8(code) + DecodeFp8(code + 1)) / 2), code + code % 2);
+  }
+}
+
 TEST(BlocksTest, ZerosStayZerosAndBlocksAreNeverCut) {
   using enum DType;
-  for (const DType dtype : {kQ8_0, kQ4_0, kNF4, kMean8, kVariance8}) {
+  for (const DType dtype : {kQ8_0, kQ4_0, kNF4, kFp8, kMean8, kVariance8}) {
     EXPECT_EQ(RoundTrip(dtype, {}), BlockValues{});
     EXPECT_EQ(DecodeBlock(dtype, {}), BlockValues{});
   }

@@ -141,13 +141,14 @@ TEST_P(AttentionTest, TheWindowEndsExactly) {
 }
 
 TEST_P(AttentionTest, EveryHeadSize) {
-  for (const int64_t head_size : {1, 7, 16, 33, 64, 128, 256}) {
+  for (const int64_t head_size : {1, 7, 16, 33, 64, 128, 192, 256}) {
     Check({.queries = {70, 9}, .query_heads = 2, .kv_heads = 1, .head_size = head_size});
   }
 }
 
 TEST_P(AttentionTest, UnequalHeadAndValueSizes) {
   Check({.queries = {41}, .head_size = 64, .value_size = 128});
+  Check({.queries = {41}, .query_heads = 2, .kv_heads = 1, .head_size = 192, .value_size = 128});
   Check({.queries = {41}, .head_size = 48, .value_size = 5});
   Check({.queries = {19}, .query_heads = 2, .kv_heads = 1, .head_size = 300, .value_size = 9});
   Check({.queries = {19}, .query_heads = 2, .kv_heads = 1, .head_size = 9, .value_size = 513});

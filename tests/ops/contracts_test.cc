@@ -85,6 +85,7 @@ TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
     ForEachOperand([&](AnyOp& op, const OperandRef& operand) {
       const bool is_table = operand.name.ends_with("table");
       if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
+      if (operand.name == "key_rows" && dimension == &Matrix::cols) return;
       if (is_table && dimension == &Matrix::rows) return;
       // A slice has any number of entries, and nothing else there has the width.
       if (NameOf(op) == SoftmaxSliceOp::kName && dimension == &Matrix::cols &&

@@ -167,18 +167,62 @@ AttentionOp OpMaker::Attention(const AttentionForm& form) {
   const int64_t value_size = form.value_size > 0 ? form.value_size : form.head_size;
   // A product of two elements has a variance of 1/9.
   const double dot_deviation = std::sqrt(static_cast<double>(form.head_size)) / 3;
-  return {.query = Uniform(dtype_, queries, form.query_heads * form.head_size),
-          .key = Uniform(dtype_, keys, form.kv_heads * form.head_size),
-          .value = Uniform(dtype_, keys, form.kv_heads * value_size),
-          .query_offsets = Offsets(form.queries),
-          .key_offsets = Offsets(key_lengths),
-          .output = Zeros(dtype_, queries, form.query_heads * value_size),
-          .log_sum_exp = Zeros(wide_, form.query_heads, queries),
-          .settings = {.query_heads = form.query_heads,
-                       .kv_heads = form.kv_heads,
-                       .scale = form.score_deviation / dot_deviation,
-                       .softcap = form.softcap,
-                       .window = form.window}};
+  return {
+      .query = Uniform(dtype_, queries, form.query_heads * form.head_size),
+      .key = Uniform(dtype_, keys, form.kv_heads * form.head_size),
+      .value = Uniform(dtype_, keys, form.kv_heads * value_size),
+      .query_offsets = Offsets(form.queries),
+      .key_offsets = Offsets(key_lengths),
+      .output = Zeros(dtype_, queries, form.query_heads * value_size),
+      .log_sum_exp = Zeros(wide_, form.query_heads, queries),
+      .settings = {.query_heads = form.query_heads,
+                   .kv_heads = form.kv_heads,
+                   .scale = form.score_deviation / dot_deviation,
+                   .softcap = form.softcap,
+                   .window = form.window,
+                   .causal = form.causal,
+                   .dropout = {.rate = form.dropout, .key = 0xC0FFEE12345678, .first_example = 5}}};
+}
+
+void OpMaker::AddMask(AttentionOp& op, DType type, const MaskLayout& layout, int64_t rows,
+                      int64_t cols) {
+  op.settings.mask_layout = layout;
+  if (type == DType::kI32) {
+    op.mask = Matrix::Dense(RandomIndices(rows * cols, 3).data, type, rows, cols);
+    return;
+  }
+  std::vector<double> values = ValuesOf(Uniform(type, rows, cols, -2, 2));
+  for (double& value : values) value = Between(0, 2) == 0 ? -INFINITY : value;
+  op.mask = Values(type, rows, values);
+}
+
+void OpMaker::AddKeyMask(AttentionOp& op) { op.key_mask = RandomIndices(op.key.rows, 4); }
+
+PagedAttentionOp OpMaker::PagedAttention(const AttentionForm& form, DType cache, int64_t rows) {
+  AttentionForm single = form;
+  single.queries.assign(form.keys.size(), 1);
+  const AttentionOp dense = Attention(single);
+  return {.query = dense.query,
+          .key = Uniform(cache, rows, dense.key.cols),
+          .value = Uniform(cache, rows, dense.value.cols),
+          .key_rows = RandomIndices(dense.key.rows, rows),
+          .key_offsets = dense.key_offsets,
+          .output = dense.output,
+          .query_heads = form.query_heads,
+          .kv_heads = form.kv_heads,
+          .scale = dense.settings.scale,
+          .softcap = form.softcap};
+}
+
+ScatterOp OpMaker::Scatter(int64_t entries, int64_t width, int64_t count, DType table) {
+  std::vector<int32_t> indices(count);
+  for (int64_t t = 0; t < count; ++t)
+    indices[t] = static_cast<int32_t>(random_.Shuffled(entries, t));
+  // Exact in fp32, which is what the codecs start from.
+  return {.input = ValuesLike({.dtype = dtype_, .rows = count, .cols = width},
+                              ValuesOf(Uniform(DType::kF32, count, width))),
+          .indices = Indices(indices),
+          .table = Uniform(table, entries, width)};
 }
 
 AttentionBackwardOp OpMaker::Backward(const AttentionOp& forward) {
@@ -188,6 +232,8 @@ AttentionBackwardOp OpMaker::Backward(const AttentionOp& forward) {
           .value = forward.value,
           .query_offsets = forward.query_offsets,
           .key_offsets = forward.key_offsets,
+          .key_mask = forward.key_mask,
+          .mask = forward.mask,
           .output = ValuesLike(forward.output, results.at("output")),
           .log_sum_exp = ValuesLike(forward.log_sum_exp, results.at("log_sum_exp")),
           .d_output = Like(forward.output),
@@ -295,6 +341,9 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           Backward(gate),
           attention,
           Backward(attention),
+          PagedAttention({.keys = {first, static_cast<int32_t>(rows) - first}, .head_size = width},
+                         dtype_, rows),
+          Scatter(rows, width, rows, dtype_),
           CrossEntropy(rows, width, 2),
           Compress(rows, kBlockElements * width, DType::kQ4_0),
           DecompressOp{.input = Uniform(DType::kQ8_0, rows, kBlockElements * width),

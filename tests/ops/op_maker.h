@@ -30,6 +30,8 @@ struct AttentionForm {
   int64_t window = 0;
   double softcap = 0;
   double score_deviation = 1.5;  // Before the cap.
+  bool causal = true;
+  double dropout = 0;
 };
 
 // Makes and owns seeded host operands, and ops over them that have every optional operand and
@@ -55,6 +57,12 @@ class OpMaker {
   RopeOp Rope(int64_t tokens, int64_t heads, int64_t head_size);
   GateOp Gate(int64_t rows, int64_t width, Activation activation);
   AttentionOp Attention(const AttentionForm& form);
+  // Gives the op a mask of that layout, int32 or wide, which hides about a third of the keys.
+  void AddMask(AttentionOp& op, DType type, const MaskLayout& layout, int64_t rows, int64_t cols);
+  void AddKeyMask(AttentionOp& op);
+  // One query for each of form.keys, over a cache of `rows` in which sequences share some.
+  PagedAttentionOp PagedAttention(const AttentionForm& form, DType cache, int64_t rows);
+  ScatterOp Scatter(int64_t entries, int64_t width, int64_t count, DType table);
   CrossEntropyOp CrossEntropy(int64_t rows, int64_t vocabulary, double softcap);
   SoftmaxSliceOp SoftmaxSlice(int64_t rows, int64_t entries, int64_t width, double softcap);
   SlicedLossOp SlicedLoss(int64_t rows, int64_t width, double softcap);

@@ -136,6 +136,15 @@ class Gradients {
       const AttentionOp op = make_.Attention(form);
       Add(op, make_.Backward(op), {"query", "key", "value"});
     }
+    AttentionOp masked = make_.Attention({.queries = {4, 3},
+                                          .keys = {3, 6},
+                                          .head_size = 3,
+                                          .softcap = 2,
+                                          .causal = false,
+                                          .dropout = 0.3});
+    make_.AddKeyMask(masked);
+    make_.AddMask(masked, DType::kF64, {.head_rows = 4}, 16, 6);
+    Add(masked, make_.Backward(masked), {"query", "key", "value"});
   }
 
   OpMaker make_{DType::kF64};

@@ -49,20 +49,22 @@ class FinetuneTest : public ::testing::Test {
 
   FinetuneResult Tune() { return Finetune(*backend_, pool_, options_); }
 
-  Reply Ask(const std::filesystem::path& model, const std::string& question,
-            std::optional<DType> base_dtype = {}) {
+  Completion Ask(const std::filesystem::path& model, const std::string& question,
+                 std::optional<DType> base_dtype = {}) {
     const ModelSource source = ModelSource::Find(model, base_dtype);
     const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
     Chat chat;
     chat.messages.push_back({{"role", "user"}, {"content", question}});
     return Assistant(*backend_, DType::kF32, source, tokenizer,
-                     ChatFormat::Load(source.template_folder(), tokenizer), 64)
-        .Answer(chat, {.temperature = 0});
+                     ChatFormat::Load(source.template_folder(), tokenizer), 64,
+                     {.sampling = {.temperature = 0}})
+        .Answer(chat);
   }
 
   std::vector<double> Logits(const std::filesystem::path& model) {
     const auto feed = [](Context& context, const Model& loaded) {
-      return Decoder(context, loaded, 9).Feed(RandomTokens(9, 200, 0));
+      CachedSequence sequence;
+      return Decoder(context, loaded, {.length = 9}).Logits(sequence, RandomTokens(9, 200, 0));
     };
     LoadedModel loaded(*backend_, DType::kF32, ModelSource::Find(model),
                        {.max_positions = 9, .rehearse = feed});
@@ -86,7 +88,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
     const std::filesystem::path exported = folder_ / Format("exported{}", rank);
     ExportForTransformers(*backend_, pool_, ModelSource::Find(options_.out), {.out = exported});
     for (const std::filesystem::path& model : {options_.out, exported}) {
-      const Reply reply = Ask(model, "opal");
+      const Completion reply = Ask(model, "opal");
       EXPECT_EQ(reply.text, "the wheel") << model;
       EXPECT_TRUE(reply.stopped) << model;
       EXPECT_EQ(Ask(model, "stone").text, "cuts") << model;
@@ -265,19 +267,19 @@ TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
   const ModelSource source = ModelSource::Find(options_.model);
   const Tokenizer tokenizer = Tokenizer::Load(options_.model);
   const Assistant assistant(*backend_, DType::kF32, source, tokenizer,
-                            ChatFormat::Default(tokenizer), 64);
+                            ChatFormat::Default(tokenizer), 64, {});
   Chat chat;
   chat.messages.push_back({{"role", "system"}, {"content", "opal"}});
   for (int turn = 0; turn < 21; ++turn) {
     chat.messages.push_back(
         {{"role", turn % 2 == 0 ? "user" : "assistant"}, {"content", std::to_string(turn)}});
   }
-  ASSERT_TRUE(assistant.MakeRoom(chat, {}));
+  ASSERT_TRUE(assistant.MakeRoom(chat));
   EXPECT_LE(ChatFormat::Default(tokenizer).EncodePrompt(chat).size(), 48);
   EXPECT_EQ(chat.messages.front()["role"], "system");
   EXPECT_EQ(chat.messages.back()["content"], "20");
   chat.messages.back()["content"] = MadeUpText(20);
-  EXPECT_FALSE(assistant.MakeRoom(chat, {}));
+  EXPECT_FALSE(assistant.MakeRoom(chat));
 }
 
 TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {

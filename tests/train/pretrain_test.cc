@@ -32,6 +32,15 @@ class PretrainTest : public ::testing::Test {
     return Pretrain(*make_backend_(pool), pool, options_);
   }
 
+  Completion Continue(const std::string& prompt, const GenerationOptions& generation) const {
+    ThreadPool pool(1);
+    Completion result;
+    ContinueTexts(*MakeCpuBackend(pool), DType::kF32, ModelSource::Find(options_.out),
+                  Tokenizer::Load(options_.out), {.texts = {prompt}}, generation,
+                  [&](size_t /*index*/, Completion completion) { result = std::move(completion); });
+    return result;
+  }
+
   // Five records, or more, that need no tokenizer.
   void UseIds(int records, bool equal = false) {
     std::string lines;
@@ -152,11 +161,7 @@ TEST_F(PretrainTest, AnOverfittedModelRepeatsItsRecordAndStops) {
   options_.recipe = {.steps = 80, .lr = 0.02, .weight_decay = 0};
   Run();
 
-  ThreadPool pool(1);
-  std::string text;
-  const auto ids =
-      ContinueText(*MakeCpuBackend(pool), DType::kF32, ModelSource::Find(options_.out), "",
-                   {.temperature = 0}, [&](std::string_view piece) { text += piece; });
+  const auto [text, ids, stopped] = Continue("", {.sampling = {.temperature = 0}});
   EXPECT_EQ(text, "opal cuts\n\tthe  wheel");
   EXPECT_EQ(ids.back(), 1);
 }
@@ -199,10 +204,7 @@ TEST_F(PretrainTest, RefusesToResumeWithAnEditedChatTemplate) {
 
 TEST_F(PretrainTest, NeverGeneratesATokenThatTrainingLacked) {
   Run();
-  ThreadPool pool(1);
-  std::string text;
-  ContinueText(*MakeCpuBackend(pool), DType::kF32, ModelSource::Find(options_.out), "#7",
-               {.max_tokens = 60}, [&](std::string_view piece) { text += piece; });
+  const std::string text = Continue("#7", {.max_tokens = 60}).text;
   EXPECT_GE(text.size(), 60);
   EXPECT_EQ(text.find_first_not_of(MadeUpText(40)), std::string::npos) << text;
 }
@@ -274,6 +276,20 @@ TEST_F(PretrainTest, ARunThatCannotFitSaysSoBeforeItWritesAnything) {
   options_.memory.limit = 1000;
   EXPECT_THAT([&] { Run(); }, FailsWith("does not fit"));
   EXPECT_FALSE(std::filesystem::exists(options_.out));
+}
+
+TEST_F(PretrainTest, ATaskTakesFewerQuestionsAtOnceWhereMemoryIsShort) {
+  ThreadPool pool(1);
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(pool);
+  StepShape shape = {.config = AwkwardConfig(), .seq_len = 200};
+  const MemoryPlan plain = ChooseMemoryPlan(*backend, shape, 4, {});
+  shape.task = {.sequences = 128, .length = 200};
+  const MemoryPlan tight = ChooseMemoryPlan(*backend, shape, 4, {.limit = plain.total});
+  EXPECT_LT(tight.shape.task.sequences, 128);
+  EXPECT_EQ(tight.shape.micro_batch_tokens, plain.shape.micro_batch_tokens);
+  shape.task.length = 20000;
+  EXPECT_THAT([&] { ChooseMemoryPlan(*backend, shape, 4, {.limit = plain.total}); },
+              FailsWith("--task-data"));
 }
 
 TEST_F(PretrainTest, ADivergedRunStopsAndItsFolderTakesABetterOne) {

@@ -7,6 +7,7 @@
 #include "evals/assistant.h"
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
+#include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
 #include "train/data/text_codec.h"
 #include "util/error.h"
@@ -34,13 +35,13 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   std::string model;
   std::optional<std::string> system;
   std::optional<std::string> chat_template;
-  SamplingOptions options;
+  GenerationOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
   AddBaseDTypeOption(parser, base_dtype);
   parser.Text("--system", system, "TEXT", "A system message to open each conversation");
   AddChatTemplateOption(parser, chat_template);
-  AddSamplingOptions(parser, options, "The most tokens in a reply. Default: 512");
+  AddGenerationOptions(parser, options, "The most tokens in a reply. Default: 512");
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seed = shared.seed;
@@ -52,28 +53,28 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   Assistant assistant(
       *runtime.backend, runtime.dtype, source, tokenizer,
       ChooseChatFormat(chat_template, source.template_folder(), tokenizer),
-      shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)));
+      shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)), options);
   if (isatty(STDIN_FILENO) != 0) Log("Each line is a message. /new starts again, and Ctrl-D ends.");
 
   Chat opening;
   if (system) opening.messages.push_back({{"role", "system"}, {"content", *system}});
   Chat chat = opening;
   for (std::string line; ReadMessage(line);) {
-    if (line == "/new") chat = opening;
+    if (line == "/new") {
+      chat = opening;
+      assistant.Forget();
+    }
     if (line == "/new" || line.empty()) continue;
     chat.messages.push_back({{"role", "user"}, {"content", line}});
     const size_t turns = chat.messages.size();
-    Require(assistant.MakeRoom(chat, options),
-            "the message leaves no room for a reply: raise --seq-len");
+    Require(assistant.MakeRoom(chat), "the message leaves no room for a reply: raise --seq-len");
     if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
-    const Reply reply = assistant.Answer(chat, options, shared.json ? TextSink() : PrintGenerated);
-    const std::string json = ToJsonLine({{"text", reply.text}, {"token_ids", reply.token_ids}});
-    Print(shared.json ? json : "\n");
-    if (!reply.stopped) Log("the reply was cut off: raise --max-tokens or --seq-len");
-    // By way of JSON, which mends a character that the model left unfinished.
-    chat.messages.push_back(
-        {{"role", "assistant"},
-         {"content", ParseJson(json, "the reply").at("text").get<std::string>()}});
+    const auto [text, token_ids, stopped] =
+        assistant.Answer(chat, shared.json ? TextSink() : PrintGenerated);
+    Print(shared.json ? ToJsonLine({{"text", text}, {"token_ids", token_ids}, {"stopped", stopped}})
+                      : "\n");
+    if (!stopped) Log("the reply was cut off: raise --max-tokens or --seq-len");
+    chat.messages.push_back({{"role", "assistant"}, {"content", text}});
   }
   return 0;
 }

@@ -1,69 +1,88 @@
-#include <algorithm>
-
-#include "evals/loaded_model.h"
-#include "evals/perplexity.h"
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
+#include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
-#include "train/data/dataset.h"
-#include "train/data/text_codec.h"
-#include "util/format.h"
-#include "util/io/json.h"
+#include "train/evaluation.h"
+#include "util/error.h"
+#include "util/io/file.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
 
-constexpr int64_t kLongestDefaultWindow = 2048;
+// Earlier predictions may be replaced, but a slip must not cost the user a file of data.
+void RequireReplaceable(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path)) return;
+  const MappedFile file(path);
+  const Json first = Json::parse(file.text().substr(0, file.text().find('\n')), nullptr, false);
+  Require(file.text().empty() || (first.contains("prediction") && first.contains("correct") &&
+                                  first.contains("index")),
+          "--predictions {} exists, and holds something else: name another file", path.string());
+}
 
 }  // namespace
 
 int EvalCommand(Parser& parser, Arguments arguments) {
   std::string model;
+  std::optional<std::string> baseline;
+  std::optional<std::filesystem::path> predictions;
   DataOptions data = {.val_fraction = 0};
-  std::optional<std::string> chat_template;
+  TaskOptions task;
+  EvalOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  parser.Text("--baseline", baseline, "DIR|HUB_ID", "A second model, for a before-and-after table");
   AddBaseDTypeOption(parser, base_dtype);
   AddDataOptions(parser, data);
-  AddChatTemplateOption(parser, chat_template);
+  AddChatTemplateOption(parser, options.chat_template);
+  AddTaskOptions(parser, task, "--");
+  parser.Text("--predictions", predictions, "FILE", "Save a task's predictions, as JSONL");
+  parser.Integer("--batch-size", task.batch_size, {.min = 1, .max = 4096},
+                 "A task's sequences at once. Default: by their length");
+  AddKvDTypeOption(parser, options.kv_dtype);
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
+  options.seq_len = shared.seq_len;
   RefuseUnfinishedRun(model);
+  if (baseline) RefuseUnfinishedRun(*baseline);
+
+  std::optional<TaskData> questions;
+  std::optional<Corpus> corpus;
+  if (task.kind || TaskData::HasChoices(data.data)) {
+    task.data = data.data;
+    task.columns = {.prompt = data.prompt_column, .response = data.response_column};
+    task.parse_special = data.parse_special;
+    questions.emplace(task);
+  } else {
+    Require<UsageError>(
+        !predictions && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
+        "--predictions, --labels, --pattern, --limit and --max-tokens need --task");
+    corpus.emplace(data);
+  }
+  std::optional<AtomicFile> saved;
+  if (predictions) {
+    RequireReplaceable(*predictions);
+    saved.emplace(*predictions);
+  }
 
   Runtime runtime(shared);
-  const Corpus corpus(data);
-  const ModelSource source = ModelSource::Find(model, base_dtype);
-  const ModelConfig& config = source.config;
-  const TokenCache tokens =
-      TextCodec::For(corpus, source, chat_template).TokenizeInPassing(corpus, runtime.pool);
-  tokens.RequireIdsBelow(config.vocab_size);
-  const Dataset dataset(tokens, shared.seq_len.value_or(
-                                    std::max(std::min(config.max_positions, kLongestDefaultWindow),
-                                             DefaultSeqLen(tokens, config.max_positions))));
-
-  const Packing packing = {
-      .max_tokens = std::max(dataset.longest(), runtime.backend->Traits().micro_batch_tokens),
-      .share_prefix = !tokens.all_text()};
-  const auto rehearse = [&](Context& context, const Model& planned) {
-    ScoreBatch(context, planned, packing.Largest());
+  const auto evaluate = [&](const ModelSource& source, const PredictionSink& sink) {
+    if (corpus)
+      return EvaluateLoss(*runtime.backend, runtime.dtype, runtime.pool, source, *corpus, options);
+    return EvaluateTask(*runtime.backend, runtime.dtype, source, questions.value(), options, sink);
   };
-  LoadedModel loaded(*runtime.backend, runtime.dtype, source,
-                     {.max_positions = dataset.longest(),
-                      .rehearse = rehearse,
-                      .remedy = "lower --seq-len or use --base-dtype q8_0"});
-  const Score score = ScoreExamples(
-      loaded.context, loaded.model, dataset.size(),
-      [&](int64_t index) { return dataset.At(index); }, packing);
-
-  Json result = {
-      {"loss", score.loss()}, {"tokens", score.tokens}, {"perplexity", score.perplexity()}};
-  std::string text = Format("tokens         {}\nloss           {:.4f}\nperplexity     {:.3f}\n",
-                            score.tokens, score.loss(), score.perplexity());
-  if (tokens.all_text()) {
-    result["bits_per_byte"] = score.BitsPerByte(tokens.text_bytes());
-    text += Format("bits per byte  {:.4f}\n", score.BitsPerByte(tokens.text_bytes()));
+  const ModelSource source = ModelSource::Find(model, base_dtype);
+  const Json before = baseline ? evaluate(ModelSource::Find(*baseline, base_dtype), {}) : Json();
+  Json figures = evaluate(source, [&](const Json& prediction) {
+    if (saved) saved->Write(ToJsonLine(prediction));
+  });
+  if (saved) saved->Commit();
+  if (baseline) {
+    figures["baseline"] = before;
+    if (before.value("tokens", 0) != figures.value("tokens", 0))
+      Log("the models have other tokens or windows, so their losses are not on the same scale");
   }
-  Print(shared.json ? ToJsonLine(result) : text);
+  Print(shared.json ? ToJsonLine(figures) : Tabulate(figures));
   return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "train/cli/data_options.h"
+#include "train/cli/decoding_options.h"
 #include "util/error.h"
 #include "util/log.h"
 
@@ -68,6 +69,8 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   parser.Required("--out");
   AddChatTemplateOption(parser, options.chat_template);
   AddValidationOptions(parser, options.data);
+  parser.Paths("--task-data", options.task.data, "Questions to ask whenever the run is validated");
+  AddTaskOptions(parser, options.task, "--task-");
   AddRecipeOptions(parser, options.recipe);
   AddOutputOptions(parser, options);
   AddMemoryOptions(parser, options.memory);
@@ -116,6 +119,10 @@ int ReportRun(const RunResult& result, const RunOptions& options, const SharedOp
       summary["val_bits_per_byte"] = *result.validation_bits_per_byte;
     }
     Log("{}", line);
+  }
+  if (result.task) {
+    Log("task accuracy {:.4f}, on {} questions", result.task->value(), result.task->count);
+    summary["task_accuracy"] = result.task->value();
   }
   if (result.saved) {
     Log("saved the model in {} after {}", options.out.string(), FormatDuration(seconds));

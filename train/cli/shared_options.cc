@@ -89,16 +89,6 @@ void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype) {
                 "Compress the frozen weights to 8.5 or 4.5 bits each. Default: they have --dtype");
 }
 
-void AddSamplingOptions(Parser& parser, SamplingOptions& options,
-                        const std::string& max_tokens_help) {
-  parser.Integer("--max-tokens", options.max_tokens, {.min = 0, .max = kSeqLenRange.max},
-                 max_tokens_help);
-  parser.Real("--temperature", options.temperature, {.min = 0, .max = 100},
-              "0 always takes the likeliest token. Default: 0.8");
-  parser.Flag("--parse-special", options.parse_special,
-              "Read control strings such as <eos> in the prompt as control tokens");
-}
-
 void AddMemoryOptions(Parser& parser, MemoryOptions& options) {
   parser.Integer("--micro-batch-tokens", options.micro_batch_tokens, {.min = 1, .max = 1 << 22},
                  "Tokens computed at once; affects memory, not the batch. Default: what fits");

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "evals/continuation.h"
 #include "ops/backend.h"
 #include "ops/ranks.h"
 #include "train/cli/parser.h"
@@ -37,8 +36,6 @@ void AddRankOptions(Parser& parser, SharedOptions& options);
 
 void AddModelOption(Parser& parser, std::string& model);
 void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype);
-void AddSamplingOptions(Parser& parser, SamplingOptions& options,
-                        const std::string& max_tokens_help);
 void AddMemoryOptions(Parser& parser, MemoryOptions& options);
 void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::string& fallback);
 

@@ -30,8 +30,8 @@ int TrainCommand(Parser& parser, Arguments arguments) {
     if (!result.finished || shared.json || !std::filesystem::exists(options.out / "tokenizer.json"))
       return;
     Log("a sample:");
-    ContinueText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out), "",
-                 {.seed = shared.seed}, PrintGenerated);
+    SampleText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out),
+               {.seed = shared.seed}, PrintGenerated);
     Print("\n");
   });
   return status;

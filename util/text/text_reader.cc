@@ -85,4 +85,16 @@ std::string_view TextReader::Read(size_t bytes) {
   return text;
 }
 
+std::vector<std::string> ReadLines(const std::filesystem::path& path) {
+  TextReader reader(path);
+  std::vector<std::string> lines;
+  while (reader.ByteAt(0) != TextReader::kEnd) {
+    size_t size = 0;
+    while (reader.ByteAt(size) != '\n' && reader.ByteAt(size) != TextReader::kEnd) ++size;
+    lines.emplace_back(reader.Read(size));
+    reader.Read(1);
+  }
+  return lines;
+}
+
 }  // namespace lapidary

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "util/io/file.h"
 
@@ -18,6 +19,9 @@ inline bool IsBlank(std::string_view text) {
 
 // Whether the file has a zero byte near its start, as UTF-16, archives and most other formats do.
 bool IsBinaryFile(const std::filesystem::path& path);
+
+// As a TextReader reads them, without their newlines.
+std::vector<std::string> ReadLines(const std::filesystem::path& path);
 
 // Streams a UTF-8 file of any size. A byte-order mark is dropped, CRLF becomes LF, and invalid
 // UTF-8 is an error. A returned view lasts until the next call.

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
+#include <array>
 #include <iterator>
 
 namespace lapidary {
@@ -28,6 +30,36 @@ bool IsWhiteSpace(int32_t code_point) {
   if ((code_point >= '\t' && code_point <= '\r') || code_point == 0x85) return true;
   const utf8proc_category_t category = utf8proc_category(code_point);
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+std::string_view TrimmedEnd(std::string_view text) {
+  while (!text.empty() && IsWhiteSpace(LastCharacter(text).code_point))
+    text.remove_suffix(LastCharacter(text).bytes);
+  return text;
+}
+
+std::string_view Trimmed(std::string_view text) {
+  while (!text.empty() && IsWhiteSpace(FirstCharacter(text).code_point))
+    text.remove_prefix(FirstCharacter(text).bytes);
+  return TrimmedEnd(text);
+}
+
+std::string Capitalized(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [code_point, bytes] = FirstCharacter(text);
+    std::array<uint8_t, 4> encoded{};
+    const auto size = utf8proc_encode_char(
+        result.empty() ? utf8proc_totitle(code_point) : utf8proc_tolower(code_point),
+        encoded.data());
+    result.append(encoded.begin(), encoded.begin() + size);
+    text.remove_prefix(bytes);
+  }
+  return result;
+}
+
+int64_t CountCharacters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
 }
 
 size_t FindInvalidUtf8(std::string_view text) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace lapidary {
@@ -24,6 +25,15 @@ Character LastCharacter(std::string_view text);
 
 // Unicode's White_Space property.
 bool IsWhiteSpace(int32_t code_point);
+
+// Without such characters at the end, or at either end.
+std::string_view TrimmedEnd(std::string_view text);
+std::string_view Trimmed(std::string_view text);
+
+// Of valid UTF-8: the first character in title case, and the rest in lower case.
+std::string Capitalized(std::string_view text);
+
+int64_t CountCharacters(std::string_view text);
 
 // The offset of the first byte that is not valid UTF-8, or npos.
 size_t FindInvalidUtf8(std::string_view text);

@@ -9,18 +9,36 @@
 
 #include <limits>
 
+#include "ops/cpu/simd/dropout-inl.h"
 #include "ops/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
-// Which of the queries from `column` on see the tile's key number `key`.
-HWY_INLINE hn::Mask<Tag> Sees(const ScoreTile& tile, int64_t column, int64_t key) {
+inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+// z with the masks, for the queries from `column` on and the tile's key number `key`.
+HWY_INLINE Vector Masked(const ScoreTile& tile, int64_t column, int64_t key, Vector z) {
+  if (tile.bias != nullptr) {
+    const Vector bias = hn::LoadU(Tag(), tile.bias + key * tile.scores.stride + column);
+    z = hn::IfThenElse(hn::Eq(bias, Splat(kHidden)), bias, hn::Add(z, bias));
+  }
   const hn::RebindToSigned<Tag> integers;
   const auto distance = hn::Sub(hn::LoadU(integers, tile.positions + column),
                                 hn::Set(integers, tile.first_key + static_cast<int32_t>(key)));
-  return hn::RebindMask(Tag(), hn::AndNot(hn::IsNegative(distance),
-                                          hn::Lt(distance, hn::Set(integers, tile.window))));
+  const auto sees =
+      hn::AndNot(hn::IsNegative(distance), hn::Lt(distance, hn::Set(integers, tile.window)));
+  return hn::IfThenElse(hn::RebindMask(Tag(), sees), z, Splat(kHidden));
+}
+
+// The factor that dropout puts on the same places.
+HWY_INLINE Vector Kept(const ScoreTile& tile, int64_t column, int64_t key) {
+  if (tile.threshold == 0) return Splat(1);
+  const WordTag words;
+  const auto counters = hn::MulAdd(hn::LoadU(words, tile.random_steps + column),
+                                   hn::Set(words, static_cast<uint32_t>(tile.first_key + key)),
+                                   hn::LoadU(words, tile.random_starts + column));
+  return hn::IfThenZeroElse(IsDropped(counters, tile.threshold), Splat(tile.kept_scale));
 }
 
 // Most tiles are plain, and get the same bits for less work. The tile is a copy, which no store can
@@ -28,17 +46,15 @@ HWY_INLINE hn::Mask<Tag> Sees(const ScoreTile& tile, int64_t column, int64_t key
 template <bool kPlain>
 void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats rescale) {
   const Vector scale = Splat(tile.scale);
-  const Vector unseen = Splat(-std::numeric_limits<float>::infinity());
   for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
     const Whole<> at{column};
-    Vector largest = unseen;
+    Vector largest = Splat(kHidden);
     for (int64_t key = 0; key < tile.scores.rows; ++key) {
       auto* const row = tile.scores.Row<float>(key);
       Vector z = at.Load(row);
       if constexpr (!kPlain) {
         Vector slope;
-        z = SoftCap(hn::Mul(z, scale), tile.softcap, slope);
-        z = hn::IfThenElse(Sees(tile, column, key), z, unseen);
+        z = Masked(tile, column, key, SoftCap(hn::Mul(z, scale), tile.softcap, slope));
         at.Store(z, row);
       }
       largest = hn::Max(largest, z);
@@ -51,7 +67,7 @@ void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats re
       const Vector z = kPlain ? hn::Mul(at.Load(row), scale) : at.Load(row);
       const Vector term = Exp(hn::Sub(z, new_maximum));
       sum = hn::Add(sum, term);
-      at.Store(term, row);
+      at.Store(kPlain ? term : hn::Mul(term, Kept(tile, column, key)), row);
     }
     const Vector factor = Exp(hn::Sub(old_maximum, new_maximum));
     at.Store(new_maximum, maximum);
@@ -74,11 +90,19 @@ void SoftmaxBackwardOn(const ScoreTile tile, const float* log_sum_exp, const flo
     for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
       const Whole<> at{column};
       Vector slope;
-      const Vector z = SoftCap(hn::Mul(at.Load(row), scale), kPlain ? 0 : tile.softcap, slope);
+      Vector z = SoftCap(hn::Mul(at.Load(row), scale), kPlain ? 0 : tile.softcap, slope);
+      if constexpr (!kPlain) z = Masked(tile, column, key, z);
       Vector p = Exp(hn::Sub(z, at.Load(log_sum_exp)));
-      if constexpr (!kPlain) p = hn::IfThenElseZero(Sees(tile, column, key), p);
-      const Vector d_z = hn::Mul(p, hn::Sub(at.Load(d_row), at.Load(baseline)));
-      at.Store(p, row);
+      Vector weight = p;
+      Vector d_p = at.Load(d_row);
+      if constexpr (!kPlain) {
+        const Vector kept = Kept(tile, column, key);
+        p = hn::IfThenZeroElse(hn::Eq(z, Splat(kHidden)), p);
+        weight = hn::Mul(p, kept);
+        d_p = hn::Mul(d_p, kept);
+      }
+      const Vector d_z = hn::Mul(p, hn::Sub(d_p, at.Load(baseline)));
+      at.Store(weight, row);
       at.Store(hn::Mul(d_z, kPlain ? scale : hn::Mul(scale, slope)), d_row);
     }
   }

@@ -25,18 +25,40 @@ using ByteTag = hn::Rebind<uint8_t, HalfTag>;
 
 inline constexpr std::array<float, 16> kNf4Levels = Nf4Levels();
 
-template <DType kType>
-HWY_INLINE Half LevelsOf(Codes codes) {
-  const HalfTag tag;
+// Of codes from 0 to 255, or to 15.
+template <DType kType, typename D>
+HWY_INLINE hn::Vec<D> LevelsOf(D tag, hn::Vec<hn::RebindToSigned<D>> codes) {
+  const hn::RebindToSigned<D> integers;
   if constexpr (kType == DType::kNF4) return hn::GatherIndex(tag, kNf4Levels.data(), codes);
-  if constexpr (kType == DType::kQ4_0) codes = hn::Sub(codes, hn::Set(CodeTag(), 8));
+  if constexpr (kType == DType::kFp8) {
+    const auto magnitude = hn::And(codes, hn::Set(integers, 0x7F));
+    const auto size = hn::IfThenElse(
+        hn::RebindMask(tag, hn::Lt(magnitude, hn::Set(integers, 8))),
+        hn::Mul(hn::ConvertTo(tag, magnitude), hn::Set(tag, 0x1p-9F)),
+        hn::BitCast(tag, hn::Add(hn::ShiftLeft<20>(magnitude), hn::Set(integers, kFp8Rebias))));
+    return hn::CopySignToAbs(size, hn::BitCast(tag, hn::ShiftLeft<24>(codes)));
+  }
+  if constexpr (kType == DType::kQ4_0) codes = hn::Sub(codes, hn::Set(integers, 8));
   if constexpr (kType == DType::kQ8_0 || kType == DType::kMean8) {
     codes = hn::ShiftRight<24>(hn::ShiftLeft<24>(codes));
   }
-  const Half whole = hn::ConvertTo(tag, codes);
+  const auto whole = hn::ConvertTo(tag, codes);
   if constexpr (!IsMoment(kType)) return whole;
-  const Half t = hn::Mul(whole, hn::Set(tag, kType == DType::kMean8 ? 1.0F / 127 : 1.0F / 255));
+  const auto t = hn::Mul(whole, hn::Set(tag, kType == DType::kMean8 ? 1.0F / 127 : 1.0F / 255));
   return kType == DType::kMean8 ? hn::Mul(t, hn::Abs(t)) : hn::Mul(hn::Mul(t, t), hn::Mul(t, t));
+}
+
+HWY_INLINE Codes Fp8CodesOf(Half values) {
+  const HalfTag tag;
+  const auto constant = [](int32_t value) HWY_ATTR { return hn::Set(CodeTag(), value); };
+  const Half size = hn::Min(hn::Abs(values), hn::Set(tag, kLargestFp8));
+  const Codes bits = hn::BitCast(CodeTag(), size);
+  const Codes odd = hn::And(hn::ShiftRight<20>(bits), constant(1));
+  const Codes magnitude = hn::IfThenElse(
+      hn::RebindMask(CodeTag(), hn::Lt(size, hn::Set(tag, 0x1p-6F))),
+      hn::NearestInt(hn::Mul(size, hn::Set(tag, 0x1p9F))),
+      hn::ShiftRight<20>(hn::Add(hn::Add(bits, odd), constant(0x7FFFF - kFp8Rebias))));
+  return hn::OrAnd(magnitude, hn::ShiftRight<24>(hn::BitCast(CodeTag(), values)), constant(0x80));
 }
 
 // Only the low byte of each counts.
@@ -46,6 +68,7 @@ HWY_INLINE Codes CodesOf(Half ratios) {
   const auto nearest = [&](Half x, float low, float high) HWY_ATTR {
     return hn::NearestInt(hn::Clamp(x, hn::Set(tag, low), hn::Set(tag, high)));
   };
+  if constexpr (kType == DType::kFp8) return Fp8CodesOf(ratios);
   if constexpr (kType == DType::kQ8_0) return nearest(ratios, -127, 127);
   if constexpr (kType == DType::kQ4_0)
     return hn::Add(nearest(ratios, -8, 7), hn::Set(CodeTag(), 8));
@@ -111,7 +134,7 @@ void DecodeAs(int64_t count, const std::byte* block, float factor, Floats output
     std::memcpy(&scale_code, block, sizeof(scale_code));
     const Half scale = hn::Set(tag, factor * DecodeScale(kType, scale_code));
     const auto store = [&](Codes codes, int64_t index) HWY_ATTR {
-      Whole<HalfTag>{first + index}.Store(hn::Mul(scale, LevelsOf<kType>(codes)), output);
+      Whole<HalfTag>{first + index}.Store(hn::Mul(scale, LevelsOf<kType>(tag, codes)), output);
     };
     for (int64_t index = 0; index < (HasNibbles(kType) ? kHalfBlock : kBlockElements);
          index += lanes) {
@@ -135,7 +158,7 @@ std::array<BlockKernels, sizeof...(kTypes)> BlockKernelsOf() {
 
 inline auto MakeBlockKernels() {
   using enum DType;
-  return BlockKernelsOf<kQ8_0, kQ4_0, kNF4, kMean8, kVariance8>();
+  return BlockKernelsOf<kQ8_0, kQ4_0, kNF4, kFp8, kMean8, kVariance8>();
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE

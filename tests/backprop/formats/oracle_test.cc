@@ -76,16 +76,6 @@ TEST(OracleTest, TheReferenceMatchesTransformers) {
     ExpectToMatch(fixture, *MakeReferenceBackend(), DType::kF64);
 }
 
-TEST(OracleTest, AttentionDropoutPreventsOnlyTraining) {
-  ModelConfig config = AwkwardConfig();
-  config.attention_dropout = 0.1;
-  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
-  Context context(*backend, DType::kF64, 1 << 20);
-  EXPECT_NO_THROW(Model(context, config, 8, Model::Mode::kFrozen));
-  EXPECT_THAT([&] { Model(context, config, 8, Model::Mode::kTrainable); },
-              FailsWith("attention_dropout"));
-}
-
 class DeviceOracleTest : public ::testing::TestWithParam<TestDevice> {};
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceOracleTest, ::testing::ValuesIn(TestDevices()),
                          TestDeviceName);

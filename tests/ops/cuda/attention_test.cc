@@ -65,12 +65,14 @@ struct FlashCase {
   DType dtype;
   int64_t head_size;
   int compute_capability = 90;
+  int64_t value_size = head_size;
 };
 
 class CudaFlashTest : public ::testing::TestWithParam<FlashCase> {
  protected:
   static void Check(AttentionForm form, Layout layout = Layout::kAligned) {
     form.head_size = GetParam().head_size;
+    form.value_size = GetParam().value_size;
     const std::vector<KernelCounts> kernels = RunChecked(GetParam().dtype, form, layout);
     EXPECT_THAT(kernels, AreTheKernelsOf("Flash"));
     ExpectNoBankConflicts(kernels);
@@ -94,6 +96,14 @@ TEST_P(CudaFlashTest, GroupsOfHeadsWithUnequalQueriesAndKeys) {
   Check({.queries = {3, 40, 2, 0}, .keys = {100, 9, 0, 2}, .window = 33});
 }
 
+TEST_P(CudaFlashTest, CrossAttention) {
+  Check({.queries = {70, 3, 2},
+         .keys = {9, 75, 0},
+         .query_heads = 1,
+         .kv_heads = 1,
+         .causal = false});
+}
+
 TEST_P(CudaFlashTest, ReachesARowPastElement2To31) {
   Check({.queries = {2, kFarRows - 2}, .query_heads = 2, .kv_heads = 1}, Layout::kFarApart);
 }
@@ -102,11 +112,13 @@ INSTANTIATE_TEST_SUITE_P(
     Cuda, CudaFlashTest,
     ::testing::Values(FlashCase{DType::kBF16, 64}, FlashCase{DType::kF16, 64, 86},
                       FlashCase{DType::kBF16, 128, 86}, FlashCase{DType::kF16, 128, 80},
+                      FlashCase{DType::kBF16, 192}, FlashCase{DType::kF16, 192, 86},
+                      FlashCase{DType::kBF16, 192, 86, 128}, FlashCase{DType::kF16, 192, 90, 128},
                       FlashCase{DType::kBF16, 256}, FlashCase{DType::kF16, 256},
                       FlashCase{DType::kBF16, 256, 80}, FlashCase{DType::kF16, 256, 86}),
     [](const ::testing::TestParamInfo<FlashCase>& test) {
-      return Format("{}_{}_sm{}", Name(test.param.dtype), test.param.head_size,
-                    test.param.compute_capability);
+      return Format("{}_{}_{}_sm{}", Name(test.param.dtype), test.param.head_size,
+                    test.param.value_size, test.param.compute_capability);
     });
 
 // Each case hides just one corner of a warp's first tile: the top right of 32 or 64 keys, or the
@@ -127,6 +139,7 @@ TEST(CudaAttentionTest, OtherTypesSizesAndAlignmentsTakeThePlainKernels) {
   for (const std::vector<KernelCounts>& kernels : {
            RunChecked(DType::kF32, {.queries = {9}, .head_size = 64}),
            RunChecked(DType::kBF16, {.queries = {9}, .head_size = 96}),
+           RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64, .dropout = 0.1}),
            RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64, .value_size = 128}),
            RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64}, Layout::kUnaligned),
        }) {

@@ -32,7 +32,7 @@ struct Scratch {
 
 }  // namespace
 
-Regex::Regex(std::string pattern) {
+Regex::Regex(std::string pattern, bool anchored) {
   // PCRE2's own \s also takes U+180E, which Unicode no longer counts as white space.
   for (const auto& [escape, property] :
        {std::pair{"\\s", "\\p{White_Space}"}, std::pair{"\\S", "\\P{White_Space}"}}) {
@@ -43,7 +43,8 @@ Regex::Regex(std::string pattern) {
   int error = 0;
   size_t offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED, &error, &offset, nullptr),
+                            PCRE2_UTF | PCRE2_UCP | (anchored ? PCRE2_ANCHORED : 0), &error,
+                            &offset, nullptr),
               pcre2_code_free);
   if (!code_) Fail("cannot compile the pattern {}: {}", pattern, Reason(error));
   // Where this fails, matching is only slower.
@@ -58,6 +59,24 @@ size_t Regex::MatchLength(std::string_view text) const {
   if (result == PCRE2_ERROR_NOMATCH) return 0;
   if (result < 0) Fail("cannot split text into words: {}", Reason(result));
   return pcre2_get_ovector_pointer(scratch.match.get())[1];
+}
+
+std::optional<std::string_view> Regex::FindLast(std::string_view text) const {
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
+      pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
+  std::optional<std::string_view> found;
+  for (size_t start = 0; start < text.size();) {
+    const int groups = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+                                   text.size(), start, PCRE2_NOTEMPTY, match.get(), nullptr);
+    if (groups == PCRE2_ERROR_NOMATCH) break;
+    if (groups < 0) Fail("cannot apply the pattern: {}", Reason(groups));
+    const size_t* const ends = pcre2_get_ovector_pointer(match.get());
+    size_t group = groups > 1 ? 1 : 0;
+    while (ends[2 * group] == PCRE2_UNSET) ++group;
+    found = text.substr(ends[2 * group], ends[2 * group + 1] - ends[2 * group]);
+    start = ends[1];
+  }
+  return found;
 }
 
 }  // namespace lapidary

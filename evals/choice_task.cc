@@ -1,0 +1,153 @@
+#include "evals/choice_task.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+#include "evals/continuation.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/text/utf8.h"
+
+namespace lapidary {
+namespace {
+
+struct EncodedQuestion {
+  std::vector<Example> choices;    // Each with its prompt, which is unscored.
+  std::vector<double> characters;  // Of each choice.
+  size_t shared = 0;               // Positions with the same token and successor in all.
+  int64_t label = 0;
+  bool is_cut = false;
+};
+
+// The harness moves the prompt's last spaces to the choice, encodes the two together, and takes for
+// the choice what lies past the prompt's own count of tokens.
+EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
+                       const TaskLimits& limits) {
+  const std::string_view prompt = TrimmedEnd(question.prompt);
+  const std::vector<int32_t> context = EncodeOpening(tokenizer, prompt, limits.parse_special);
+  const bool has_bos = tokenizer.bos_id() >= 0;
+  EncodedQuestion encoded = {.label = question.label};
+  for (const std::string& choice : question.choices) {
+    const std::vector<int32_t> whole =
+        EncodeOpening(tokenizer, Format("{} {}", question.prompt, choice), limits.parse_special);
+    const size_t taken = prompt.empty() && !has_bos ? 0 : std::min(context.size(), whole.size());
+    Example example = {.input_ids = context, .labels = std::vector(context.size(), kUnscored)};
+    const int64_t excess =
+        std::ssize(context) + std::ssize(whole) - static_cast<int64_t>(taken) - 1 - limits.length;
+    Require(whole.size() > taken && !context.empty(), "{}: a choice, or the prompt, has no tokens",
+            question.source);
+    Require(excess < std::ssize(context), "{}: a choice is longer than {} tokens: raise --seq-len",
+            question.source, limits.length);
+    for (std::vector<int32_t>* ids : {&example.input_ids, &example.labels}) {
+      ids->insert(ids->end(), whole.begin() + static_cast<int64_t>(taken), whole.end());
+      const auto start = ids->begin() + (has_bos ? 1 : 0);
+      ids->erase(start, start + std::max<int64_t>(excess, 0));
+    }
+    encoded.is_cut = encoded.is_cut || excess > 0;
+    encoded.choices.push_back(std::move(example));
+    encoded.characters.push_back(static_cast<double>(CountCharacters(choice)));
+  }
+  const Example& first = encoded.choices.front();
+  int64_t common = std::ssize(first.input_ids);
+  for (const auto& [input_ids, labels] : encoded.choices) {
+    common =
+        std::min({common, std::ranges::mismatch(input_ids, first.input_ids).in1 - input_ids.begin(),
+                  std::ranges::mismatch(labels, first.labels).in1 - labels.begin()});
+  }
+  encoded.shared = std::max<int64_t>(common - 1, 0);
+  return encoded;
+}
+
+Feed FeedOf(CachedSequence& sequence, const Example& example, size_t first, size_t end) {
+  return {.sequence = &sequence,
+          .tokens = std::span(example.input_ids).subspan(first, end - first),
+          .successors = std::span(example.labels).subspan(first + 1, end - first)};
+}
+
+// The log-likelihoods of each question's choices. Every question's shared start and as many choices
+// as then fit are alive at once.
+std::vector<std::vector<double>> ScoreTogether(Decoder& decoder,
+                                               std::span<const EncodedQuestion> questions) {
+  std::vector<CachedSequence> starts(questions.size());
+  std::vector<Feed> feeds;
+  for (size_t index = 0; index < questions.size(); ++index)
+    feeds.push_back(FeedOf(starts[index], questions[index].choices[0], 0, questions[index].shared));
+  const std::vector<double> shared = decoder.Score(feeds);
+
+  std::vector<std::vector<double>> scores(questions.size());
+  std::deque<CachedSequence> forks;
+  std::vector<size_t> owners;
+  const auto flush = [&] {
+    const std::vector<double> rest = decoder.Score(feeds);
+    for (size_t fork = 0; fork < rest.size(); ++fork)
+      scores[owners[fork]].push_back(shared[owners[fork]] + rest[fork]);
+    feeds.clear();
+    forks.clear();
+    owners.clear();
+  };
+  feeds.clear();
+  for (size_t index = 0; index < questions.size(); ++index) {
+    for (const Example& choice : questions[index].choices) {
+      feeds.push_back(FeedOf(forks.emplace_back(starts[index]), choice, questions[index].shared,
+                             choice.input_ids.size() - 1));
+      owners.push_back(index);
+      if (std::ssize(forks) + std::ssize(starts) == decoder.shape().sequences) flush();
+    }
+  }
+  flush();
+  return scores;
+}
+
+void Judge(const EncodedQuestion& question, const std::vector<double>& scores, TaskScore& total,
+           const PredictionSink& sink) {
+  std::vector<double> per_character = scores;
+  for (size_t choice = 0; choice < scores.size(); ++choice)
+    per_character[choice] /= question.characters[choice];
+  const int64_t best = std::ranges::max_element(scores) - scores.begin();
+  const int64_t best_normalized = std::ranges::max_element(per_character) - per_character.begin();
+  total.accuracy.Add(best == question.label);
+  total.normalized.Add(best_normalized == question.label);
+  if (!sink) return;
+  sink({{"label", question.label},
+        {"prediction", best},
+        {"prediction_norm", best_normalized},
+        {"correct", best == question.label},
+        {"log_likelihoods", scores}});
+}
+
+}  // namespace
+
+Task MakeChoiceTask(const std::vector<ChoiceQuestion>& questions, const Tokenizer& tokenizer,
+                    const TaskLimits& limits) {
+  constexpr int64_t kMostSequences = 128;
+  const auto encoded = std::make_shared<std::vector<EncodedQuestion>>();
+  int64_t longest = 1;
+  for (const ChoiceQuestion& question : questions) {
+    for (const Example& choice : encoded->emplace_back(Encode(question, tokenizer, limits)).choices)
+      longest = std::max(longest, std::ssize(choice.input_ids) - 1);
+  }
+  if (const auto cut = std::ranges::count(*encoded, true, &EncodedQuestion::is_cut); cut > 0)
+    Log("{} questions lose their start, to fit {} tokens", cut, limits.length);
+
+  const auto run = [encoded](Decoder& decoder, int64_t first, int64_t end,
+                             const PredictionSink& sink) {
+    TaskScore total;
+    while (first < end) {
+      int64_t count = 0;
+      for (int64_t sequences = 0; first + count < end; ++count) {
+        sequences += 1 + std::ssize((*encoded)[first + count].choices);
+        if (count > 0 && sequences > decoder.shape().sequences) break;
+      }
+      for (const auto& scores : ScoreTogether(decoder, std::span(*encoded).subspan(first, count)))
+        Judge((*encoded)[first++], scores, total, sink);
+    }
+    return total;
+  };
+  return {.questions = std::ssize(questions),
+          .shape = {.sequences = std::max<int64_t>(2, limits.Sequences(longest, kMostSequences)),
+                    .length = longest},
+          .run = run};
+}
+
+}  // namespace lapidary

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "evals/generator.h"
+#include "evals/task.h"
+#include "util/text/chat.h"
+#include "util/text/chat_format.h"
+#include "util/text/tokenizer/regex.h"
+
+namespace lapidary {
+
+struct MatchQuestion {
+  Chat chat;  // Up to the reply.
+  std::string answer;
+  std::string source;  // For messages.
+};
+
+inline constexpr std::string_view kNumberPattern = R"((?<!\d)-?\d(?:,?\d)*(?:\.\d+)?)";
+
+// What is compared: the text without the spaces around it or, with a pattern, its last match. If
+// that is a number, its commas and a fraction of zeros are left out.
+std::optional<std::string> ExtractAnswer(std::string_view text,
+                                         const std::optional<Regex>& pattern);
+
+struct MatchRules {
+  std::optional<Regex> pattern;
+  // By default, enough for any answer, and with a pattern at least 256.
+  std::optional<int64_t> max_tokens;
+  GenerationSettings generation;
+};
+
+// Has the model reply greedily, and compares that with the answer.
+Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
+                   const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits);
+
+}  // namespace lapidary

@@ -1,0 +1,180 @@
+// Products of rows with one vector, as in decoding, where reading the rows is the whole cost. Every
+// type takes the same sums in the same order, so blocks give the bits that their values would.
+
+#if defined(LAPIDARY_OPS_CPU_SIMD_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LAPIDARY_OPS_CPU_SIMD_ROWS_INL_H
+#undef LAPIDARY_OPS_CPU_SIMD_ROWS_INL_H
+#else
+#define LAPIDARY_OPS_CPU_SIMD_ROWS_INL_H
+#endif
+
+#include <algorithm>
+#include <type_traits>
+
+#include "ops/cpu/simd/blocks-inl.h"
+#include "util/integer.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lapidary::cpu::HWY_NAMESPACE {
+
+// A row goes by 32 elements at a time, and each quarter of those has a sum of its own.
+inline constexpr int64_t kQuarterBlock = kBlockElements / 4;
+using QuarterTag = hn::CappedTag<float, kQuarterBlock>;
+using Quarter = hn::Vec<QuarterTag>;
+
+HWY_INLINE int64_t QuarterLanes() { return static_cast<int64_t>(hn::Lanes(QuarterTag())); }
+
+template <DType kType>
+HWY_INLINE Floats FloatsAt(const std::byte* address) {
+  Floats floats(reinterpret_cast<const float*>(address));
+  floats.bf16 = kType == DType::kBF16;
+  return floats;
+}
+
+template <DType kType>
+HWY_INLINE Quarter ScaleOf(const std::byte* block) {
+  uint16_t code = 0;
+  std::memcpy(&code, block, sizeof(code));
+  const auto bits = hn::Set(hn::Rebind<uint16_t, QuarterTag>(), code);
+  if constexpr (HasBf16Scale(kType)) return FromBf16Bits(QuarterTag(), bits);
+  return hn::PromoteTo(QuarterTag(), hn::BitCast(hn::Rebind<hwy::float16_t, QuarterTag>(), bits));
+}
+
+// A vector from element `index` on, of the 32 at `block`.
+template <DType kType, bool kAsBf16>
+HWY_INLINE Quarter ValuesOf(const std::byte* block, int64_t index) {
+  const QuarterTag tag;
+  if constexpr (!IsBlock(kType)) {
+    return Whole<QuarterTag>{index}.Load(FloatsAt<kType>(block));
+  } else {
+    const hn::RebindToSigned<QuarterTag> integers;
+    using Code = std::conditional_t<kType == DType::kQ8_0, int8_t, uint8_t>;
+    const auto* const bytes = reinterpret_cast<const Code*>(block + sizeof(uint16_t));
+    auto codes =
+        hn::PromoteTo(integers, hn::LoadU(hn::Rebind<Code, QuarterTag>(),
+                                          bytes + (HasNibbles(kType) ? index % 16 : index)));
+    if constexpr (HasNibbles(kType))
+      codes = index < 16 ? hn::And(codes, hn::Set(integers, 15)) : hn::ShiftRight<4>(codes);
+    const Quarter values =
+        hn::Mul(ScaleOf<kType>(block),
+                kType == DType::kQ8_0 ? hn::ConvertTo(tag, codes) : LevelsOf<kType>(tag, codes));
+    return kAsBf16 ? FromBf16Bits(tag, ToBf16Bits(tag, values)) : values;
+  }
+}
+
+// Calls body(at) for the elements after the last 32, which only a type without blocks can have.
+template <DType kType, typename Body>
+HWY_INLINE void ForEachLeftOver(int64_t cols, const Body& body) {
+  if constexpr (!IsBlock(kType)) {
+    for (int64_t col = cols - cols % kBlockElements; col < cols; col += QuarterLanes())
+      body(Partial<QuarterTag>{.index = col, .count = std::min(QuarterLanes(), cols - col)});
+  }
+}
+
+template <DType kType>
+HWY_INLINE const std::byte* RowOf(const RowList& rows, int64_t number) {
+  const int64_t row = rows.indices != nullptr ? rows.indices[number] : number;
+  return static_cast<const std::byte*>(rows.matrix.data) + row * BytesOf(kType, rows.matrix.stride);
+}
+
+template <DType kType, bool kAsBf16>
+void DotRowsOf(const RowList rows, const float* vector, float* dots) {
+  constexpr int64_t kBlockBytes = BytesOf(kType, kBlockElements);
+  constexpr int64_t kAheadBytes = 2048;
+  const QuarterTag tag;
+  const int64_t cols = rows.matrix.cols;
+  const int64_t ahead =
+      RoundUp(kAheadBytes, std::max<int64_t>(BytesOf(kType, rows.matrix.stride), 1));
+  for (int64_t number = 0; number < rows.count; ++number) {
+    const std::byte* const row = RowOf<kType>(rows, number);
+    Quarter sum0 = hn::Zero(tag);
+    Quarter sum1 = sum0;
+    Quarter sum2 = sum0;
+    Quarter sum3 = sum0;
+    const std::byte* block = row;
+    for (int64_t col = 0; col + kBlockElements <= cols;
+         col += kBlockElements, block += kBlockBytes) {
+      for (int64_t line = 0; line < kBlockBytes; line += kCacheLine)
+        __builtin_prefetch(block + ahead + line);
+      const auto add = [&](int64_t index, Quarter& sum) HWY_ATTR {
+        sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, index),
+                         hn::LoadU(tag, vector + col + index), sum);
+      };
+      for (int64_t lane = 0; lane < kQuarterBlock; lane += QuarterLanes()) {
+        add(lane, sum0);
+        add(lane + kQuarterBlock, sum1);
+        add(lane + 2 * kQuarterBlock, sum2);
+        add(lane + 3 * kQuarterBlock, sum3);
+      }
+    }
+    ForEachLeftOver<kType>(cols, [&](auto at) HWY_ATTR {
+      sum0 = hn::MulAdd(at.Load(FloatsAt<kType>(row)), at.Load(vector), sum0);
+    });
+    dots[number] = hn::ReduceSum(tag, hn::Add(hn::Add(sum0, sum1), hn::Add(sum2, sum3)));
+  }
+}
+
+template <DType kType, bool kAsBf16>
+void AddRowsOf(const RowList rows, const float* weights, float* sums) {
+  const QuarterTag tag;
+  const int64_t cols = rows.matrix.cols;
+  for (int64_t col = 0; col + kBlockElements <= cols; col += kBlockElements) {
+    for (int64_t lane = 0; lane < kQuarterBlock; lane += QuarterLanes()) {
+      float* const first = sums + col + lane;
+      Quarter sum0 = hn::LoadU(tag, first);
+      Quarter sum1 = hn::LoadU(tag, first + kQuarterBlock);
+      Quarter sum2 = hn::LoadU(tag, first + 2 * kQuarterBlock);
+      Quarter sum3 = hn::LoadU(tag, first + 3 * kQuarterBlock);
+      for (int64_t number = 0; number < rows.count; ++number) {
+        const std::byte* const block = RowOf<kType>(rows, number) + BytesOf(kType, col);
+        const auto add = [&](int64_t index, Quarter& sum) HWY_ATTR {
+          sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, index), hn::Set(tag, weights[number]),
+                           sum);
+        };
+        add(lane, sum0);
+        add(lane + kQuarterBlock, sum1);
+        add(lane + 2 * kQuarterBlock, sum2);
+        add(lane + 3 * kQuarterBlock, sum3);
+      }
+      hn::StoreU(sum0, tag, first);
+      hn::StoreU(sum1, tag, first + kQuarterBlock);
+      hn::StoreU(sum2, tag, first + 2 * kQuarterBlock);
+      hn::StoreU(sum3, tag, first + 3 * kQuarterBlock);
+    }
+  }
+  ForEachLeftOver<kType>(cols, [&](auto at) HWY_ATTR {
+    Quarter sum = at.Load(sums);
+    for (int64_t number = 0; number < rows.count; ++number) {
+      sum = hn::MulAdd(at.Load(FloatsAt<kType>(RowOf<kType>(rows, number))),
+                       hn::Set(tag, weights[number]), sum);
+    }
+    at.Store(sum, sums);
+  });
+}
+
+template <bool kDots, DType kType>
+void UseRowsOf(const RowList& rows, const float* factors, float* results) {
+  if (rows.matrix.dtype != kType) return;
+  constexpr bool kCanRound = IsBlock(kType);
+  if constexpr (kDots) {
+    (rows.as_bf16 ? DotRowsOf<kType, kCanRound> : DotRowsOf<kType, false>)(rows, factors, results);
+  } else {
+    (rows.as_bf16 ? AddRowsOf<kType, kCanRound> : AddRowsOf<kType, false>)(rows, factors, results);
+  }
+}
+
+// The contracts keep the moments' types out.
+template <bool kDots>
+void UseRows(const RowList& rows, const float* factors, float* results) {
+  UseRowsOf<kDots, DType::kF32>(rows, factors, results);
+  UseRowsOf<kDots, DType::kBF16>(rows, factors, results);
+  UseRowsOf<kDots, DType::kQ8_0>(rows, factors, results);
+  UseRowsOf<kDots, DType::kQ4_0>(rows, factors, results);
+  UseRowsOf<kDots, DType::kNF4>(rows, factors, results);
+  UseRowsOf<kDots, DType::kFp8>(rows, factors, results);
+}
+
+}  // namespace lapidary::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,72 @@
+#!/usr/bin/env python3
+"""Compares `eval --task choice` on PIQA with lm-evaluation-harness: results and time, in fp32.
+
+Needs lm-eval. The harness's time leaves out loading the model, and lapidary's does not. Exits with
+1 if a log-likelihood differs by more than 1e-3.
+
+    scripts/check_choices.py HuggingFaceTB/SmolLM2-135M-Instruct valid.jsonl
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+
+TOLERANCE = 1e-3
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("piqa", type=Path, help="NAME.jsonl, with NAME-labels.lst beside it")
+    parser.add_argument("--limit", type=int, default=1 << 30)
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16], help="the harness's")
+    parser.add_argument(
+        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+    )
+    return parser.parse_args()
+
+
+def run_lapidary(args: argparse.Namespace) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder) / "predictions.jsonl"
+        words = [args.lapidary, "eval", "--model", args.model, "--data", args.piqa]
+        words += ["--task", "choice", "--limit", args.limit, "--predictions", saved]
+        subprocess.run([*map(str, words), "--dtype", "fp32", "--device", "cpu"], check=True)
+        lines = saved.read_text().splitlines()
+    return [value for line in lines for value in json.loads(line)["log_likelihoods"]]
+
+
+def main() -> int:
+    args = parse_args()
+    records = [json.loads(line) for line in args.piqa.read_bytes().splitlines()[: args.limit]]
+    requests = [
+        Instance("loglikelihood", {}, (f"Question: {record['goal']}\nAnswer:", f" {record[key]}"), 0)
+        for record in records
+        for key in ("sol1", "sol2")
+    ]
+    start = time.perf_counter()
+    ours = run_lapidary(args)
+    our_seconds = time.perf_counter() - start
+    print(f"lapidary: {our_seconds:.1f} s")
+
+    worst = 0.0
+    for batch_size in args.batch_sizes:
+        harness = HFLM(args.model, dtype="float32", device="cpu", batch_size=batch_size)
+        start = time.perf_counter()
+        theirs = [value for value, _ in harness.loglikelihood(requests, disable_tqdm=True)]
+        seconds = time.perf_counter() - start
+        worst = max(worst, *(abs(one - other) for one, other in zip(ours, theirs, strict=True)))
+        print(f"harness, batches of {batch_size}: {seconds:.1f} s, {seconds / our_seconds:.2f}x")
+    print(f"the largest difference in {len(ours)} log-likelihoods: {worst:.1e}")
+    return 0 if worst <= TOLERANCE else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

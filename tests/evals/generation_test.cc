@@ -1,0 +1,155 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "evals/generation_options.h"
+#include "evals/text_stream.h"
+#include "tests/evals/tiny_model.h"
+#include "tests/support/matchers.h"
+#include "util/text/utf8.h"
+
+namespace lapidary::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+int32_t Draw(std::vector<double> logits, const Sampling& sampling, double uniform,
+             const std::vector<int32_t>& history = {}) {
+  return SampleToken(logits, sampling, uniform, history);
+}
+
+// How often each token is drawn in a hundred evenly spread tries.
+std::vector<int> Counts(const Sampling& sampling) {
+  std::vector<int> counts(4);
+  for (int step = 0; step < 100; ++step)
+    ++counts[Draw({std::log(2), std::log(4), std::log(1), std::log(3)}, sampling,
+                  (step + 0.5) / 100)];
+  return counts;
+}
+
+TEST(SamplingTest, DrawsInProportionToTheTemperedProbabilities) {
+  // At temperature 2 the odds are 1 : 0 : 3.
+  const std::vector<double> logits = {1000, -1e9, 1000 + 2 * std::log(3)};
+  EXPECT_EQ(Draw(logits, {.temperature = 2}, 0), 0);
+  EXPECT_EQ(Draw(logits, {.temperature = 2}, 0.249), 0);
+  EXPECT_EQ(Draw(logits, {.temperature = 2}, 0.251), 2);
+  EXPECT_EQ(Draw(logits, {.temperature = 2}, 1 - 0x1p-53), 2);
+}
+
+TEST(SamplingTest, TopKActsBeforeTopPWhichKeepsTheTokenThatCrossesIt) {
+  EXPECT_THAT(Counts({.temperature = 1, .top_k = 9}), ElementsAre(20, 40, 10, 30));
+  EXPECT_THAT(Counts({.temperature = 1, .top_k = 2}), ElementsAre(0, 57, 0, 43));
+  EXPECT_THAT(Counts({.temperature = 1, .top_p = 0.69}), ElementsAre(0, 57, 0, 43));
+  EXPECT_THAT(Counts({.temperature = 1, .top_p = 0.71}), ElementsAre(22, 44, 0, 34));
+  EXPECT_THAT(Counts({.temperature = 1, .top_k = 3, .top_p = 0.71}), ElementsAre(0, 57, 0, 43));
+  EXPECT_THAT(Counts({.temperature = 1, .top_p = 0}), ElementsAre(0, 100, 0, 0));
+  EXPECT_THAT(Counts({.suppressed_ids = {1, 3}, .temperature = 1}), ElementsAre(67, 0, 33, 0));
+}
+
+TEST(SamplingTest, IsGreedyAtZeroPenalizesOnceAndRefusesNotANumber) {
+  EXPECT_EQ(Draw({1, 5, 5}, {}, 0.99), 1);
+  EXPECT_EQ(Draw({4, 1.9, 2.1}, {.repetition_penalty = 2}, 0, {0}), 2);
+  EXPECT_EQ(Draw({4, 1.9}, {.repetition_penalty = 2}, 0, {0, 0}), 0);
+  EXPECT_EQ(Draw({-1, -1.9}, {.repetition_penalty = 2}, 0, {0}), 1);
+  EXPECT_THAT([] { Draw({1, NAN}, {}, 0); }, FailsWith("not finite"));
+}
+
+TEST(SamplingTest, OptionsBeatTheModelsChoicesWhichBeatTheDefaults) {
+  const TemporaryFolder folder;
+  ModelSource source;
+  source.base.folder = folder.path();
+  const auto chosen = [&](const char* file, const SamplingChoices& given = {}) {
+    folder.Write("generation_config.json", file);
+    const Sampling sampling = GenerationOptions{.sampling = given}.For(source).sampling;
+    return std::vector{sampling.temperature, static_cast<double>(sampling.top_k), sampling.top_p,
+                       sampling.repetition_penalty};
+  };
+  EXPECT_THAT(chosen("{}"), ElementsAre(0.8, 0, 1, 1));
+  EXPECT_THAT(chosen(R"({"do_sample": true, "top_p": 0.9})"), ElementsAre(1, 50, 0.9, 1));
+  EXPECT_THAT(chosen(R"({"do_sample": false, "temperature": 2, "repetition_penalty": 1.1})"),
+              ElementsAre(0, 0, 1, 1.1));
+  EXPECT_THAT(chosen(R"({"do_sample": true, "top_k": 64})", {.temperature = 0.5, .top_k = 0}),
+              ElementsAre(0.5, 0, 1, 1));
+  EXPECT_THAT([&] { chosen(R"({"top_p": 95})"); }, FailsWith("generation_config.json", "top_p"));
+}
+
+TEST(TextStreamTest, NeverSplitsACharacterOrShowsAStopStringWhereverTokensEnd) {
+  const std::vector<std::string> stops = {"éEND", "\n\n"};
+  const std::string text = "a🙂é\n日éENéEND more";
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    TextStream stream(stops);
+    std::string shown;
+    for (size_t at = 0, size = 0; at < text.size(); at += size) {
+      size = 1 + Random(seed).Below(4, at);
+      const std::string piece = stream.Append(text.substr(at, size));
+      EXPECT_EQ(FindInvalidUtf8(piece), std::string::npos);
+      shown += piece;
+    }
+    EXPECT_TRUE(stream.stopped());
+    EXPECT_EQ(shown + stream.Finish(), "a🙂é\n日éEN");
+  }
+}
+
+TEST(TextStreamTest, HoldsBackOnlyWhatIsInDoubtAndMendsTheRest) {
+  TextStream stream;
+  EXPECT_EQ(stream.Append("é\xF0\x9F"), "é");
+  EXPECT_EQ(stream.Append("x\x80"), "\uFFFD\uFFFDx\uFFFD");
+  EXPECT_EQ(stream.Append("\xC3"), "");
+  EXPECT_EQ(stream.Finish(), "\uFFFD");
+}
+
+class GeneratorTest : public ::testing::Test, protected TinyModel {
+ protected:
+  std::vector<Completion> Generate(const std::vector<Prompt>& prompts, int64_t sequences) {
+    const Arena::Scope scope(test.context.arena());
+    Decoder decoder(test.context, test.model, {.sequences = sequences, .length = 30});
+    std::vector<Completion> completions;
+    Generator(decoder, tokenizer, settings)
+        .Generate(prompts, [&](size_t index, Completion completion) {
+          EXPECT_EQ(index, completions.size());
+          completions.push_back(std::move(completion));
+        });
+    return completions;
+  }
+
+  GenerationSettings settings = {.sampling = {.temperature = 1}};
+};
+
+TEST_F(GeneratorTest, ABatchGivesWhatEachPromptDoesAlone) {
+  std::vector<Prompt> prompts;
+  for (int64_t index = 0; index < 8; ++index) {
+    prompts.push_back({.tokens = RandomTokens(2 + 3 * index, 200, index % 2),
+                       .max_tokens = index * 7 % 11,
+                       .random = Random(index)});
+  }
+  const std::vector<Completion> together = Generate(prompts, 3);
+  ASSERT_EQ(together.size(), prompts.size());
+  for (size_t index = 0; index < prompts.size(); ++index) {
+    const Completion alone = Generate({prompts[index]}, 1)[0];
+    EXPECT_EQ(std::ssize(alone.token_ids),
+              std::min(prompts[index].max_tokens, 30 - std::ssize(prompts[index].tokens)));
+    EXPECT_EQ(together[index].token_ids, alone.token_ids);
+    EXPECT_EQ(together[index].text, alone.text);
+    EXPECT_FALSE(alone.stopped);
+  }
+}
+
+TEST_F(GeneratorTest, StopsAtATokenAndComputesAnEarlierTurnOnce) {
+  Prompt prompt = {.tokens = RandomTokens(12, 200, 0), .max_tokens = 6};
+  const std::vector<int32_t> free = Generate({prompt}, 1)[0].token_ids;
+  settings.stop_ids = {free[3]};
+  Decoder decoder(test.context, test.model, {.length = 30});
+  Generator generator(decoder, tokenizer, settings);
+  const Completion first = generator.Generate(prompt);
+  EXPECT_TRUE(first.stopped);
+  EXPECT_EQ(first.token_ids, std::vector(free.begin(), free.begin() + 4));
+
+  prompt.tokens.insert(prompt.tokens.end(), free.begin(), free.end());
+  prompt.max_tokens = 1;
+  computed_tokens = 0;
+  generator.Generate(prompt);
+  EXPECT_EQ(computed_tokens, 3);
+}
+
+}  // namespace
+}  // namespace lapidary::testing

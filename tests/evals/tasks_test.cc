@@ -1,0 +1,104 @@
+#include <gmock/gmock.h>
+
+#include "evals/choice_task.h"
+#include "evals/continuation.h"
+#include "evals/match_task.h"
+#include "evals/perplexity.h"
+#include "tests/evals/tiny_model.h"
+#include "tests/support/matchers.h"
+
+namespace lapidary::testing {
+namespace {
+
+class TaskTest : public ::testing::Test, protected TinyModel {
+ protected:
+  TaskScore Run(const Task& task) {
+    const Arena::Scope scope(test.context.arena());
+    Decoder decoder(test.context, test.model, task.shape);
+    predictions.clear();
+    return task.run(decoder, 0, task.questions,
+                    [&](const Json& one) { predictions.push_back(one); });
+  }
+
+  // By the full forward pass, of the last `scored` ids.
+  double LogLikelihood(const std::vector<int32_t>& ids, size_t scored) {
+    Example example = {.input_ids = ids, .labels = ids};
+    std::fill_n(example.labels.begin(), ids.size() - scored, kUnscored);
+    Batch batch;
+    batch.Append(example);
+    return -ScoreBatch(test.context, test.model, batch).nats;
+  }
+  std::vector<int32_t> Ids(std::string_view text) const {
+    return EncodeOpening(tokenizer, text, false);
+  }
+
+  std::vector<Json> predictions;
+};
+
+TEST(AccuracyTest, HasTheStandardErrorOfASample) {
+  EXPECT_DOUBLE_EQ((Accuracy{.correct = 1, .count = 4}).standard_error().value_or(0), 0.25);
+  EXPECT_FALSE((Accuracy{.correct = 1, .count = 1}).standard_error());
+}
+
+TEST_F(TaskTest, ChoicesHaveTheFullForwardsLikelihoodsAtAnyBatchSize) {
+  const std::vector<ChoiceQuestion> questions = {
+      {.prompt = "the stone", .choices = {"cuts the wheel", "cuts the opal", "cuts"}, .label = 2},
+      {.prompt = "the stone \n", .choices = {"é", "turns and turns"}, .label = 1},
+      {.prompt = "", .choices = {"a", "a", "b", "c", "dd"}}};
+  for (const int64_t batch_size : {0, 1, 5}) {
+    const TaskScore score =
+        Run(MakeChoiceTask(questions, tokenizer, {.length = 99, .batch_size = batch_size}));
+    TaskScore expected;
+    for (size_t index = 0; index < questions.size(); ++index) {
+      const auto& [prompt, choices, label, source] = questions[index];
+      std::vector<double> sums;
+      std::vector<double> means;
+      for (const std::string& choice : choices) {
+        // A token may span the prompt's end, so the whole need not start with the prompt's.
+        std::vector<int32_t> ids = Ids(Format("{} {}", prompt, choice));
+        const std::vector<int32_t> context = Ids(prompt.substr(0, 9));
+        std::ranges::copy(context, ids.begin());
+        sums.push_back(LogLikelihood(ids, ids.size() - context.size()));
+        means.push_back(sums.back() / static_cast<double>(choice == "é" ? 1 : choice.size()));
+      }
+      EXPECT_THAT(predictions[index]["log_likelihoods"].get<std::vector<double>>(),
+                  ::testing::Pointwise(::testing::DoubleNear(1e-10), sums));
+      expected.accuracy.Add(std::ranges::max(sums) == sums[label]);
+      expected.normalized.Add(std::ranges::max(means) == means[label]);
+      EXPECT_EQ(means[predictions[index]["prediction_norm"]], std::ranges::max(means));
+    }
+    EXPECT_EQ(score.accuracy.value(), expected.accuracy.value());
+    EXPECT_EQ(score.normalized.value(), expected.normalized.value());
+  }
+}
+
+TEST_F(TaskTest, ChoicesShareTheirStartAndALongPromptLosesItsOwn) {
+  const std::vector<ChoiceQuestion> questions = {{.prompt = "one two three four",
+                                                  .choices = {"and then 1", "and then 2"},
+                                                  .source = "line 7"}};
+  std::vector<int32_t> whole = Ids("one two three four and then 1");
+  const size_t scored = whole.size() - Ids(questions[0].prompt).size();
+  Run(MakeChoiceTask(questions, tokenizer, {.length = 99}));
+  EXPECT_EQ(computed_tokens, whole.size());
+
+  whole.erase(whole.begin() + 1, whole.begin() + 3);
+  Run(MakeChoiceTask(questions, tokenizer, {.length = std::ssize(whole) - 1}));
+  EXPECT_NEAR(predictions[0]["log_likelihoods"][0], LogLikelihood(whole, scored), 1e-10);
+  EXPECT_THAT([&] { MakeChoiceTask(questions, tokenizer, {.length = 2}); },
+              FailsWith("line 7", "--seq-len"));
+}
+
+TEST(ExtractAnswerTest, TakesTheLastMatchOrItsGroupAndReadsNumbers) {
+  const Regex number(std::string(kNumberPattern), false);
+  EXPECT_EQ(ExtractAnswer(" 1,000.0\n", {}), "1,000.0");
+  EXPECT_EQ(ExtractAnswer("3 of them cost $1,200.00.", number), "1200");
+  EXPECT_EQ(ExtractAnswer("so 100, or -2.50", number), "-2.50");
+  EXPECT_EQ(ExtractAnswer("<<9-4=5>>\n#### 100", number), "100");
+  EXPECT_EQ(ExtractAnswer("9-4", number), "4");
+  EXPECT_EQ(ExtractAnswer("none", number), std::nullopt);
+  EXPECT_EQ(ExtractAnswer("was a, is b, c", Regex("was (.)|is (., .)", false)), "b, c");
+  EXPECT_THAT([] { Regex("(", false); }, FailsWith("pattern"));
+}
+
+}  // namespace
+}  // namespace lapidary::testing

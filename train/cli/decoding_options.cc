@@ -1,0 +1,47 @@
+#include "train/cli/decoding_options.h"
+
+#include "evals/generation_options.h"
+#include "train/cli/shared_options.h"
+
+namespace lapidary {
+
+void AddKvDTypeOption(Parser& parser, std::optional<DType>& kv_dtype) {
+  parser.Choice("--kv-dtype", kv_dtype,
+                {{"auto", std::nullopt}, {"int8", DType::kQ8_0}, {"fp8", DType::kFp8}},
+                "The type of cached keys and values; auto is --dtype");
+}
+
+void AddGenerationOptions(Parser& parser, GenerationOptions& options,
+                          const std::string& max_tokens_help) {
+  parser.Integer("--max-tokens", options.max_tokens, {.min = 0, .max = kSeqLenRange.max},
+                 max_tokens_help);
+  parser.Real("--temperature", options.sampling.temperature, {.min = 0, .max = 100},
+              "0 always takes the likeliest token. Default: the model's, or 0.8");
+  parser.Integer("--top-k", options.sampling.top_k, {.min = 0, .max = INT32_MAX},
+                 "Draw from so many of the likeliest tokens; 0 for all. Default: the model's");
+  parser.Real("--top-p", options.sampling.top_p, {.min = 0, .max = 1},
+              "Draw from the likeliest tokens that make up this share. Default: the model's");
+  parser.Real("--repetition-penalty", options.sampling.repetition_penalty,
+              {.min = 0.01, .max = 100},
+              "Above 1, tokens that have appeared are less likely. Default: the model's");
+  parser.Words("--stop", options.stop_strings, "Stop before any of these texts");
+  parser.Flag("--parse-special", options.parse_special,
+              "Read control strings such as <eos> in the prompt as control tokens");
+  AddKvDTypeOption(parser, options.kv_dtype);
+}
+
+void AddTaskOptions(Parser& parser, TaskOptions& options, const std::string& prefix) {
+  parser.Choice(
+      "--task", options.kind, {{"choice", TaskKind::kChoice}, {"match", TaskKind::kMatch}},
+      "Measure accuracy: of the likeliest choice, or of a reply that must match the answer");
+  parser.Text("--labels", options.labels, "FILE",
+              "The right choices, one on each line. Default: the records', or NAME-labels.lst");
+  parser.Text("--pattern", options.pattern, "REGEX",
+              "Compare only the last match in the reply and in the answer, or its group");
+  parser.Integer(prefix + "limit", options.limit, {.min = 1, .max = INT32_MAX},
+                 "Ask only the task's first so many questions");
+  parser.Integer(prefix + "max-tokens", options.max_tokens, {.min = 1, .max = kSeqLenRange.max},
+                 "The most in a reply. Default: enough for the answers, and 256 with a pattern");
+}
+
+}  // namespace lapidary

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "evals/choice_task.h"
+#include "util/io/json.h"
+
+namespace lapidary {
+
+// Whether the record is prompt, choices and label, or in a published form of HellaSwag, ARC or
+// PIQA.
+bool IsChoiceRecord(const OrderedJson& record);
+bool HasLabel(const OrderedJson& record);
+
+// The published forms get lm-evaluation-harness's prompts. `label` takes the place of the record's.
+ChoiceQuestion ParseChoiceRecord(const OrderedJson& record, const std::optional<std::string>& label,
+                                 const std::string& source);
+
+}  // namespace lapidary

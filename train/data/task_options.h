@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/text/records/columns.h"
+
+namespace lapidary {
+
+enum class TaskKind : uint8_t { kChoice, kMatch };
+
+struct TaskOptions {
+  std::optional<TaskKind> kind;  // By default, choice if the first record has choices.
+  std::vector<std::filesystem::path> data;
+  std::optional<std::filesystem::path> labels;
+  std::optional<std::string> pattern;
+  std::optional<int64_t> limit;  // On the questions.
+  std::optional<int64_t> max_tokens;
+  int64_t batch_size = 0;
+  ColumnOptions columns;
+  bool parse_special = false;
+};
+
+}  // namespace lapidary
