@@ -17,6 +17,7 @@ from pathlib import Path
 
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from transformers import PreTrainedTokenizerFast
 
 TOLERANCE = 1e-3
 
@@ -47,7 +48,9 @@ def main() -> int:
     args = parse_args()
     records = [json.loads(line) for line in args.piqa.read_bytes().splitlines()[: args.limit]]
     requests = [
-        Instance("loglikelihood", {}, (f"Question: {record['goal']}\nAnswer:", f" {record[key]}"), 0)
+        Instance(
+            "loglikelihood", {}, (f"Question: {record['goal']}\nAnswer:", f" {record[key]}"), 0
+        )
         for record in records
         for key in ("sol1", "sol2")
     ]
@@ -56,9 +59,13 @@ def main() -> int:
     our_seconds = time.perf_counter() - start
     print(f"lapidary: {our_seconds:.1f} s")
 
+    # transformers 5's GPT2Tokenizer leaves out the Digits step of SmolLM2's tokenizer.json.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(args.model)
     worst = 0.0
     for batch_size in args.batch_sizes:
-        harness = HFLM(args.model, dtype="float32", device="cpu", batch_size=batch_size)
+        harness = HFLM(
+            args.model, tokenizer=tokenizer, dtype="float32", device="cpu", batch_size=batch_size
+        )
         start = time.perf_counter()
         theirs = [value for value, _ in harness.loglikelihood(requests, disable_tqdm=True)]
         seconds = time.perf_counter() - start
