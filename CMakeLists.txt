@@ -25,6 +25,8 @@ if(LAPIDARY_SANITIZE)
   target_compile_options(lapidary_ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 endif()
 
+include(cmake/Install.cmake)
+
 if(LAPIDARY_TESTS)
   enable_testing()
   add_subdirectory(tests)

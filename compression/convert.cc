@@ -58,11 +58,19 @@ void ConvertBlock(DType from, const std::byte* source, DType to, std::byte* targ
   }
 }
 
-// With the types known, the loop has no branch. Decoding downloads a row of logits for each token.
-template <DType kFrom>
-void Widen(const std::byte* source, int64_t count, std::byte* target) {
+// With the types known, the loop has no branch.
+template <DType kFrom, DType kTo>
+void ConvertRun(const std::byte* source, int64_t count, std::byte* target) {
   for (int64_t index = 0; index < count; ++index)
-    Store(Decode(kFrom, source + BytesOf(kFrom, index)), target + BytesOf(DType::kF64, index));
+    Encode(Decode(kFrom, source + BytesOf(kFrom, index)), kTo, target + BytesOf(kTo, index));
+}
+
+// For loading a checkpoint, and for each decoded token's logits. Null for other pairs.
+auto* QuickConversion(DType from, DType to) {
+  using enum DType;
+  if (from == kBF16 && to == kF32) return &ConvertRun<kBF16, kF32>;
+  if (from == kBF16 && to == kF64) return &ConvertRun<kBF16, kF64>;
+  return from == kF32 && to == kF64 ? &ConvertRun<kF32, kF64> : nullptr;
 }
 
 }  // namespace
@@ -79,11 +87,8 @@ void ConvertOnHost(const Matrix& from, const Matrix& to) {
   for (int64_t row = 0; row < from.rows; ++row) {
     if (from.dtype == to.dtype) {
       std::memcpy(to.Address(row, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));
-    } else if (to.dtype == DType::kF64 &&
-               (from.dtype == DType::kF32 || from.dtype == DType::kBF16)) {
-      (from.dtype == DType::kF32 ? Widen<DType::kF32> : Widen<DType::kBF16>)(from.Address(row, 0),
-                                                                             from.cols,
-                                                                             to.Address(row, 0));
+    } else if (auto* const convert = QuickConversion(from.dtype, to.dtype)) {
+      convert(from.Address(row, 0), from.cols, to.Address(row, 0));
     } else if (in_blocks) {
       for (int64_t col = 0; col < from.cols; col += kBlockElements) {
         ConvertBlock(from.dtype, from.Address(row, col), to.dtype, to.Address(row, col));

@@ -65,14 +65,31 @@ Feed FeedOf(CachedSequence& sequence, const Example& example, size_t first, size
           .successors = std::span(example.labels).subspan(first + 1, end - first)};
 }
 
-// The log-likelihoods of each question's choices. Every question's shared start and as many choices
-// as then fit are alive at once.
-std::vector<std::vector<double>> ScoreTogether(Decoder& decoder,
+// The unscored tokens that all the questions start with, such as instructions or examples.
+size_t CommonOpening(std::span<const EncodedQuestion> questions) {
+  const std::vector<int32_t>& first = questions[0].choices[0].input_ids;
+  size_t common = first.size();
+  for (const EncodedQuestion& question : questions) {
+    const auto& [ids, labels] = question.choices[0];
+    size_t length = 0;
+    while (length < std::min(common, question.shared) && ids[length] == first[length] &&
+           labels[length + 1] == kUnscored) {
+      ++length;
+    }
+    common = length;
+  }
+  return common;
+}
+
+// The log-likelihoods of each question's choices. The opening, each question's start and as many
+// choices as then fit are alive at once.
+std::vector<std::vector<double>> ScoreTogether(Decoder& decoder, const CachedSequence& opening,
                                                std::span<const EncodedQuestion> questions) {
-  std::vector<CachedSequence> starts(questions.size());
+  std::vector<CachedSequence> starts(questions.size(), opening);
   std::vector<Feed> feeds;
   for (size_t index = 0; index < questions.size(); ++index)
-    feeds.push_back(FeedOf(starts[index], questions[index].choices[0], 0, questions[index].shared));
+    feeds.push_back(FeedOf(starts[index], questions[index].choices[0], opening.length(),
+                           questions[index].shared));
   const std::vector<double> shared = decoder.Score(feeds);
 
   std::vector<std::vector<double>> scores(questions.size());
@@ -92,7 +109,7 @@ std::vector<std::vector<double>> ScoreTogether(Decoder& decoder,
       feeds.push_back(FeedOf(forks.emplace_back(starts[index]), choice, questions[index].shared,
                              choice.input_ids.size() - 1));
       owners.push_back(index);
-      if (std::ssize(forks) + std::ssize(starts) == decoder.shape().sequences) flush();
+      if (1 + std::ssize(starts) + std::ssize(forks) == decoder.shape().sequences) flush();
     }
   }
   flush();
@@ -133,19 +150,23 @@ Task MakeChoiceTask(const std::vector<ChoiceQuestion>& questions, const Tokenize
   const auto run = [encoded](Decoder& decoder, int64_t first, int64_t end,
                              const PredictionSink& sink) {
     TaskScore total;
+    CachedSequence opening;
+    decoder.Score({{FeedOf(opening, encoded->front().choices[0], 0, CommonOpening(*encoded))}});
     while (first < end) {
       int64_t count = 0;
-      for (int64_t sequences = 0; first + count < end; ++count) {
+      for (int64_t sequences = 1; first + count < end; ++count) {
         sequences += 1 + std::ssize((*encoded)[first + count].choices);
         if (count > 0 && sequences > decoder.shape().sequences) break;
       }
-      for (const auto& scores : ScoreTogether(decoder, std::span(*encoded).subspan(first, count)))
+      for (const auto& scores :
+           ScoreTogether(decoder, opening, std::span(*encoded).subspan(first, count)))
         Judge((*encoded)[first++], scores, total, sink);
     }
     return total;
   };
   return {.questions = std::ssize(questions),
-          .shape = {.sequences = std::max<int64_t>(2, limits.Sequences(longest, kMostSequences)),
+          .shape = {.sequences =
+                        std::max(kFewestTaskSequences, limits.Sequences(longest, kMostSequences)),
                     .length = longest},
           .run = run};
 }

@@ -38,6 +38,9 @@ struct TaskScore {
 // Gets each question's prediction, in order.
 using PredictionSink = std::function<void(const Json&)>;
 
+// For the opening of all prompts, one prompt, and one of its choices.
+inline constexpr int64_t kFewestTaskSequences = 3;
+
 // Questions with right answers, encoded for one model.
 struct Task {
   int64_t questions = 0;

@@ -2,7 +2,8 @@
 """Compares `eval --task choice` on PIQA with lm-evaluation-harness: results and time, in fp32.
 
 Needs lm-eval. The harness's time leaves out loading the model, and lapidary's does not. Exits with
-1 if a log-likelihood differs by more than 1e-3.
+1 if a log-likelihood differs by more than 1e-3 from the harness's with its softmax in fp64. In
+fp32, PyTorch's log_softmax is itself off by about 1e-5 a token, always the same way.
 
     scripts/check_choices.py HuggingFaceTB/SmolLM2-135M-Instruct valid.jsonl
 """
@@ -15,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import PreTrainedTokenizerFast
@@ -27,7 +29,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("model")
     parser.add_argument("piqa", type=Path, help="NAME.jsonl, with NAME-labels.lst beside it")
     parser.add_argument("--limit", type=int, default=1 << 30)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16], help="the harness's")
+    parser.add_argument("--batch-size", type=int, default=16, help="the harness's")
     parser.add_argument(
         "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
     )
@@ -61,17 +63,17 @@ def main() -> int:
 
     # transformers 5's GPT2Tokenizer leaves out the Digits step of SmolLM2's tokenizer.json.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(args.model)
-    worst = 0.0
-    for batch_size in args.batch_sizes:
-        harness = HFLM(
-            args.model, tokenizer=tokenizer, dtype="float32", device="cpu", batch_size=batch_size
-        )
+    harness = HFLM(
+        args.model, tokenizer=tokenizer, dtype="float32", device="cpu", batch_size=args.batch_size
+    )
+    for softmax_dtype in (torch.float32, torch.float64):
+        harness.softmax_dtype = softmax_dtype
         start = time.perf_counter()
         theirs = [value for value, _ in harness.loglikelihood(requests, disable_tqdm=True)]
         seconds = time.perf_counter() - start
-        worst = max(worst, *(abs(one - other) for one, other in zip(ours, theirs, strict=True)))
-        print(f"harness, batches of {batch_size}: {seconds:.1f} s, {seconds / our_seconds:.2f}x")
-    print(f"the largest difference in {len(ours)} log-likelihoods: {worst:.1e}")
+        worst = max(abs(one - other) for one, other in zip(ours, theirs, strict=True))
+        print(f"harness, softmax in {softmax_dtype}: {seconds:.1f} s, {seconds / our_seconds:.2f}x")
+        print(f"the largest difference in {len(ours)} log-likelihoods: {worst:.1e}", flush=True)
     return 0 if worst <= TOLERANCE else 1
 
 

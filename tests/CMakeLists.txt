@@ -43,9 +43,11 @@ endif()
 
 include(Emulated.cmake)
 
-add_executable(attention_example ${PROJECT_SOURCE_DIR}/examples/attention/main.cc)
-target_link_libraries(attention_example PRIVATE lapidary_backprop)
-add_test(NAME ExamplesTest.AttentionLearnsToLookUp COMMAND attention_example)
+foreach(example attention library)
+  add_executable(${example}_example ${PROJECT_SOURCE_DIR}/examples/${example}/main.cc)
+  target_link_libraries(${example}_example PRIVATE lapidary_train lapidary_cuda)
+  add_test(NAME ExamplesTest.Learns/${example} COMMAND ${example}_example)
+endforeach()
 
 # A script that exits with 77 has skipped. The sanitizer run leaves out suites named Slow.
 function(lapidary_script_test name script)
@@ -65,6 +67,8 @@ lapidary_script_test(TransformersSlowTest.LoadsATrainedFolder transformers_test.
   ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(LlamaCppSlowTest.RunsEachFamilyAsWeDo llama_cpp_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)
+lapidary_script_test(InstallSlowTest.TheArchiveTrainsAndLinksElsewhere install_test.sh
+  ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER} ${CMAKE_MAKE_PROGRAM})
 lapidary_script_test(ExamplesSlowTest.RunInMiniature examples_test.sh ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(RealModelSlowTest.MatchesTransformersAndLearnsAStyle real_model_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)

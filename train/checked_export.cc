@@ -137,25 +137,20 @@ std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) 
 
 ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSource& source,
                             const ExportOptions& options, const ExportFormat& format) {
+  const Expectation expected = Write(backend, pool, source, options, format);
+  Predictions actual;
   try {
-    const Expectation expected = Write(backend, pool, source, options, format);
-    Predictions actual;
-    try {
-      actual = ReadBack(backend, source.config, format, expected.probes);
-      const double error = LogitError(expected.rounded, actual);
-      Require(error <= kTolerance, "its logits are off by {:.2g}, beyond what rounding explains",
-              error);
-    } catch (const Error& error) {
-      Fail("{} was wrong when read back, and has been removed: {}", options.out.string(),
-           error.what());
-    }
-    ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
-    report.warnings = JudgeRounding(report, options.dtype);
-    return report;
-  } catch (...) {
-    format.remove();
-    throw;
+    actual = ReadBack(backend, source.config, format, expected.probes);
+    const double error = LogitError(expected.rounded, actual);
+    Require(error <= kTolerance, "its logits are off by {:.2g}, beyond what rounding explains",
+            error);
+  } catch (const Error& error) {
+    Fail("{} was wrong when read back, and has not been kept: {}", options.out.string(),
+         error.what());
   }
+  ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
+  report.warnings = JudgeRounding(report, options.dtype);
+  return report;
 }
 
 }  // namespace lapidary

@@ -36,13 +36,12 @@ struct ExportFormat {
   // From the written files alone.
   std::function<ModelConfig()> read_config;
   std::function<void(Context&, const Model&)> read_weights;
-  // Takes away whatever `write` may have written. Does not throw.
-  std::function<void()> remove;
 };
 
 // Merges any adapter in fp32, writes the model, and runs what was written. That must compute as the
 // merged model does once its weights are rounded in memory, so a fault is told from rounding at any
-// dtype. If it does not, this throws and leaves nothing. One model is in memory at a time.
+// dtype. If it does not, this throws, so `write` should write to a StagingFolder. One model is in
+// memory at a time.
 ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSource& source,
                             const ExportOptions& options, const ExportFormat& format);
 

@@ -2,14 +2,21 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <cstring>
+#include <map>
 
+#include "train/agreement.h"
 #include "util/error.h"
+#include "util/hash.h"
 #include "util/io/safetensors.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
 
 constexpr size_t kCheckpointsKept = 2;
+constexpr const char* kChecksums = "checksums";  // [tensors, 2]; int32: the halves of a 64-bit hash
 
 std::vector<std::filesystem::path> ListSteps(const std::filesystem::path& folder,
                                              std::string_view extension) {
@@ -34,6 +41,58 @@ int64_t ReadNumber(const SafetensorsFile& file, const std::string& key) {
   return number;
 }
 
+uint64_t ChecksumOf(const std::string& name, const Matrix& tensor, int64_t step) {
+  return Hasher()
+      .Add(name)
+      .Add(Name(tensor.dtype))
+      .Add(tensor.rows)
+      .Add(step)
+      .Add(std::span(tensor.Address(0, 0), tensor.bytes()))
+      .digest();
+}
+
+// Empty if there is none. A later format is not damage.
+std::string FindDamage(const std::filesystem::path& path) {
+  int64_t version = kCheckpointVersion;
+  try {
+    const SafetensorsFile file(path);
+    version = ReadNumber(file, "checkpoint_version");
+    Require(version == kCheckpointVersion, "{} has format version {}: it needs a newer lapidary",
+            path.string(), version);
+    const Matrix checksums = file.Get(kChecksums, std::ssize(file.tensors()) - 1, 2);
+    Require(checksums.dtype == DType::kI32, "{} has no checksums", path.string());
+    int64_t row = 0;
+    for (const auto& [name, tensor] : file.tensors()) {
+      if (name == kChecksums) continue;
+      const uint64_t checksum = ChecksumOf(name, tensor, ReadNumber(file, "step"));
+      Require(std::memcmp(&checksum, checksums.Address(row++, 0), sizeof(checksum)) == 0,
+              "{} is damaged: tensor {} does not have its checksum", path.string(), Excerpt(name));
+      file.Release(tensor);
+    }
+    return "";
+  } catch (const Error& error) {
+    if (version > kCheckpointVersion) throw;
+    return error.what();
+  }
+}
+
+std::filesystem::path FindNewestWhole(const std::filesystem::path& folder) {
+  const std::vector<std::filesystem::path> files = ListCheckpoints(folder);
+  std::string damage;
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    if (const std::string found = FindDamage(*file); !found.empty()) {
+      damage += found + "; ";
+      continue;
+    }
+    if (!damage.empty()) Log("warning: {}going back to {}", damage, file->filename().string());
+    // Or else pruning would keep them in place of whole ones.
+    for (auto newer = files.rbegin(); newer != file; ++newer)
+      Rename(*newer, newer->string() + ".damaged");
+    return *file;
+  }
+  Fail("{}no whole checkpoint is left: restore one, or name a new --out", damage);
+}
+
 // Collective. Only the lead gets a file.
 std::unique_ptr<AtomicFile> Stage(const Learner& learner, int64_t step,
                                   const std::filesystem::path& folder) {
@@ -47,21 +106,35 @@ std::unique_ptr<AtomicFile> Stage(const Learner& learner, int64_t step,
   }
 
   CreateFolder(folder);
-  for (const auto& torn : ListSteps(folder, AtomicFile::kPartialSuffix)) {
-    std::filesystem::remove(torn);
-  }
+  for (const auto& torn : ListSteps(folder, AtomicFile::kPartialSuffix)) Remove(torn);
   std::vector<TensorDescription> tensors;
-  tensors.reserve(state.size());
+  tensors.reserve(state.size() + 1);
   for (const StateTensor& tensor : state) {
     tensors.push_back({.name = tensor.name,
                        .dtype = Wide(tensor.value.dtype),
                        .shape = {tensor.whole_rows, tensor.value.cols}});
   }
+  tensors.push_back({.name = kChecksums, .dtype = DType::kI32, .shape = {std::ssize(state), 2}});
+  std::map<std::string, uint64_t> checksums;
   return StageSafetensors(
       folder / Format("step-{:08}.safetensors", step), tensors,
       {{"checkpoint_version", std::to_string(kCheckpointVersion)}, {"step", std::to_string(step)}},
       [&](size_t index, const Matrix& host) {
+        if (index == state.size()) {
+          int64_t row = 0;
+          for (const auto& [name, checksum] : checksums)
+            std::memcpy(host.Address(row++, 0), &checksum, sizeof(checksum));
+          return;
+        }
+        const std::string& name = state[index].name;
         context.Download(optimizer.Assemble(context, state[index]), host);
+        Require(
+            host.dtype != DType::kF32 || std::all_of(host.Row<float>(0), host.Row<float>(host.rows),
+                                                     [](float x) { return std::isfinite(x); }),
+            "training diverged at step {}: {} is not finite. Start again in a new --out, with a "
+            "lower --lr",
+            step, name);
+        checksums[name] = ChecksumOf(name, host, step);
       });
 }
 
@@ -77,16 +150,15 @@ void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem:
     file->Commit();
     const std::vector<std::filesystem::path> files = ListCheckpoints(folder);
     for (size_t index = 0; index + kCheckpointsKept < files.size(); ++index) {
-      std::filesystem::remove(files[index]);
+      Remove(files[index]);
     }
   });
 }
 
-int64_t LoadCheckpoint(const Learner& learner, const std::filesystem::path& file) {
-  const SafetensorsFile checkpoint(file);
-  const int64_t version = ReadNumber(checkpoint, "checkpoint_version");
-  Require(version == kCheckpointVersion, "{} has format version {}: it needs a newer lapidary",
-          file.string(), version);
+int64_t LoadCheckpoint(const Learner& learner, const std::filesystem::path& folder) {
+  std::string name;
+  learner.ranks().LeadOnly([&] { name = FindNewestWhole(folder).filename(); });
+  const SafetensorsFile checkpoint(folder / FromLead(learner.ranks(), name).get<std::string>());
   for (const StateTensor& tensor : learner.optimizer().State()) {
     const Matrix whole = checkpoint.Get(tensor.name, tensor.whole_rows, tensor.value.cols);
     learner.context().Upload(whole.Rows(tensor.first_row, tensor.value.rows), tensor.value);

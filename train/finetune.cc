@@ -128,36 +128,27 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
         config.max_positions);
   }
 
-  const std::optional<Sample> sample = Sample::Choose(corpus, codec, seq_len);
-  const auto show = [&](std::string_view heading, const std::string& model) {
-    if (!sample) return;
-    team.hosts.LeadOnly([&] {
-      sample->Show(heading, backend, options.dtype.value_or(backend.Traits().preferred_dtype),
-                   options.base_dtype, model);
-    });
-  };
-  if (!resumed) show("before", options.model);
-
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
     LoadWeights(learner, source, resumed.has_value(), options.recipe.seed, pool);
+    if (!resumed && run.sample()) run.sample()->Show("before", run.sample()->Draw(learner));
     if (!resumed) result.validation_before = Validate(learner, run.validation());
     if (result.validation_before)
       Log("validation loss before training {:.4f}", result.validation_before->loss());
   };
-  static_cast<RunResult&>(result) =
-      run.Train(config, lora, seq_len, Json::object(),
-                {.choose_recipe =
-                     [&](const Epoch& epoch) {
-                       return ChooseFinetuningRecipe(options.recipe, config, lora.present(), epoch);
-                     },
-                 .start = start,
-                 .save =
-                     [&](const Learner& learner, std::span<const Parameter> masters) {
-                       return ExportTunedModel(learner, masters, source, run.train_tokens(),
-                                               options.save_dtype, options.out);
-                     }});
-  if (result.finished) show("after", std::filesystem::absolute(options.out));
+  static_cast<RunResult&>(result) = run.Train(
+      config, lora, seq_len, Json::object(),
+      {.choose_recipe =
+           [&](const Epoch& epoch) {
+             return ChooseFinetuningRecipe(options.recipe, config, lora.present(), epoch);
+           },
+       .start = start,
+       .save =
+           [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {
+             return ExportTunedModel(learner, masters, source, run.train_tokens(),
+                                     options.save_dtype, options.out, is_current);
+           }});
+  if (run.sample()) run.sample()->Show("after", result.last.sample);
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/modelfile.h"
+#include "util/io/staging_folder.h"
 #include "util/text/chat_source.h"
 
 namespace lapidary {
@@ -92,23 +93,18 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& s
   Require(!has_modelfile || ReadFile(modelfile_path) == modelfile,
           "{} already exists: move it away, or name another --out", modelfile_path.string());
 
+  const StagingFolder staging(out);
+  const fs::path staged = staging.path() / out.filename();
   const auto write = [&](Context& context, std::span<const Parameter> parameters) {
-    CreateFolder(fs::absolute(out).parent_path());
-    SaveGguf(context, config, parameters, out);
-    if (!has_modelfile) WriteFileAtomically(modelfile_path, modelfile);
+    SaveGguf(context, config, parameters, staged);
   };
   const auto read_config = [&] {
-    const GgufFile file(out);
+    const GgufFile file(staged);
     Require(file.metadata() == config.metadata, "its vocabulary or settings have changed");
     return ReadGgufConfig(file);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
-    LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
-  };
-  const auto remove = [&] {
-    std::error_code ignored;
-    fs::remove(out, ignored);
-    if (!has_modelfile) fs::remove(modelfile_path, ignored);
+    LoadGgufWeights(context, GgufFile(staged), model.config(), model.parameters());
   };
   ExportReport report = ExportAndCheck(
       backend, pool, source, options,
@@ -116,8 +112,10 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& s
        .rounding = [&](const Parameter& parameter) { return GgufRounding(config, parameter); },
        .write = write,
        .read_config = read_config,
-       .read_weights = read_weights,
-       .remove = remove});
+       .read_weights = read_weights});
+  // A Modelfile without its model is harmless, and does not stand in the way of another try.
+  if (!has_modelfile) WriteFileAtomically(modelfile_path, modelfile);
+  Rename(staged, out);
   report.warnings.insert(report.warnings.begin(), warnings.begin(), warnings.end());
   return report;
 }

@@ -6,6 +6,7 @@
 
 #include "backprop/initialize.h"
 #include "evals/perplexity.h"
+#include "train/diagnosis.h"
 #include "train/gradient_reducer.h"
 #include "util/error.h"
 
@@ -40,7 +41,8 @@ Learner::Learner(Context& context, const StepShape& shape, const Team& team)
     : context_(context),
       team_(team),
       shape_(shape),
-      model_(context, shape.config, std::max(shape.seq_len, shape.task.length),
+      model_(context, shape.config,
+             std::max({shape.seq_len, shape.task.length, shape.sample.length}),
              Model::Mode::kTrainable, shape.lora, shape.base_dtype),
       optimizer_(context, model_, shape.rule, shape.small_moments, shape.seat, team.devices),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
@@ -71,17 +73,38 @@ void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<
   team_.devices.AllReduce(total_loss_);
 }
 
+void Learner::ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
+                           const std::function<void(const Batch&)>& use) const {
+  const std::span<const Example> own = ShareOf(examples, shape_.seat);
+  Packing packing = shape_.ForTraining(dropout_key);
+  packing.first_example = own.data() - examples.data();
+  packing.Pack(std::ssize(own), [&](int64_t index) { return own[index]; }, use);
+}
+
+std::optional<std::string> Learner::Diagnose(std::span<const Example> examples,
+                                             uint64_t dropout_key) {
+  int64_t scored = 0;
+  for (const Example& example : examples) scored += CountScored(example);
+  std::string own;
+  team_.hosts.Patiently([&] {
+    ForEachBatch(examples, dropout_key, [&](const Batch& batch) {
+      if (own.empty())
+        own = FindNonFinite(context_, model_, batch, 1 / static_cast<double>(scored));
+    });
+  });
+  for (const std::string& found : team_.hosts.AllGatherText(own)) {
+    if (!found.empty()) return found;
+  }
+  return std::nullopt;
+}
+
 void Learner::Differentiate(std::span<const Example> examples, double loss_scale,
                             uint64_t dropout_key) {
   context_.Run(FillOp{.output = model_.gradients()});
   context_.Run(FillOp{.output = total_loss_});
-  const std::span<const Example> own = ShareOf(examples, shape_.seat);
-  Packing packing = shape_.ForTraining(dropout_key);
-  packing.first_example = own.data() - examples.data();
   Batch latest;
-  packing.Pack(
-      std::ssize(own), [&](int64_t index) { return own[index]; },
-      [&](const Batch& batch) { Accumulate(std::exchange(latest, batch), loss_scale); });
+  ForEachBatch(examples, dropout_key,
+               [&](const Batch& batch) { Accumulate(std::exchange(latest, batch), loss_scale); });
   if (shape_.seat.ranks == 1) {
     Accumulate(latest, loss_scale);
   } else {
@@ -123,7 +146,9 @@ void Learner::Rehearse() {
   }
   optimizer_.Update(context_, {});
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
-  if (shape_.task.length > 0) Decoder::Rehearse(context_, model_, shape_.task);
+  for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
+    if (decoder.length > 0) Decoder::Rehearse(context_, model_, decoder);
+  }
 }
 
 }  // namespace lapidary

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
+#include <string>
 
 #include "backprop/model.h"
 #include "backprop/packing.h"
@@ -24,7 +26,9 @@ struct StepShape {
   bool recompute = false;
   bool share_prefix = false;  // As in Packing. Dropout rules it out.
   Seat seat;
-  CacheShape task;  // Of a decoder that runs between steps, if it has a length.
+  // Of decoders that run between steps, if they have a length.
+  CacheShape task;
+  CacheShape sample;
 
   Packing ForTraining(uint64_t dropout_key) const;
   Packing ForEvaluation() const {
@@ -52,6 +56,8 @@ class Learner {
   // them all, and computes its share. Alone, the host waits for the device only at the end.
   StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
                   uint64_t dropout_key = 0);
+  // Collective: names the first tensor that is not finite in such a step, which is not taken.
+  std::optional<std::string> Diagnose(std::span<const Example> examples, uint64_t dropout_key);
   // Asks the arena for the most that any step, or any evaluation between steps, can need.
   void Rehearse();
 
@@ -65,6 +71,9 @@ class Learner {
   void Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks = {});
   // Also sums the ranks' gradients. `tokens` are as GradientReducer wants them.
   void AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens);
+  // This rank's share of the examples.
+  void ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
+                    const std::function<void(const Batch&)>& use) const;
   void Differentiate(std::span<const Example> examples, double loss_scale, uint64_t dropout_key);
 
   Context& context_;

@@ -6,6 +6,7 @@
 
 #include "backprop/presets.h"
 #include "compression/blocks.h"
+#include "evals/task.h"
 #include "util/error.h"
 #include "util/integer.h"
 
@@ -46,15 +47,14 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool 
 // A task gets as many sequences as fit, and as take little more than training does. So it never
 // changes the micro-batches.
 MemoryPlan WithTask(Backend& backend, const MemoryPlan& plan, CacheShape task, int64_t limit) {
-  constexpr int64_t kFewestSequences = 2;  // A prompt, and one of its choices.
   constexpr int64_t kExtraBytes = int64_t{512} << 20;
   if (task.length == 0) return plan;
   for (StepShape shape = plan.shape;;
-       task.sequences = std::max(task.sequences / 2, kFewestSequences)) {
+       task.sequences = std::max(task.sequences / 2, kFewestTaskSequences)) {
     shape.task = task;
     MemoryPlan both = PlanMemory(backend, shape);
     if (both.total <= std::min(limit, plan.total + kExtraBytes)) return both;
-    if (task.sequences > kFewestSequences) continue;
+    if (task.sequences > kFewestTaskSequences) continue;
     Require(
         both.total <= limit,
         "with --task-data, whose questions have up to {} tokens, this run needs {} of memory, but "

@@ -33,8 +33,8 @@ bool HoldsWeights(const std::filesystem::path& path, std::optional<DType> dtype)
 
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
                  const TokenCache* trained_text, std::optional<DType> dtype,
-                 const std::filesystem::path& folder) {
-  if (HoldsWeights(folder / kWeightsFile, dtype)) return false;
+                 const std::filesystem::path& folder, bool is_current) {
+  if (is_current && HoldsWeights(folder / kWeightsFile, dtype)) return false;
   const ModelConfig& config = learner.shape().config;
   const DType type = dtype.value_or(DType::kF32);
   WriteHfConfig(config, type, folder,
@@ -46,14 +46,15 @@ bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
 
 bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters,
                       const ModelSource& source, const TokenCache& trained_on,
-                      std::optional<DType> dtype, const std::filesystem::path& folder) {
+                      std::optional<DType> dtype, const std::filesystem::path& folder,
+                      bool is_current) {
   const ModelConfig& config = learner.shape().config;
   const LoraConfig& lora = learner.shape().lora;
   // An adapter is written again if its base has moved.
   const bool is_saved = lora.present() ? HoldsWeights(folder / kAdapterWeightsFile, dtype) &&
                                              ReadPeftBase(folder).base_model == source.base.name
                                        : HoldsWeights(folder / kWeightsFile, dtype);
-  if (is_saved) return false;
+  if (is_current && is_saved) return false;
   const DType type = dtype.value_or(DType::kF32);
   const std::vector<int32_t> learnt_ids = ListIds(trained_on, config.vocab_size, /*seen=*/true);
   if (lora.present()) {

@@ -11,19 +11,20 @@
 namespace lapidary {
 
 // Writes a finished run's model for transformers, by default in fp32. Returns false, having touched
-// nothing, if the folder has the model already and no other type is asked for.
+// nothing, if the folder has a model that `is_current`, and no other type is asked for.
 //
 // Tokens that `trained_text` lacks, if it is given, are barred from generation. Training pushes all
 // their rows of a tied embedding the same way, so one of them in a prompt would predict the others,
 // and those again, for ever.
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
                  const TokenCache* trained_text, std::optional<DType> dtype,
-                 const std::filesystem::path& folder);
+                 const std::filesystem::path& folder, bool is_current);
 
 // The same for a fine-tune of `source`: a whole model, or an adapter for PEFT. The tokens that it
 // was trained on are barred no longer.
 bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters,
                       const ModelSource& source, const TokenCache& trained_on,
-                      std::optional<DType> dtype, const std::filesystem::path& folder);
+                      std::optional<DType> dtype, const std::filesystem::path& folder,
+                      bool is_current);
 
 }  // namespace lapidary

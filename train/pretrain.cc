@@ -73,9 +73,9 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
              if (!resumed) learner.Initialize(options.recipe.seed, pool);
            },
        .save =
-           [&](const Learner& learner, std::span<const Parameter> masters) {
+           [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {
              return ExportModel(learner, masters, tokenizer ? &run.train_tokens() : nullptr,
-                                options.save_dtype, options.out);
+                                options.save_dtype, options.out, is_current);
            }});
 }
 

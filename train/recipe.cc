@@ -23,6 +23,15 @@ void ForEachField(AnyRecipe& recipe, const Visit& visit) {
   visit("seed", recipe.seed);
 }
 
+void SetLength(Recipe& recipe, const RecipeOptions& options, const Epoch& epoch,
+               double default_epochs) {
+  const auto steps_per_epoch =
+      static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
+  recipe.steps = options.steps.value_or(std::max<int64_t>(
+      1, std::llround(options.epochs.value_or(default_epochs) * steps_per_epoch)));
+  recipe.warmup_steps = options.warmup_steps.value_or(std::min<int64_t>(recipe.steps / 20, 1000));
+}
+
 // All but the rate and the decay, given the defaults for the rest.
 Recipe ChooseLength(const RecipeOptions& options, const Epoch& epoch, double batch_size,
                     double epochs, const char* schedule) {
@@ -33,11 +42,7 @@ Recipe ChooseLength(const RecipeOptions& options, const Epoch& epoch, double bat
                    .seed = options.seed};
   recipe.batch_size =
       std::clamp<int64_t>(options.batch_size.value_or(std::llround(batch_size)), 1, epoch.examples);
-  const auto steps_per_epoch =
-      static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
-  recipe.steps = options.steps.value_or(
-      std::max<int64_t>(1, std::llround(options.epochs.value_or(epochs) * steps_per_epoch)));
-  recipe.warmup_steps = options.warmup_steps.value_or(std::min<int64_t>(recipe.steps / 20, 1000));
+  SetLength(recipe, options, epoch, epochs);
   return recipe;
 }
 
@@ -117,6 +122,13 @@ Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& c
       (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));
   recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.01 : adamw_lr);
   recipe.weight_decay = options.weight_decay.value_or(0);
+  return recipe;
+}
+
+Recipe WithAskedLength(Recipe recipe, RecipeOptions options, const Epoch& epoch,
+                       int64_t least_steps) {
+  if (!options.steps && !options.epochs && recipe.steps < least_steps) options.steps = least_steps;
+  if (options.steps || options.epochs) SetLength(recipe, options, epoch, 0);
   return recipe;
 }
 

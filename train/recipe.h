@@ -65,4 +65,9 @@ Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const Mode
 Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& config,
                               bool with_lora, const Epoch& epoch);
 
+// The recipe with the length that the options ask for, or else with at least `least_steps`, and the
+// warm-up that suits it.
+Recipe WithAskedLength(Recipe recipe, RecipeOptions options, const Epoch& epoch,
+                       int64_t least_steps);
+
 }  // namespace lapidary

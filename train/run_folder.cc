@@ -1,9 +1,8 @@
 #include "train/run_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 
-#include <cerrno>
+#include <algorithm>
 #include <utility>
 
 #include "backprop/formats/hf_config.h"
@@ -14,11 +13,33 @@
 #include "train/data/data_files.h"
 #include "train/data/text_codec.h"
 #include "util/error.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
 
 constexpr int kRunVersion = 1;
+
+// An option that spells out what the run chose anyway changes nothing.
+Json WithoutSpeltOutChoices(Json request, const Json& run) {
+  Json chosen = run.at("recipe");
+  chosen["seq_len"] = run.at("seq_len");
+  for (const auto& choice : chosen.items()) {
+    std::string option = "--" + choice.key();
+    std::ranges::replace(option, '_', '-');
+    if (!run.at("request").contains(option) && request.value(option, Json()) == choice.value())
+      request.erase(option);
+  }
+  return request;
+}
+
+std::string FirstChangedFile(const Json& recorded, const FileDigests& files) {
+  for (size_t index = 0; index < files.size(); ++index) {
+    if (index == recorded.size() || recorded.at(index) != files[index].second)
+      return Format("; the first file that differs is {}", files[index].first.string());
+  }
+  return recorded.size() > files.size() ? Format("; there were {} files", recorded.size()) : "";
+}
 
 }  // namespace
 
@@ -27,23 +48,30 @@ bool HoldsModel(const std::filesystem::path& folder) {
          std::filesystem::exists(folder / kAdapterWeightsFile);
 }
 
-RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks)
-    : path_(std::move(path)), request_(std::move(request)), leads_(ranks.seat().leads()) {
+RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, FileDigests data_files)
+    : path_(std::move(path)),
+      request_(std::move(request)),
+      data_files_(std::move(data_files)),
+      leads_(ranks.seat().leads()) {
   const Json run =
       FromLead(ranks, leads_ && std::filesystem::exists(path_) ? LockAndInspect() : Json());
   if (run.is_null()) return;
   const std::string name = path_.string();
   try {
     Require(run.at("version") == kRunVersion, "--out {} was written by a newer lapidary", name);
+    request_ = WithoutSpeltOutChoices(request_, run);
     Require(run.at("request") == request_,
-            "--out {} holds a different run ({}): repeat its command to resume it, or name a new "
+            "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
             "folder",
-            name, Differences(run.at("request"), request_));
+            name, Differences(run.at("request"), request_),
+            FirstChangedFile(run.at("data_digests"), data_files_));
     resumed_ = {.recipe = run.at("recipe"),
                 .dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32,
                 .seq_len = run.at("seq_len"),
                 .micro_batch_tokens = run.at("micro_batch_tokens"),
-                .files = run.at("files")};
+                .files = run.at("files"),
+                .first_steps = run.at("first_steps"),
+                .model_steps = run.at("model_steps")};
   } catch (const Json::exception& error) {
     Fail("{} is damaged: {}", (path_ / kRunFile).string(), error.what());
   }
@@ -53,9 +81,7 @@ Json RunFolder::LockAndInspect() {
   const std::string name = path_.string();
   Require(std::filesystem::is_directory(path_), "--out {} is a file: name a folder", name);
   lock_.emplace(path_, O_RDONLY | O_DIRECTORY);
-  // The system drops the lock when its process dies. Some network file systems have no locks.
-  Require(flock(lock_->get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
-          "--out {} is in use by another trainer", name);
+  Require(TryToLock(*lock_), "--out {} is in use by another trainer", name);
 
   if (!std::filesystem::exists(path_ / kRunFile)) {
     const std::string torn_claim = kRunFile + std::string(AtomicFile::kPartialSuffix);
@@ -101,23 +127,31 @@ void RunFolder::Claim() {
             path_.string());
   }
   if (resumed_) return;
+  if (std::filesystem::exists(path_ / kRunFile))
+    Log("{} holds a run that has no checkpoint, so training starts from the beginning",
+        path_.string());
   WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion}, {"request", request_}});
   // An earlier attempt may have had files that this one lacks.
   RemoveTextFiles(path_);
   for (const char* file : {kConfigFile, kGenerationConfigFile, kAdapterConfigFile}) {
-    std::filesystem::remove(path_ / file);
+    Remove(path_ / file);
   }
 }
 
 void RunFolder::Record(const RunRecord& record) const {
   if (!leads_) return;
+  Json digests = Json::array();
+  for (const auto& [path, digest] : data_files_) digests.push_back(digest);
   WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion},
                                    {"request", request_},
                                    {"recipe", record.recipe},
                                    {"dtype", Name(record.dtype)},
                                    {"seq_len", record.seq_len},
                                    {"micro_batch_tokens", record.micro_batch_tokens},
-                                   {"files", record.files}});
+                                   {"files", record.files},
+                                   {"data_digests", digests},
+                                   {"first_steps", record.first_steps},
+                                   {"model_steps", record.model_steps}});
 }
 
 }  // namespace lapidary

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "ops/ranks.h"
 #include "train/recipe.h"
@@ -18,7 +20,12 @@ struct RunRecord {
   int64_t seq_len = 0;
   int64_t micro_batch_tokens = 0;
   Json files;  // The content or fingerprint of those that a resume reads back, by name.
+  int64_t first_steps = 0;  // The length that the run began with.
+  int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
 };
+
+// In the order of reading, each with a hash of all up to its end.
+using FileDigests = std::vector<std::pair<std::filesystem::path, uint64_t>>;
 
 // Whether a run in the folder has written its result.
 bool HoldsModel(const std::filesystem::path& folder);
@@ -29,7 +36,9 @@ class RunFolder {
  public:
   // `request` is all that decides the run's result, keyed by option name. Writes nothing, and
   // throws if the folder holds anything else. Collective, but only the lead ever locks or writes.
-  RunFolder(std::filesystem::path path, Json request, Ranks& ranks = Ranks::Alone());
+  // `data_files` only serve its message.
+  RunFolder(std::filesystem::path path, Json request, Ranks& ranks = Ranks::Alone(),
+            FileDigests data_files = {});
 
   // Present if there is a checkpoint to resume from.
   const std::optional<RunRecord>& resumed() const { return resumed_; }
@@ -41,9 +50,9 @@ class RunFolder {
   // Call before the first checkpoint.
   void Record(const RunRecord& record) const;
 
+  const Json& request() const { return request_; }
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
-  std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path cache() const { return path_ / "cache"; }
 
  private:
@@ -52,6 +61,7 @@ class RunFolder {
 
   std::filesystem::path path_;
   Json request_;
+  FileDigests data_files_;
   bool leads_;
   std::optional<Descriptor> lock_;
   std::optional<RunRecord> resumed_;

@@ -7,6 +7,7 @@
 #include "train/data/example_display.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/text/chat.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
@@ -28,9 +29,16 @@ std::string ContentOf(const OrderedJson& message) {
 }  // namespace
 
 std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& codec,
-                                     int64_t seq_len) {
-  if (!corpus.has_text()) return std::nullopt;
-  if (!corpus.has_chats() || !codec.format) return Sample{};
+                                     const ModelConfig& config, int64_t seq_len) {
+  if (!corpus.has_text() || !codec.tokenizer) return std::nullopt;
+  Sample sample = {.tokenizer = *codec.tokenizer};
+  sample.settings.stop_ids = config.eos_ids;
+  if (!corpus.has_chats() || !codec.format) {
+    sample.prompt.tokens = EncodeOpening(sample.tokenizer, "", false);
+    sample.prompt.max_tokens = std::min(kSampleTokens, seq_len);
+    sample.settings.sampling.temperature = 0.8;
+    return sample;
+  }
   std::optional<Chat> chat = corpus.FirstChat(Split::kValidation);
   if (!chat) chat = corpus.FirstChat(Split::kTrain);
   if (!chat || chat->messages.size() < 2) return std::nullopt;
@@ -40,34 +48,35 @@ std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& code
       std::find_if(messages.begin() + 1, messages.end(),
                    [](const OrderedJson& message) { return message.at("role") == "assistant"; });
   if (reply == messages.end()) return std::nullopt;
-  const std::string wanted = ContentOf(*reply);
+  sample.wanted = ContentOf(*reply);
   messages.erase(reply, messages.end());
-  if (std::ssize(codec.format->EncodePrompt(*chat)) > seq_len) return std::nullopt;
-  return Sample{
-      .codec = codec, .prompt = chat, .parse_special = corpus.parse_special(), .wanted = wanted};
+  sample.question = ContentOf(messages.back());
+  sample.prompt.tokens = codec.format->EncodePrompt(*chat, corpus.parse_special());
+  sample.prompt.max_tokens = kSampleTokens;
+  sample.settings = ForReplies(sample.settings, *codec.format);
+  if (std::ssize(sample.prompt.tokens) > seq_len) return std::nullopt;
+  return sample;
 }
 
-void Sample::Show(std::string_view heading, Backend& backend, DType dtype,
-                  std::optional<DType> base_dtype, const std::string& model) const {
-  const auto& [tokenizer, format] = codec;
-  try {
-    const ModelSource source = ModelSource::Find(model, base_dtype);
-    if (!prompt || !tokenizer || !format) {
-      LogText(heading, SampleText(backend, dtype, source, {.max_tokens = kSampleTokens}));
-      return;
+std::optional<Completion> Sample::Draw(const Learner& learner) const {
+  std::optional<Completion> completion;
+  learner.ranks().LeadOnly([&] {
+    const Arena::Scope scope(learner.context().arena());
+    Decoder decoder(learner.context(), learner.model(), shape());
+    try {
+      completion = Generator(decoder, tokenizer, settings).Generate(prompt);
+    } catch (const Error& error) {
+      Log("there is no sample, since {}", error.what());
     }
-    const int64_t capacity =
-        std::ssize(format->EncodePrompt(*prompt, parse_special)) + kSampleTokens;
-    const GenerationOptions greedy = {.sampling = {.temperature = 0},
-                                      .parse_special = parse_special};
-    const Completion reply =
-        Assistant(backend, dtype, source, *tokenizer, *format, capacity, greedy).Answer(*prompt);
-    LogText("prompt", ContentOf(prompt->messages.back()));
-    if (!wanted.empty()) LogText("wanted", wanted);
-    LogText(heading, reply.text, !reply.stopped);
-  } catch (const Error& error) {
-    Log("there is no sample, since {}", error.what());
-  }
+  });
+  return completion;
+}
+
+void Sample::Show(std::string_view heading, const std::optional<Completion>& completion) const {
+  if (!completion) return;
+  if (!question.empty()) LogText("prompt", question);
+  if (!wanted.empty()) LogText("wanted", wanted);
+  LogText(heading, completion->text, !completion->stopped);
 }
 
 }  // namespace lapidary

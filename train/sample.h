@@ -5,28 +5,30 @@
 #include <string>
 #include <string_view>
 
-#include "evals/model_source.h"
+#include "evals/generator.h"
 #include "train/data/text_codec.h"
-#include "util/text/chat.h"
+#include "train/learner.h"
 
 namespace lapidary {
 
-// One prompt, on which a model is shown before and after fine-tuning.
+// One prompt, on which a model is shown as it trains.
 struct Sample {
   // The opening of a chat, held out if any is. For text, the model starts from nothing. Records of
   // input_ids give no sample.
   static std::optional<Sample> Choose(const Corpus& corpus, const TextCodec& codec,
-                                      int64_t seq_len);
+                                      const ModelConfig& config, int64_t seq_len);
 
-  // Loads the model and logs its likeliest answer, under a short heading. A failure is only
-  // logged: the run matters more than its sample.
-  void Show(std::string_view heading, Backend& backend, DType dtype,
-            std::optional<DType> base_dtype, const std::string& model) const;
+  CacheShape shape() const { return {.length = std::ssize(prompt.tokens) + prompt.max_tokens}; }
+  // Collective, but only the lead gets one. A failure is only logged: the run matters more.
+  std::optional<Completion> Draw(const Learner& learner) const;
+  // Logs it under a short heading.
+  void Show(std::string_view heading, const std::optional<Completion>& completion) const;
 
-  TextCodec codec;
-  std::optional<Chat> prompt;
-  bool parse_special = false;
-  std::string wanted;  // The data's own reply.
+  Tokenizer tokenizer;
+  Prompt prompt;
+  GenerationSettings settings;
+  std::string question;  // The prompt's last message, and the data's own reply to it.
+  std::string wanted;
 };
 
 }  // namespace lapidary

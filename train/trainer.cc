@@ -1,13 +1,13 @@
 #include "train/trainer.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 
 #include "train/checkpoint.h"
-#include "train/metrics_log.h"
 #include "train/optim/schedule.h"
 #include "train/progress.h"
-#include "train/run_folder.h"
+#include "train/watch/run_monitor.h"
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/log.h"
@@ -50,6 +50,88 @@ std::optional<Accuracy> RunTask(const Learner& learner, const Task* task) {
   return total;
 }
 
+// Collective.
+Evaluation Evaluate(const Learner& learner, const TrainingData& data) {
+  Evaluation evaluation = {.validation = Validate(learner, data.validation),
+                           .task = RunTask(learner, data.task)};
+  if (data.sample != nullptr) evaluation.sample = data.sample->Draw(learner);
+  return evaluation;
+}
+
+void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
+  const auto& [validation, task, sample] = evaluation;
+  if (!validation && !task) return;
+  progress.EndLine();
+  Log("step {}/{}{}{}", step, steps,
+      validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
+      task ? Format("  task accuracy {:.4f}", task->value()) : "");
+}
+
+void RecordStep(RunMonitor& monitor, int64_t step, const StepResult& result, double learning_rate,
+                double seconds, const Evaluation& evaluation) {
+  const auto& [validation, task, sample] = evaluation;
+  Json metrics = {{"step", step},
+                  {"loss", result.loss},
+                  {"grad_norm", result.grad_norm},
+                  {"lr", learning_rate},
+                  {"tokens", result.tokens}};
+  if (!std::isfinite(result.grad_norm)) metrics["skipped"] = true;
+  if (validation) metrics["val_loss"] = validation->loss();
+  if (task) metrics["task_accuracy"] = task->value();
+  monitor.Record(metrics, seconds, sample ? std::optional(sample->text) : std::nullopt);
+}
+
+// Takes the recipe's steps. One whose gradient is not finite has changed nothing, and is passed
+// over if that looks like the fault of its batch, rather than of the weights.
+class Stepper {
+ public:
+  Stepper(Learner& learner, const Recipe& recipe, const Dataset& data)
+      : learner_(learner), recipe_(recipe), data_(data) {}
+
+  StepResult Take(int64_t step, double learning_rate, Progress& progress) {
+    const std::vector<Example> examples = data_.Step(step - 1, recipe_.batch_size, recipe_.seed);
+    const uint64_t dropout_key = Random(recipe_.seed).Fork("dropout").Bits(step);
+    const StepResult result = learner_.Step(examples,
+                                            {.learning_rate = learning_rate,
+                                             .weight_decay = recipe_.weight_decay,
+                                             .max_norm = recipe_.grad_clip},
+                                            dropout_key);
+    skipped_ <<= 1;
+    skipped_[0] = !std::isfinite(result.grad_norm);
+    if (!skipped_[0] && std::isfinite(result.loss)) return result;
+
+    const std::string culprit =
+        learner_.Diagnose(examples, dropout_key).value_or("the gradients' sum");
+    Require(
+        skipped_[0] && skipped_.count() <= kMostSkipped &&
+            (step < recipe_.steps || WeightsAreSound(step)),
+        "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
+        "--lr than {:g}",
+        step, culprit, recipe_.lr);
+    progress.EndLine();
+    Log("warning: step {} is skipped, since {} is not finite", step, culprit);
+    return result;
+  }
+
+  bool skipped_last() const { return skipped_[0]; }
+
+ private:
+  static constexpr size_t kMostSkipped = 4;  // Of the last so many:
+  static constexpr size_t kRecentSteps = 20;
+
+  // The last step has no later one to tell, so the batch before it is tried again.
+  bool WeightsAreSound(int64_t step) {
+    if (step == 1 || skipped_[1]) return false;
+    return !learner_.Diagnose(data_.Step(step - 2, recipe_.batch_size, recipe_.seed), 0)
+                .has_value();
+  }
+
+  Learner& learner_;
+  const Recipe& recipe_;
+  const Dataset& data_;
+  std::bitset<kRecentSteps> skipped_;
+};
+
 }  // namespace
 
 std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
@@ -65,67 +147,45 @@ std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
 }
 
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           int64_t steps_done, const RunFolder& folder,
-                           const LoopOptions& options) {
-  if (steps_done >= recipe.steps) {
-    return {.steps_done = steps_done,
-            .validation = Validate(learner, data.validation),
-            .task = RunTask(learner, data.task)};
-  }
+                           int64_t steps_done, const std::filesystem::path& checkpoints,
+                           RunMonitor* monitor, const LoopOptions& options) {
+  if (steps_done >= recipe.steps)
+    return {.steps_done = steps_done, .last = Evaluate(learner, data)};
   const Schedule schedule = {.shape = Schedule::ParseShape(recipe.schedule),
                              .peak = recipe.lr,
                              .warmup_steps = recipe.warmup_steps,
                              .total_steps = recipe.steps};
   const int64_t eval_every =
       options.eval_every.value_or(std::max<int64_t>(DivideRoundingUp(recipe.steps, 5), 100));
-  std::optional<MetricsLog> metrics;
-  if (learner.shape().seat.leads()) metrics.emplace(folder.metrics(), steps_done);
+  Stepper stepper(learner, recipe, data.train);
   Progress progress(steps_done, recipe.steps);
   Stopwatch since_save;
 
   for (int64_t step = steps_done + 1;; ++step) {
     const Stopwatch stopwatch;
     const double learning_rate = schedule.LearningRate(step - 1);
-    const StepResult result =
-        learner.Step(data.train.Step(step - 1, recipe.batch_size, recipe.seed),
-                     {.learning_rate = learning_rate,
-                      .weight_decay = recipe.weight_decay,
-                      .max_norm = recipe.grad_clip},
-                     Random(recipe.seed).Fork("dropout").Bits(step));
-    Require(std::isfinite(result.loss) && std::isfinite(result.grad_norm),
-            "training diverged at step {} (loss {}, gradient norm {}): start again in a new --out, "
-            "with a lower --lr than {:g}",
-            step, result.loss, result.grad_norm, recipe.lr);
-    progress.Report(step, result, stopwatch.Seconds());
+    const StepResult result = stepper.Take(step, learning_rate, progress);
+    const double seconds = stopwatch.Seconds();
+    if (!stepper.skipped_last()) progress.Report(step, result, seconds);
 
+    // After a skipped step the weights are in doubt, so nothing is done that can wait.
     const bool last = step == recipe.steps;
-    const bool evaluates = last || IsDue(step, eval_every);
-    const std::optional<Score> validation =
-        evaluates ? Validate(learner, data.validation) : std::nullopt;
-    const std::optional<Accuracy> task = evaluates ? RunTask(learner, data.task) : std::nullopt;
-    Json measured = Json::object();
-    if (validation) measured["val_loss"] = validation->loss();
-    if (task) measured["task_accuracy"] = task->value();
-    if (!measured.empty() && !last) {
-      progress.EndLine();
-      Log("step {}/{}{}{}", step, recipe.steps,
-          validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
-          task ? Format("  task accuracy {:.4f}", task->value()) : "");
-    }
-    if (metrics) metrics->Append(step, result, learning_rate, measured);
+    const bool evaluates = last || (IsDue(step, eval_every) && !stepper.skipped_last());
+    const Evaluation evaluation = evaluates ? Evaluate(learner, data) : Evaluation();
+    if (!last) LogEvaluation(step, recipe.steps, evaluation, progress);
+    if (monitor != nullptr) RecordStep(*monitor, step, result, learning_rate, seconds, evaluation);
 
+    const bool save_is_due = options.save_every ? IsDue(step, *options.save_every)
+                                                : since_save.Seconds() >= kSecondsBetweenSaves;
     const auto [stop, save] =
-        Agree(learner.ranks(),
-              {.stop = last || (options.should_stop && options.should_stop(step)),
-               .save = options.save_every ? IsDue(step, *options.save_every)
-                                          : since_save.Seconds() >= kSecondsBetweenSaves});
+        Agree(learner.ranks(), {.stop = last || (options.should_stop && options.should_stop(step)),
+                                .save = save_is_due && !stepper.skipped_last()});
     if (stop || save) {
-      if (metrics) metrics->Sync();
-      SaveCheckpoint(learner, step, folder.checkpoints());
+      if (monitor != nullptr) monitor->Sync();
+      SaveCheckpoint(learner, step, checkpoints);
       since_save.Restart();
     }
-    if (last) return {.steps_done = step, .validation = validation, .task = task};
-    if (stop) return {.steps_done = step};
+    if (stop) return {.steps_done = step, .last = last ? evaluation : Evaluation()};
   }
 }
 

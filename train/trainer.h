@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -9,6 +10,7 @@
 #include "train/data/dataset.h"
 #include "train/learner.h"
 #include "train/recipe.h"
+#include "train/sample.h"
 
 namespace lapidary {
 
@@ -20,25 +22,33 @@ struct LoopOptions {
   std::function<bool(int64_t)> should_stop;
 };
 
-class RunFolder;
-
 struct TrainingData {
   const Dataset& train;
-  const Dataset& validation;   // May be empty.
-  const Task* task = nullptr;  // Run whenever the validation loss is measured.
+  const Dataset& validation;  // May be empty.
+  // Each is used whenever the validation loss is measured.
+  const Task* task = nullptr;
+  const Sample* sample = nullptr;
+};
+
+struct Evaluation {
+  std::optional<Score> validation;
+  std::optional<Accuracy> task;
+  std::optional<Completion> sample;  // Only the lead has it.
 };
 
 struct LoopResult {
   int64_t steps_done = 0;
-  std::optional<Score> validation;  // After the recipe's last step.
-  std::optional<Accuracy> task;
+  Evaluation last;  // After the recipe's last step.
 };
+
+class RunMonitor;
 
 // Collective. Nothing if the data is empty.
 std::optional<Score> Validate(const Learner& learner, const Dataset& data);
 
-// Runs the recipe's steps after `steps_done`, writing metrics.jsonl and checkpoints/ in `folder`.
+// Runs the recipe's steps after `steps_done`. Only the lead has a monitor.
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           int64_t steps_done, const RunFolder& folder, const LoopOptions& options);
+                           int64_t steps_done, const std::filesystem::path& checkpoints,
+                           RunMonitor* monitor, const LoopOptions& options);
 
 }  // namespace lapidary

@@ -6,6 +6,8 @@
 #include "train/agreement.h"
 #include "train/checkpoint.h"
 #include "train/device_check.h"
+#include "train/run_description.h"
+#include "train/watch/run_monitor.h"
 #include "util/error.h"
 #include "util/log.h"
 
@@ -27,6 +29,7 @@ Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus
   if (options.loop.save_every) shared["--save-every"] = *options.loop.save_every;
   shared["--task-data"] = options.task.data.size();
   RequireAgreement(ranks, shared);
+  for (const char* length : {"--steps", "--epochs"}) request.erase(length);
   return request;
 }
 
@@ -43,35 +46,14 @@ std::optional<TaskData> ReadTask(const RunOptions& options) {
   return TaskData(task);
 }
 
-void LogChoices(const Backend& backend, const MemoryPlan& plan, const Recipe& recipe,
-                const TrainingData& data) {
-  const ModelConfig& config = plan.shape.config;
-  const LoraConfig& lora = plan.shape.lora;
-  Log("data     {} training and {} validation examples of up to {} tokens; {} and {} tokens are "
-      "scored",
-      data.train.size(), data.validation.size(), plan.shape.seq_len,
-      FormatCount(data.train.scored_tokens()), FormatCount(data.validation.scored_tokens()));
-  const int64_t parameters = Model::CountParameters(config);
-  Log("model    {} parameters: {} layers of width {}, vocabulary {}", FormatCount(parameters),
-      config.layers.size(), config.width, config.vocab_size);
-  if (lora.present()) {
-    Log("LoRA     {} parameters: rank {}, alpha {:g}, dropout {:g}",
-        FormatCount(Model::CountParameters(config, lora) - parameters), lora.rank, lora.alpha,
-        lora.dropout);
+// The options that were given, less those that only have a fingerprint.
+void AddOptions(RunDescription& run, const Json& request, const RunOptions& options) {
+  for (const std::filesystem::path& path : options.data.data)
+    run.settings.emplace_back("--data", path);
+  for (const auto& [name, value] : request.get_ref<const Json::object_t&>()) {
+    if (!value.is_object() && value != false)
+      run.settings.emplace_back(name, value.is_string() ? value.get<std::string>() : value.dump());
   }
-  Log("recipe   {} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
-      "steps, weight decay {:.3g}, clipping at {:g}, dropout {:.3g}",
-      recipe.steps, recipe.batch_size,
-      static_cast<double>(recipe.steps) /
-          static_cast<double>(data.train.StepsPerEpoch(recipe.batch_size)),
-      recipe.optimizer, recipe.lr, recipe.schedule, recipe.warmup_steps, recipe.weight_decay,
-      recipe.grad_clip, recipe.dropout);
-  Log("device   {}, {}", backend.Traits().description, Name(plan.shape.dtype));
-  if (const Seat& seat = plan.shape.seat; seat.ranks > 1) {
-    Log("ranks    {}, of which {} on this host; the device and the memory are rank 0's", seat.ranks,
-        seat.local_ranks);
-  }
-  Log("memory   {}", plan.Describe());
 }
 
 }  // namespace
@@ -95,7 +77,7 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       corpus_(corpus),
       task_data_(ReadTask(options)),
       folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
-              team.hosts) {}
+              team.hosts, corpus.FileDigests()) {}
 
 void TrainingRun::Prepare(const std::function<void()>& work) const {
   team_.hosts.LeadFirst([&] {
@@ -125,7 +107,8 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
       .seat = team_.hosts.seat(),
-      .task = task_ ? task_->shape : CacheShape{}};
+      .task = task_ ? task_->shape : CacheShape{},
+      .sample = sample_ ? sample_->shape() : CacheShape{}};
   return ChooseMemoryPlan(backend_, shape, recipe.batch_size, memory);
 }
 
@@ -139,6 +122,7 @@ void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
 }
 
 void TrainingRun::Tokenize(const TextCodec& codec) {
+  codec_ = codec;
   for (const Split split : {Split::kTrain, Split::kValidation}) {
     tokens_.push_back(codec.Tokenize(corpus_, split, pool_, folder_.cache(),
                                      /*may_write=*/team_.hosts.seat().leads()));
@@ -155,6 +139,34 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
       options_.recipe.seq_len.value_or(config.max_positions));
 }
 
+MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
+                                    const Recipe& recipe) const {
+  // Every rank takes the micro-batches that fit the tightest, so that one size can be recorded.
+  const int64_t longest = std::max(datasets_[0].longest(), datasets_[1].longest());
+  MemoryOptions agreed = memory();
+  agreed.micro_batch_tokens = std::ranges::min(
+      team_.hosts.AllGather(Plan(config, lora, longest, recipe, agreed).shape.micro_batch_tokens));
+  MemoryPlan plan = Plan(config, lora, longest, recipe, agreed);
+  team_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
+  return plan;
+}
+
+int64_t TrainingRun::Resume(const Learner& learner, const Recipe& recipe) const {
+  const std::optional<RunRecord>& record = resumed();
+  if (!record) return 0;
+  const int64_t steps_done = LoadCheckpoint(learner, folder_.checkpoints());
+  Require(steps_done <= recipe.steps,
+          "--out {} has done {} steps, but {} are asked for: ask for as many or more, or name a "
+          "new folder",
+          options_.out.string(), steps_done, recipe.steps);
+  Log("resume   {} of {} steps are done", steps_done, recipe.steps);
+  if (recipe.steps != record->recipe.steps) {
+    Log("the run had {} steps, so its schedule has been recomputed for the new length",
+        record->recipe.steps);
+  }
+  return steps_done;
+}
+
 RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                              const Json& files, const Stages& stages) {
   for (const TokenCache& tokens : tokens_) {
@@ -162,51 +174,64 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     datasets_.emplace_back(tokens, seq_len);
   }
   if (task_data_) task_ = EncodeTask(*task_data_, config);
-  const TrainingData data = {
-      .train = datasets_[0], .validation = datasets_[1], .task = task_ ? &*task_ : nullptr};
-  const std::optional<RunRecord>& record = resumed();
-  const Recipe recipe = record
-                            ? record->recipe
-                            : stages.choose_recipe({.examples = data.train.size(),
-                                                    .scored_tokens = data.train.scored_tokens()});
-  // Every rank takes the micro-batches that fit the tightest, so that one size can be recorded.
-  const int64_t longest = std::max(data.train.longest(), data.validation.longest());
-  MemoryOptions agreed = memory();
-  agreed.micro_batch_tokens = std::ranges::min(
-      team_.hosts.AllGather(Plan(config, lora, longest, recipe, agreed).shape.micro_batch_tokens));
-  const MemoryPlan plan = Plan(config, lora, longest, recipe, agreed);
-  team_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
-  folder_.Record({.recipe = recipe,
-                  .dtype = plan.shape.dtype,
-                  .seq_len = seq_len,
-                  .micro_batch_tokens = plan.shape.micro_batch_tokens,
-                  .files = files});
-  LogChoices(backend_, plan, recipe, data);
+  sample_ = Sample::Choose(corpus_, codec_, config, seq_len);
+  const TrainingData data = {.train = datasets_[0],
+                             .validation = datasets_[1],
+                             .task = task_ ? &*task_ : nullptr,
+                             .sample = sample_ ? &*sample_ : nullptr};
+  const std::optional<RunRecord>& earlier = resumed();
+  const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
+  const Recipe recipe =
+      earlier ? WithAskedLength(earlier->recipe, options_.recipe, epoch, earlier->first_steps)
+              : stages.choose_recipe(epoch);
+  const MemoryPlan plan = AgreeOnPlan(config, lora, recipe);
+  RunDescription description = {.name = options_.out,
+                                .steps = recipe.steps,
+                                .prompt = sample_ ? sample_->question : "",
+                                .settings = DescribeChoices(backend_, plan, recipe, data)};
+  for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
+  AddOptions(description, folder_.request(), options_);
 
   Context context(backend_, plan.shape.dtype, plan.total);
   Learner learner(context, plan.shape, team_);
   stages.start(learner);
-  int64_t steps_done = 0;
-  if (record) {
-    const std::vector<std::filesystem::path> checkpoints = ListCheckpoints(folder_.checkpoints());
-    Require(!checkpoints.empty(), "{} is empty on this host", folder_.checkpoints().string());
-    RequireAgreement(team_.hosts, {{"the newest checkpoint", checkpoints.back().filename()}});
-    steps_done = LoadCheckpoint(learner, checkpoints.back());
-    Log("resume   {} of {} steps are done", steps_done, recipe.steps);
-  }
-  const LoopResult loop =
-      RunTrainingLoop(learner, recipe, data, steps_done, folder_, options_.loop);
+  const int64_t steps_done = Resume(learner, recipe);
+  // A model of these steps is another's if the run has gone back to before them.
+  const bool keeps_model = earlier && earlier->model_steps <= steps_done;
+  RunRecord record = {.recipe = recipe,
+                      .dtype = plan.shape.dtype,
+                      .seq_len = seq_len,
+                      .micro_batch_tokens = plan.shape.micro_batch_tokens,
+                      .files = files,
+                      .first_steps = earlier ? earlier->first_steps : recipe.steps,
+                      .model_steps = keeps_model ? earlier->model_steps : 0};
+  folder_.Record(record);
 
-  RunResult result = {.finished = loop.steps_done >= recipe.steps,
-                      .steps_done = loop.steps_done,
-                      .validation = loop.validation,
-                      .task = loop.task};
-  if (loop.validation && tokens_[1].all_text()) {
-    result.validation_bits_per_byte = loop.validation->BitsPerByte(tokens_[1].text_bytes());
+  std::optional<RunMonitor> monitor;
+  if (team_.hosts.seat().leads()) monitor.emplace(options_.out, std::move(description), steps_done);
+  RunResult result;
+  try {
+    const LoopResult loop =
+        RunTrainingLoop(learner, recipe, data, steps_done, folder_.checkpoints(),
+                        monitor ? &*monitor : nullptr, options_.loop);
+    result = {.finished = loop.steps_done >= recipe.steps,
+              .steps_done = loop.steps_done,
+              .last = loop.last};
+  } catch (const Error&) {
+    if (monitor) monitor->WriteReport(RunState::kFailed);
+    throw;
   }
+  if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);
+  if (result.last.validation && tokens_[1].all_text())
+    result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
   if (!result.finished) return result;
+
   const std::vector<Parameter> masters = learner.optimizer().Masters(context);
-  team_.hosts.LeadOnly([&] { result.saved = stages.save(learner, masters); });
+  team_.hosts.LeadOnly([&] {
+    result.saved = stages.save(learner, masters, record.model_steps == recipe.steps);
+    record.model_steps = recipe.steps;
+    folder_.Record(record);
+  });
   return result;
 }
 

@@ -34,9 +34,8 @@ struct RunResult {
   bool finished = false;  // Otherwise it was asked to stop, and has saved a checkpoint.
   bool saved = false;     // Not if the finished model was there already.
   int64_t steps_done = 0;
-  std::optional<Score> validation;
+  Evaluation last;
   std::optional<double> validation_bits_per_byte;
-  std::optional<Accuracy> task;
 };
 
 // What pretraining and fine-tuning share: the way from the user's files to trained weights, in a
@@ -48,8 +47,9 @@ class TrainingRun {
     std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
     // Loads the weights, unless the checkpoint that is about to be loaded has them.
     std::function<void(Learner&)> start;
-    // After the last step, on the lead alone. Returns whether it wrote anything.
-    std::function<bool(const Learner&, std::span<const Parameter> masters)> save;
+    // After the last step, on the lead alone. `is_current` says that a model in the folder is of
+    // that step. Returns whether it wrote anything.
+    std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
   };
 
   // Checks the folder, and writes nothing. `request` is what else decides the result, by content
@@ -75,9 +75,15 @@ class TrainingRun {
   const TokenCache& validation_tokens() const { return tokens_.at(1); }
   // From within the stages.
   const Dataset& validation() const { return datasets_.at(1); }
+  const std::optional<Sample>& sample() const { return sample_; }
 
  private:
   MemoryOptions memory() const;
+  // Collective: one that fits every rank.
+  MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
+                         const Recipe& recipe) const;
+  // Loads the checkpoint, if there is one, and returns the number of steps done.
+  int64_t Resume(const Learner& learner, const Recipe& recipe) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Recipe& recipe, const MemoryOptions& memory) const;
@@ -89,6 +95,8 @@ class TrainingRun {
   const Corpus& corpus_;
   std::optional<TaskData> task_data_;
   std::optional<Task> task_;
+  TextCodec codec_;
+  std::optional<Sample> sample_;
   RunFolder folder_;
   std::vector<TokenCache> tokens_;  // For training, then validation.
   std::vector<Dataset> datasets_;

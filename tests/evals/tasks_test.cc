@@ -80,6 +80,11 @@ TEST_F(TaskTest, ChoicesShareTheirStartAndALongPromptLosesItsOwn) {
   const size_t scored = whole.size() - Ids(questions[0].prompt).size();
   Run(MakeChoiceTask(questions, tokenizer, {.length = 99}));
   EXPECT_EQ(computed_tokens, whole.size());
+  const Json alone = predictions[0];
+  computed_tokens = 0;
+  Run(MakeChoiceTask({questions[0], questions[0]}, tokenizer, {.length = 99, .batch_size = 1}));
+  EXPECT_EQ(computed_tokens, whole.size() + scored + 1);
+  EXPECT_NEAR(predictions[1]["log_likelihoods"][1], alone["log_likelihoods"][1], 1e-10);
 
   whole.erase(whole.begin() + 1, whole.begin() + 3);
   Run(MakeChoiceTask(questions, tokenizer, {.length = std::ssize(whole) - 1}));

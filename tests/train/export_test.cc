@@ -8,6 +8,7 @@
 #include "tests/support/models.h"
 #include "train/gguf_export.h"
 #include "train/hf_export.h"
+#include "util/io/staging_folder.h"
 #include "util/text/tokenizer.h"
 
 namespace lapidary::testing {
@@ -58,7 +59,8 @@ class ExportTest : public ::testing::Test {
     GgufConfig wrong = right;
     wrong.metadata["tokenizer.ggml.tokens"] = std::vector<std::string>(source.config.vocab_size);
     fault(wrong);
-    const fs::path out = folder_ / "faulty.gguf";
+    const StagingFolder staging(folder_ / "faulty.gguf");
+    const fs::path out = staging.path() / "faulty.gguf";
     ExportAndCheck(
         *backend_, pool_, source, {.out = out, .dtype = right.dtype},
         {.context_length = right.context_length,
@@ -68,8 +70,8 @@ class ExportTest : public ::testing::Test {
          .read_weights =
              [&](Context& context, const Model& model) {
                LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
-             },
-         .remove = [&] { fs::remove(out); }});
+             }});
+    Rename(out, folder_ / "faulty.gguf");
   }
 
   TemporaryFolder folder_;

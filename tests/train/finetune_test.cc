@@ -123,14 +123,14 @@ TEST_F(FinetuneTest, StartsFromTheModelOrTheAdapterThatItIsGiven) {
     return score.value_or(Score{}).loss();
   };
   EXPECT_EQ(loss(adapted.validation_before), loss(full.validation_before));
-  EXPECT_NE(loss(adapted.validation), loss(adapted.validation_before));
+  EXPECT_NE(loss(adapted.last.validation), loss(adapted.validation_before));
 
   options_.model = options_.out;
   options_.out = folder_ / "further";
   options_.lora.rank = 4;
   EXPECT_THAT([&] { Tune(); }, FailsWith("adapter of rank 2", "export"));
   options_.lora.rank.reset();
-  EXPECT_EQ(loss(Tune().validation_before), loss(adapted.validation));
+  EXPECT_EQ(loss(Tune().validation_before), loss(adapted.last.validation));
 }
 
 TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
@@ -169,7 +169,7 @@ TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.lora.dropout = 0.5;
   options_.recipe.lr = 0;
   const FinetuneResult result = Tune();
-  EXPECT_EQ(result.validation.value_or(Score{}).loss(),
+  EXPECT_EQ(result.last.validation.value_or(Score{}).loss(),
             result.validation_before.value_or(Score{}).loss());
   const std::string metrics = ReadFile(options_.out / "metrics.jsonl");
   const size_t end = metrics.find('\n');
@@ -252,7 +252,7 @@ TEST_F(FinetuneTest, ValidatesOnWholeChatsButNotOnRepliesOfNoWeight) {
         name + ".jsonl",
         R"({"messages": [)" + earlier_turns +
             R"({"role": "user", "content": "opal"}, {"role": "assistant", "content": "cuts"}]})")};
-    return Tune().validation.value_or(Score{}).tokens;
+    return Tune().last.validation.value_or(Score{}).tokens;
   };
   const int64_t expected = scored("short", "");
   EXPECT_GE(expected, 2);

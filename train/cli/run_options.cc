@@ -106,23 +106,26 @@ void CompleteRunOptions(const SharedOptions& shared, RunOptions& options) {
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
               Ranks& ranks, double seconds, Json summary) {
   if (!result.finished) {
-    Log("stopped after step {}, which is saved: the same command resumes", result.steps_done);
+    Log("stopped after step {0}, which is saved: the same command resumes, and with --steps {0} it "
+        "saves the model as it is",
+        result.steps_done);
     return 128 + std::ranges::max(ranks.AllGather(stop_signal.load()));
   }
 
   summary.update({{"out", options.out.string()}, {"steps", result.steps_done}});
-  if (result.validation) {
-    std::string line = Format("validation loss {:.4f}", result.validation->loss());
-    summary["val_loss"] = result.validation->loss();
+  if (result.last.validation) {
+    std::string line = Format("validation loss {:.4f}", result.last.validation->loss());
+    summary["val_loss"] = result.last.validation->loss();
     if (result.validation_bits_per_byte) {
       line += Format(", {:.3f} bits per byte", *result.validation_bits_per_byte);
       summary["val_bits_per_byte"] = *result.validation_bits_per_byte;
     }
     Log("{}", line);
   }
-  if (result.task) {
-    Log("task accuracy {:.4f}, on {} questions", result.task->value(), result.task->count);
-    summary["task_accuracy"] = result.task->value();
+  if (result.last.task) {
+    Log("task accuracy {:.4f}, on {} questions", result.last.task->value(),
+        result.last.task->count);
+    summary["task_accuracy"] = result.last.task->value();
   }
   if (result.saved) {
     Log("saved the model in {} after {}", options.out.string(), FormatDuration(seconds));

@@ -100,7 +100,14 @@ void Corpus::Scan(const DataFile& file, bool is_val_data, Hasher& hasher, PassPr
     ScanRecords(std::ssize(sources_) - 1, hasher, progress);
     if (!is_val_data) records_ += source.length;
   }
-  hasher.Add(is_text ? 0 : 1).Add(is_val_data ? 1 : 0).Add(source.length);
+  source.digest = hasher.Add(is_text ? 0 : 1).Add(is_val_data ? 1 : 0).Add(source.length).digest();
+}
+
+std::vector<std::pair<std::filesystem::path, uint64_t>> Corpus::FileDigests() const {
+  std::vector<std::pair<std::filesystem::path, uint64_t>> digests;
+  digests.reserve(sources_.size());
+  for (const Source& source : sources_) digests.emplace_back(source.file.path, source.digest);
+  return digests;
 }
 
 void Corpus::ScanRecords(int64_t index, Hasher& hasher, PassProgress& progress) {

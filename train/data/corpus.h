@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "train/data/data_files.h"
@@ -66,6 +67,8 @@ class Corpus {
   const std::string& max_id_origin() const { return max_id_origin_; }
   // Of the content and its division, but not of paths, times, file formats or line endings.
   uint64_t fingerprint() const { return fingerprint_; }
+  // Each file, with the fingerprint of the content up to its end.
+  std::vector<std::pair<std::filesystem::path, uint64_t>> FileDigests() const;
   bool parse_special() const { return parse_special_; }
   bool score_prompts() const { return score_prompts_; }
   // What the files were read as, and the records that were dropped.
@@ -96,6 +99,7 @@ class Corpus {
     int64_t length = 0;            // In bytes of running text, or in records.
     int64_t tail_bytes = 0;        // Of running text, for validation.
     std::vector<int64_t> dropped;  // The indexes of the records that `length` leaves out.
+    uint64_t digest = 0;
   };
 
   Size SizeOf(Split split) const;

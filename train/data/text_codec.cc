@@ -63,7 +63,7 @@ void CopyTextFiles(const ModelFolders& model, const fs::path& to) {
 }
 
 void RemoveTextFiles(const fs::path& folder) {
-  for (const fs::path& file : ListTextFiles(folder)) fs::remove(folder / file);
+  for (const fs::path& file : ListTextFiles(folder)) Remove(folder / file);
 }
 
 }  // namespace lapidary

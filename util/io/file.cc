@@ -1,6 +1,7 @@
 #include "util/io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,8 +11,33 @@
 #include <utility>
 
 #include "util/error.h"
+#include "util/io/file_system.h"
 
 namespace lapidary {
+namespace {
+
+namespace fs = std::filesystem;
+
+void WriteAll(int descriptor, std::span<const std::byte> bytes, const fs::path& path) {
+  while (!bytes.empty()) {
+    const int64_t written = FileSystem::Current().Write(descriptor, bytes);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) FailOnFile("write", path);
+    bytes = bytes.subspan(written);
+  }
+}
+
+// A name is durable only once its folder is. Some file systems cannot sync one, and a folder that
+// may not be listed cannot be opened.
+void SyncName(const fs::path& path) {
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (access(folder.c_str(), R_OK) != 0) return;
+  if (FileSystem::Current().Sync(Descriptor(folder, O_RDONLY | O_DIRECTORY).get()) != 0 &&
+      errno != EINVAL)
+    FailOnFile("write", path);
+}
+
+}  // namespace
 
 void FailOnFile(std::string_view action, const std::filesystem::path& path) {
   const std::string reason = std::generic_category().message(errno);
@@ -19,7 +45,7 @@ void FailOnFile(std::string_view action, const std::filesystem::path& path) {
 }
 
 Descriptor::Descriptor(const std::filesystem::path& path, int flags)
-    : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    : descriptor_(FileSystem::Current().Open(path, flags)) {
   if (descriptor_ < 0) FailOnFile("open", path);
 }
 
@@ -29,10 +55,32 @@ std::string ReadFile(const std::filesystem::path& path) {
   return std::string(MappedFile(path).text());
 }
 
+bool TryToLock(const Descriptor& folder) {
+  return flock(folder.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
 void CreateFolder(const std::filesystem::path& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  Require(!error, "cannot create the folder {}: {}", path.string(), error.message());
+  fs::path folder;
+  for (const fs::path& name : path) {
+    folder /= name;
+    std::error_code unknown;
+    if (fs::is_directory(folder, unknown)) continue;
+    if (FileSystem::Current().MakeFolder(folder) == 0) {
+      SyncName(folder);
+    } else if (errno != EEXIST || !fs::is_directory(folder, unknown)) {
+      FailOnFile("create the folder", path);
+    }
+  }
+}
+
+void Rename(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (FileSystem::Current().Rename(from, to) != 0) FailOnFile("write", to);
+  SyncName(to);
+}
+
+void Remove(const std::filesystem::path& path) {
+  if (FileSystem::Current().Remove(path) == 0) return SyncName(path);
+  if (errno != ENOENT) FailOnFile("remove", path);
 }
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
@@ -53,30 +101,47 @@ MappedFile::~MappedFile() {
 AtomicFile::AtomicFile(std::filesystem::path path)
     : path_(std::move(path)),
       partial_path_(path_.string() + std::string(kPartialSuffix)),
-      file_(std::fopen(partial_path_.c_str(), "wbe")) {
-  if (file_ == nullptr) FailOnFile("write", path_);
+      descriptor_(FileSystem::Current().Open(partial_path_, O_WRONLY | O_CREAT | O_TRUNC)) {
+  if (descriptor_ < 0) FailOnFile("write", path_);
 }
 
 AtomicFile::~AtomicFile() {
-  if (file_ == nullptr) return;
-  std::fclose(file_);
-  unlink(partial_path_.c_str());
+  close(descriptor_);
+  if (!committed_) FileSystem::Current().Remove(partial_path_);
 }
 
 void AtomicFile::Write(std::span<const std::byte> bytes) {
-  if (bytes.empty()) return;
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) FailOnFile("write", path_);
+  constexpr size_t kBufferBytes = 1 << 16;
+  if (unwritten_.size() + bytes.size() > kBufferBytes) {
+    WriteAll(descriptor_, std::as_bytes(std::span(unwritten_)), path_);
+    unwritten_.clear();
+  }
+  if (bytes.size() > kBufferBytes) return WriteAll(descriptor_, bytes, path_);
+  unwritten_ += std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
 void AtomicFile::Commit() {
-  if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0 ||
-      std::rename(partial_path_.c_str(), path_.c_str()) != 0) {
+  WriteAll(descriptor_, std::as_bytes(std::span(unwritten_)), path_);
+  if (FileSystem::Current().Sync(descriptor_) != 0) FailOnFile("write", path_);
+  Rename(partial_path_, path_);
+  committed_ = true;
+}
+
+AppendFile::AppendFile(const std::filesystem::path& path, int64_t kept_bytes)
+    : path_(path), file_(path, O_WRONLY | O_CREAT | O_APPEND) {
+  if (std::cmp_greater(fs::file_size(path), kept_bytes) &&
+      FileSystem::Current().Truncate(file_.get(), kept_bytes) != 0) {
     FailOnFile("write", path_);
   }
-  std::fclose(std::exchange(file_, nullptr));
-  // The new name is durable only once its folder is.
-  const Descriptor folder(std::filesystem::absolute(path_).parent_path(), O_RDONLY | O_DIRECTORY);
-  if (fsync(folder.get()) != 0) FailOnFile("write", path_);
+  SyncName(path);
+}
+
+void AppendFile::Write(std::string_view text) {
+  WriteAll(file_.get(), std::as_bytes(std::span(text)), path_);
+}
+
+void AppendFile::Sync() {
+  if (FileSystem::Current().Sync(file_.get()) != 0) FailOnFile("write", path_);
 }
 
 void WriteFileAtomically(const std::filesystem::path& path, std::string_view content) {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -47,13 +46,19 @@ class AtomicFile {
  private:
   std::filesystem::path path_;
   std::filesystem::path partial_path_;
-  std::FILE* file_;
+  int descriptor_;
+  std::string unwritten_;
+  bool committed_ = false;
 };
 
 void WriteFileAtomically(const std::filesystem::path& path, std::string_view content);
 
-// Makes the folder and those that lead to it, unless they exist.
+// Makes the folder and those that lead to it, unless they exist. Like the next two, it returns when
+// the change would outlast a power cut.
 void CreateFolder(const std::filesystem::path& path);
+void Rename(const std::filesystem::path& from, const std::filesystem::path& to);
+// A file or an empty folder, if it is there.
+void Remove(const std::filesystem::path& path);
 
 // Throws "cannot ACTION PATH: reason", with the reason from errno.
 [[noreturn]] void FailOnFile(std::string_view action, const std::filesystem::path& path);
@@ -70,6 +75,24 @@ class Descriptor {
 
  private:
   int descriptor_;
+};
+
+// Keeps others from locking the folder until the descriptor is closed, or its process dies. Returns
+// false if another has. Some network file systems have no locks, and then it always succeeds.
+bool TryToLock(const Descriptor& folder);
+
+// A log, which grows at its end. A crash may cut it anywhere after the last Sync().
+class AppendFile {
+ public:
+  // Makes the file, or keeps at most its first `kept_bytes`.
+  AppendFile(const std::filesystem::path& path, int64_t kept_bytes);
+
+  void Write(std::string_view text);
+  void Sync();
+
+ private:
+  std::filesystem::path path_;
+  Descriptor file_;
 };
 
 }  // namespace lapidary

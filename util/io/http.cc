@@ -75,6 +75,20 @@ int OnTick(void* state, curl_off_t /*total*/, curl_off_t /*received*/, curl_off_
   return transfer.silence.Seconds() > transfer.stall_seconds ? 1 : 0;
 }
 
+// libcurl knows the file of the place where it was built, which an installed copy may have left.
+void TrustSystemsCertificatesIfMoved(CURL* curl) {
+  char* built_in = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in);
+  std::error_code unreadable;
+  if (built_in == nullptr || std::filesystem::exists(built_in, unreadable)) return;
+  for (const char* path :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
+    if (!std::filesystem::exists(path, unreadable)) continue;
+    curl_easy_setopt(curl, CURLOPT_CAINFO, path);
+    curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, path);
+  }
+}
+
 // libcurl itself reads none of these. The last that is set wins.
 void TrustUsersCertificates(CURL* curl) {
   for (const char* name :
@@ -144,6 +158,7 @@ HttpClient::HttpClient(double stall_seconds)
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 19);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnTick);
+  TrustSystemsCertificatesIfMoved(curl);
   TrustUsersCertificates(curl);
 }
 

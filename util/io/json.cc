@@ -93,22 +93,34 @@ class OrderedBuilder : public OrderedJson::json_sax_t {
   std::vector<Container> open_{1};  // The first receives the whole value.
 };
 
-bool NestsDeeperThan(const Json& value, int depth) {
-  if (!value.is_structured()) return false;
-  return depth == 0 || std::ranges::any_of(value, [depth](const Json& element) {
-           return NestsDeeperThan(element, depth - 1);
-         });
+// Before parsing, which would build all the levels first. With a callback to check the depth, it
+// would take time quadratic in the number of objects.
+void CheckDepth(std::string_view text, std::string_view source) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size() && depth >= 0; ++at) {
+    const char byte = text[at];
+    if (byte == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      at += byte == '\\' ? 1 : 0;
+    } else if (byte == '[' || byte == '{') {
+      if (++depth > kMaxDepth) FailOnDepth(source);
+    } else if (byte == ']' || byte == '}') {
+      --depth;
+    }
+  }
 }
 
 }  // namespace
 
 Json ParseJson(std::string_view text, std::string_view source) {
+  constexpr int64_t kMaxBytes = 256'000'000;  // Several times the largest tokenizer.json.
+  Require(std::ssize(text) <= kMaxBytes, "{} has {}, but the limit is {}", source,
+          FormatBytes(std::ssize(text)), FormatBytes(kMaxBytes));
+  CheckDepth(text, source);
   try {
-    // Parsing does not recurse, and with a callback to check the depth it would take time quadratic
-    // in the number of objects.
-    Json value = Json::parse(text);
-    if (NestsDeeperThan(value, kMaxDepth)) FailOnDepth(source);
-    return value;
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     FailToParse(error, source);
   }

@@ -113,7 +113,7 @@ void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::pa
     CreateFolder(tool_use.parent_path());
     WriteFileAtomically(tool_use, templates.tool_use->source());
   } else {
-    std::filesystem::remove(tool_use);
+    Remove(tool_use);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "util/error.h"
+#include "util/text/records/raw_record.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
@@ -90,7 +91,11 @@ std::vector<std::string> ReadLines(const std::filesystem::path& path) {
   std::vector<std::string> lines;
   while (reader.ByteAt(0) != TextReader::kEnd) {
     size_t size = 0;
-    while (reader.ByteAt(size) != '\n' && reader.ByteAt(size) != TextReader::kEnd) ++size;
+    while (reader.ByteAt(size) != '\n' && reader.ByteAt(size) != TextReader::kEnd) {
+      if (++size > kMaxRecordBytes)
+        Fail("{} line {} is longer than {} MiB", path.string(), lines.size() + 1,
+             kMaxRecordBytes >> 20);
+    }
     lines.emplace_back(reader.Read(size));
     reader.Read(1);
   }

@@ -158,26 +158,59 @@ TEST_F(ProgramTest, BadInputGetsItsCauseAndOverwritesNothing) {
 }
 
 TEST_F(ProgramTest, AStopSignalSavesAtAStepBoundary) {
-  const pid_t child = Start(Train("run") + Words{"--steps", "100000"});
-  AwaitSteps(child, "run", 2);
-  kill(child, SIGTERM);
-  EXPECT_EQ(Wait(child).status, 128 + SIGTERM);
+  int64_t steps = 0;
+  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) {
+    const pid_t child = Start(Train("run") + Words{"--steps", "100000"});
+    AwaitSteps(child, "run", steps + 2);
+    kill(child, signal);
+    EXPECT_EQ(Wait(child).status, 128 + signal);
+    steps = std::ranges::count(ReadFile(folder_ / "run/metrics.jsonl"), '\n');
+    EXPECT_TRUE(
+        std::filesystem::exists(folder_ / Format("run/checkpoints/step-{:08}.safetensors", steps)));
+  }
   EXPECT_THAT(Run({"generate", "--model", "run"}).err, HasSubstr("has not finished"));
-  const auto steps = std::ranges::count(ReadFile(folder_ / "run/metrics.jsonl"), '\n');
-  EXPECT_TRUE(
-      std::filesystem::exists(folder_ / Format("run/checkpoints/step-{:08}.safetensors", steps)));
 }
 
-TEST_F(ProgramTest, KillsAtAnyMomentLeaveTheSameFinalWeights) {
-  const Words options = {"--steps", "40", "--save-every", "2"};
+TEST_F(ProgramTest, InputPastALimitIsRefusedAtOnce) {
+  const auto refusal = [&](const std::string& config) {
+    folder_.Write("arch/config.json", config);
+    if (config.empty())
+      std::filesystem::resize_file(folder_ / "arch/config.json", int64_t{1} << 33);
+    return Run({"train", "--data", text_, "--out", "run", "--arch", "arch"}).err;
+  };
+  EXPECT_THAT(refusal(""), HasSubstr("the limit is 256"));
+  EXPECT_THAT(refusal(std::string(1 << 20, '[')), HasSubstr("128 levels"));
+  EXPECT_THAT(refusal(R"({"model_type": "llama", "num_hidden_layers": 100000000})"),
+              HasSubstr("num_hidden_layers"));
+  EXPECT_THAT(
+      refusal(
+          R"({"model_type": "llama", "hidden_size": 32768, "intermediate_size": 262144, "num_hidden_layers": 200})"),
+      HasSubstr("does not fit"));
+}
+
+using SlowProgramTest = ProgramTest;
+
+// Most kills come soon after a new step, as it is being saved, and the rest while the program
+// starts.
+TEST_F(SlowProgramTest, TwoHundredKillsLeaveTheSameFinalWeights) {
+  const Words options = {"--steps",   "2000", "--save-every", "2",
+                         "--threads", "1",    "--dropout",    "0.1"};
   RunForJson(Train("unbroken") + options);
-  for (int64_t steps = 0; steps < 40; steps += 5) {
+  const std::filesystem::path metrics = folder_ / "killed/metrics.jsonl";
+  int kills = 0;
+  for (uint64_t attempt = 0; kills < 200; ++attempt) {
+    const int64_t steps =
+        std::filesystem::exists(metrics) ? std::ranges::count(ReadFile(metrics), '\n') : 0;
     const pid_t child = Start(Train("killed") + options);
-    AwaitSteps(child, "killed", steps);
-    std::this_thread::sleep_for(std::chrono::microseconds(Random(1).Below(5000, steps)));
+    const bool while_starting = attempt < 10 || attempt % 4 == 0;
+    if (!while_starting) AwaitSteps(child, "killed", steps + 1);
+    std::this_thread::sleep_for(
+        std::chrono::microseconds(Random(1).Below(while_starting ? 30000 : 4000, attempt)));
     kill(child, SIGKILL);
     const Exit exit = Wait(child);
-    ASSERT_LE(exit.status, 0) << exit.err;
+    ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
+    ASSERT_THAT(exit.err, ::testing::Not(HasSubstr("warning")));
+    kills += exit.status == -SIGKILL ? 1 : 0;
   }
   RunForJson(Train("killed") + options);
   EXPECT_TRUE(Outcome(folder_ / "killed") == Outcome(folder_ / "unbroken"));

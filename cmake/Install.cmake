@@ -1,0 +1,51 @@
+# What `cmake --install` and CPack lay out, all of which may be moved together:
+#   bin/lapidary             a link to the program
+#   lib/lapidary/            the program, its MPI module, our static libraries and the shared ones they need
+#   lib/cmake/lapidary/      the CMake package
+#   include/lapidary/        our headers, and nlohmann_json's, which they include
+#   share/doc/lapidary/      the manual
+include(CMakePackageConfigHelpers)
+
+set(home lib/lapidary)
+# Otherwise CMake pads the built files' search path with an empty entry, which means the current folder.
+set_target_properties(lapidary lapidary_mpi PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS lapidary RUNTIME_DEPENDENCY_SET needed DESTINATION ${home})
+# The C library must be the host's own, and MPI the cluster's.
+install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${home}
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util)\\.so")
+if(MPI_FOUND)
+  install(TARGETS lapidary_mpi DESTINATION ${home})
+endif()
+# INSTALL_RPATH would leave the compiler's own folder first in the search path.
+install(CODE [[
+  set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
+  file(RPATH_SET FILE "${root}/lib/lapidary/lapidary" NEW_RPATH "$ORIGIN")
+  file(MAKE_DIRECTORY "${root}/bin")
+  file(CREATE_LINK ../lib/lapidary/lapidary "${root}/bin/lapidary" SYMBOLIC)
+]])
+
+install(TARGETS lapidary_train lapidary_evals lapidary_backprop lapidary_cuda lapidary_ops
+  lapidary_compression lapidary_util DESTINATION ${home})
+if(LAPIDARY_CUDA)
+  find_file(LAPIDARY_CUDA_RUNTIME libcudart_static.a REQUIRED NO_DEFAULT_PATH
+    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CUDAToolkit_LIBRARY_DIR})
+  file(REAL_PATH ${LAPIDARY_CUDA_RUNTIME} runtime)
+  install(FILES ${runtime} DESTINATION ${home} RENAME libcudart_static.a)
+endif()
+
+install(DIRECTORY util compression ops backprop evals train DESTINATION include/lapidary
+  FILES_MATCHING PATTERN *.h PATTERN cli EXCLUDE PATTERN simd EXCLUDE PATTERN mpi EXCLUDE)
+find_path(LAPIDARY_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED HINTS ${nlohmann_json_DIR}/../../../include)
+install(DIRECTORY ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann DESTINATION include/lapidary)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/lapidary)
+install(DIRECTORY docs examples DESTINATION share/doc/lapidary USE_SOURCE_PERMISSIONS)
+
+write_basic_package_version_file(lapidary-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/lapidary-config.cmake ${PROJECT_BINARY_DIR}/lapidary-config-version.cmake
+  DESTINATION lib/cmake/lapidary)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_PACKAGE_FILE_NAME lapidary-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+include(CPack)

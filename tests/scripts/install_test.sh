@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# install_test.sh BUILD_FOLDER CMAKE COMPILER NINJA: packs the build, unpacks it elsewhere, and uses it.
+set -euo pipefail
+build=$1 cmake=$2 compiler=$3
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+"${cmake%/*}/cpack" --config "$build/CPackConfig.cmake" -B packed >log 2>&1 || { cat log && exit 1; }
+home="$scratch/moved here"
+mkdir "$home"
+tar xf packed/lapidary-*.tar.gz -C "$home" --strip-components 1
+rm -r packed
+manual=$home/share/doc/lapidary
+
+lapidary() { env -i "$home/bin/lapidary" "$@"; }
+strays=$(ldd "$home/lib/lapidary/lapidary" | grep '=>' | grep -vF "$home/" |
+  grep -Ev 'lib(c|m|dl|rt|pthread|resolv|util)\.so' || true)
+[[ -z $strays ]] || { echo "the program needs libraries from outside the archive: $strays" && exit 1; }
+
+lapidary train --data "$manual/docs" --steps 2 --out base --json
+lapidary finetune --model base --data "$manual/examples/finetune/chats.jsonl" --lora-rank 4 --steps 2 --out tuned
+lapidary eval --model tuned --baseline base --data "$manual/examples/finetune/chats.jsonl"
+lapidary export --model tuned --out tuned.gguf
+for command in $(lapidary --help | sed -n 's/^  \([a-z]*\) .*/\1/p'); do
+  lapidary "$command" --help | grep "lapidary $command --"
+done
+
+"$cmake" -S "$manual/examples/library" -B outside -G Ninja -DCMAKE_PREFIX_PATH="$home" \
+  -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_MAKE_PROGRAM="$4" >/dev/null
+"$cmake" --build outside
+outside/train_a_step

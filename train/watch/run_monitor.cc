@@ -1,0 +1,71 @@
+#include "train/watch/run_monitor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "util/error.h"
+#include "util/integer.h"
+#include "util/log.h"
+
+namespace lapidary {
+namespace {
+
+constexpr double kSecondsBetweenReports = 10;
+
+}  // namespace
+
+RunMonitor::RunMonitor(std::filesystem::path folder, RunDescription run, int64_t steps_done)
+    : folder_(std::move(folder)),
+      steps_between_speeds_(std::min<int64_t>(DivideRoundingUp(run.steps, Curve::kMaxPoints), 100)),
+      report_(std::move(run)),
+      metrics_(folder_ / "metrics.jsonl", steps_done,
+               [&](const Json& line) { report_.Add(line); }) {
+  Tolerating([&] {
+    history_.emplace(folder_ / "history.jsonl", steps_done,
+                     [&](const Json& line) { report_.Add(line); });
+  });
+}
+
+void RunMonitor::Record(const Json& metrics, double seconds,
+                        const std::optional<std::string>& sample) {
+  metrics_.Append(metrics);
+  report_.Add(metrics);
+
+  const int64_t step = metrics.at("step");
+  unlogged_tokens_ += metrics.at("tokens").get<double>();
+  unlogged_seconds_ += seconds;
+  Json history = Json::object();
+  if (step % steps_between_speeds_ == 0)
+    history["tokens_per_second"] =
+        std::exchange(unlogged_tokens_, 0) / std::exchange(unlogged_seconds_, 0);
+  if (sample) history["sample"] = *sample;
+  Json values = metrics;
+  values.update(history);
+  values.erase("step");
+  Tolerating([&] {
+    if (!history.empty()) {
+      history["step"] = step;
+      report_.Add(history);
+      if (history_) history_->Append(history);
+    }
+    if (!events_) events_.emplace(folder_ / "tensorboard", step);
+    events_->Append(step, values);
+  });
+  if (!since_report_ || since_report_->Seconds() >= kSecondsBetweenReports)
+    WriteReport(RunState::kTraining);
+}
+
+void RunMonitor::WriteReport(RunState state) {
+  since_report_.emplace();
+  Tolerating([&] { WriteFileAtomically(folder_ / "report.html", report_.ToHtml(state)); });
+}
+
+void RunMonitor::Tolerating(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (!std::exchange(has_warned_, true)) Log("warning: {}; training goes on", error.what());
+  }
+}
+
+}  // namespace lapidary

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "train/watch/event_log.h"
+#include "train/watch/report.h"
+#include "train/watch/step_log.h"
+#include "util/stopwatch.h"
+
+namespace lapidary {
+
+// Writes what a run's folder shows of its progress. metrics.jsonl holds no times, so equal runs
+// give equal files. A failure to write any of the others is only logged.
+class RunMonitor {
+ public:
+  RunMonitor(std::filesystem::path folder, RunDescription run, int64_t steps_done);
+
+  // `metrics` is the step's line, and `seconds` what its training took.
+  void Record(const Json& metrics, double seconds, const std::optional<std::string>& sample);
+  // Call before a checkpoint, so that metrics.jsonl is never behind it.
+  void Sync() { metrics_.Sync(); }
+  void WriteReport(RunState state);
+
+ private:
+  void Tolerating(const std::function<void()>& work);
+
+  std::filesystem::path folder_;
+  int64_t steps_between_speeds_;
+  Report report_;
+  StepLog metrics_;
+  std::optional<StepLog> history_;  // Speeds and samples.
+  std::optional<EventLog> events_;
+
+  double unlogged_tokens_ = 0;
+  double unlogged_seconds_ = 0;
+  std::optional<Stopwatch> since_report_;
+  bool has_warned_ = false;
+};
+
+}  // namespace lapidary
