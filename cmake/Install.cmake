@@ -10,11 +10,14 @@ set(home lib/lapidary)
 # Otherwise CMake pads the built files' search path with an empty entry, which means the current folder.
 set_target_properties(lapidary lapidary_mpi PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+# The program's path must serve its libraries too. The module's must yield to LD_LIBRARY_PATH.
+target_link_options(lapidary PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS lapidary RUNTIME_DEPENDENCY_SET needed DESTINATION ${home})
 # The C library must be the host's own, and MPI the cluster's.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${home}
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util)\\.so")
 if(MPI_FOUND)
+  target_link_options(lapidary_mpi PRIVATE LINKER:--enable-new-dtags)
   install(TARGETS lapidary_mpi DESTINATION ${home})
 endif()
 # INSTALL_RPATH would leave the compiler's own folder first in the search path.

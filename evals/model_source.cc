@@ -4,11 +4,27 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "util/error.h"
+#include "util/hash.h"
+#include "util/io/file.h"
+#include "util/io/json.h"
 #include "util/text/chat_source.h"
 
 namespace lapidary {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+Json PinOf(const fs::path& base) {
+  if (!fs::exists(base / kWeightsFile)) return nullptr;
+  return {{"fingerprint", Hasher().Add(MappedFile(base / kWeightsFile).bytes()).digest()}};
+}
+
+}  // namespace
+
+void PinBase(const fs::path& base, const fs::path& folder) {
+  WriteJsonFile(folder / kBasePinFile, PinOf(base));
+}
 
 ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files) {
   const ModelLocation named = FindModel(name, files);
@@ -38,6 +54,13 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
   ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll)};
   source.config = WithStopTokens(ReadHfModelConfig(source.base.folder), source.generation_folder());
   if (!source.adapter.empty()) source.lora = ReadPeftConfig(source.adapter).lora;
+  const fs::path pin = source.adapter / kBasePinFile;
+  Require(
+      source.adapter.empty() || !fs::exists(pin) || ReadJsonFile(pin) == PinOf(source.base.folder),
+      "the weights in {} have changed since the adapter {} was trained on them: fine-tune again, "
+      "or "
+      "delete {} to use it anyway",
+      source.base.folder.string(), source.adapter.string(), pin.string());
   source.base_dtype = base_dtype;
   return source;
 }

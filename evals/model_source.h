@@ -34,4 +34,9 @@ struct ModelSource : ModelFolders {
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
 };
 
+// Makes Find refuse the adapter in `folder` if this base's one file of weights should change, as
+// it does when the run that made it is given more steps.
+void PinBase(const std::filesystem::path& base, const std::filesystem::path& folder);
+inline constexpr const char* kBasePinFile = "lapidary_base.json";
+
 }  // namespace lapidary

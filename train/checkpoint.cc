@@ -1,6 +1,10 @@
 #include "train/checkpoint.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -51,8 +55,20 @@ uint64_t ChecksumOf(const std::string& name, const Matrix& tensor, int64_t step)
       .digest();
 }
 
+// Through a mapping, a bad sector would end the process. Any other failure is not the file's fault.
+bool HasBadSector(const std::filesystem::path& path) {
+  const Descriptor file(path, O_RDONLY);
+  std::vector<char> buffer(1 << 18);
+  for (ssize_t bytes = 0; (bytes = read(file.get(), buffer.data(), buffer.size())) != 0;) {
+    if (bytes < 0 && errno == EIO) return true;
+    if (bytes < 0 && errno != EINTR) FailOnFile("read", path);
+  }
+  return false;
+}
+
 // Empty if there is none. A later format is not damage.
 std::string FindDamage(const std::filesystem::path& path) {
+  if (HasBadSector(path)) return Format("{} cannot be read from its disk", path.string());
   int64_t version = kCheckpointVersion;
   try {
     const SafetensorsFile file(path);

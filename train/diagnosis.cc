@@ -10,6 +10,7 @@ namespace lapidary {
 namespace {
 
 bool IsFinite(Context& context, const Matrix& matrix) {
+  if (context.planning()) return true;
   const int64_t band = std::max<int64_t>(1, (1 << 20) / std::max<int64_t>(1, matrix.cols));
   for (int64_t first = 0; first < matrix.rows; first += band) {
     const std::vector<double> values =

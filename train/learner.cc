@@ -145,6 +145,7 @@ void Learner::Rehearse() {
     AccumulateLast(largest, 1, std::vector<int32_t>(GradientReducer::MostTokens(shape_.config)));
   }
   optimizer_.Update(context_, {});
+  FindNonFinite(context_, model_, largest, 1);
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
   for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
     if (decoder.length > 0) Decoder::Rehearse(context_, model_, decoder);

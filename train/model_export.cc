@@ -13,8 +13,12 @@ namespace {
 // Those of the vocabulary that the tokens include, or with `seen` false, lack.
 std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool seen) {
   std::vector<bool> found(vocab_size);
+  int64_t read = 0;
   for (int64_t index = 0; index < tokens.documents(); ++index) {
-    for (const int32_t id : tokens.document(index).ids) found[id] = true;
+    for (const int32_t id : tokens.document(index).ids) {
+      found[id] = true;
+      if (++read % kTokensBetweenReleases == 0) tokens.Release();
+    }
   }
   std::vector<int32_t> ids;
   for (int32_t id = 0; id < vocab_size; ++id) {
@@ -61,6 +65,7 @@ bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters
     const AdapterInfo info = {
         .lora = lora, .base_model = source.base.name, .base_revision = source.base.revision};
     WriteTunedGenerationConfig(config, source.generation_folder(), folder, learnt_ids);
+    if (std::filesystem::exists(source.base.folder / kRunFile)) PinBase(source.base.folder, folder);
     SavePeftAdapter(learner.context(), info, config, masters, type, source.base.folder, folder);
   } else {
     WriteTunedHfConfig(config, type, source.generation_folder(), folder, learnt_ids);

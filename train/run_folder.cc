@@ -133,7 +133,7 @@ void RunFolder::Claim() {
   WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion}, {"request", request_}});
   // An earlier attempt may have had files that this one lacks.
   RemoveTextFiles(path_);
-  for (const char* file : {kConfigFile, kGenerationConfigFile, kAdapterConfigFile}) {
+  for (const char* file : {kConfigFile, kGenerationConfigFile, kAdapterConfigFile, kBasePinFile}) {
     Remove(path_ / file);
   }
 }

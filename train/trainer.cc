@@ -100,17 +100,21 @@ class Stepper {
     skipped_[0] = !std::isfinite(result.grad_norm);
     if (!skipped_[0] && std::isfinite(result.loss)) return result;
 
-    const std::string culprit =
-        learner_.Diagnose(examples, dropout_key).value_or("the gradients' sum");
-    Require(
-        skipped_[0] && skipped_.count() <= kMostSkipped &&
-            (step < recipe_.steps || WeightsAreSound(step)),
-        "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
-        "--lr than {:g}",
-        step, culprit, recipe_.lr);
+    culprit_ = learner_.Diagnose(examples, dropout_key).value_or("the gradients' sum");
+    if (!skipped_[0] || skipped_.count() > kMostSkipped) GiveUp(step);
     progress.EndLine();
-    Log("warning: step {} is skipped, since {} is not finite", step, culprit);
+    Log("warning: step {} is skipped, since {} is not finite", step, culprit_);
     return result;
+  }
+
+  // Where a run ends on a skipped step, no later one tells whose fault that was. So the batch
+  // before it is tried again.
+  void RequireSoundWeights(int64_t step) {
+    if (!skipped_[0]) return;
+    if (step == 1 || skipped_[1] ||
+        learner_.Diagnose(data_.Step(step - 2, recipe_.batch_size, recipe_.seed), 0)) {
+      GiveUp(step);
+    }
   }
 
   bool skipped_last() const { return skipped_[0]; }
@@ -119,17 +123,18 @@ class Stepper {
   static constexpr size_t kMostSkipped = 4;  // Of the last so many:
   static constexpr size_t kRecentSteps = 20;
 
-  // The last step has no later one to tell, so the batch before it is tried again.
-  bool WeightsAreSound(int64_t step) {
-    if (step == 1 || skipped_[1]) return false;
-    return !learner_.Diagnose(data_.Step(step - 2, recipe_.batch_size, recipe_.seed), 0)
-                .has_value();
+  [[noreturn]] void GiveUp(int64_t step) const {
+    Fail(
+        "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
+        "--lr than {:g}",
+        step, culprit_, recipe_.lr);
   }
 
   Learner& learner_;
   const Recipe& recipe_;
   const Dataset& data_;
   std::bitset<kRecentSteps> skipped_;
+  std::string culprit_;
 };
 
 }  // namespace
@@ -170,6 +175,7 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
 
     // After a skipped step the weights are in doubt, so nothing is done that can wait.
     const bool last = step == recipe.steps;
+    if (last) stepper.RequireSoundWeights(step);
     const bool evaluates = last || (IsDue(step, eval_every) && !stepper.skipped_last());
     const Evaluation evaluation = evaluates ? Evaluate(learner, data) : Evaluation();
     if (!last) LogEvaluation(step, recipe.steps, evaluation, progress);
@@ -180,6 +186,7 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
     const auto [stop, save] =
         Agree(learner.ranks(), {.stop = last || (options.should_stop && options.should_stop(step)),
                                 .save = save_is_due && !stepper.skipped_last()});
+    if (stop && !last) stepper.RequireSoundWeights(step);
     if (stop || save) {
       if (monitor != nullptr) monitor->Sync();
       SaveCheckpoint(learner, step, checkpoints);

@@ -217,6 +217,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     result = {.finished = loop.steps_done >= recipe.steps,
               .steps_done = loop.steps_done,
               .last = loop.last};
+    if (result.finished) result.saved = SaveModel(learner, stages, record);
   } catch (const Error&) {
     if (monitor) monitor->WriteReport(RunState::kFailed);
     throw;
@@ -224,15 +225,18 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);
   if (result.last.validation && tokens_[1].all_text())
     result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
-  if (!result.finished) return result;
+  return result;
+}
 
-  const std::vector<Parameter> masters = learner.optimizer().Masters(context);
+bool TrainingRun::SaveModel(const Learner& learner, const Stages& stages, RunRecord record) const {
+  const std::vector<Parameter> masters = learner.optimizer().Masters(learner.context());
+  bool saved = false;
   team_.hosts.LeadOnly([&] {
-    result.saved = stages.save(learner, masters, record.model_steps == recipe.steps);
-    record.model_steps = recipe.steps;
+    saved = stages.save(learner, masters, record.model_steps == record.recipe.steps);
+    record.model_steps = record.recipe.steps;
     folder_.Record(record);
   });
-  return result;
+  return saved;
 }
 
 }  // namespace lapidary

@@ -84,6 +84,8 @@ class TrainingRun {
                          const Recipe& recipe) const;
   // Loads the checkpoint, if there is one, and returns the number of steps done.
   int64_t Resume(const Learner& learner, const Recipe& recipe) const;
+  // Collective.
+  bool SaveModel(const Learner& learner, const Stages& stages, RunRecord record) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Recipe& recipe, const MemoryOptions& memory) const;

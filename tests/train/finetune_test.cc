@@ -193,6 +193,8 @@ TEST_F(FinetuneTest, NeitherOverwritesAModelNorResumesOnAnother) {
   ++weights[weights.size() - 4];
   folder_.Write("base/model.safetensors", weights);
   EXPECT_THAT([&] { Tune(); }, FailsWith("--model has changed"));
+  EXPECT_THAT([&] { ModelSource::Find(options_.out); },
+              FailsWith("have changed since the adapter"));
   std::filesystem::remove_all(options_.out / "checkpoints");
   EXPECT_THAT([&] { Tune(); }, FailsWith("already holds a trained model"));
   std::filesystem::remove_all(options_.model);

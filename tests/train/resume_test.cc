@@ -171,6 +171,11 @@ TEST_F(ResumeTest, ARunThatKeepsProducingThemStops) {
   SpoilSteps([](int64_t step) { return step == 3; });
   EXPECT_THAT([&] { Run(); }, FailsWith("diverged at step 3"));
   EXPECT_FALSE(HoldsModel(options_.out));
+
+  SpoilSteps([](int64_t /*step*/) { return true; });
+  StopAfter(2);
+  EXPECT_THAT([&] { Run(); }, FailsWith("diverged at step 2"));
+  EXPECT_THAT(ListCheckpoints(options_.out / "checkpoints"), ::testing::IsEmpty());
 }
 
 TEST_F(ResumeTest, WeightsThatOverflowAreNamedAndNeverSaved) {

@@ -14,7 +14,7 @@ namespace {
 
 std::atomic<int> stop_signal = 0;
 
-// From the first call on, a stop signal is noted instead of ending the process. A second one ends
+// From the first call on, a stop signal is noted instead of ending the process. The same again ends
 // it. Before the first step there is nothing to save, so signals keep their usual effect.
 bool StopWasRequested(int64_t /*steps_done*/) {
   [[maybe_unused]] static const bool installed = [] {
@@ -106,8 +106,9 @@ void CompleteRunOptions(const SharedOptions& shared, RunOptions& options) {
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
               Ranks& ranks, double seconds, Json summary) {
   if (!result.finished) {
-    Log("stopped after step {0}, which is saved: the same command resumes, and with --steps {0} it "
-        "saves the model as it is",
+    Log("stopped after step {0}, which is saved: the same command resumes, or with --steps {0} for "
+        "its "
+        "length, saves the model as it is",
         result.steps_done);
     return 128 + std::ranges::max(ranks.AllGather(stop_signal.load()));
   }

@@ -27,7 +27,9 @@ Dataset::Dataset(const TokenCache& cache, int64_t seq_len) : cache_(&cache), seq
   Losses losses;
   for (int64_t index = 0; index < cache.documents(); ++index) {
     if (index % kGroupDocuments == 0) windows_before_group_.push_back(size_);
+    const int64_t before = positions_;
     Count(cache.document(index), losses);
+    if (positions_ / kTokensBetweenReleases > before / kTokensBetweenReleases) cache.Release();
   }
   Report(losses);
 }

@@ -1,5 +1,7 @@
 #include "train/data/token_cache.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -103,6 +105,10 @@ int64_t TokenCache::longest_record() const {
     if (record.kind != DocumentKind::kRunningText) longest = std::max(longest, record.positions);
   }
   return longest;
+}
+
+void TokenCache::Release() const {
+  madvise(const_cast<std::byte*>(words_->bytes().data()), words_->bytes().size(), MADV_DONTNEED);
 }
 
 void TokenCache::RequireIdsBelow(int64_t vocab_size) const {

@@ -45,6 +45,8 @@ class TokenCache {
   Document document(int64_t index) const;
   // The positions that the longest record needs whole, or 0 if all is running text.
   int64_t longest_record() const;
+  // For a pass over everything: what has been read stops counting as this process's memory.
+  void Release() const;
 
   // Covers this split's text, and the input_ids records of both splits.
   void RequireIdsBelow(int64_t vocab_size) const;
@@ -63,5 +65,7 @@ class TokenCache {
 
 // The --seq-len that keeps records whole, within reason and within the model's limit.
 int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions);
+
+inline constexpr int64_t kTokensBetweenReleases = 1 << 22;
 
 }  // namespace lapidary

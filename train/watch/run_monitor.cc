@@ -64,6 +64,7 @@ void RunMonitor::Tolerating(const std::function<void()>& work) {
   try {
     work();
   } catch (const Error& error) {
+    events_.reset();  // A reader would stop at half a record, so the next goes into a new file.
     if (!std::exchange(has_warned_, true)) Log("warning: {}; training goes on", error.what());
   }
 }
