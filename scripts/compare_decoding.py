@@ -4,7 +4,7 @@
 llama-bench runs lapidary's own export, with and without flash attention, and the faster counts. It
 neither samples nor prints, while lapidary does both. Needs no Python package.
 
-    scripts/compare_decoding.py HuggingFaceTB/SmolLM2-135M-Instruct --llama-cpp ~/llama.cpp/build/bin
+    scripts/compare_decoding.py HuggingFaceTB/SmolLM2-135M-Instruct --llama-cpp FOLDER
 """
 
 import argparse

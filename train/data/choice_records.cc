@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "util/error.h"
 #include "util/text/records/columns.h"
@@ -88,9 +89,11 @@ std::vector<std::string> ReadArc(const Fields& fields, ChoiceQuestion& question)
 
 // Each is -1 if the label names no choice in that way.
 int64_t AsNumber(std::string_view label, int64_t choices) {
-  int64_t index = -1;
-  const bool is_whole = std::from_chars(label.begin(), label.end(), index).ptr == label.end();
-  return is_whole && index >= 0 && index < choices ? index : -1;
+  double number = -1;  // A data frame may have saved 1 as 1.0.
+  const bool is_number = std::from_chars(label.begin(), label.end(), number).ptr == label.end();
+  const bool counts =
+      number >= 0 && number < static_cast<double>(choices) && number == std::floor(number);
+  return is_number && counts ? static_cast<int64_t>(number) : -1;
 }
 int64_t AsName(std::string_view label, const std::vector<std::string>& names) {
   const auto found = std::ranges::find(names, label, Trimmed);

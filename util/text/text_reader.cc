@@ -91,7 +91,8 @@ std::vector<std::string> ReadLines(const std::filesystem::path& path) {
   std::vector<std::string> lines;
   while (reader.ByteAt(0) != TextReader::kEnd) {
     size_t size = 0;
-    while (reader.ByteAt(size) != '\n' && reader.ByteAt(size) != TextReader::kEnd) {
+    for (int byte = 0;
+         (byte = reader.ByteAt(size)) != TextReader::kEnd && byte != '\n' && byte != '\r';) {
       if (++size > kMaxRecordBytes)
         Fail("{} line {} is longer than {} MiB", path.string(), lines.size() + 1,
              kMaxRecordBytes >> 20);

@@ -37,13 +37,13 @@ TEST(ChoiceRecordsTest, PublishedFormsGetTheHarnesssPrompts) {
 }
 
 TEST(ChoiceRecordsTest, ALabelIsANumberOrAChoice) {
-  EXPECT_EQ(Parsed(R"({"Prompt": "Sum", "choices": [1, 0], "label": 1})"), "Sum|1|0|1");
+  EXPECT_EQ(Parsed(R"({"Prompt": "Sum", "choices": [1, 0], "label": 1.0})"), "Sum|1|0|1");
   EXPECT_EQ(Parsed(R"({"prompt": "Sum", "choices": [1, 0], "label": "1"})"), "Sum|1|0|0");
   EXPECT_THAT([] { Parsed(R"({"prompt": "Sum", "choices": "[1, 0]", "label": "1"})"); },
               FailsWith("both"));
   EXPECT_EQ(Parsed(R"({"prompt": "Is it", "choices": "[\"no\", \"yes\"]", "label": "yes"})"),
             "Is it|no|yes|1");
-  for (const char* label : {"2", "-1", R"("")", R"("maybe")"}) {
+  for (const char* label : {"2", "-1", "0.5", R"("")", R"("maybe")"}) {
     EXPECT_THAT(
         [&] { Parsed(Format(R"({{"prompt": "", "choices": ["a", "b"], "label": {}}})", label)); },
         FailsWith("line 3", "none of its 2 choices"));
@@ -78,7 +78,7 @@ TEST(TaskDataTest, LabelsBesideTheQuestionsMustBeAsMany) {
 
 TEST(PromptFileTest, ReadsLinesOrRecords) {
   const TemporaryFolder folder;
-  EXPECT_THAT(ReadPrompts(folder.Write("a.txt", "one, two\r\n\r\n café")),
+  EXPECT_THAT(ReadPrompts(folder.Write("a.txt", "one, two\r\n\r\n café\r")),
               ElementsAre("one, two", " café"));
   EXPECT_THAT(ReadPrompts(folder.Write("a.jsonl", R"({"id": 1, "prompt": "one\ntwo"})")),
               ElementsAre("one\ntwo"));
