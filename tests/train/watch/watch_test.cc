@@ -29,6 +29,7 @@ TEST(CurveTest, KeepsFewPointsAndTheirMean) {
   for (const Curve::Point& point : curve.points()) {
     EXPECT_NEAR(point.step, static_cast<double>(2 * count + point.count + 1) / 2, 1e-6);
     EXPECT_NEAR(point.value, 3 * point.step, 1e-6);
+    EXPECT_LE(point.count, curve.points().front().count);
     count += point.count;
   }
   EXPECT_EQ(count, 100001);
