@@ -87,6 +87,7 @@ std::vector<std::vector<double>> ScoreTogether(Decoder& decoder, const CachedSeq
                                                std::span<const EncodedQuestion> questions) {
   std::vector<CachedSequence> starts(questions.size(), opening);
   std::vector<Feed> feeds;
+  feeds.reserve(questions.size());
   for (size_t index = 0; index < questions.size(); ++index)
     feeds.push_back(FeedOf(starts[index], questions[index].choices[0], opening.length(),
                            questions[index].shared));

@@ -63,6 +63,7 @@ void Generator::Generate(std::span<const Prompt> prompts,
                          const std::function<void(size_t, Completion)>& on_done,
                          const TextSink& on_text) {
   std::vector<Slot*> idle;
+  idle.reserve(slots_.size());
   for (Slot& slot : slots_) idle.push_back(&slot);
   std::vector<Job> jobs;
   std::map<size_t, Completion> waiting;  // For earlier ones to end.

@@ -58,11 +58,11 @@ std::string TraceLine(const AnyOp& op) {
 }
 
 void Trace(const AnyOp& op) {
-  static const bool kWanted = [] {
+  static const bool is_wanted = [] {
     const char* const value = std::getenv("LAPIDARY_TRACE");
     return value != nullptr && std::string_view(value) == "1";
   }();
-  if (kWanted) Log("{}", TraceLine(op));
+  if (is_wanted) Log("{}", TraceLine(op));
 }
 
 }  // namespace lapidary

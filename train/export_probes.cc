@@ -46,7 +46,7 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
     const auto [ids, labels] = dataset.At(Random(0).Shuffled(dataset.size(), index));
     const auto first = std::find_if(labels.begin() + 1, labels.end(),
                                     [](int32_t label) { return label != kUnscored; });
-    const int64_t count = std::min<int64_t>(
+    const auto count = std::min<int64_t>(
         {std::find(first, labels.end(), kUnscored) - first, Probe::kMaxScored, kScored - scored});
     const int64_t fed = first - labels.begin() + count - 1;
     probes.push_back({.tokens = {ids.begin(), ids.begin() + fed}, .scored = count});

@@ -20,6 +20,11 @@ constexpr double kSecondsBetweenSaves = 300;
 
 bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
+bool SaveIsDue(const LoopOptions& options, int64_t step, const Stopwatch& since_save) {
+  return options.save_every ? IsDue(step, *options.save_every)
+                            : since_save.Seconds() >= kSecondsBetweenSaves;
+}
+
 struct Wishes {
   bool stop = false;
   bool save = false;
@@ -60,15 +65,16 @@ Evaluation Evaluate(const Learner& learner, const TrainingData& data) {
 
 void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
   const auto& [validation, task, sample] = evaluation;
-  if (!validation && !task) return;
+  if (step == steps || (!validation && !task)) return;  // The caller reports the last.
   progress.EndLine();
   Log("step {}/{}{}{}", step, steps,
       validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
       task ? Format("  task accuracy {:.4f}", task->value()) : "");
 }
 
-void RecordStep(RunMonitor& monitor, int64_t step, const StepResult& result, double learning_rate,
+void RecordStep(RunMonitor* monitor, int64_t step, const StepResult& result, double learning_rate,
                 double seconds, const Evaluation& evaluation) {
+  if (monitor == nullptr) return;
   const auto& [validation, task, sample] = evaluation;
   Json metrics = {{"step", step},
                   {"loss", result.loss},
@@ -78,7 +84,14 @@ void RecordStep(RunMonitor& monitor, int64_t step, const StepResult& result, dou
   if (!std::isfinite(result.grad_norm)) metrics["skipped"] = true;
   if (validation) metrics["val_loss"] = validation->loss();
   if (task) metrics["task_accuracy"] = task->value();
-  monitor.Record(metrics, seconds, sample ? std::optional(sample->text) : std::nullopt);
+  monitor->Record(metrics, seconds, sample ? std::optional(sample->text) : std::nullopt);
+}
+
+// Collective.
+void Save(const Learner& learner, int64_t step, const std::filesystem::path& checkpoints,
+          RunMonitor* monitor) {
+  if (monitor != nullptr) monitor->Sync();
+  SaveCheckpoint(learner, step, checkpoints);
 }
 
 // Takes the recipe's steps. One whose gradient is not finite has changed nothing, and is passed
@@ -178,21 +191,18 @@ LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const Trainin
     if (last) stepper.RequireSoundWeights(step);
     const bool evaluates = last || (IsDue(step, eval_every) && !stepper.skipped_last());
     const Evaluation evaluation = evaluates ? Evaluate(learner, data) : Evaluation();
-    if (!last) LogEvaluation(step, recipe.steps, evaluation, progress);
-    if (monitor != nullptr) RecordStep(*monitor, step, result, learning_rate, seconds, evaluation);
+    LogEvaluation(step, recipe.steps, evaluation, progress);
+    RecordStep(monitor, step, result, learning_rate, seconds, evaluation);
 
-    const bool save_is_due = options.save_every ? IsDue(step, *options.save_every)
-                                                : since_save.Seconds() >= kSecondsBetweenSaves;
-    const auto [stop, save] =
-        Agree(learner.ranks(), {.stop = last || (options.should_stop && options.should_stop(step)),
-                                .save = save_is_due && !stepper.skipped_last()});
-    if (stop && !last) stepper.RequireSoundWeights(step);
-    if (stop || save) {
-      if (monitor != nullptr) monitor->Sync();
-      SaveCheckpoint(learner, step, checkpoints);
-      since_save.Restart();
-    }
-    if (stop) return {.steps_done = step, .last = last ? evaluation : Evaluation()};
+    const auto [stop, save] = Agree(
+        learner.ranks(), {.stop = last || (options.should_stop && options.should_stop(step)),
+                          .save = SaveIsDue(options, step, since_save) && !stepper.skipped_last()});
+    if (!stop && !save) continue;
+    if (!last) stepper.RequireSoundWeights(step);
+    Save(learner, step, checkpoints, monitor);
+    since_save.Restart();
+    if (last) return {.steps_done = step, .last = evaluation};
+    if (stop) return {.steps_done = step};
   }
 }
 

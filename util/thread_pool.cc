@@ -72,7 +72,9 @@ struct ThreadPool::Workers {
   void Work(int worker) {
     for (size_t turn = 0; turn < shares.size(); ++turn) {
       Share& share = shares[(worker + turn) % shares.size()];
-      for (int64_t task = 0; share.next < share.end && (task = share.next++) < share.end;) {
+      while (share.next < share.end) {
+        const int64_t task = share.next++;
+        if (task >= share.end) break;
         try {
           call(body, task, worker);
         } catch (...) {
@@ -109,7 +111,10 @@ ThreadPool::~ThreadPool() = default;
 int ThreadPool::threads() const { return static_cast<int>(workers_->shares.size()); }
 
 void ThreadPool::Run(int64_t tasks, const void* body, void (*call)(const void*, int64_t, int)) {
-  if (tasks == 1) return call(body, 0, 0);
+  if (tasks == 1) {
+    call(body, 0, 0);
+    return;
+  }
   Workers& workers = *workers_;
   workers.body = body;
   workers.call = call;

@@ -177,9 +177,12 @@ struct Scatter {
 }  // namespace
 
 void Run(const Device& device, const ScatterOp& op, Workspace /*workspace*/) {
-  if (IsBlock(op.table.dtype)) return ScatterBlocks(device, op);
   RefuseF64("Scatter", op.input);
-  LaunchForEachChunk(device, "Scatter", {op.input, op.table}, Scatter{op});
+  if (IsBlock(op.table.dtype)) {
+    ScatterBlocks(device, op);
+  } else {
+    LaunchForEachChunk(device, "Scatter", {op.input, op.table}, Scatter{op});
+  }
 }
 
 void Run(const Device& device, const GatherOp& op, Workspace /*workspace*/) {

@@ -78,75 +78,102 @@ struct PagedAttend : AttendParameters {
     return sequence;
   }
 
-  // In each step, a team works on the key that its lane of that number keeps.
-  LAPIDARY_DEVICE void Run() const {
-    const int run = BlockX();
-    const int sequence = SequenceOfRun(run);
-    const int first_key = FirstKey(sequence) + (run - FirstRun(sequence)) * kRunKeys;
-    const int keys = FirstKey(sequence + 1) - first_key;
-    if (keys <= 0) return;
-    const int kv_head = BlockY();
-    const int first_head = kv_head * group + BlockZ() * kHeads;
-    const int heads =
-        group - BlockZ() * kHeads;  // If more than kHeads, other blocks have the rest.
-    const int member = LaneOfWarp() % kTeamLanes;
-    const int leader = LaneOfWarp() - member;
-    const int own_key = member * kTeams + LaneOfWarp() / kTeamLanes;
-    const int own_row =
-        own_key < keys ? LoadGlobal(ElementAt<int32_t>(op.key_rows, 0, first_key + own_key)) : -1;
+  // A warp's part. In each step, a team works on the key that its lane of that number keeps.
+  struct Share {
+    int run;
+    int sequence;
+    int steps;
+    int kv_head;
+    int first_head;
+    int heads;    // If more than kHeads, other blocks have the rest.
+    int member;   // This lane's number in its team,
+    int leader;   // and the team's first lane.
+    int own_row;  // -1 for none.
+  };
 
-    float z[kHeads] = {};
+  // The dot products of this lane's key.
+  LAPIDARY_DEVICE void Score(const Share& at, float (&z)[kHeads]) const {
     for (int first = 0; first < head_size; first += kTeamCols) {
-      const int col = first + member * kChunk;
+      const int col = first + at.member * kChunk;
       Chunk queries[kHeads];
       LAPIDARY_UNROLL
       for (int h = 0; h < kHeads; ++h)
-        queries[h] = Read(op.query, h < heads ? sequence : -1, first_head + h, head_size, col);
-      for (int step = 0; step < kTeamLanes && step * kTeams < keys; ++step) {
-        const Chunk key = Read(op.key, Shuffle(own_row, leader + step), kv_head, head_size, col);
+        queries[h] =
+            Read(op.query, h < at.heads ? at.sequence : -1, at.first_head + h, head_size, col);
+      for (int step = 0; step < at.steps; ++step) {
+        const Chunk key =
+            Read(op.key, Shuffle(at.own_row, at.leader + step), at.kv_head, head_size, col);
         LAPIDARY_UNROLL
         for (int h = 0; h < kHeads; ++h) {
-          if (h >= heads) continue;
+          if (h >= at.heads) continue;
           const float dot = ReduceLanes(Dot(queries[h], key), kTeamLanes);
-          if (member == step) z[h] += dot;
+          if (at.member == step) z[h] += dot;
         }
       }
     }
+  }
 
+  // Turns them into exp(z - largest), and stores the statistics.
+  LAPIDARY_DEVICE void Weigh(const Share& at, float (&z)[kHeads]) const {
     LAPIDARY_UNROLL
     for (int h = 0; h < kHeads; ++h) {
-      if (h >= heads) continue;
+      if (h >= at.heads) continue;
       if (scoring.capped) z[h] = tanhf(scoring.inner * z[h]);
-      z[h] = own_row < 0 ? -INFINITY : scoring.outer * z[h];
+      z[h] = at.own_row < 0 ? -INFINITY : scoring.outer * z[h];
       const float largest = MaxOfLanes(z[h], kWarpSize);
       z[h] = Exp2((z[h] - largest) * kLog2OfE);
       const float total = ReduceLanes(z[h]);
-      if (LaneOfWarp() == 0) StoreGlobal(Statistics(run, first_head + h), {largest, total});
+      if (LaneOfWarp() == 0) StoreGlobal(Statistics(at.run, at.first_head + h), {largest, total});
     }
+  }
 
-    for (int first = 0; first < value_size; first += kTeamCols) {
-      const int col = first + member * kChunk;
-      Chunk sums[kHeads] = {};
-      for (int step = 0; step < kTeamLanes && step * kTeams < keys; ++step) {
-        const Chunk value =
-            Read(op.value, Shuffle(own_row, leader + step), kv_head, value_size, col);
-        LAPIDARY_UNROLL
-        for (int h = 0; h < kHeads; ++h) {
-          if (h >= heads) continue;
-          const float weight = Shuffle(z[h], leader + step);
-          sums[h] = ChunkOf([&](int i) { return fmaf(weight, value[i], sums[h][i]); });
-        }
-      }
+  // For the chunk at `col`.
+  LAPIDARY_DEVICE void SumValues(const Share& at, const float (&weights)[kHeads], int col) const {
+    Chunk sums[kHeads] = {};
+    for (int step = 0; step < at.steps; ++step) {
+      const Chunk value =
+          Read(op.value, Shuffle(at.own_row, at.leader + step), at.kv_head, value_size, col);
       LAPIDARY_UNROLL
       for (int h = 0; h < kHeads; ++h) {
-        if (h >= heads) continue;
-        LAPIDARY_UNROLL
-        for (int mask = kTeamLanes; mask < kWarpSize; mask *= 2)
-          sums[h] = ChunkOf([&](int i) { return sums[h][i] + ShuffleXor(sums[h][i], mask); });
-        if (leader == 0 && col < value_size)
-          Store<true>(AsF32(partials), {PartialRow(run, first_head + h), col}, sums[h]);
+        if (h >= at.heads) continue;
+        const float weight = Shuffle(weights[h], at.leader + step);
+        sums[h] = ChunkOf([&](int i) { return fmaf(weight, value[i], sums[h][i]); });
       }
     }
+    LAPIDARY_UNROLL
+    for (int h = 0; h < kHeads; ++h) {
+      if (h >= at.heads) continue;
+      LAPIDARY_UNROLL
+      for (int mask = kTeamLanes; mask < kWarpSize; mask *= 2)
+        sums[h] = ChunkOf([&](int i) { return sums[h][i] + ShuffleXor(sums[h][i], mask); });
+      if (at.leader == 0 && col < value_size)
+        Store<true>(AsF32(partials), {PartialRow(at.run, at.first_head + h), col}, sums[h]);
+    }
+  }
+
+  LAPIDARY_DEVICE void Run() const {
+    const int sequence = SequenceOfRun(BlockX());
+    const int first_key = FirstKey(sequence) + (BlockX() - FirstRun(sequence)) * kRunKeys;
+    const int keys = FirstKey(sequence + 1) - first_key;
+    if (keys <= 0) return;
+    const int member = LaneOfWarp() % kTeamLanes;
+    const int own_key = member * kTeams + LaneOfWarp() / kTeamLanes;
+    const Share at = {.run = BlockX(),
+                      .sequence = sequence,
+                      .steps = keys < kRunKeys ? (keys + kTeams - 1) / kTeams : kTeamLanes,
+                      .kv_head = BlockY(),
+                      .first_head = BlockY() * group + BlockZ() * kHeads,
+                      .heads = group - BlockZ() * kHeads,
+                      .member = member,
+                      .leader = LaneOfWarp() - member,
+                      .own_row = own_key < keys ? LoadGlobal(ElementAt<int32_t>(
+                                                      op.key_rows, 0, first_key + own_key))
+                                                : -1};
+    float z[kHeads] = {};
+    Score(at, z);
+    Weigh(at, z);
+    for (int first = 0; first < value_size; first += kTeamCols)
+      SumValues(at, z, first + member * kChunk);
   }
 };
 

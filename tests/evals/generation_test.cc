@@ -22,7 +22,7 @@ int32_t Draw(std::vector<double> logits, const Sampling& sampling, double unifor
 std::vector<int> Counts(const Sampling& sampling) {
   std::vector<int> counts(4);
   for (int step = 0; step < 100; ++step)
-    ++counts[Draw({std::log(2), std::log(4), std::log(1), std::log(3)}, sampling,
+    ++counts[Draw({std::log(6), std::log(12), std::log(3), std::log(9)}, sampling,
                   (step + 0.5) / 100)];
   return counts;
 }
@@ -116,11 +116,11 @@ class GeneratorTest : public ::testing::Test, protected TinyModel {
 };
 
 TEST_F(GeneratorTest, ABatchGivesWhatEachPromptDoesAlone) {
-  std::vector<Prompt> prompts;
+  std::vector<Prompt> prompts(8);
   for (int64_t index = 0; index < 8; ++index) {
-    prompts.push_back({.tokens = RandomTokens(2 + 3 * index, 200, index % 2),
-                       .max_tokens = index * 7 % 11,
-                       .random = Random(index)});
+    prompts[index] = {.tokens = RandomTokens(2 + 3 * index, 200, index % 2),
+                      .max_tokens = index * 7 % 11,
+                      .random = Random(index)};
   }
   const std::vector<Completion> together = Generate(prompts, 3);
   ASSERT_EQ(together.size(), prompts.size());

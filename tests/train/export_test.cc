@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <numbers>
+
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
@@ -193,7 +195,8 @@ TEST_F(ExportTest, ComparesOnTheScoredTokensOfTheData) {
 
 TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {
   // From (1/4, 3/4) to (2/3, 1/3), and between two that are equal but for a shift.
-  const Divergence found = Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::log(2.0F), 0}, {5, 6}});
+  const Divergence found =
+      Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::numbers::ln2_v<float>, 0}, {5, 6}});
   EXPECT_NEAR(found.kl, (0.25 * std::log(3.0 / 8) + 0.75 * std::log(9.0 / 4)) / 2, 1e-7);
   EXPECT_EQ(found.top_agreement, 0.5);
 }

@@ -18,10 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Lets a table's reader find the header.
-const ColumnOptions& ChoiceColumns() {
-  static const ColumnOptions kColumns = {.prompt = "prompt", .response = "choices"};
-  return kColumns;
-}
+ColumnOptions ChoiceColumns() { return {.prompt = "prompt", .response = "choices"}; }
 
 // PIQA's labels are published apart: valid.jsonl has valid-labels.lst.
 fs::path LabelsBeside(const fs::path& path) {

@@ -79,8 +79,11 @@ void Rename(const std::filesystem::path& from, const std::filesystem::path& to) 
 }
 
 void Remove(const std::filesystem::path& path) {
-  if (FileSystem::Current().Remove(path) == 0) return SyncName(path);
-  if (errno != ENOENT) FailOnFile("remove", path);
+  if (FileSystem::Current().Remove(path) == 0) {
+    SyncName(path);
+  } else if (errno != ENOENT) {
+    FailOnFile("remove", path);
+  }
 }
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
@@ -116,7 +119,10 @@ void AtomicFile::Write(std::span<const std::byte> bytes) {
     WriteAll(descriptor_, std::as_bytes(std::span(unwritten_)), path_);
     unwritten_.clear();
   }
-  if (bytes.size() > kBufferBytes) return WriteAll(descriptor_, bytes, path_);
+  if (bytes.size() > kBufferBytes) {
+    WriteAll(descriptor_, bytes, path_);
+    return;
+  }
   unwritten_ += std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 

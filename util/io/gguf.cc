@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -69,7 +68,7 @@ class Cursor {
       return std::string(Take(Read<uint64_t>()));
     } else {
       T value;
-      std::memcpy(&value, Take(sizeof(T)).data(), sizeof(T));
+      Take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
       return value;
     }
   }
