@@ -86,7 +86,8 @@ Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer&
                           {"correct", given == answer},
                           {"text", reply.text}});
                   });
-    if (cut > 0 && encoded->pattern) Log("{} replies were cut off before the model stopped", cut);
+    if (cut > 0 && encoded->pattern)
+      Log("replies that were cut off before the model stopped: {}", cut);
     return total;
   };
   const int64_t count = std::ssize(questions);

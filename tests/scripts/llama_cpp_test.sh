@@ -42,6 +42,7 @@ after() {
 }
 split() {
   local pattern="(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^@r@n@p{L}@p{N}]?@p{L}+|@p{N}$1| ?[^@s@p{L}@p{N}]+[@r@n]*|@s*[@r@n]+|@s+(?!@S)|@s+"
+  # shellcheck disable=SC1003
   after '{"type":"Split","pattern":{"Regex":"'"${pattern//@/'\\\\'}"'"},"behavior":"Isolated"}' false
 }
 byte_level gpt2-words ''

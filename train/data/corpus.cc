@@ -4,13 +4,12 @@
 
 #include "train/data/hold_out.h"
 #include "train/data/pass_progress.h"
+#include "train/data/record_reader.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text/record.h"
-#include "util/text/records/json_reader.h"
-#include "util/text/records/table_reader.h"
 #include "util/text/text_reader.h"
 #include "util/text/utf8.h"
 
@@ -23,25 +22,6 @@ std::filesystem::file_time_type ModificationTime(const std::filesystem::path& pa
   std::error_code gone;
   return std::filesystem::last_write_time(path, gone);
 }
-
-// Reads either kind of file of records.
-class RecordReader {
- public:
-  RecordReader(const DataFile& file, const ColumnOptions& columns) {
-    if (file.format == DataFormat::kTable) {
-      table_.emplace(file.path, columns);
-    } else {
-      json_.emplace(file.path);
-    }
-  }
-
-  std::optional<RawRecord> Next() { return table_ ? table_->Next() : json_->Next(); }
-  int64_t title_rows() const { return table_ ? table_->title_rows() : 0; }
-
- private:
-  std::optional<JsonReader> json_;
-  std::optional<TableReader> table_;
-};
 
 }  // namespace
 

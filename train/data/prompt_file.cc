@@ -3,12 +3,23 @@
 #include <algorithm>
 
 #include "train/data/data_files.h"
+#include "train/data/record_reader.h"
 #include "util/error.h"
 #include "util/text/records/messages.h"
-#include "util/text/records/record_file.h"
 #include "util/text/text_reader.h"
 
 namespace lapidary {
+namespace {
+
+std::string PromptOf(const RawRecord& raw, const std::string& source) {
+  const OrderedJson record = ParseOrderedJson(raw.json, source);
+  for (const auto& member : record.items()) {
+    if (NormalName(member.key()) == "prompt") return ReadText(member.value(), source);
+  }
+  Fail(R"({} has no "prompt")", source);
+}
+
+}  // namespace
 
 std::vector<std::string> ReadPrompts(const std::filesystem::path& path) {
   const ColumnOptions columns = {.text = "prompt"};
@@ -18,16 +29,9 @@ std::vector<std::string> ReadPrompts(const std::filesystem::path& path) {
       std::ranges::remove_copy_if(ReadLines(file.path), std::back_inserter(prompts), IsBlank);
       continue;
     }
-    ForEachRecord(file.path, file.format == DataFormat::kTable, columns, [&](const RawRecord& raw) {
-      const std::string source = raw.place.In(file.path);
-      const OrderedJson record = ParseOrderedJson(raw.json, source);
-      for (const auto& member : record.items()) {
-        if (NormalName(member.key()) != "prompt") continue;
-        prompts.push_back(ReadText(member.value(), source));
-        return true;
-      }
-      Fail(R"({} has no "prompt")", source);
-    });
+    RecordReader reader(file, columns);
+    while (const std::optional<RawRecord> raw = reader.Next())
+      prompts.push_back(PromptOf(*raw, raw->place.In(file.path)));
   }
   Require(!prompts.empty(), "{} has no prompts", path.string());
   return prompts;

@@ -5,10 +5,10 @@
 
 #include "train/data/choice_records.h"
 #include "train/data/data_files.h"
+#include "train/data/record_reader.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text/record.h"
-#include "util/text/records/record_file.h"
 #include "util/text/text_reader.h"
 #include "util/text/utf8.h"
 
@@ -32,46 +32,40 @@ std::vector<std::string> ReadLabels(const fs::path& path) {
 }
 
 // Null if there is none.
-OrderedJson FirstRecord(const fs::path& path, bool is_table) {
-  OrderedJson first;
-  ForEachRecord(path, is_table, ChoiceColumns(), [&](const RawRecord& raw) {
-    first = ParseOrderedJson(raw.json, raw.place.In(path));
-    return false;
-  });
-  return first;
+OrderedJson FirstRecord(const DataFile& file) {
+  RecordReader reader(file, ChoiceColumns());
+  const std::optional<RawRecord> raw = reader.Next();
+  return raw ? ParseOrderedJson(raw->json, raw->place.In(file.path)) : OrderedJson();
 }
 
 void ReadChoices(const DataFile& file, const std::optional<fs::path>& named, size_t limit,
                  std::vector<ChoiceQuestion>& questions) {
   const fs::path labels_file = named.value_or(LabelsBeside(file.path));
-  const bool labels_are_apart =
-      named || (fs::exists(labels_file) &&
-                !HasLabel(FirstRecord(file.path, file.format == DataFormat::kTable)));
+  const bool labels_are_apart = named || (fs::exists(labels_file) && !HasLabel(FirstRecord(file)));
   const std::vector<std::string> labels =
       labels_are_apart ? ReadLabels(labels_file) : std::vector<std::string>();
   size_t records = 0;
-  ForEachRecord(file.path, file.format == DataFormat::kTable, ChoiceColumns(),
-                [&](const RawRecord& raw) {
-                  const size_t index = records++;
-                  if (questions.size() < limit && (!labels_are_apart || index < labels.size())) {
-                    const std::string source = raw.place.In(file.path);
-                    questions.push_back(ParseChoiceRecord(
-                        ParseOrderedJson(raw.json, source),
-                        labels_are_apart ? std::optional(labels[index]) : std::nullopt, source));
-                  }
-                  return labels_are_apart || questions.size() < limit;
-                });
+  RecordReader reader(file, ChoiceColumns());
+  while (const std::optional<RawRecord> raw = reader.Next()) {
+    const size_t index = records++;
+    if (questions.size() == limit || (labels_are_apart && index >= labels.size())) continue;
+    const std::string source = raw->place.In(file.path);
+    questions.push_back(
+        ParseChoiceRecord(ParseOrderedJson(raw->json, source),
+                          labels_are_apart ? std::optional(labels[index]) : std::nullopt, source));
+  }
   Require(!labels_are_apart || labels.size() == records, "{} has {} labels, but {} has {} records",
           labels_file.string(), labels.size(), file.path.string(), records);
 }
 
 void ReadMatches(const DataFile& file, const ColumnOptions& columns, size_t limit,
                  std::vector<MatchQuestion>& questions) {
-  ForEachRecord(file.path, file.format == DataFormat::kTable, columns, [&](const RawRecord& raw) {
-    if (questions.size() == limit) return false;
-    const Record record = ParseRecord(raw, columns, file.path);
+  RecordReader reader(file, columns);
+  while (const std::optional<RawRecord> raw = reader.Next()) {
+    if (questions.size() == limit) return;
+    const Record record = ParseRecord(*raw, columns, file.path);
     MatchQuestion question = {.chat = record.chat.value_or(Chat()),
-                              .source = raw.place.In(file.path)};
+                              .source = raw->place.In(file.path)};
     OrderedJson& messages = question.chat.messages;
     Require(record.flaw == Flaw::kNone && messages.size() > 1 &&
                 messages.back().at("role") == "assistant" &&
@@ -81,8 +75,7 @@ void ReadMatches(const DataFile& file, const ColumnOptions& columns, size_t limi
     question.answer = messages.back().value("content", "");
     messages.erase(messages.size() - 1);
     questions.push_back(std::move(question));
-    return true;
-  });
+  }
 }
 
 bool EndsAsInGsm8k(const MatchQuestion& question) {
@@ -101,7 +94,8 @@ bool TaskData::HasChoices(const std::vector<fs::path>& paths) {
       const bool is_table = file.extension() == ".csv" || file.extension() == ".tsv";
       const bool is_json = file == paths.front() || file.extension().string().starts_with(".json");
       if (fs::is_regular_file(file) && (is_table || is_json))
-        return IsChoiceRecord(FirstRecord(file, is_table));
+        return IsChoiceRecord(
+            FirstRecord({file, is_table ? DataFormat::kTable : DataFormat::kJson}));
     }
   } catch (const std::runtime_error&) {
     return false;  // Whatever reads it next names the fault.
