@@ -24,6 +24,7 @@ from typing import Any
 
 PERPLEXITY_TOLERANCE = 0.005
 WINDOW = 128
+MOST_TRIES = 200
 PIECES = [
     *"abcdeXYZ0123456789.,'-_/<>{}\t\n",
     *[" ", " ", "  ", " " * 7, " " * 40, "\n\n", "\t\t", "'s", "'LL", " the", "ing", "2024"],
@@ -138,18 +139,28 @@ class LlamaCpp:
         words = ["-m", self.model, "--offline", "--no-escape", "--no-warmup", *exact, *options]
         return run(self.folder / program, *words)
 
+    def run_until(self, last_words: str, program: str, *options: object) -> tuple[str, str]:
+        """Repeats a run until its log is whole.
+
+        llama.cpp prints both streams in order from one thread, which it does not await at exit.
+        On a busy machine, most runs of a tiny model are cut short.
+        """
+        for _ in range(MOST_TRIES):
+            out, log = self.run(program, *options)
+            if last_words in out + log:
+                return out, log
+        sys.exit(f"{program} never printed {last_words!r}:\n{log[-3000:]}")
+
     def ids(self, text: str) -> list[int]:
         options = ["--stdin", "--ids", "--no-escape", "--no-parse-special", "--log-disable"]
         out, _ = run(self.folder / "llama-tokenize", "-m", self.model, *options, stdin=text)
         return list(json.loads(out))
 
     def perplexity(self, text: Path, windows: int) -> float:
-        for _ in range(5):  # Under load it can exit before its log is complete.
-            options = ["-f", text, "-c", WINDOW, "-b", WINDOW, "--chunks", windows]
-            log = "".join(self.run("llama-perplexity", *options))
-            if found := re.search(r"Final estimate: PPL = ([\d.]+)", log):
-                return float(found[1])
-        sys.exit(f"llama-perplexity gave no result:\n{log[-3000:]}")
+        options = ["-f", text, "-c", WINDOW, "-b", WINDOW, "--chunks", windows]
+        label = "Final estimate: PPL = "
+        log = "".join(self.run_until(label, "llama-perplexity", *options))
+        return float(log.partition(label)[2].split()[0])
 
     def greedy(self, prompt: str, count: int) -> list[int]:
         """The prompt's ids and the new ones, from the session file, which lacks the last."""
@@ -162,7 +173,8 @@ class LlamaCpp:
 
     def chat(self, question: str, count: int) -> tuple[list[int], str]:
         options = ["-p", question, "-n", count, "--temp", 0, "-c", 256, "--jinja", "-cnv", "-st"]
-        out, log = self.run("llama-completion", *options, "--verbose-prompt", "--no-display-prompt")
+        options += ["--verbose-prompt", "--no-display-prompt"]
+        out, log = self.run_until("total time", "llama-completion", *options)
         return [int(token) for token in re.findall(r"(\d+) -> '", log)], out
 
 
