@@ -13,6 +13,9 @@ set_target_properties(lapidary lapidary_mpi PROPERTIES
 # The program's path must serve its libraries too. The module's must yield to LD_LIBRARY_PATH.
 target_link_options(lapidary PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS lapidary RUNTIME_DEPENDENCY_SET needed DESTINATION ${home})
+if(POLICY CMP0207) # Unset, it warns of each library whose path is not normalised.
+  install(CODE "cmake_policy(SET CMP0207 NEW)")
+endif()
 # The C library must be the host's own, and MPI the cluster's.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${home}
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util)\\.so")

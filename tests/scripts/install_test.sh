@@ -7,6 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
 "${cmake%/*}/cpack" --config "$build/CPackConfig.cmake" -B packed >log 2>&1 || { cat log && exit 1; }
+if grep -A3 'CMake Warning' log; then exit 1; fi
 home="$scratch/moved here"
 mkdir "$home"
 tar xf packed/lapidary-*.tar.gz -C "$home" --strip-components 1
