@@ -1,7 +1,5 @@
 #include "train/data/token_cache.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -107,9 +105,7 @@ int64_t TokenCache::longest_record() const {
   return longest;
 }
 
-void TokenCache::Release() const {
-  madvise(const_cast<std::byte*>(words_->bytes().data()), words_->bytes().size(), MADV_DONTNEED);
-}
+void TokenCache::Release() const { words_->Release(words_->bytes()); }
 
 void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
   Require(max_id_ < vocab_size,

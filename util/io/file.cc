@@ -101,6 +101,12 @@ MappedFile::~MappedFile() {
   if (size_ > 0) munmap(data_, size_);
 }
 
+void MappedFile::Release(std::span<const std::byte> part) const {
+  // The mapping starts on a page boundary, and is never written, so whole pages can go.
+  const int64_t into_page = (part.data() - bytes().data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(part.data()) - into_page, into_page + part.size(), MADV_DONTNEED);
+}
+
 AtomicFile::AtomicFile(std::filesystem::path path)
     : path_(std::move(path)),
       partial_path_(path_.string() + std::string(kPartialSuffix)),

@@ -23,6 +23,9 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
   std::string_view text() const { return {static_cast<const char*>(data_), size_}; }
 
+  // Takes the pages of a part of bytes() out of memory. They are read again when next used.
+  void Release(std::span<const std::byte> part) const;
+
  private:
   void* data_ = nullptr;
   size_t size_ = 0;

@@ -1,7 +1,5 @@
 #include "util/io/gguf.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <string_view>
@@ -188,9 +186,7 @@ GgufFile::GgufFile(const std::filesystem::path& path) : source_(path.string()), 
   }
 }
 
-void GgufFile::Release() const {
-  madvise(const_cast<std::byte*>(file_.bytes().data()), file_.bytes().size(), MADV_DONTNEED);
-}
+void GgufFile::Release() const { file_.Release(file_.bytes()); }
 
 void WriteGguf(const std::filesystem::path& path, const GgufMetadata& metadata,
                std::span<const TensorDescription> tensors,

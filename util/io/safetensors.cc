@@ -1,8 +1,5 @@
 #include "util/io/safetensors.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -140,10 +137,7 @@ Matrix SafetensorsFile::Get(const std::string& name, int64_t rows, int64_t cols)
 }
 
 void SafetensorsFile::Release(const Matrix& rows) const {
-  // The mapping starts on a page boundary, and is never written, so whole pages can go.
-  std::byte* start = rows.Address(0, 0);
-  const int64_t into_page = (start - file_.bytes().data()) % sysconf(_SC_PAGESIZE);
-  madvise(start - into_page, into_page + rows.bytes(), MADV_DONTNEED);
+  file_.Release({rows.Address(0, 0), static_cast<size_t>(rows.bytes())});
 }
 
 void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorDescription> tensors,
