@@ -17,6 +17,13 @@ dependencies:
   - pcre2=10
   - libcurl=8
   - openssl=3
+  - zlib=1
+  - zstd=1.5
+  - liblzma-devel=5
+  - libiconv=1
+  - libarchive=3.8=lgpl*
+  - expat=2
+  - libparquet=25
   - openmpi=5.0
   - gtest=1.17
   - rapidcheck
