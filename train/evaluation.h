@@ -6,6 +6,7 @@
 #include <string>
 
 #include "evals/model_source.h"
+#include "train/data/chat_template_choice.h"
 #include "train/data/corpus.h"
 #include "train/data/task_data.h"
 #include "util/thread_pool.h"
@@ -13,7 +14,7 @@
 namespace lapidary {
 
 struct EvalOptions {
-  std::optional<std::string> chat_template;
+  ChatTemplateChoice chat_template;
   std::optional<int64_t> seq_len;
   std::optional<DType> kv_dtype;
 };

@@ -12,7 +12,7 @@ namespace {
 Json DescribeRequest(const PretrainOptions& options,
                      const std::optional<Tokenizer>& given_tokenizer) {
   Json request = Json::object();
-  if (const auto& choice = options.chat_template) {
+  if (const auto& choice = options.chat_template.source) {
     request["--chat-template"] =
         *choice == "default" ? Json(*choice)
                              : Json{{"fingerprint", Hasher().Add(ReadFile(*choice)).digest()}};
@@ -51,9 +51,9 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
                        : ReadBlueprint(options.out);
     if (resumed) RequireUnchanged(blueprint, options.out, files);
     std::optional<ChatFormat> format;
-    if (tokenizer && (corpus.has_chats() || options.chat_template)) {
+    if (tokenizer && (corpus.has_chats() || options.chat_template.is_given())) {
       format = writes ? ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
-                                         *tokenizer)
+                                         *tokenizer, corpus)
                       : ChatFormat::Load(options.out, *tokenizer);
       blueprint.config = StoppingAfterReplies(config, *format);
     }

@@ -16,8 +16,8 @@ namespace lapidary {
 
 // What is left unset is chosen from the data and the model.
 struct RunOptions {
-  DataOptions data;                          // Its seed and excluded folder are set from the rest.
-  std::optional<std::string> chat_template;  // As ChooseChatFormat takes it.
+  DataOptions data;  // Its seed and excluded folder are set from the rest.
+  ChatTemplateChoice chat_template;
   std::filesystem::path out;
   std::optional<DType> dtype;
   std::optional<DType> base_dtype;  // Only under LoRA.

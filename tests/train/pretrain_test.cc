@@ -143,7 +143,7 @@ TEST_F(PretrainTest, RefusesToResumeWithAnotherConfigOrTokenizerInItsFolder) {
 
 TEST_F(PretrainTest, RefusesToResumeWithAnEditedChatTemplate) {
   const std::string turns = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}";
-  options_.chat_template = folder_.Write("chat.jinja", turns);
+  options_.chat_template.source = folder_.Write("chat.jinja", turns);
   Run();
   folder_.Write("chat.jinja", "Hello " + turns);
   EXPECT_THAT([&] { Run(); }, FailsWith("--chat-template has changed"));

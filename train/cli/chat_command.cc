@@ -5,11 +5,10 @@
 #include <iostream>
 
 #include "evals/assistant.h"
+#include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
-#include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
-#include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text/chat.h"
@@ -34,13 +33,13 @@ bool ReadMessage(std::string& line) {
 int ChatCommand(Parser& parser, Arguments arguments) {
   std::string model;
   std::optional<std::string> system;
-  std::optional<std::string> chat_template;
+  ChatTemplateChoice chat_template;
   GenerationOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
   AddBaseDTypeOption(parser, base_dtype);
   parser.Text("--system", system, "TEXT", "A system message to open each conversation");
-  AddChatTemplateOption(parser, chat_template);
+  AddChatTemplateOptions(parser, chat_template);
   AddGenerationOptions(parser, options, "The most tokens in a reply. Default: 512");
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;

@@ -27,9 +27,4 @@ void AddValidationOptions(Parser& parser, DataOptions& options) {
   parser.Exclusive("--val-data", "--val-fraction");
 }
 
-void AddChatTemplateOption(Parser& parser, std::optional<std::string>& choice) {
-  parser.Text("--chat-template", choice, "FILE|default",
-              "A Jinja file, or the plain template for base models. Default: the model's own");
-}
-
 }  // namespace lapidary

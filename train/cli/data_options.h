@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "train/cli/parser.h"
 #include "train/data/corpus.h"
 
@@ -12,7 +9,5 @@ namespace lapidary {
 void AddDataOptions(Parser& parser, DataOptions& options);
 // --val-data and --val-fraction.
 void AddValidationOptions(Parser& parser, DataOptions& options);
-// For ChooseChatFormat.
-void AddChatTemplateOption(Parser& parser, std::optional<std::string>& choice);
 
 }  // namespace lapidary

@@ -1,3 +1,4 @@
+#include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
@@ -34,7 +35,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   parser.Text("--baseline", baseline, "DIR|HUB_ID", "A second model, for a before-and-after table");
   AddBaseDTypeOption(parser, base_dtype);
   AddDataOptions(parser, data);
-  AddChatTemplateOption(parser, options.chat_template);
+  AddChatTemplateOptions(parser, options.chat_template);
   AddTaskOptions(parser, task, "--");
   parser.Text("--predictions", predictions, "FILE", "Save a task's predictions, as JSONL");
   parser.Integer("--batch-size", task.batch_size, {.min = 1, .max = 4096},

@@ -1,12 +1,11 @@
 #include <utility>
 
 #include "evals/continuation.h"
+#include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
-#include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
 #include "train/data/prompt_file.h"
-#include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/log.h"
@@ -21,7 +20,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   std::optional<std::filesystem::path> prompt_file;
   TextPrompts prompts = {.batch_size = 16};
   bool as_chat = false;
-  std::optional<std::string> chat_template;
+  ChatTemplateChoice chat_template;
   GenerationOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
@@ -34,7 +33,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
                  "Prompts to continue at once. Default: 16");
   parser.Flag("--chat", as_chat,
               "Answer each prompt as a user's message, through the chat template");
-  AddChatTemplateOption(parser, chat_template);
+  AddChatTemplateOptions(parser, chat_template);
   AddGenerationOptions(parser, options,
                        "Default: up to 256, within the length that the model was trained on");
   SharedOptions shared(parser);
@@ -47,7 +46,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   const Runtime runtime(shared);
   const ModelSource source = ModelSource::Find(model, base_dtype);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
-  if (as_chat || chat_template)
+  if (as_chat || chat_template.is_given())
     prompts.format = ChooseChatFormat(chat_template, source.template_folder(), tokenizer);
 
   // One prompt streams. It is itself held back until the model has loaded.

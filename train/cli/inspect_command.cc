@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backprop/formats/hf_config.h"
+#include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
 #include "train/cli/shared_options.h"
@@ -84,12 +85,12 @@ std::string DescribeLengths(const TokenCache& tokens) {
 int InspectCommand(Parser& parser, Arguments arguments) {
   std::string model;
   DataOptions data = {.val_fraction = 0};
-  std::optional<std::string> chat_template;
+  ChatTemplateChoice chat_template;
   std::optional<int64_t> limit;
   parser.Text("--model", model, "DIR|HUB_ID", "Only its tokenizer and chat template are needed");
   parser.Required("--model");
   AddDataOptions(parser, data);
-  AddChatTemplateOption(parser, chat_template);
+  AddChatTemplateOptions(parser, chat_template);
   parser.Integer("--limit", limit, {.min = 0, .max = std::numeric_limits<int64_t>::max()},
                  "Examples to show. Default: 3, or all with --json");
   SharedOptions shared(parser);
@@ -122,14 +123,15 @@ int InspectCommand(Parser& parser, Arguments arguments) {
     Print(Format("data       {}\n", shape));
   }
   if (format) {
-    Print(Format("template   {}\n", format->is_default() ? "the default, for base models"
-                                                         : chat_template.value_or("the model's")));
+    Print(Format("template   {}\n", format->is_default()
+                                        ? "the default, for base models"
+                                        : chat_template.source.value_or("the model's")));
   }
   PrintExamples(dataset, count, tokenizer);
   Print(
       Format("\nrecords    {}\nexamples   {}, of up to {} tokens\ntokens     {}\nscored     {}\n"
              "lengths    {}\ntruncated  {}\ndropped    {}\n",
-             tokens.documents() + corpus.census().dropped(), dataset.size(), seq_len,
+             tokens.records() + corpus.census().dropped(), dataset.size(), seq_len,
              dataset.positions(), dataset.scored_tokens(), DescribeLengths(tokens),
              dataset.truncated_records(), dataset.dropped_records() + corpus.census().dropped()));
   return 0;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "train/cli/chat_template_options.h"
 #include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
 #include "util/error.h"
@@ -67,7 +68,7 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   AddDataOptions(parser, options.data);
   parser.Text("--out", options.out, "DIR", "Where the model goes. The same command resumes there");
   parser.Required("--out");
-  AddChatTemplateOption(parser, options.chat_template);
+  AddChatTemplateOptions(parser, options.chat_template);
   AddValidationOptions(parser, options.data);
   parser.Paths("--task-data", options.task.data, "Questions to ask whenever the run is validated");
   AddTaskOptions(parser, options.task, "--task-");

@@ -4,7 +4,6 @@
 
 #include "util/io/scratch_folder.h"
 #include "util/io/template_files.h"
-#include "util/log.h"
 #include "util/text/chat_source.h"
 
 namespace lapidary {
@@ -22,28 +21,23 @@ std::vector<fs::path> ListTextFiles(const fs::path& folder) {
 
 }  // namespace
 
-ChatFormat ChooseChatFormat(const std::optional<std::string>& choice, const fs::path& folder,
-                            const Tokenizer& tokenizer) {
-  if (choice)
-    return *choice == "default" ? ChatFormat::Default(tokenizer)
-                                : ChatFormat::FromFile(*choice, tokenizer);
-  if (folder.empty()) return ChatFormat::Default(tokenizer);
-  if (!HasChatTemplate(folder)) Log("the model has no chat template, so the plain default is used");
-  return ChatFormat::Load(folder, tokenizer);
-}
-
 TextCodec TextCodec::For(const Corpus& corpus, const ModelFolders& model,
-                         const std::optional<std::string>& chat_template) {
-  if (!chat_template && !corpus.has_text()) return {};
-  const Tokenizer tokenizer = Tokenizer::Load(model.tokenizer_folder());
-  if (!chat_template && !corpus.has_chats()) return {.tokenizer = tokenizer};
-  return {.tokenizer = tokenizer,
-          .format = ChooseChatFormat(chat_template, model.template_folder(), tokenizer)};
+                         const ChatTemplateChoice& chat_template) {
+  TextCodec codec;
+  if (!chat_template.is_given() && !corpus.has_text()) return codec;
+  const Tokenizer& tokenizer = codec.tokenizer.emplace(Tokenizer::Load(model.tokenizer_folder()));
+  if (chat_template.is_given() || corpus.has_chats()) {
+    codec.format = ChooseChatFormat(chat_template, model.template_folder(), tokenizer, corpus);
+  } else {
+    codec.unused_format = LoadChatFormatIfUsable(model.template_folder(), tokenizer);
+  }
+  return codec;
 }
 
 TokenCache TextCodec::Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
                                const fs::path& folder, bool may_write) const {
-  return {corpus, split,    tokenizer ? &*tokenizer : nullptr, format ? &*format : nullptr, pool,
+  const std::optional<ChatFormat>& known = format ? format : unused_format;
+  return {corpus, split,    tokenizer ? &*tokenizer : nullptr, known ? &*known : nullptr, pool,
           folder, may_write};
 }
 

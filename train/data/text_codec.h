@@ -5,19 +5,16 @@
 #include <string>
 
 #include "evals/model_source.h"
+#include "train/data/chat_template_choice.h"
 #include "train/data/token_cache.h"
 #include "util/text/chat_format.h"
 
 namespace lapidary {
 
-// What --chat-template selects: a Jinja file, "default", or else the template in `folder`, if any.
-ChatFormat ChooseChatFormat(const std::optional<std::string>& choice,
-                            const std::filesystem::path& folder, const Tokenizer& tokenizer);
-
 // As much of a model's tokenizer and chat format as some data needs.
 struct TextCodec {
   static TextCodec For(const Corpus& corpus, const ModelFolders& model,
-                       const std::optional<std::string>& chat_template);
+                       const ChatTemplateChoice& chat_template);
 
   TokenCache Tokenize(const Corpus& corpus, Split split, ThreadPool& pool,
                       const std::filesystem::path& folder, bool may_write = true) const;
@@ -27,6 +24,8 @@ struct TextCodec {
 
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatFormat> format;
+  // The model's own, where the data needs none. It serves to notice text that is a rendered chat.
+  std::optional<ChatFormat> unused_format;
 };
 
 // The model's tokenizer and chat template, if it has them.

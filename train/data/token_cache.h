@@ -41,6 +41,8 @@ class TokenCache {
   bool all_text() const { return summary_.texts == summary_.documents; }
   int32_t bos_id() const { return bos_id_; }
 
+  // Of the split, with each running text as one.
+  int64_t records() const { return summary_.documents; }
   int64_t documents() const { return summary_.documents; }
   Document document(int64_t index) const;
   // The positions that the longest record needs whole, or 0 if all is running text.

@@ -10,6 +10,8 @@ struct Chat {
   // the role "assistant". Other keys, such as "tool_calls", are the template's business.
   OrderedJson messages = OrderedJson::array();
   OrderedJson tools;  // Null, or an array of the tools' descriptions.
+  OrderedJson
+      arguments;  // Null, or an object of the template's variables, such as "enable_thinking".
 };
 
 }  // namespace lapidary

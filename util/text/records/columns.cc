@@ -199,6 +199,11 @@ bool NamesAShape(std::span<const std::string> names, const ColumnOptions& option
          (has(Use::kReply) && (has(Use::kPrompt) || has(Use::kInput)));
 }
 
+bool IsKnownColumn(std::string_view name) {
+  const Use use = UseOfName(name);
+  return use != Use::kIgnored && use != Use::kMetadata;
+}
+
 std::string DescribeUses(std::span<const Column> columns, std::span<const Use> uses) {
   std::string text;
   for (const KnownUse& known : kKnownUses) {

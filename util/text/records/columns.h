@@ -52,6 +52,9 @@ std::vector<Use> RecogniseColumns(std::span<const Column> columns, const ColumnO
 // Whether a shape's columns are among these, as in a table's header but not in its other rows.
 bool NamesAShape(std::span<const std::string> names, const ColumnOptions& options);
 
+// Whether a shape may use a column of this name, which is then more than metadata.
+bool IsKnownColumn(std::string_view name);
+
 // Such as: "question" as the prompt, "answer" as the reply.
 std::string DescribeUses(std::span<const Column> columns, std::span<const Use> uses);
 // The quoted names of the columns that are ignored, though they might matter.

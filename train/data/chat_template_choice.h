@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "util/text/chat_format.h"
+
+namespace lapidary {
+
+class Corpus;
+
+// What the user has said about the chat template.
+struct ChatTemplateChoice {
+  std::optional<std::string> source;     // A Jinja file, or "default". Unset: the model's own.
+  std::optional<std::string> arguments;  // A JSON object of the template's variables.
+
+  bool is_given() const { return source || arguments; }
+};
+
+// `folder` is where the model's own template would be. It is empty if there is no model yet.
+ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesystem::path& folder,
+                            const Tokenizer& tokenizer);
+// The same for a corpus. Arguments that all of its chats share become the template's defaults, so
+// that a model is prompted as it was trained.
+ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesystem::path& folder,
+                            const Tokenizer& tokenizer, const Corpus& corpus);
+
+// The template in `folder`, unless there is none or it cannot be read.
+std::optional<ChatFormat> LoadChatFormatIfUsable(const std::filesystem::path& folder,
+                                                 const Tokenizer& tokenizer);
+
+}  // namespace lapidary
