@@ -1,6 +1,6 @@
 # What `cmake --install` and CPack lay out, all of which may be moved together:
 #   bin/lapidary             a link to the program
-#   lib/lapidary/            the program, its MPI module, our static libraries and the shared ones they need
+#   lib/lapidary/            the program, its modules, our static libraries and the shared ones they need
 #   lib/cmake/lapidary/      the CMake package
 #   include/lapidary/        our headers, and nlohmann_json's, which they include
 #   share/doc/lapidary/      the manual
@@ -8,11 +8,12 @@ include(CMakePackageConfigHelpers)
 
 set(home lib/lapidary)
 # Otherwise CMake pads the built files' search path with an empty entry, which means the current folder.
-set_target_properties(lapidary lapidary_mpi PROPERTIES
+get_target_property(readers lapidary_readers MODULES)
+set_target_properties(lapidary lapidary_mpi ${readers} PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-# The program's path must serve its libraries too. The module's must yield to LD_LIBRARY_PATH.
+# The program's path must serve its libraries too. The MPI module's must yield to LD_LIBRARY_PATH.
 target_link_options(lapidary PRIVATE LINKER:--disable-new-dtags)
-install(TARGETS lapidary RUNTIME_DEPENDENCY_SET needed DESTINATION ${home})
+install(TARGETS lapidary ${readers} RUNTIME_DEPENDENCY_SET needed DESTINATION ${home})
 if(POLICY CMP0207) # Unset, it warns of each library whose path is not normalised.
   install(CODE "cmake_policy(SET CMP0207 NEW)")
 endif()
@@ -27,6 +28,11 @@ endif()
 install(CODE [[
   set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
   file(RPATH_SET FILE "${root}/lib/lapidary/lapidary" NEW_RPATH "$ORIGIN")
+  foreach(reader arrow workbook)
+    if(EXISTS "${root}/lib/lapidary/liblapidary_${reader}.so")
+      file(RPATH_SET FILE "${root}/lib/lapidary/liblapidary_${reader}.so" NEW_RPATH "$ORIGIN")
+    endif()
+  endforeach()
   file(MAKE_DIRECTORY "${root}/bin")
   file(CREATE_LINK ../lib/lapidary/lapidary "${root}/bin/lapidary" SYMBOLIC)
 ]])

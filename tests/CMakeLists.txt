@@ -3,9 +3,13 @@ include(GoogleTest)
 # Test code is short-lived: it compiles in half the time with little optimisation.
 add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 
+# So that every test program finds the modules.
+add_link_options("LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}")
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(lapidary_test_support STATIC ${support_sources})
-target_link_libraries(lapidary_test_support PUBLIC lapidary_ops GTest::gmock rapidcheck)
+target_link_libraries(lapidary_test_support PUBLIC lapidary_ops GTest::gmock rapidcheck
+  PkgConfig::zlib PkgConfig::zstd PkgConfig::lzma)
 target_include_directories(lapidary_test_support SYSTEM
   PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 set_source_files_properties(support/files.cc
@@ -31,6 +35,7 @@ foreach(library util compression ops backprop evals train)
   add_executable(${library}_tests)
   target_link_libraries(${library}_tests
     PRIVATE ${library}_test_objects lapidary_test_support lapidary_cuda GTest::gmock_main)
+  add_dependencies(${library}_tests lapidary_readers)
   gtest_discover_tests(${library}_tests
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)

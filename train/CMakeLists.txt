@@ -11,7 +11,7 @@ target_compile_options(lapidary_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 function(lapidary_program name cuda)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE lapidary_cli ${cuda})
-  add_dependencies(${name} lapidary_mpi)
+  add_dependencies(${name} lapidary_mpi lapidary_readers)
   set_target_properties(${name}
     PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ENABLE_EXPORTS ON)
 endfunction()

@@ -33,6 +33,11 @@ Json WithoutSpeltOutChoices(Json request, const Json& run) {
   return request;
 }
 
+Json WithoutData(Json request) {
+  request.erase(kDataRequest);
+  return request;
+}
+
 std::string FirstChangedFile(const Json& recorded, const FileDigests& files) {
   for (size_t index = 0; index < files.size(); ++index) {
     if (index == recorded.size() || recorded.at(index) != files[index].second)
@@ -48,7 +53,8 @@ bool HoldsModel(const std::filesystem::path& folder) {
          std::filesystem::exists(folder / kAdapterWeightsFile);
 }
 
-RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, FileDigests data_files)
+RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, FileDigests data_files,
+                     bool data_may_differ)
     : path_(std::move(path)),
       request_(std::move(request)),
       data_files_(std::move(data_files)),
@@ -60,11 +66,14 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, Fil
   try {
     Require(run.at("version") == kRunVersion, "--out {} was written by a newer lapidary", name);
     request_ = WithoutSpeltOutChoices(request_, run);
-    Require(run.at("request") == request_,
-            "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
-            "folder",
-            name, Differences(run.at("request"), request_),
-            FirstChangedFile(run.at("data_digests"), data_files_));
+    const bool rest_is_same = WithoutData(run.at("request")) == WithoutData(request_);
+    Require(
+        run.at("request") == request_ || (rest_is_same && data_may_differ),
+        "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
+        "folder{}",
+        name, Differences(run.at("request"), request_),
+        FirstChangedFile(run.at("data_digests"), data_files_),
+        rest_is_same ? ". To go on with the data as it is read now, add --allow-changed-data" : "");
     resumed_ = {.recipe = run.at("recipe"),
                 .dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32,
                 .seq_len = run.at("seq_len"),
@@ -114,7 +123,8 @@ void RunFolder::RequireShared() const {
     const std::filesystem::directory_iterator opened(folder, missing);
   }
   const std::filesystem::path file = path_ / kRunFile;
-  Require(std::filesystem::exists(file) && ReadJsonFile(file).value("request", Json()) == request_,
+  Require(std::filesystem::exists(file) && WithoutData(ReadJsonFile(file).value(
+                                               "request", Json::object())) == WithoutData(request_),
           "--out {} is not the folder that rank 0 wrote to: name one that all the hosts share",
           path_.string());
 }

@@ -27,6 +27,9 @@ struct RunRecord {
 // In the order of reading, each with a hash of all up to its end.
 using FileDigests = std::vector<std::pair<std::filesystem::path, uint64_t>>;
 
+// The key of the data's fingerprint in a request.
+inline constexpr const char* kDataRequest = "the data or its split";
+
 // Whether a run in the folder has written its result.
 bool HoldsModel(const std::filesystem::path& folder);
 
@@ -38,7 +41,7 @@ class RunFolder {
   // throws if the folder holds anything else. Collective, but only the lead ever locks or writes.
   // `data_files` only serve its message.
   RunFolder(std::filesystem::path path, Json request, Ranks& ranks = Ranks::Alone(),
-            FileDigests data_files = {});
+            FileDigests data_files = {}, bool data_may_differ = false);
 
   // Present if there is a checkpoint to resume from.
   const std::optional<RunRecord>& resumed() const { return resumed_; }

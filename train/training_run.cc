@@ -17,7 +17,7 @@ namespace {
 Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus,
                    const Backend& backend, Ranks& ranks) {
   request.update(options.recipe);
-  request["the data or its split"] = {{"fingerprint", corpus.fingerprint()}};
+  request[kDataRequest] = {{"fingerprint", corpus.fingerprint()}};
   if (options.base_dtype) request["--base-dtype"] = Name(*options.base_dtype);
   request["--parse-special"] = options.data.parse_special;
   request["--score-prompts"] = options.data.score_prompts;
@@ -33,16 +33,24 @@ Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus
   return request;
 }
 
-std::optional<TaskData> ReadTask(const RunOptions& options) {
+TaskOptions WholeTask(const RunOptions& options) {
   TaskOptions task = options.task;
+  task.reading = {
+      .columns = {.prompt = options.data.prompt_column, .response = options.data.response_column},
+      .skip_bad = options.data.skip_bad};
+  task.purpose = Purpose::kValidation;
+  task.parse_special = options.data.parse_special;
+  return task;
+}
+
+std::optional<TaskData> ReadTask(const RunOptions& options) {
+  const TaskOptions task = WholeTask(options);
   if (task.data.empty()) {
     Require<UsageError>(
         !task.kind && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
         "the task's options need its questions, as --task-data");
     return std::nullopt;
   }
-  task.columns = {.prompt = options.data.prompt_column, .response = options.data.response_column};
-  task.parse_special = options.data.parse_special;
   return TaskData(task);
 }
 
@@ -61,10 +69,13 @@ void AddOptions(RunDescription& run, const Json& request, const RunOptions& opti
 Corpus RunOptions::ReadCorpus(Ranks& ranks, bool pretraining) const {
   DataOptions whole = data;
   whole.seed = recipe.seed;
-  whole.exclude = out;
+  whole.run_folder = out;
   whole.pretraining = pretraining;
   std::unique_ptr<Corpus> corpus;
-  ranks.Patiently([&] { corpus = std::make_unique<Corpus>(whole); });
+  ranks.Patiently([&] {
+    whole.task_files = TaskData::Files(WholeTask(*this));
+    corpus = std::make_unique<Corpus>(whole);
+  });
   return std::move(*corpus);
 }
 
@@ -77,7 +88,7 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       corpus_(corpus),
       task_data_(ReadTask(options)),
       folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
-              team.hosts, corpus.FileDigests()) {}
+              team.hosts, corpus.FileDigests(), options.data.may_have_changed) {}
 
 void TrainingRun::Prepare(const std::function<void()>& work) const {
   team_.hosts.LeadFirst([&] {

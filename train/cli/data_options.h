@@ -7,7 +7,7 @@ namespace lapidary {
 
 // --data, which is required, and the options that say how to read it.
 void AddDataOptions(Parser& parser, DataOptions& options);
-// --val-data and --val-fraction.
+// Those that only a run has, such as --val-data.
 void AddValidationOptions(Parser& parser, DataOptions& options);
 
 }  // namespace lapidary

@@ -27,7 +27,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   std::string model;
   std::optional<std::string> baseline;
   std::optional<std::filesystem::path> predictions;
-  DataOptions data = {.val_fraction = 0};
+  DataOptions data = {.val_fraction = 0, .evaluating = true};
   TaskOptions task;
   EvalOptions options;
   std::optional<DType> base_dtype;
@@ -49,10 +49,10 @@ int EvalCommand(Parser& parser, Arguments arguments) {
 
   std::optional<TaskData> questions;
   std::optional<Corpus> corpus;
-  if (task.kind || TaskData::HasChoices(data.data)) {
-    task.data = data.data;
-    task.columns = {.prompt = data.prompt_column, .response = data.response_column};
-    task.parse_special = data.parse_special;
+  task.data = data.data;
+  task.reading = data.reading();
+  task.parse_special = data.parse_special;
+  if (task.kind || TaskData::HasChoices(task)) {
     questions.emplace(task);
   } else {
     Require<UsageError>(

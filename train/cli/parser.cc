@@ -8,21 +8,20 @@
 #include <sstream>
 
 #include "util/error.h"
+#include "util/io/decoding.h"
 
 namespace lapidary {
 namespace {
 
-// TOML in which batch_size means batch-size, and which may start with a byte-order mark or put its
-// keys under the command's name.
+// TOML in which batch_size means batch-size, and which may put its keys under the command's name.
 class ConfigFile : public CLI::ConfigTOML {
  public:
   ConfigFile(std::string command, std::set<std::string> overruled)
       : command_(std::move(command)), overruled_(std::move(overruled)) {}
 
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    std::string text(std::istreambuf_iterator<char>(input), {});
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    std::istringstream stream(text);
+    std::istringstream stream(
+        DecodeText({std::istreambuf_iterator<char>(input), {}}, "the --config file"));
     std::vector<CLI::ConfigItem> entries;
     for (CLI::ConfigItem entry : CLI::ConfigTOML::from_config(stream)) {
       std::ranges::replace(entry.name, '_', '-');

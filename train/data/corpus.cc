@@ -1,12 +1,12 @@
 #include "train/data/corpus.h"
 
 #include <algorithm>
+#include <map>
 
 #include "train/data/hold_out.h"
 #include "train/data/pass_progress.h"
-#include "train/data/record_reader.h"
 #include "util/error.h"
-#include "util/hash.h"
+#include "util/io/input.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/text/record.h"
@@ -16,71 +16,207 @@
 namespace lapidary {
 namespace {
 
-constexpr int64_t kPassageBytes = int64_t{256} << 10;
-
 std::filesystem::file_time_type ModificationTime(const std::filesystem::path& path) {
   std::error_code gone;
-  return std::filesystem::last_write_time(path, gone);
+  return std::filesystem::last_write_time(Rereadable(path), gone);
+}
+
+void Check(const DataOptions& options) {
+  Require<UsageError>(!options.data.empty(), "--data needs at least one file or folder");
+  const double asked = options.val_fraction.value_or(0);
+  Require<UsageError>(asked >= 0 && asked < 1,
+                      "--val-fraction is {}, but must be at least 0 and below 1", asked);
+  Require<UsageError>(options.prompt_column.empty() ||
+                          NormalName(options.prompt_column) != NormalName(options.response_column),
+                      "--prompt-column and --response-column must name different columns");
+  Require<UsageError>(FindInvalidUtf8(options.document_separator) == std::string::npos,
+                      "--document-separator is not UTF-8 text");
+}
+
+struct SplitFiles {
+  std::vector<DataFile> training;
+  std::vector<DataFile> validation;
+};
+
+SplitFiles FindSplitFiles(const DataOptions& options, const ReadingOptions& reading) {
+  FileSearch search = {.purpose = Purpose::kValidation, .run_folder = options.run_folder};
+  SplitFiles files;
+  files.validation = FindDataFiles(options.val_data, reading, search);
+  for (DataFile& file : files.validation) file.is_validation = true;
+  const bool validates = options.val_data.empty() && !options.val_fraction;
+  search.purpose = validates ? Purpose::kTrainingAndValidation : Purpose::kTraining;
+  if (options.evaluating) search.purpose = Purpose::kTest;
+  search.taken = options.task_files;
+  search.taken.insert(search.taken.end(), files.validation.begin(), files.validation.end());
+  for (DataFile& file : FindDataFiles(options.data, reading, search))
+    (file.is_validation ? files.validation : files.training).push_back(std::move(file));
+  return files;
 }
 
 }  // namespace
+
+ReadingOptions DataOptions::reading() const {
+  return {.columns = {.prompt = prompt_column, .response = response_column, .text = text_column},
+          .exclude = exclude,
+          .document_separator = document_separator,
+          .as_text = as_text,
+          .skip_bad = skip_bad,
+          .allows_pipes = run_folder.empty()};
+}
 
 Corpus::Corpus(const DataOptions& options)
     : seed_(options.seed),
       parse_special_(options.parse_special),
       score_prompts_(options.score_prompts),
       pretraining_(options.pretraining),
-      columns_{.prompt = options.prompt_column,
-               .response = options.response_column,
-               .text = options.text_column} {
-  Require<UsageError>(!options.data.empty(), "--data needs at least one file or folder");
-  const double asked = options.val_fraction.value_or(0);
-  Require<UsageError>(asked >= 0 && asked < 1,
-                      "--val-fraction is {}, but must be at least 0 and below 1", asked);
-  Require<UsageError>(
-      columns_.prompt.empty() || NormalName(columns_.prompt) != NormalName(columns_.response),
-      "--prompt-column and --response-column must name different columns");
-  const std::vector<DataFile> val_files =
-      FindDataFiles(options.val_data, options.exclude, columns_);
-  const std::vector<DataFile> files =
-      FindDataFiles(options.data, options.exclude, columns_, val_files);
+      reading_(options.reading()) {
+  Check(options);
+  const SplitFiles files = FindSplitFiles(options, reading_);
+  const Keys validation_keys = KeysOf(files.validation);
+  Keys held_out_keys = KeysOf(options.task_files);
+  held_out_keys.insert(validation_keys.begin(), validation_keys.end());
+  // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
+  if (!ScanTraining(files.training, held_out_keys) && totals_.copies.count() > 0) {
+    has_copies_in_validation_ = !ScanTraining(files.training, validation_keys);
+    if (has_copies_in_validation_) ScanTraining(files.training, {});
+    Log("all of the training data is in the {} too, so that score will show what the model has "
+        "memorised, and not how it does on new data",
+        has_copies_in_validation_ ? "validation data" : "task's questions");
+  }
+  if (totals_.size.text_bytes + totals_.size.ids == 0) {
+    totals_.bad.Report();
+    Fail("{} has no record to use: {}", options.data.front().string(),
+         census().dropped() > 0 ? census().DescribeDropped() : "it is empty, or all was skipped");
+  }
+  PassProgress progress("checking the validation data");
+  for (const DataFile& file : files.validation) Scan(file, {}, progress);
+  totals_.bad.Report();
+  totals_.copies.Report("left out of training, as copies of the validation or task data");
+  census().LogNotices(has_chats());
 
-  Hasher hasher;
-  PassProgress progress("checking the data");
-  for (const DataFile& file : files) Scan(file, /*is_val_data=*/false, hasher, progress);
-  Require(total_.text_bytes + total_.ids > 0, "{} has no record to use: {}",
-          options.data.front().string(),
-          census_.dropped() > 0 ? census_.DescribeDropped() : "it is empty");
-  for (const DataFile& file : val_files) Scan(file, /*is_val_data=*/true, hasher, progress);
-  census_.LogNotices(has_chats_);
-
-  if (val_files.empty()) HoldOut(options);
+  if (files.validation.empty()) HoldOut(options);
+  keys_ = std::vector<uint64_t>();
   MeasureValidation();
 
+  Hasher hasher = totals_.hasher;
   for (const Source& source : sources_) hasher.Add(source.tail_bytes);
   if (held_out_records_ > 0) hasher.Add(held_out_records_).Add(seed_);
   fingerprint_ = hasher.digest();
 }
 
-void Corpus::Scan(const DataFile& file, bool is_val_data, Hasher& hasher, PassProgress& progress) {
-  sources_.push_back(
-      {.file = file, .modified = ModificationTime(file.path), .is_val_data = is_val_data});
-  Source& source = sources_.back();
-  const bool is_text = file.format == DataFormat::kRunningText;
-  if (is_text) {
-    TextReader reader(file.path);
-    for (std::string_view text; !(text = reader.Read(kPassageBytes)).empty();) {
-      hasher.Add(text);
-      source.length += std::ssize(text);
-      progress.Advance(std::ssize(text));
+// A fault is passed over here, and named by whatever reads the file for its content.
+Corpus::Keys Corpus::KeysOf(const std::vector<DataFile>& files) const {
+  Keys keys;
+  BadItems passed_over(/*are_skipped=*/true);
+  for (const DataFile& file : files) {
+    try {
+      if (file.format == DataFormat::kRunningText) {
+        TextKey key;
+        TextReader reader(file.path);
+        for (std::string_view text; !(text = reader.Read(kPassageBytes)).empty();) key.Add(text);
+        keys.insert(key.digest());
+        continue;
+      }
+      ForEachRecord(*OpenRecords(file, reading_), passed_over, [&](const RawRecord& raw, int64_t) {
+        const Record record = Parse(file, raw);
+        if (record.flaw == Flaw::kNone) keys.insert(CopyKey(record));
+        return true;
+      });
+    } catch (const Error& error) {
+      passed_over.AddFile(error);
     }
-    total_.text_bytes += source.length;
-    census_.AddRunningText(file.path);
-  } else {
-    ScanRecords(std::ssize(sources_) - 1, hasher, progress);
-    if (!is_val_data) records_ += source.length;
   }
-  source.digest = hasher.Add(is_text ? 0 : 1).Add(is_val_data ? 1 : 0).Add(source.length).digest();
+  return keys;
+}
+
+bool Corpus::ScanTraining(const std::vector<DataFile>& files, const Keys& held_out) {
+  sources_.clear();
+  keys_.clear();
+  totals_ = Totals();
+  totals_.bad = BadItems(reading_.skip_bad);
+  PassProgress progress("checking the data");
+  for (const DataFile& file : files) Scan(file, held_out, progress);
+  return totals_.size.text_bytes + totals_.size.ids > 0;
+}
+
+void Corpus::Scan(const DataFile& file, const Keys& held_out, PassProgress& progress) {
+  Source source = {.file = file, .modified = ModificationTime(file.path)};
+  const Totals before = totals_;
+  const size_t keys_before = keys_.size();
+  const bool is_text = file.format == DataFormat::kRunningText;
+  try {
+    is_text ? ScanRunningText(source, progress) : ScanRecords(source, held_out, progress);
+  } catch (const Error& error) {
+    totals_ = before;
+    keys_.resize(keys_before);
+    totals_.bad.AddFile(error);
+    return;
+  }
+  if (is_text && held_out.contains(source.key)) {
+    totals_ = before;
+    totals_.copies.Add(file.path);
+    return;
+  }
+  totals_.hasher.Add(is_text ? 0 : 1).Add(file.is_validation ? 1 : 0).Add(source.length);
+  source.digest = totals_.hasher.digest();
+  sources_.push_back(std::move(source));
+}
+
+void Corpus::ScanRunningText(Source& source, PassProgress& progress) {
+  TextReader reader(source.file.path);
+  TextKey key;
+  for (std::string_view text; !(text = reader.Read(kPassageBytes)).empty();) {
+    totals_.hasher.Add(text);
+    key.Add(text);
+    source.length += std::ssize(text);
+    progress.Advance(std::ssize(text));
+  }
+  source.key = key.digest();
+  totals_.size.text_bytes += source.length;
+  totals_.census.AddRunningText(source.file.path);
+}
+
+void Corpus::ScanRecords(Source& source, const Keys& held_out, PassProgress& progress) {
+  const std::filesystem::path& path = source.file.path;
+  const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
+  if (reader->title_rows() > 0) {
+    Log("{}: rows skipped above the header: {}", path.string(), reader->title_rows());
+  }
+  ForEachRecord(*reader, totals_.bad, [&](const RawRecord& raw, int64_t index) {
+    progress.Advance(std::ssize(raw.json));
+    const Record record = Parse(source.file, raw);
+    const uint64_t key = record.flaw == Flaw::kNone ? CopyKey(record) : 0;
+    if (held_out.contains(key)) {
+      totals_.copies.Add(raw.place.In(path));
+      return true;
+    }
+    totals_.census.Add(record, path, raw.place);
+    if (record.flaw != Flaw::kNone) return true;
+    totals_.Add(record, path, raw.place);
+    source.fates.resize(index, Fate::kDropped);
+    source.fates.push_back(source.file.is_validation ? Fate::kValidation : Fate::kTrain);
+    if (!source.file.is_validation) keys_.push_back(key);
+    ++source.length;
+    return true;
+  });
+}
+
+void Corpus::Totals::Add(const Record& record, const std::filesystem::path& path,
+                         RecordPlace place) {
+  hasher.Add(record.text);
+  if (record.chat) {
+    hasher.Add(record.chat->messages.dump()).Add(record.chat->tools.dump());
+    if (!record.chat->arguments.is_null()) hasher.Add(record.chat->arguments.dump());
+    has_chats = true;
+  }
+  for (const std::vector<int32_t>* ids : {&record.input_ids, &record.labels}) {
+    hasher.Add(std::as_bytes(std::span(*ids)));
+    if (ids->empty() || std::ranges::max(*ids) <= max_id) continue;
+    max_id = std::ranges::max(*ids);
+    max_id_origin = place.In(path);
+  }
+  size.Add(record);
+  longest_ids = std::max(longest_ids, std::ssize(record.input_ids));
 }
 
 std::vector<std::pair<std::filesystem::path, uint64_t>> Corpus::FileDigests() const {
@@ -90,44 +226,17 @@ std::vector<std::pair<std::filesystem::path, uint64_t>> Corpus::FileDigests() co
   return digests;
 }
 
-void Corpus::ScanRecords(int64_t index, Hasher& hasher, PassProgress& progress) {
-  Source& source = sources_[index];
-  const std::filesystem::path& path = source.file.path;
-  RecordReader reader(source.file, columns_);
-  if (reader.title_rows() > 0) {
-    Log("{}: rows skipped above the header: {}", path.string(), reader.title_rows());
-  }
-  while (const std::optional<RawRecord> raw = reader.Next()) {
-    progress.Advance(std::ssize(raw->json));
-    const Record record = Parse({.file = index, .content = raw->json, .place = raw->place});
-    census_.Add(record, path, raw->place);
-    if (record.flaw != Flaw::kNone) {
-      source.dropped.push_back(source.length + std::ssize(source.dropped));
-      continue;
-    }
-    hasher.Add(record.text);
-    if (record.chat) {
-      hasher.Add(record.chat->messages.dump()).Add(record.chat->tools.dump());
-      has_chats_ = true;
-    }
-    for (const std::vector<int32_t>* ids : {&record.input_ids, &record.labels}) {
-      hasher.Add(std::as_bytes(std::span(*ids)));
-      if (ids->empty() || std::ranges::max(*ids) <= max_id_) continue;
-      max_id_ = std::ranges::max(*ids);
-      max_id_origin_ = raw->place.In(path);
-    }
-    total_.Add(record);
-    longest_ids_ = std::max(longest_ids_, std::ssize(record.input_ids));
-    ++source.length;
-  }
+Record Corpus::Parse(const Passage& passage) const {
+  return Parse(file(passage.file), {.json = passage.content, .place = passage.place});
 }
 
-Record Corpus::Parse(const Passage& passage) const {
-  const DataFile& source = file(passage.file);
-  ColumnOptions columns = columns_;
-  // Corpora come as JSON. A table with "text" beside other columns is more likely a set of labels.
-  columns.any_metadata = pretraining_ && source.format == DataFormat::kJson;
-  return ParseRecord({.json = passage.content, .place = passage.place}, columns, source.path);
+Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
+  ColumnOptions columns =
+      file.format == DataFormat::kDocuments ? ColumnOptions() : reading_.columns;
+  // A table with "text" beside other columns is more likely a set of labels than a corpus.
+  columns.any_metadata =
+      pretraining_ && file.format != DataFormat::kTable && file.format != DataFormat::kWorkbook;
+  return ParseRecord(raw, columns, file.path);
 }
 
 void Corpus::HoldOut(const DataOptions& options) {
@@ -135,25 +244,56 @@ void Corpus::HoldOut(const DataOptions& options) {
   constexpr double kDefaultFraction = 0.1;
   constexpr int64_t kSteadyRecords = 32;
   constexpr int64_t kBytesPerToken = 4;
-  const double fraction = options.val_fraction.value_or(std::min(
-      kDefaultFraction, static_cast<double>(options.default_val_bytes) /
-                            static_cast<double>(total_.text_bytes + total_.ids * kBytesPerToken)));
+  const int64_t bytes = totals_.size.text_bytes + totals_.size.ids * kBytesPerToken;
+  const double fraction = options.val_fraction.value_or(
+      std::min(kDefaultFraction,
+               static_cast<double>(options.default_val_bytes) / static_cast<double>(bytes)));
   if (fraction == 0) return;
-  held_out_records_ = HeldOutRecords(records_, fraction);
+  const int64_t records = std::ssize(keys_);
+  held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {
     held_out_records_ = std::max(
-        held_out_records_, std::min(kSteadyRecords, HeldOutRecords(records_, kDefaultFraction)));
+        held_out_records_, std::min(kSteadyRecords, HeldOutRecords(records, kDefaultFraction)));
   }
-  std::vector<Source*> texts;
-  std::vector<int64_t> lengths;
+  const std::vector<bool> is_held_out =
+      held_out_records_ > 0
+          ? PickHeldOut(keys_, held_out_records_, Random(seed_).Fork("held-out records"))
+          : std::vector<bool>(records);
+  size_t record = 0;
   for (Source& source : sources_) {
-    if (source.file.format != DataFormat::kRunningText) continue;
-    texts.push_back(&source);
+    for (Fate& fate : source.fates) {
+      if (fate == Fate::kTrain && is_held_out[record++]) fate = Fate::kValidation;
+    }
+  }
+  HoldOutText(fraction, is_held_out);
+}
+
+// The copies of a text are divided alike, and one that is also a record goes where that does.
+void Corpus::HoldOutText(double fraction, const std::vector<bool>& is_record_held_out) {
+  std::map<uint64_t, std::vector<Source*>> copies;
+  for (Source& source : sources_) {
+    if (source.file.format == DataFormat::kRunningText) copies[source.key].push_back(&source);
+  }
+  for (size_t record = 0; record < keys_.size(); ++record) {
+    const auto same = copies.extract(keys_[record]);
+    if (same.empty() || !is_record_held_out[record]) continue;
+    for (Source* source : same.mapped()) source->tail_bytes = source->length;
+  }
+  std::vector<uint64_t> keys;
+  std::vector<int64_t> lengths;
+  for (const Source& source : sources_) {
+    if (!copies.contains(source.key) || copies[source.key].front() != &source) continue;
+    keys.push_back(source.key);
     lengths.push_back(source.length);
   }
   const std::vector<int64_t> tails =
       HeldOutTails(lengths, fraction, Random(seed_).Fork("held-out files"));
-  for (size_t index = 0; index < texts.size(); ++index) texts[index]->tail_bytes = tails[index];
+  for (size_t index = 0; index < keys.size(); ++index) {
+    for (Source* source : copies[keys[index]]) {
+      source->tail_bytes =
+          tails[index] == lengths[index] ? source->length : std::min(tails[index], source->length);
+    }
+  }
 }
 
 void Corpus::MeasureValidation() {
@@ -173,8 +313,8 @@ void Corpus::Size::Add(const Record& record) {
 
 Corpus::Size Corpus::SizeOf(Split split) const {
   if (split == Split::kValidation) return validation_;
-  return {.text_bytes = total_.text_bytes - validation_.text_bytes,
-          .ids = total_.ids - validation_.ids};
+  return {.text_bytes = totals_.size.text_bytes - validation_.text_bytes,
+          .ids = totals_.size.ids - validation_.ids};
 }
 
 void Corpus::Read(Split split, const std::function<void(const Passage&)>& visit) const {
@@ -186,7 +326,7 @@ void Corpus::Read(Split split, const std::function<void(const Passage&)>& visit)
 
 std::optional<Chat> Corpus::FirstChat(Split split) const {
   std::optional<Chat> chat;
-  if (!has_chats_) return chat;
+  if (!has_chats()) return chat;
   ReadWhile(split, [&](const Passage& passage) {
     if (file(passage.file).format != DataFormat::kRunningText) chat = Parse(passage).chat;
     return !chat;
@@ -195,26 +335,35 @@ std::optional<Chat> Corpus::FirstChat(Split split) const {
 }
 
 void Corpus::ReadWhile(Split split, const std::function<bool(const Passage&)>& visit) const {
-  const Random shuffle = Random(seed_).Fork("held-out records");
-  const bool wants_validation = split == Split::kValidation;
-  int64_t record = 0;
+  const Fate wanted = split == Split::kTrain ? Fate::kTrain : Fate::kValidation;
   for (int64_t index = 0; index < std::ssize(sources_); ++index) {
     const Source& source = sources_[index];
     const bool is_text = source.file.format == DataFormat::kRunningText;
-    const bool is_divided = (is_text ? source.tail_bytes : held_out_records_) > 0;
-    if (!is_divided && source.is_val_data != wants_validation) continue;
-    Require(ModificationTime(source.file.path) == source.modified,
-            "{} changed while it was being read; run the command again", source.file.path.string());
+    int64_t left = std::ranges::count(source.fates, wanted);
+    const bool has_text =
+        is_text && (source.tail_bytes > 0 || source.file.is_validation == (split != Split::kTrain));
+    if (left == 0 && !has_text) continue;
+    const auto require_unchanged = [&](bool holds) {
+      Require(holds, "{} changed while it was being read; run the command again",
+              source.file.path.string());
+    };
+    require_unchanged(ModificationTime(source.file.path) == source.modified);
     if (is_text) {
       ReadRunningText(index, split, visit);
       continue;
     }
-    RecordReader reader(source.file, columns_);
-    for (int64_t seen = 0; const std::optional<RawRecord> raw = reader.Next(); ++seen) {
-      if (std::ranges::binary_search(source.dropped, seen)) continue;
-      const bool is_wanted = !is_divided || (shuffle.Shuffled(records_, record++) <
-                                             held_out_records_) == wants_validation;
-      if (is_wanted && !visit({.file = index, .content = raw->json, .place = raw->place})) return;
+    const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
+    for (auto fate = source.fates.begin(); left > 0; ++fate) {
+      std::optional<RawRecord> raw;
+      try {
+        raw = reader->Next();
+      } catch (const BadItem&) {
+        if (*fate != Fate::kDropped) throw;
+      }
+      if (*fate != wanted) continue;
+      if (!raw) require_unchanged(false);
+      --left;
+      if (!visit({.file = index, .content = raw->json, .place = raw->place})) return;
     }
   }
 }
@@ -232,7 +381,8 @@ void Corpus::ReadRunningText(int64_t index, Split split,
       if (wanted) visit({.file = index, .content = text, .ends_document = position >= end});
     }
   };
-  read_until(source.is_val_data ? 0 : source.length - source.tail_bytes, split == Split::kTrain);
+  read_until(source.file.is_validation ? 0 : source.length - source.tail_bytes,
+             split == Split::kTrain);
   if (split == Split::kValidation) read_until(source.length, true);
 }
 

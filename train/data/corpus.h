@@ -6,16 +6,18 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "train/data/data_files.h"
 #include "train/data/record_census.h"
+#include "train/data/tally.h"
+#include "util/hash.h"
 #include "util/text/records/raw_record.h"
 
 namespace lapidary {
 
-class Hasher;
 class PassProgress;
 struct Chat;
 struct Record;
@@ -34,7 +36,17 @@ struct DataOptions {
   std::string text_column;
   // For training from scratch: JSON's "text" is plain text, whatever unknown fields are beside it.
   bool pretraining = false;
-  std::filesystem::path exclude;  // The run's own folder, which is never read as data.
+  // As in ReadingOptions.
+  std::vector<std::string> exclude;
+  std::string document_separator;
+  bool as_text = false;
+  bool skip_bad = false;
+  bool evaluating = false;           // A data set's folder gives its test split.
+  std::filesystem::path run_folder;  // Never read as data. With one, no file may be a pipe.
+  std::vector<DataFile> task_files;  // Neither they nor copies of their records are trained on.
+  bool may_have_changed = false;  // A run resumes even if this is not the data that it began with.
+
+  ReadingOptions reading() const;
 };
 
 enum class Split : uint8_t { kTrain, kValidation };
@@ -47,32 +59,35 @@ struct Passage {
   bool ends_document = true;
 };
 
-// The user's files, checked and divided into two splits. Its memory grows with the number of files
-// and of dropped records, but not with their size, and it writes nothing.
+// The user's files, checked and divided into two splits that have no record in common. It takes a
+// few bytes of memory for each record, whatever its size, and it writes nothing.
 class Corpus {
  public:
   explicit Corpus(const DataOptions& options);
 
   // False if all records are input_ids, which need no tokenizer.
-  bool has_text() const { return total_.text_bytes > 0; }
-  bool has_chats() const { return has_chats_; }
+  bool has_text() const { return totals_.size.text_bytes > 0; }
+  bool has_chats() const { return totals_.has_chats; }
   // Chats count as text.
   int64_t text_bytes(Split split) const { return SizeOf(split).text_bytes; }
   // The tokens in input_ids records.
   int64_t id_count(Split split) const { return SizeOf(split).ids; }
   // In the longest of them.
-  int64_t longest_ids() const { return longest_ids_; }
+  int64_t longest_ids() const { return totals_.longest_ids; }
   // The largest id or label in those records, or -1, and the file and line that hold it.
-  int32_t max_id() const { return max_id_; }
-  const std::string& max_id_origin() const { return max_id_origin_; }
+  int32_t max_id() const { return totals_.max_id; }
+  const std::string& max_id_origin() const { return totals_.max_id_origin; }
   // Of the content and its division, but not of paths, times, file formats or line endings.
   uint64_t fingerprint() const { return fingerprint_; }
   // Each file, with the fingerprint of the content up to its end.
   std::vector<std::pair<std::filesystem::path, uint64_t>> FileDigests() const;
   bool parse_special() const { return parse_special_; }
   bool score_prompts() const { return score_prompts_; }
+  bool skips_bad() const { return reading_.skip_bad; }
+  // Only where --val-data holds all of the training data, which is then used as asked.
+  bool has_copies_in_validation() const { return has_copies_in_validation_; }
   // What the files were read as, and the records that were dropped.
-  const RecordCensus& census() const { return census_; }
+  const RecordCensus& census() const { return totals_.census; }
   const DataFile& file(int64_t index) const { return sources_[index].file; }
 
   // Streams the split from its files, in order.
@@ -92,20 +107,42 @@ class Corpus {
 
     void Add(const Record& record);
   };
+  enum class Fate : uint8_t { kTrain, kValidation, kDropped };
   struct Source {
     DataFile file;
     std::filesystem::file_time_type modified;
-    bool is_val_data = false;
-    int64_t length = 0;            // In bytes of running text, or in records.
-    int64_t tail_bytes = 0;        // Of running text, for validation.
-    std::vector<int64_t> dropped;  // The indexes of the records that `length` leaves out.
+    int64_t length = 0;       // In bytes of running text, or in records that are not dropped.
+    int64_t tail_bytes = 0;   // Of running text, for validation.
+    uint64_t key = 0;         // Of running text, to know its copies by.
+    std::vector<Fate> fates;  // Of each record.
     uint64_t digest = 0;
   };
+  // What the files so far add up to. One that is left out part-way is taken back out of it.
+  struct Totals {
+    Hasher hasher;
+    RecordCensus census;
+    Size size;
+    bool has_chats = false;
+    int64_t longest_ids = 0;
+    int32_t max_id = -1;
+    std::string max_id_origin;
+    BadItems bad;
+    Tally copies;  // Of what is held out.
+
+    void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
+  };
+  using Keys = std::unordered_set<uint64_t>;
 
   Size SizeOf(Split split) const;
-  void Scan(const DataFile& file, bool is_val_data, Hasher& hasher, PassProgress& progress);
-  void ScanRecords(int64_t index, Hasher& hasher, PassProgress& progress);
+  Record Parse(const DataFile& file, const RawRecord& raw) const;
+  Keys KeysOf(const std::vector<DataFile>& files) const;
+  // Starts afresh, and returns whether that leaves anything to train on.
+  bool ScanTraining(const std::vector<DataFile>& files, const Keys& held_out);
+  void Scan(const DataFile& file, const Keys& held_out, PassProgress& progress);
+  void ScanRunningText(Source& source, PassProgress& progress);
+  void ScanRecords(Source& source, const Keys& held_out, PassProgress& progress);
   void HoldOut(const DataOptions& options);
+  void HoldOutText(double fraction, const std::vector<bool>& is_record_held_out);
   void MeasureValidation();
   // Stops at the first record for which `visit` returns false.
   void ReadWhile(Split split, const std::function<bool(const Passage&)>& visit) const;
@@ -116,17 +153,13 @@ class Corpus {
   bool parse_special_;
   bool score_prompts_;
   bool pretraining_;
-  ColumnOptions columns_;
-  RecordCensus census_;
-  bool has_chats_ = false;
+  ReadingOptions reading_;
   std::vector<Source> sources_;
-  int64_t records_ = 0;  // Outside val_data.
-  int64_t held_out_records_ = 0;
-  Size total_;
+  Totals totals_;
+  std::vector<uint64_t> keys_;    // Of the training records, until some are held out.
+  int64_t held_out_records_ = 0;  // Asked for. Copies may make them fewer or more.
+  bool has_copies_in_validation_ = false;
   Size validation_;
-  int64_t longest_ids_ = 0;
-  int32_t max_id_ = -1;
-  std::string max_id_origin_;
   uint64_t fingerprint_ = 0;
 };
 

@@ -1,15 +1,17 @@
 #include "train/data/data_files.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
-#include <cctype>
+#include <array>
 #include <set>
 #include <string>
 #include <utility>
 
-#include "util/error.h"
-#include "util/io/json.h"
-#include "util/log.h"
-#include "util/text/records/json_reader.h"
+#include "train/data/data_set_layout.h"
+#include "train/data/tally.h"
+#include "util/io/input.h"
+#include "util/text/records/binary_formats.h"
 #include "util/text/records/table_reader.h"
 #include "util/text/text_reader.h"
 
@@ -18,102 +20,79 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kStartBytes = size_t{32} << 10;
-
-std::string LowercaseExtension(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) {
-    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  }
-  return extension;
-}
-
-bool IsBlankFile(const fs::path& path) {
-  TextReader reader(path);
-  std::string_view block = reader.Read(kStartBytes);
-  while (!block.empty() && IsBlank(block)) {
-    block = reader.Read(kStartBytes);
-  }
-  return block.empty();
-}
-
-// With an object of a known shape, or with two lines of objects.
-bool StartsLikeJsonRecords(const fs::path& path, const ColumnOptions& columns) {
-  try {
-    JsonReader reader(path);
-    const std::optional<RawRecord> first = reader.Next();
-    if (!first) return false;
-    const OrderedJson object = ParseOrderedJson(first->json, "");
-    std::vector<std::string> names;
-    for (const auto& member : object.items()) names.push_back(member.key());
-    const bool is_line = !reader.in_array() && first->json.find('\n') == std::string_view::npos;
-    return NamesAShape(names, columns) || (is_line && reader.Next());
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-// Files in a folder that got the same treatment, to be mentioned in one line.
-class Tally {
- public:
-  void Add(const fs::path& path) {
-    if (count_++ == 0) first_ = path;
-  }
-  void Report(std::string_view treatment) const {
-    if (count_ > 0) Log("{}: {}, such as {}", treatment, count_, first_.string());
-  }
-
- private:
-  int64_t count_ = 0;
-  fs::path first_;
+struct Found {
+  DataFile file;
+  std::string name;  // For messages.
+  NamedSplit split = NamedSplit::kNone;
 };
+
+// A file, or a folder with the files under it. A page called "testing.md" is no split.
+Sibling AsSibling(const fs::path& path, std::span<const Found> files) {
+  const auto any = [&](const auto& test) {
+    return std::ranges::any_of(files, [&](const Found& found) { return test(found.file.path); });
+  };
+  const bool is_file = files.size() == 1 && files.front().file.path == path;
+  const std::string extension = path.extension();
+  const bool is_page = extension.empty() || extension == ".md" || extension == ".rst";
+  if (files.empty() || any(IsSourceCode) || (is_file && is_page)) return {};
+  return {.name = path.filename(), .holds_records = any(IsNamedAsRecords)};
+}
 
 class Finder {
  public:
-  Finder(const fs::path& run_folder, const ColumnOptions& columns,
-         const std::vector<DataFile>& taken)
-      : columns_(&columns) {
-    if (!run_folder.empty() && fs::exists(run_folder)) run_folder_ = fs::canonical(run_folder);
-    for (const DataFile& file : taken) taken_.insert(fs::canonical(file.path));
+  Finder(const ReadingOptions& options, const FileSearch& search)
+      : options_(&options), purpose_(search.purpose), bad_(options.skip_bad) {
+    if (!search.run_folder.empty() && fs::exists(search.run_folder))
+      run_folder_ = fs::canonical(search.run_folder);
+    for (const DataFile& file : search.taken) {
+      if (fs::is_regular_file(file.path)) taken_.insert(fs::canonical(file.path));
+    }
   }
 
   void AddNamed(const fs::path& path) {
     const std::string name = path.string();
-    Require(fs::exists(path), "cannot read {}: no such file or folder", name);
-    Require(fs::is_directory(path) || fs::is_regular_file(path),
-            "{} is not a regular file or a folder; data is read more than once, so save it to a "
-            "file",
-            name);
-    const fs::path real = fs::canonical(path);
-    Require(!InRunFolder(real), "{} is within the run's own folder; choose another --out", name);
-    if (fs::is_directory(path)) {
-      if (seen_.insert(real).second) AddFolder(path);
+    if (IsPipe(path)) {
+      Require(options_->allows_pipes,
+              "{} is not a regular file or a folder; a run reads its data again when it resumes, "
+              "so save it to a file",
+              name);
+      AddNamedFile(path);
       return;
     }
-    Require(!IsBinaryFile(path),
-            "{} is binary (it has zero bytes), not UTF-8 text; save UTF-16 text as UTF-8, unpack a "
-            "gzip or zip archive, and export Parquet or a spreadsheet as JSONL or UTF-8 CSV",
-            name);
-    Require(!IsBlankFile(path), "{} is empty; it must hold text or records", name);
-    if (seen_.insert(real).second) AddFile(path, /*named=*/true);
+    Require(fs::exists(path), "cannot read {}: no such file or folder", name);
+    Require(fs::is_directory(path) || fs::is_regular_file(path),
+            "{} is not a regular file or a folder", name);
+    const fs::path real = fs::canonical(path);
+    Require(!InRunFolder(real), "{} is within the run's own folder; choose another --out", name);
+    // The shell may have put it among the training files, but not among the held-out ones.
+    if (purpose_ <= Purpose::kTrainingAndValidation && IsExcluded(path, "")) return;
+    if (fs::is_directory(path)) {
+      if (folders_.insert(real).second) AddFolder(path);
+    } else if (used_.insert(real).second) {
+      AddNamedFile(path);
+    }
   }
 
-  std::vector<DataFile> Finish() && {
-    // Among source code or notes they are more of the same. On their own they are meant as records,
-    // and reading them will say what they lack.
-    const auto texts = std::ranges::count(files_, DataFormat::kRunningText, &DataFile::format);
-    if (texts > std::ssize(shapeless_) && !columns_->any_named()) {
-      for (const size_t index : shapeless_) {
-        files_[index].format = DataFormat::kRunningText;
-        structured_.Add(files_[index].path);
-      }
+  void Report() const {
+    excluded_.Report("left out by --exclude");
+    if (excluded_.count() == 0 && !options_->exclude.empty() &&
+        purpose_ <= Purpose::kTrainingAndValidation) {
+      Log("--exclude matches nothing in --data");
     }
     binary_.Report("skipped binary files");
     empty_.Report("skipped empty files");
     special_.Report("skipped broken links and special files");
-    structured_.Report("JSON, CSV and TSV files read as running text, not as records");
-    return std::move(files_);
+    descriptions_.Report("files left out as they only describe the data");
+    sheets_.Report("sheets left out as they are hidden, or have no known header");
+    validation_.Report("files of the validation split, which are used to validate");
+    constexpr auto kSplits =
+        std::to_array<std::string_view>({"no", "the training", "the validation", "the test"});
+    for (size_t split = 0; split < kSplits.size(); ++split)
+      other_splits_[split].Report(Format("files left out as they are of {} split", kSplits[split]));
+    bad_.Report();
   }
+
+  const std::vector<DataFile>& files() const { return files_; }
 
  private:
   bool InRunFolder(const fs::path& real) const {
@@ -121,70 +100,208 @@ class Finder {
            std::ranges::mismatch(run_folder_, real).in1 == run_folder_.end();
   }
 
-  void AddFolder(const fs::path& folder) {
+  bool IsExcluded(const fs::path& path, const fs::path& root) {
+    const auto matches = [&](std::string pattern) {
+      while (pattern.ends_with('/')) pattern.pop_back();
+      for (const fs::path& form :
+           {path.filename(), path.lexically_relative(root), path.lexically_normal(), path}) {
+        if (form == pattern || fnmatch(pattern.c_str(), form.c_str(), 0) == 0) return true;
+      }
+      std::error_code missing;
+      return pattern.find('/') != std::string::npos && fs::equivalent(pattern, path, missing);
+    };
+    if (std::ranges::none_of(options_->exclude, matches)) return false;
+    excluded_.Add(path);
+    return true;
+  }
+
+  // By names alone, so that a split which is left out is never opened.
+  std::vector<Found> Walk(const fs::path& folder, const fs::path& root) {
     std::vector<fs::path> entries(fs::directory_iterator(folder), {});
     std::ranges::sort(entries);
+    std::vector<Found> all;
+    std::vector<Sibling> siblings;
+    std::vector<size_t> owners;  // For each of `all`, an index into `siblings`.
     for (const fs::path& path : entries) {
-      if (path.filename().string().starts_with('.')) continue;
-      std::error_code unresolved;
-      const fs::file_status status = fs::status(path, unresolved);
-      if (!fs::is_directory(status) && !fs::is_regular_file(status)) {
-        special_.Add(path);
-        continue;
-      }
+      std::vector<Found> files = WalkEntry(path, root);
+      owners.resize(all.size() + files.size(), siblings.size());
+      siblings.push_back(AsSibling(path, files));
+      std::ranges::move(files, std::back_inserter(all));
+    }
+    const std::vector<NamedSplit> splits = SplitsOf(siblings);
+    for (size_t index = 0; index < all.size(); ++index)
+      all[index].split = std::max(all[index].split, splits[owners[index]]);
+    return all;
+  }
+
+  std::vector<Found> WalkEntry(const fs::path& path, const fs::path& root) {
+    if (path.filename().string().starts_with('.') || IsExcluded(path, root)) return {};
+    std::error_code unresolved;
+    const fs::file_status status = fs::status(path, unresolved);
+    if (fs::is_directory(status)) {
       const fs::path real = fs::canonical(path);
-      if (InRunFolder(real) || taken_.contains(real) || !seen_.insert(real).second) continue;
-      if (fs::is_directory(status)) {
-        if (!fs::exists(path / kRunFile)) AddFolder(path);
-      } else if (IsBinaryFile(path)) {
-        binary_.Add(path);
-      } else if (IsBlankFile(path)) {
-        empty_.Add(path);
-      } else {
-        AddFile(path, /*named=*/false);
+      if (InRunFolder(real) || fs::exists(path / kRunFile) || !folders_.insert(real).second)
+        return {};
+      return Walk(path, root);
+    }
+    if (fs::is_regular_file(status)) {
+      if (InRunFolder(fs::canonical(path)) || IsBookkeeping(path)) return {};
+      return {{.file = {.path = path}, .name = path}};
+    }
+    if (!fs::exists(status) && IsNamedAsRecords(path)) {
+      bad_.AddFile(Error(Format("{} is a link to a file that is not there", path.string())));
+    } else {
+      special_.Add(path);
+    }
+    return {};
+  }
+
+  void AddFolder(const fs::path& root) {
+    std::vector<Found> found = Walk(root, root);
+    const bool has_card =
+        fs::is_regular_file(root / "README.md") && IsDataSetCard(root / "README.md");
+    const auto is_of_data_set = [](const Found& entry) {
+      return entry.split != NamedSplit::kNone || IsNamedAsRecords(entry.file.path);
+    };
+    bool is_data_set = has_card || std::ranges::any_of(found, is_of_data_set);
+    std::erase_if(
+        found, [&](const Found& entry) { return taken_.contains(fs::canonical(entry.file.path)); });
+    KeepWantedSplits(found);
+
+    const size_t first = files_.size();
+    for (const Found& entry : found) {
+      if (!used_.insert(fs::canonical(entry.file.path)).second) continue;
+      try {
+        AddFile(entry.file, /*is_named=*/false);
+      } catch (const Error& error) {
+        bad_.AddFile(error);
       }
     }
+    const auto is_text = [](const DataFile& file) {
+      return file.format == DataFormat::kRunningText || file.format == DataFormat::kDocuments;
+    };
+    const std::span added = std::span(files_).subspan(first);
+    const bool has_records = !std::ranges::all_of(added, is_text);
+    is_data_set = has_records || (is_data_set && !options_->as_text);
+    const auto descriptions = std::ranges::remove_if(added, [&](const DataFile& file) {
+      const bool is_loading_script = has_card && has_records && file.path.extension() == ".py";
+      if (!is_data_set || !is_text(file) || !(DescribesData(file.path) || is_loading_script))
+        return false;
+      descriptions_.Add(file.path);
+      return true;
+    });
+    files_.resize(files_.size() - descriptions.size());
   }
 
-  void AddFile(const fs::path& path, bool named) {
-    const std::string extension = LowercaseExtension(path);
-    DataFormat format = DataFormat::kRunningText;
-    if (extension == ".jsonl" || extension == ".ndjson" || StartsLikeJsonRecords(path, *columns_)) {
-      format = DataFormat::kJson;
-    } else if (extension == ".json") {
-      format = DataFormat::kJson;
-      if (!named) shapeless_.push_back(files_.size());
-    } else if (extension == ".csv" || extension == ".tsv") {
-      format = DataFormat::kTable;
-      if (!named && !HasKnownHeader(path, *columns_)) shapeless_.push_back(files_.size());
-    } else if (StartsLikeTable(path, *columns_)) {
-      format = DataFormat::kTable;
+  void KeepWantedSplits(std::vector<Found>& found) {
+    const auto has = [&](NamedSplit split) {
+      return std::ranges::count(found, split, &Found::split) > 0;
+    };
+    const bool gives_test =
+        has(NamedSplit::kTest) && (purpose_ == Purpose::kTest || !has(NamedSplit::kValidation));
+    if (!has(NamedSplit::kValidation) && !has(NamedSplit::kTest)) return;
+    const auto is_wanted = [&](NamedSplit split) {
+      if (purpose_ == Purpose::kTraining) return split <= NamedSplit::kTrain;
+      if (purpose_ == Purpose::kTrainingAndValidation) return split <= NamedSplit::kValidation;
+      return split == (gives_test ? NamedSplit::kTest : NamedSplit::kValidation);
+    };
+    std::erase_if(found, [&](const Found& entry) {
+      if (is_wanted(entry.split)) return false;
+      if (!DescribesData(entry.file.path))
+        other_splits_[static_cast<size_t>(entry.split)].Add(entry.name);
+      return true;
+    });
+    for (Found& entry : found) {
+      if (purpose_ != Purpose::kTrainingAndValidation || entry.split != NamedSplit::kValidation)
+        continue;
+      entry.file.is_validation = true;
+      validation_.Add(entry.name);
     }
-    files_.push_back({.path = path, .format = format});
   }
 
-  const ColumnOptions* columns_;
+  void AddNamedFile(const fs::path& path) {
+    try {
+      AddFile({.path = path}, /*is_named=*/true);
+    } catch (const Error& error) {
+      bad_.AddFile(error);
+    }
+  }
+
+  void AddFile(DataFile file, bool is_named) {
+    file.format = FormatOf(file.path, *options_);
+    if (file.format == DataFormat::kBinary) {
+      if (is_named) RefuseBinary(file.path);
+      binary_.Add(file.path);
+    } else if (file.format == DataFormat::kBlank) {
+      Require(!is_named, "{} is empty; it must hold text or records", file.path.string());
+      empty_.Add(file.path);
+    } else if (file.format == DataFormat::kWorkbook) {
+      AddSheets(std::move(file));
+    } else {
+      files_.push_back(std::move(file));
+    }
+  }
+
+  void AddSheets(DataFile file) {
+    std::vector<Found> tables;
+    std::vector<Sibling> siblings;
+    std::vector<Found> others;
+    for (const Sheet& sheet : ListSheets(file.path)) {
+      ++file.sheet;
+      if (TextReader(file.path, OpenSheet(file.path, file.sheet)).Peek(1).empty()) continue;
+      const bool is_table =
+          !sheet.is_hidden && HasKnownHeader(file.path, options_->columns, file.sheet);
+      (is_table ? tables : others)
+          .push_back({.file = file,
+                      .name = Format("{} sheet {}", file.path.string(), QuoteName(sheet.name))});
+      if (is_table) siblings.push_back({.name = sheet.name, .holds_records = true});
+    }
+    if (tables.empty()) {  // Reading them will say what they lack.
+      Require(!others.empty(), "{} has only empty sheets", file.path.string());
+      std::swap(tables, others);
+    }
+    for (const Found& other : others) sheets_.Add(other.name);
+    const std::vector<NamedSplit> splits = SplitsOf(siblings);
+    for (size_t index = 0; index < splits.size(); ++index) tables[index].split = splits[index];
+    KeepWantedSplits(tables);
+    for (Found& table : tables) files_.push_back(std::move(table.file));
+  }
+
+  const ReadingOptions* options_;
+  Purpose purpose_;
   fs::path run_folder_;
   std::set<fs::path> taken_;
-  std::set<fs::path> seen_;
+  std::set<fs::path> folders_;
+  std::set<fs::path> used_;
   std::vector<DataFile> files_;
-  std::vector<size_t> shapeless_;  // JSON, CSV and TSV files of no known shape, found in folders.
+  BadItems bad_;
+  Tally excluded_;
   Tally binary_;
   Tally empty_;
   Tally special_;
-  Tally structured_;
+  Tally descriptions_;
+  Tally sheets_;
+  Tally validation_;
+  std::array<Tally, 4> other_splits_;  // For each NamedSplit.
 };
 
 }  // namespace
 
-std::vector<DataFile> FindDataFiles(const std::vector<fs::path>& paths, const fs::path& run_folder,
-                                    const ColumnOptions& columns,
-                                    const std::vector<DataFile>& taken) {
+std::vector<DataFile> FindDataFiles(const std::vector<fs::path>& paths,
+                                    const ReadingOptions& options, const FileSearch& search) {
+  if (paths.empty()) return {};
   try {
-    Finder finder(run_folder, columns, taken);
+    Finder finder(options, search);
     for (const fs::path& path : paths) finder.AddNamed(path);
-    std::vector<DataFile> files = std::move(finder).Finish();
-    if (files.empty() && !paths.empty()) Fail("{} holds no text files", paths.front().string());
+    if (finder.files().empty() &&
+        !search.taken.empty()) {  // Then one use is meant to be the other.
+      FileSearch again = search;
+      again.taken.clear();
+      return FindDataFiles(paths, options, again);
+    }
+    if (!search.is_quiet) finder.Report();
+    const std::vector<DataFile>& files = finder.files();
+    Require(!files.empty(), "{} holds no text files or records to use", paths.front().string());
     return files;
   } catch (const fs::filesystem_error& error) {
     Fail("cannot read {}: {}", error.path1().string(), error.code().message());

@@ -4,26 +4,32 @@
 #include <filesystem>
 #include <vector>
 
-#include "util/text/records/columns.h"
+#include "train/data/data_format.h"
 
 namespace lapidary {
 
 // Marks a folder as the output of a run.
 inline constexpr const char* kRunFile = "lapidary_run.json";
 
-enum class DataFormat : uint8_t { kRunningText, kJson, kTable };
-
-struct DataFile {
-  std::filesystem::path path;
-  DataFormat format;
+// Decides which splits a data set gives, if it has any.
+enum class Purpose : uint8_t {
+  kTraining,
+  kTrainingAndValidation,
+  kValidation,  // Or else the test split.
+  kTest,        // Or else the validation split.
 };
 
-// The files that `paths` name and that their folders hold, each once, in a fixed order. Nothing in
-// `run_folder` (which may be empty) is read, and folders yield neither other runs nor the files in
-// `taken`.
+struct FileSearch {
+  Purpose purpose = Purpose::kTraining;
+  std::filesystem::path run_folder;  // Nothing in it is read.
+  std::vector<DataFile>
+      taken;              // For another use, so no folder gives them, unless it has no others.
+  bool is_quiet = false;  // For a first look at files that are searched for again.
+};
+
+// The data files that `paths` name and that their folders hold, each once, in a fixed order. Each
+// sheet of a workbook is one. It says what it leaves out.
 std::vector<DataFile> FindDataFiles(const std::vector<std::filesystem::path>& paths,
-                                    const std::filesystem::path& run_folder,
-                                    const ColumnOptions& columns,
-                                    const std::vector<DataFile>& taken = {});
+                                    const ReadingOptions& options, const FileSearch& search);
 
 }  // namespace lapidary

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+
+#include "util/text/record.h"
 
 namespace lapidary {
 namespace {
@@ -13,7 +16,85 @@ int64_t Share(int64_t bytes, double fraction) {
   return bytes - std::max<int64_t>(kept, 1);
 }
 
+// Many templates trim what is said, and leave out reasoning, ids and other keys.
+void AddMessage(const OrderedJson& message, Hasher& hasher) {
+  for (const char* key : {"role", "content"}) {
+    const auto value = message.find(key);
+    if (value == message.end()) continue;
+    if (value->is_string()) {
+      hasher.Add(Trimmed(value->get_ref<const std::string&>()));
+    } else {
+      hasher.Add(value->dump());
+    }
+  }
+  if (!message.contains("tool_calls")) return;
+  for (const OrderedJson& call : message["tool_calls"]) {
+    for (const char* key : {"name", "arguments"})
+      hasher.Add(call.at("function").value(key, OrderedJson()).dump());
+  }
+}
+
 }  // namespace
+
+uint64_t CopyKey(const Record& record) {
+  Hasher hasher;
+  if (record.chat) {
+    for (const OrderedJson& message : record.chat->messages) AddMessage(message, hasher);
+    if (!record.chat->tools.is_null()) hasher.Add(record.chat->tools.dump());
+    return hasher.digest();
+  }
+  if (!record.input_ids.empty())
+    return hasher.Add("ids").Add(std::as_bytes(std::span(record.input_ids))).digest();
+  TextKey key;
+  for (std::string_view rest = record.text; !rest.empty();) {
+    const std::string_view passage = WholeCharacters(rest, kPassageBytes);
+    key.Add(passage);
+    rest.remove_prefix(passage.size());
+  }
+  return key.digest();
+}
+
+std::vector<bool> PickHeldOut(std::span<const uint64_t> keys, int64_t count,
+                              const Random& shuffle) {
+  constexpr int64_t kSpareDraws = 1024;
+  const int64_t records = std::ssize(keys);
+  std::vector<uint64_t> draws(std::min(records, 2 * count + kSpareDraws));
+  for (int64_t record = 0; record < records; ++record) {
+    const int64_t rank = shuffle.Shuffled(records, record);
+    if (rank < std::ssize(draws)) draws[rank] = keys[record];
+  }
+  // A group of copies goes by the place of its key among the drawn ones.
+  std::vector<uint64_t> drawn = draws;
+  std::ranges::sort(drawn);
+  const auto group_of = [&](uint64_t key) -> std::optional<size_t> {
+    const auto found = std::ranges::lower_bound(drawn, key);
+    if (found == drawn.end() || *found != key) return std::nullopt;
+    return found - drawn.begin();
+  };
+  std::vector<int64_t> sizes(drawn.size());
+  for (const uint64_t key : keys) {
+    if (const std::optional<size_t> group = group_of(key)) ++sizes[*group];
+  }
+
+  std::vector<bool> is_picked(drawn.size());
+  int64_t left = count;
+  size_t smallest = *group_of(draws.front());
+  for (const uint64_t key : draws) {
+    const size_t group = *group_of(key);
+    if (sizes[group] < sizes[smallest]) smallest = group;
+    if (is_picked[group] || sizes[group] > left) continue;
+    is_picked[group] = true;
+    left -= sizes[group];
+  }
+  if (left == count && sizes[smallest] < records) is_picked[smallest] = true;
+
+  std::vector<bool> is_held_out;
+  for (const uint64_t key : keys) {
+    const std::optional<size_t> group = group_of(key);
+    is_held_out.push_back(group && is_picked[*group]);
+  }
+  return is_held_out;
+}
 
 int64_t HeldOutRecords(int64_t records, double fraction) {
   if (records < 2) return 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "train/data/data_files.h"
-#include "train/data/record_reader.h"
 #include "util/error.h"
 #include "util/text/records/messages.h"
 #include "util/text/text_reader.h"
@@ -22,15 +21,15 @@ std::string PromptOf(const RawRecord& raw, const std::string& source) {
 }  // namespace
 
 std::vector<std::string> ReadPrompts(const std::filesystem::path& path) {
-  const ColumnOptions columns = {.text = "prompt"};
+  const ReadingOptions options = {.columns = {.text = "prompt"}, .allows_pipes = true};
   std::vector<std::string> prompts;
-  for (const DataFile& file : FindDataFiles({path}, {}, columns)) {
+  for (const DataFile& file : FindDataFiles({path}, options, {.purpose = Purpose::kTest})) {
     if (file.format == DataFormat::kRunningText) {
       std::ranges::remove_copy_if(ReadLines(file.path), std::back_inserter(prompts), IsBlank);
       continue;
     }
-    RecordReader reader(file, columns);
-    while (const std::optional<RawRecord> raw = reader.Next())
+    const std::unique_ptr<RecordReader> reader = OpenRecords(file, options);
+    while (const std::optional<RawRecord> raw = reader->Next())
       prompts.push_back(PromptOf(*raw, raw->place.In(file.path)));
   }
   Require(!prompts.empty(), "{} has no prompts", path.string());

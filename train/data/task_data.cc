@@ -5,7 +5,7 @@
 
 #include "train/data/choice_records.h"
 #include "train/data/data_files.h"
-#include "train/data/record_reader.h"
+#include "train/data/tally.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text/record.h"
@@ -17,8 +17,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Lets a table's reader find the header.
-ColumnOptions ChoiceColumns() { return {.prompt = "prompt", .response = "choices"}; }
+// These columns let a table's reader find the header. A label counts among the choices.
+ReadingOptions ForChoices(ReadingOptions options) {
+  options.columns = {.prompt = "prompt", .response = "choices"};
+  options.names_labels = false;
+  return options;
+}
+
+std::vector<DataFile> FindQuestions(const TaskOptions& options, bool is_quiet) {
+  FileSearch search = {.purpose = options.purpose, .is_quiet = is_quiet};
+  if (options.labels) search.taken.push_back({.path = *options.labels});
+  std::vector<DataFile> files = FindDataFiles(options.data, options.reading, search);
+  std::erase_if(files,
+                [](const DataFile& file) { return file.path.string().ends_with("-labels.lst"); });
+  return files;
+}
 
 // PIQA's labels are published apart: valid.jsonl has valid-labels.lst.
 fs::path LabelsBeside(const fs::path& path) {
@@ -32,40 +45,44 @@ std::vector<std::string> ReadLabels(const fs::path& path) {
 }
 
 // Null if there is none.
-OrderedJson FirstRecord(const DataFile& file) {
-  RecordReader reader(file, ChoiceColumns());
-  const std::optional<RawRecord> raw = reader.Next();
-  return raw ? ParseOrderedJson(raw->json, raw->place.In(file.path)) : OrderedJson();
+OrderedJson FirstRecord(const DataFile& file, const ReadingOptions& options) {
+  OrderedJson first;
+  BadItems bad(options.skip_bad);
+  ForEachRecord(*OpenRecords(file, ForChoices(options)), bad, [&](const RawRecord& raw, int64_t) {
+    first = ParseOrderedJson(raw.json, raw.place.In(file.path));
+    return false;
+  });
+  return first;
 }
 
-void ReadChoices(const DataFile& file, const std::optional<fs::path>& named, size_t limit,
+void ReadChoices(const DataFile& file, const TaskOptions& options, size_t limit, BadItems& bad,
                  std::vector<ChoiceQuestion>& questions) {
-  const fs::path labels_file = named.value_or(LabelsBeside(file.path));
-  const bool labels_are_apart = named || (fs::exists(labels_file) && !HasLabel(FirstRecord(file)));
+  const fs::path labels_file = options.labels.value_or(LabelsBeside(file.path));
+  const bool labels_are_apart =
+      options.labels || (fs::exists(labels_file) && !HasLabel(FirstRecord(file, options.reading)));
   const std::vector<std::string> labels =
       labels_are_apart ? ReadLabels(labels_file) : std::vector<std::string>();
-  size_t records = 0;
-  RecordReader reader(file, ChoiceColumns());
-  while (const std::optional<RawRecord> raw = reader.Next()) {
-    const size_t index = records++;
-    if (questions.size() == limit || (labels_are_apart && index >= labels.size())) continue;
-    const std::string source = raw->place.In(file.path);
+  const auto read = [&](const RawRecord& raw, int64_t index) {
+    if (questions.size() == limit || (labels_are_apart && index >= std::ssize(labels))) return true;
+    const std::string source = raw.place.In(file.path);
     questions.push_back(
-        ParseChoiceRecord(ParseOrderedJson(raw->json, source),
+        ParseChoiceRecord(ParseOrderedJson(raw.json, source),
                           labels_are_apart ? std::optional(labels[index]) : std::nullopt, source));
-  }
-  Require(!labels_are_apart || labels.size() == records, "{} has {} labels, but {} has {} records",
-          labels_file.string(), labels.size(), file.path.string(), records);
+    return true;
+  };
+  const int64_t records = ForEachRecord(*OpenRecords(file, ForChoices(options.reading)), bad, read);
+  Require(!labels_are_apart || std::ssize(labels) == records,
+          "{} has {} labels, but {} has {} records", labels_file.string(), labels.size(),
+          file.path.string(), records);
 }
 
-void ReadMatches(const DataFile& file, const ColumnOptions& columns, size_t limit,
+void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t limit, BadItems& bad,
                  std::vector<MatchQuestion>& questions) {
-  RecordReader reader(file, columns);
-  while (const std::optional<RawRecord> raw = reader.Next()) {
-    if (questions.size() == limit) return;
-    const Record record = ParseRecord(*raw, columns, file.path);
+  ForEachRecord(*OpenRecords(file, options), bad, [&](const RawRecord& raw, int64_t) {
+    if (questions.size() == limit) return false;
+    const Record record = ParseRecord(raw, options.columns, file.path);
     MatchQuestion question = {.chat = record.chat.value_or(Chat()),
-                              .source = raw->place.In(file.path)};
+                              .source = raw.place.In(file.path)};
     OrderedJson& messages = question.chat.messages;
     Require(record.flaw == Flaw::kNone && messages.size() > 1 &&
                 messages.back().at("role") == "assistant" &&
@@ -75,7 +92,8 @@ void ReadMatches(const DataFile& file, const ColumnOptions& columns, size_t limi
     question.answer = messages.back().value("content", "");
     messages.erase(messages.size() - 1);
     questions.push_back(std::move(question));
-  }
+    return true;
+  });
 }
 
 bool EndsAsInGsm8k(const MatchQuestion& question) {
@@ -85,45 +103,49 @@ bool EndsAsInGsm8k(const MatchQuestion& question) {
 
 }  // namespace
 
-bool TaskData::HasChoices(const std::vector<fs::path>& paths) {
-  std::vector<fs::path> files = {paths.front()};
+bool TaskData::HasChoices(const TaskOptions& options) {
   try {
-    if (fs::is_directory(paths.front())) files.assign(fs::directory_iterator(paths.front()), {});
-    std::ranges::sort(files);
-    for (const fs::path& file : files) {
-      const bool is_table = file.extension() == ".csv" || file.extension() == ".tsv";
-      const bool is_json = file == paths.front() || file.extension().string().starts_with(".json");
-      if (fs::is_regular_file(file) && (is_table || is_json))
-        return IsChoiceRecord(
-            FirstRecord({file, is_table ? DataFormat::kTable : DataFormat::kJson}));
+    for (const DataFile& file : FindQuestions(options, /*is_quiet=*/true)) {
+      if (file.format != DataFormat::kRunningText)
+        return IsChoiceRecord(FirstRecord(file, options.reading));
     }
-  } catch (const std::runtime_error&) {
+  } catch (const Error&) {
     return false;  // Whatever reads it next names the fault.
   }
   return false;
 }
 
+std::vector<DataFile> TaskData::Files(const TaskOptions& options) {
+  std::vector<DataFile> files = FindQuestions(options, /*is_quiet=*/true);
+  std::vector<fs::path> labels;
+  if (options.labels) labels.push_back(*options.labels);
+  for (const DataFile& file : files) labels.push_back(LabelsBeside(file.path));
+  for (fs::path& path : labels) {
+    if (fs::is_regular_file(path)) files.push_back({.path = std::move(path)});
+  }
+  return files;
+}
+
 TaskData::TaskData(const TaskOptions& options) : options_(options) {
-  const bool is_choice =
-      options.kind ? options.kind == TaskKind::kChoice : HasChoices(options.data);
+  const bool is_choice = options.kind ? options.kind == TaskKind::kChoice : HasChoices(options);
   Require<UsageError>(!is_choice || (!options.pattern && !options.max_tokens),
                       "--pattern and the limit on a reply's tokens are for --task match");
   if (options.pattern) pattern_.emplace(*options.pattern, /*anchored=*/false);
-  std::vector<DataFile> files = FindDataFiles(options.data, {}, options.columns);
-  std::erase_if(files,
-                [](const DataFile& file) { return file.path.string().ends_with("-labels.lst"); });
+  const std::vector<DataFile> files = FindQuestions(options, /*is_quiet=*/false);
   Require<UsageError>(!options.labels || (is_choice && files.size() == 1),
                       "--labels is for --task choice, with one file of questions");
   const size_t limit = options.limit.value_or(std::numeric_limits<int64_t>::max());
+  BadItems bad(options.reading.skip_bad);
   for (const DataFile& file : files) {
     Require(file.format != DataFormat::kRunningText,
             "{} is running text, but a task needs records, as in JSONL or CSV", file.path.string());
     if (is_choice) {
-      ReadChoices(file, options.labels, limit, choices_);
+      ReadChoices(file, options, limit, bad, choices_);
     } else {
-      ReadMatches(file, options.columns, limit, matches_);
+      ReadMatches(file, options.reading, limit, bad, matches_);
     }
   }
+  bad.Report();
   Require(!choices_.empty() || !matches_.empty(), "{} has no questions",
           options.data.front().string());
   if (!is_choice && !pattern_ && std::ranges::all_of(matches_, EndsAsInGsm8k)) {

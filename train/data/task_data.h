@@ -17,8 +17,10 @@ class TaskData {
  public:
   explicit TaskData(const TaskOptions& options);
 
-  // Whether the first record in these files has choices.
-  static bool HasChoices(const std::vector<std::filesystem::path>& paths);
+  // Whether the first record in the files has choices.
+  static bool HasChoices(const TaskOptions& options);
+  // Those that it would read, with their files of labels.
+  static std::vector<DataFile> Files(const TaskOptions& options);
 
   // Only TaskKind::kMatch asks for the chat format. `generation` is greedy.
   Task For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "util/text/records/columns.h"
+#include "train/data/data_files.h"
 
 namespace lapidary {
 
@@ -20,7 +20,8 @@ struct TaskOptions {
   std::optional<int64_t> limit;  // On the questions.
   std::optional<int64_t> max_tokens;
   int64_t batch_size = 0;
-  ColumnOptions columns;
+  ReadingOptions reading;
+  Purpose purpose = Purpose::kTest;
   bool parse_special = false;
 };
 

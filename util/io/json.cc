@@ -1,6 +1,7 @@
 #include "util/io/json.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -112,6 +113,28 @@ void CheckDepth(std::string_view text, std::string_view source) {
   }
 }
 
+// Python's json module writes these bare, though JSON has no such numbers.
+std::string WithoutPythonNumbers(std::string_view text) {
+  constexpr auto kSpellings = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"NaN", "null"}, {"Infinity", R"("Infinity")"}, {"-Infinity", R"("-Infinity")"}});
+  std::string json;
+  bool in_string = false;
+  while (!text.empty()) {
+    const auto starts = [&](const auto& spelling) { return text.starts_with(spelling.first); };
+    const auto found = in_string ? kSpellings.end() : std::ranges::find_if(kSpellings, starts);
+    if (found != kSpellings.end()) {
+      json += found->second;
+      text.remove_prefix(found->first.size());
+      continue;
+    }
+    if (text.front() == '"') in_string = !in_string;
+    const std::string_view copied = text.substr(0, text.front() == '\\' ? 2 : 1);
+    json += copied;
+    text.remove_prefix(copied.size());
+  }
+  return json;
+}
+
 }  // namespace
 
 Json ParseJson(std::string_view text, std::string_view source) {
@@ -128,6 +151,9 @@ Json ParseJson(std::string_view text, std::string_view source) {
 
 OrderedJson ParseOrderedJson(std::string_view text, std::string_view source) {
   OrderedBuilder builder(source);
+  std::string standard;
+  if (text.find("NaN") != std::string_view::npos || text.find("Infinity") != std::string_view::npos)
+    text = standard = WithoutPythonNumbers(text);
   OrderedJson::sax_parse(text, &builder);
   return std::move(builder).Finish();
 }

@@ -17,6 +17,7 @@ Json ParseJson(std::string_view text, std::string_view source);
 
 // An OrderedJson finds a key by trying each in turn, so an object's keys are limited too.
 inline constexpr size_t kMaxOrderedKeys = 1024;
+// Also reads Python's NaN, as null, and its Infinity and -Infinity, as those words in strings.
 OrderedJson ParseOrderedJson(std::string_view text, std::string_view source);
 
 Json ReadJsonFile(const std::filesystem::path& path);

@@ -1,11 +1,8 @@
 #include "util/text/text_reader.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <utility>
 
-#include "util/error.h"
 #include "util/text/records/raw_record.h"
 #include "util/text/utf8.h"
 
@@ -13,16 +10,6 @@ namespace lapidary {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{64} << 10;
-
-// Returns false at the end of the file.
-bool AppendBlock(const Descriptor& file, const std::filesystem::path& path, std::string& buffer) {
-  const size_t size = buffer.size();
-  buffer.resize(size + kBlockBytes);
-  const ssize_t count = read(file.get(), &buffer[size], kBlockBytes);
-  if (count < 0) FailOnFile("read", path);
-  buffer.resize(size + count);
-  return count > 0;
-}
 
 void ReplaceCrlf(std::string& text, size_t from) {
   size_t kept = text.find('\r', from);
@@ -35,55 +22,52 @@ void ReplaceCrlf(std::string& text, size_t from) {
 
 }  // namespace
 
-bool IsBinaryFile(const std::filesystem::path& path) {
-  std::string start;
-  AppendBlock(Descriptor(path, O_RDONLY), path, start);
-  return start.find('\0') != std::string::npos;
-}
+TextReader::TextReader(const std::filesystem::path& path) : TextReader(path, OpenDecoded(path)) {}
 
-TextReader::TextReader(const std::filesystem::path& path) : path_(path), file_(path, O_RDONLY) {}
+TextReader::TextReader(std::filesystem::path path, std::unique_ptr<ByteStream> utf8)
+    : path_(std::move(path)), stream_(std::move(utf8)) {}
 
 bool TextReader::Fill() {
   if (ended_) return false;
   buffer_.erase(0, next_);
   end_ -= next_;
   next_ = 0;
-  ended_ = !AppendBlock(file_, path_, buffer_);
-  if (!started_ && buffer_.starts_with(kByteOrderMark)) buffer_.erase(0, kByteOrderMark.size());
-  started_ = true;
+  const size_t kept = buffer_.size();
+  buffer_.resize(kept + kBlockBytes);
+  const size_t count = stream_->Read(std::span(buffer_).subspan(kept));
+  buffer_.resize(kept + count);
+  ended_ = count < kBlockBytes;
   ReplaceCrlf(buffer_, end_);
-
-  std::string_view added = std::string_view(buffer_).substr(end_);
-  if (!ended_ && !added.empty()) added = added.substr(0, CharacterStart(added, added.size() - 1));
-  Check(added);
-  end_ += added.size();
+  end_ = ended_ ? buffer_.size() : CharacterStart(buffer_, buffer_.size() - 1);
   return true;
 }
 
-void TextReader::Check(std::string_view text) {
-  const std::string_view valid = text.substr(0, FindInvalidUtf8(text));
-  checked_lines_ += std::ranges::count(valid, '\n');
-  const size_t newline = valid.rfind('\n');
-  checked_column_ = newline == std::string_view::npos ? checked_column_ + valid.size()
-                                                      : valid.size() - newline - 1;
-  if (valid.size() == text.size()) return;
-  Fail(
-      "{} line {}, byte {}: 0x{:02X} is not valid UTF-8; save the file as UTF-8, or convert it "
-      "with iconv",
-      path_.string(), checked_lines_ + 1, checked_column_ + 1,
-      static_cast<uint8_t>(text[valid.size()]));
+void TextReader::Advance(std::string_view text) {
+  next_ += text.size();
+  line_ += std::ranges::count(text, '\n');
+  const size_t newline = text.rfind('\n');
+  column_ = newline == std::string_view::npos ? column_ + text.size() : text.size() - newline - 1;
 }
 
 std::string_view TextReader::Peek(size_t bytes) {
   while (Ready().size() < bytes && Fill()) {
   }
-  return WholeCharacters(Ready(), bytes);
+  // A stray byte after a line break belongs to the next line.
+  const std::string_view text = Ready().substr(0, bytes);
+  const bool is_whole = text.empty() || static_cast<uint8_t>(text.back()) < 0x80;
+  return is_whole ? text : WholeCharacters(Ready(), bytes);
 }
 
 std::string_view TextReader::Read(size_t bytes) {
   const std::string_view text = Peek(bytes);
-  next_ += text.size();
-  return text;
+  const size_t fault = FindInvalidUtf8(text);
+  Advance(text.substr(0, fault));
+  if (fault == std::string_view::npos) return text;
+  const std::string place = Format("line {}, byte {}", line_ + 1, column_ + 1);
+  Advance(text.substr(fault));
+  Fail<BadItem>(
+      "{} {}: 0x{:02X} is not valid UTF-8; save the file as UTF-8, or convert it with iconv",
+      path_.string(), place, static_cast<uint8_t>(text[fault]));
 }
 
 std::vector<std::string> ReadLines(const std::filesystem::path& path) {

@@ -6,11 +6,14 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "tests/support/encoded_files.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
+#include "util/random.h"
 #include "util/text/record.h"
 
 namespace lapidary {
@@ -218,6 +221,127 @@ TEST(Corpus, RefusesBadInputBeforeAnyWork) {
   for (const double fraction : {-0.1, 1.0, std::nan("")}) {
     EXPECT_THROW(Corpus({.data = {empty}, .val_fraction = fraction}), UsageError);
   }
+}
+
+std::multiset<std::string> Texts(const Corpus& corpus, Split split) {
+  std::multiset<std::string> texts;
+  corpus.Read(split, [&](const Passage& passage) {
+    const bool is_text = corpus.file(passage.file).format == DataFormat::kRunningText;
+    texts.emplace(is_text ? std::string(passage.content) : corpus.Parse(passage).AllText());
+  });
+  return texts;
+}
+
+TEST(Corpus, NoHeldOutRecordHasACopyInTrainingWhateverItsFileOrShape) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    const TemporaryFolder folder;
+    std::string lines;
+    std::string table = "id,question,answer\n";
+    for (int index = 0; index < 30; ++index) {
+      const auto draw = [&](int form) { return Random(seed).Below(25, 4 * index + form); };
+      lines += Format(R"({{"messages": [{{"role": "user", "content": "q"}},
+          {{"role": "assistant", "content": "{}", "name": "{}"}}]}} {{"text": "text {}"}})",
+                      draw(0), index, draw(1));
+      table += Format("{},q,{}\n", index, draw(2));
+      folder.Write(Format("{}.txt", index), Format("text {}", draw(3)));
+    }
+    folder.Write("a.jsonl", lines);
+    folder.Write("b.csv", table);
+    const Corpus corpus({.data = {folder.path()}, .val_fraction = 0.3, .seed = seed});
+    const auto training = Texts(corpus, Split::kTrain);
+    const auto validation = Texts(corpus, Split::kValidation);
+    EXPECT_GE(validation.size(), 27);
+    EXPECT_GE(training.size() + validation.size(), 120);  // A text that gives its tail is in both.
+    for (const std::string& text : validation) EXPECT_EQ(training.count(text), 0) << text;
+  }
+}
+
+TEST(Corpus, HoldsOutAGroupOfCopiesUnlessItIsAllThereIs) {
+  const TemporaryFolder folder;
+  const auto held_out = [&](int first, int second) {
+    std::string lines;
+    for (int index = 0; index < first + second; ++index)
+      lines += Format(R"({{"input_ids": [1, {}]}})", index < first ? 2 : 3);
+    return Passages(Corpus({.data = {folder.Write("a.jsonl", lines)}}), Split::kValidation).size();
+  };
+  EXPECT_EQ(held_out(12, 8), 8);
+  EXPECT_EQ(held_out(20, 0), 0);
+}
+
+TEST(Corpus, RecordsWithoutCopiesAreHeldOutByTheShuffleAlone) {
+  const TemporaryFolder folder;
+  std::multiset<std::string> expected;
+  for (int index = 0; index < 100; ++index) {
+    if (Random(5).Fork("held-out records").Shuffled(100, index) < 10)
+      expected.insert(Format("{:03}", index));
+  }
+  const Corpus corpus({.data = {folder.Write("a.jsonl", Records(100))}, .seed = 5});
+  EXPECT_EQ(Texts(corpus, Split::kValidation), expected);
+}
+
+TEST(Corpus, TrainsOnNoCopyOfTheValidationOrTaskData) {
+  const TemporaryFolder folder;
+  const auto data = folder.Write("a.jsonl", Records(4) + Records(4));
+  const DataFile task = {folder.Write("b.csv", "text\n001\n"), DataFormat::kTable};
+  ::testing::internal::CaptureStderr();
+  const Corpus corpus({.data = {data, folder.Write("c.txt", "002")},
+                       .val_data = {folder.Write("d.jsonl", R"({"id": 7, "text": "002"})")},
+                       .task_files = {task}});
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::HasSubstr("copies of the validation or task data: 5"));
+  EXPECT_THAT(Texts(corpus, Split::kTrain), ElementsAre("000", "000", "003", "003"));
+  EXPECT_THAT(Texts(corpus, Split::kValidation), ElementsAre("002"));
+  EXPECT_FALSE(corpus.has_copies_in_validation());
+
+  ::testing::internal::CaptureStderr();
+  const Corpus by_heart({.data = {data}, .val_data = {data}});
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("memorised"));
+  EXPECT_EQ(Texts(by_heart, Split::kTrain).size(), 8);
+  EXPECT_TRUE(by_heart.has_copies_in_validation());
+}
+
+TEST(Corpus, AFolderWithSplitsIsTheRunThatNamesThem) {
+  const TemporaryFolder folder;
+  const auto train = folder.Write("train.jsonl", Records(12));
+  const auto valid = folder.Write("valid.jsonl", R"({"text": "held out"})");
+  folder.Write("test.jsonl", R"({"text": "unseen"})");
+  EXPECT_EQ(Corpus({.data = {folder.path()}}).fingerprint(),
+            Corpus({.data = {train}, .val_data = {valid}}).fingerprint());
+  EXPECT_EQ(Corpus({.data = {folder.path()}, .val_fraction = 0.5}).fingerprint(),
+            Corpus({.data = {train}, .val_fraction = 0.5}).fingerprint());
+  EXPECT_THAT(Texts(Corpus({.data = {folder.path()}, .val_fraction = 0, .evaluating = true}),
+                    Split::kTrain),
+              ElementsAre("unseen"));
+}
+
+TEST(Corpus, SeparatedDocumentsAreTextRecords) {
+  const TemporaryFolder folder;
+  std::string text;
+  for (int index = 0; index < 30; ++index) text += Format("{:03}\n<sep>\n", index);
+  const Corpus corpus(
+      {.data = {folder.Write("a.txt.gz", testing::Gzipped(text))}, .document_separator = "<sep>"});
+  const Corpus clean({.data = {folder.Write("a.jsonl", Records(30))}});
+  EXPECT_EQ(corpus.fingerprint(), clean.fingerprint());
+  EXPECT_EQ(corpus.TokenizerSample(), clean.TokenizerSample());
+}
+
+TEST(Corpus, SkipsAndCountsBadItemsOnlyWhenAsked) {
+  const TemporaryFolder folder;
+  const Corpus clean({.data = {folder.Write("clean.jsonl", Records(20))}});
+  folder.Write("in/a.jsonl", "{\"text\": \"\\ud83d\"}\n" + Records(20) + "{\"text\": \"cu");
+  folder.Write("in/b.txt", "caf\xE9");
+  // This fails only after many records have been read.
+  const std::string packed = testing::Gzipped(Records(50000));
+  folder.Write("in/c.jsonl.gz", packed.substr(0, packed.size() - 4));
+  EXPECT_THAT([&] { Corpus({.data = {folder / "in"}}); },
+              FailsWith("a.jsonl line 1", "--skip-bad"));
+  ::testing::internal::CaptureStderr();
+  const Corpus corpus({.data = {folder / "in"}, .skip_bad = true});
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::ContainsRegex("files skipped as unreadable: 2.*records skipped .*: 2"));
+  EXPECT_EQ(corpus.fingerprint(), clean.fingerprint());
+  for (const Split split : {Split::kTrain, Split::kValidation})
+    EXPECT_EQ(Passages(corpus, split), Passages(clean, split));
 }
 
 TEST(Corpus, NoticesAFileThatChanges) {

@@ -7,6 +7,8 @@
 
 #include "util/error.h"
 #include "util/io/json.h"
+#include "util/text/records/binary_formats.h"
+#include "util/text/records/column_choice.h"
 
 namespace lapidary {
 namespace {
@@ -61,6 +63,15 @@ Header FindHeader(TextReader& text, std::string_view separators, size_t max_rows
   return best;
 }
 
+// Whether the rows above a header of `width` cells, given by their filled cells, could be a table
+// of their own. Titles and notes are narrower than the header, or few and set apart from it.
+bool LooksLikeTable(std::span<const int64_t> filled_above, int64_t width) {
+  constexpr int64_t kMostNotes = 2;
+  const auto is_wide = [&](int64_t filled) { return filled >= width; };
+  return std::ranges::count_if(filled_above, is_wide) > kMostNotes ||
+         (width > 1 && !filled_above.empty() && is_wide(filled_above.back()));
+}
+
 // Excel's way to say which it is: a first line "sep=;".
 std::optional<char> DeclaredSeparator(std::string_view start) {
   constexpr std::string_view kPrefix = "sep=";
@@ -73,52 +84,76 @@ std::optional<char> DeclaredSeparator(std::string_view start) {
 
 std::string JsonString(std::string_view text) { return Json(text).dump(); }
 
+TextReader OpenTable(const std::filesystem::path& path, int32_t sheet) {
+  return {path, sheet > 0 ? OpenSheet(path, sheet) : OpenDecoded(path)};
+}
+
+std::string_view SeparatorsOf(int32_t sheet) { return sheet > 0 ? "," : kSeparators; }
+
 }  // namespace
 
-TableReader::TableReader(const std::filesystem::path& path, const ColumnOptions& options)
-    : text_(path) {
+TableReader::TableReader(const std::filesystem::path& path, const ColumnOptions& options,
+                         int32_t sheet)
+    : text_(OpenTable(path, sheet)), sheet_(sheet) {
   ReadHeader(options);
+  const std::string header_place = Here();
+  Require(!header_.is_cut, "{}: the header is over the limit of {} KiB or {} cells", header_place,
+          kSampleBytes >> 10, kMaxCells);
+  Skip(header_);
+  const std::vector<bool> is_kept = ChooseColumns(header_.cells, options);
   std::set<std::string_view> seen;
   size_t name_bytes = 0;
-  for (const std::string& cell : header_.cells) {
-    Require(IsBlank(cell) || seen.insert(cell).second,
-            "{} line {}: the header has two columns named {}; rename one", path.string(), line_,
-            QuoteName(cell));
+  for (size_t index = 0; index < header_.cells.size(); ++index) {
+    const std::string& cell = header_.cells[index];
     names_.push_back(NormalName(cell));
-    keys_.push_back(JsonString(cell));
+    keys_.emplace_back();
+    if (names_.back().empty() || !is_kept[index]) continue;
+    Require(seen.insert(cell).second, "{}: the header has two columns named {}; rename one",
+            header_place, QuoteName(cell));
+    keys_.back() = JsonString(cell);
     name_bytes += cell.size();
   }
-  Require(name_bytes <= kMaxNameBytes && !header_.is_cut,
-          "{} line {}: the header is longer than the limit of {} KiB; it must name the columns",
-          path.string(), line_, kMaxNameBytes >> 10);
+  Require(name_bytes <= kMaxNameBytes,
+          "{}: the header is longer than the limit of {} KiB; it must name the columns",
+          header_place, kMaxNameBytes >> 10);
   while (!names_.empty() && names_.back().empty()) names_.pop_back();
-  Skip(header_);
 }
 
 void TableReader::ReadHeader(const ColumnOptions& options) {
-  std::string separators(kSeparators);
+  std::string separators(SeparatorsOf(sheet_));
   if (const std::optional<char> declared = DeclaredSeparator(text_.Peek(8))) {
     separators = *declared;
     Skip(ParseTableRow(text_, 0, *declared, kSampleBytes));
   }
   const Header header = FindHeader(text_, separators, kSampleRows, options);
   separator_ = header.separator;
+  std::vector<int64_t> filled_above;
   header_ = ParseTableRow(text_, 0, separator_, kSampleBytes);
-  for (size_t row = 0; row < header.row; ++row) {
-    if (header_.FilledCells() > 0) ++title_rows_;
+  while (filled_above.size() < header.row) {
+    filled_above.push_back(header_.FilledCells());
+    if (filled_above.back() > 0) ++title_rows_;
     Skip(header_);
     header_ = ParseTableRow(text_, 0, separator_, kSampleBytes);
   }
-  // A row that was cut off may end inside a character.
-  if (header_.is_cut) header_.cells.clear();
+  Require(options.any_named() || !LooksLikeTable(filled_above, header_.FilledCells()),
+          "{}: it is unclear whether this row is the header, or a record under an earlier header. "
+          "Name the header's columns with --prompt-column NAME --response-column NAME, or with "
+          "--text-column NAME",
+          Here());
 }
 
 std::optional<RawRecord> TableReader::Next() {
-  while (text_.ByteAt(0) != TextReader::kEnd) {
+  for (size_t skipped = 0; text_.ByteAt(0) != TextReader::kEnd;) {
     const TableRow row = ParseTableRow(text_, 0, separator_, kMaxRecordBytes);
-    Check(row);
-    const RecordPlace place = {.line = line_};
+    skipped += row.end;
+    if (row.is_cut || skipped > kMaxRecordBytes) {
+      Fail("{}: the row, with the blank ones before it, is over the limit of {} MiB or {} cells",
+           Here(), kMaxRecordBytes >> 20, kMaxCells);
+    }
+    const std::string fault = FindFault(row);
+    const RecordPlace place = {.line = line_, .sheet = sheet_};
     Skip(row);
+    if (!fault.empty()) Fail<BadItem>("{}: {}", place.In(text_.path()), fault);
     if (row.FilledCells() == 0 || RepeatsHeader(row)) continue;
     WriteJson(row);
     return RawRecord{.json = json_, .place = place};
@@ -127,33 +162,32 @@ std::optional<RawRecord> TableReader::Next() {
 }
 
 void TableReader::Skip(const TableRow& row) {
+  line_ += sheet_ > 0 ? 1 : row.lines;
   text_.Read(row.end);
-  line_ += row.lines;
 }
 
-void TableReader::Check(const TableRow& row) {
-  const auto refuse = [&](std::string_view cause) {
-    Fail("{}: {}", RecordPlace{.line = line_}.In(text_.path()), cause);
-  };
-  if (row.is_cut) {
-    refuse(Format("the row is over the limit of {} MiB or {} cells", kMaxRecordBytes >> 20,
-                  kMaxCells));
-  }
+std::string TableReader::Here() const {
+  return RecordPlace{.line = line_, .sheet = sheet_}.In(text_.path());
+}
+
+std::string TableReader::FindFault(const TableRow& row) {
+  if (sheet_ > 0) return "";  // Each cell has its place, so one past the header is only unnamed.
   // Many programs write TSV with no quoting at all, so there a quote may be just text.
   const bool is_tsv = separator_ == '\t';
   if ((row.has_stray_quote && (!is_tsv || row.cells.size() < names_.size())) ||
       (is_tsv && ReadsAlsoWithoutQuotes(row))) {
-    refuse(R"(a cell starts with a quote that is not closed where the cell ends; put the whole )"
+    return R"(a cell starts with a quote that is not closed where the cell ends; put the whole )"
            R"(cell in quotes, and write each quote inside it twice ("say ""hi""")"
-           ")");
+           ")";
   }
   if (row.cells.size() > names_.size() &&
       !std::ranges::all_of(std::span(row.cells).subspan(names_.size()), IsBlank)) {
-    refuse(Format(
+    return Format(
         "the row has {} cells, but the header names {} columns; put quotes round a cell that "
         "holds {}",
-        row.cells.size(), names_.size(), is_tsv ? "a tab" : QuoteName({&separator_, 1})));
+        row.cells.size(), names_.size(), is_tsv ? "a tab" : QuoteName({&separator_, 1}));
   }
+  return "";
 }
 
 // Two bare quotes, one that starts a cell and one that ends a later cell, would swallow the rows
@@ -179,7 +213,7 @@ bool TableReader::RepeatsHeader(const TableRow& row) const {
 void TableReader::WriteJson(const TableRow& row) {
   json_ = '{';
   for (size_t index = 0; index < names_.size(); ++index) {
-    if (names_[index].empty()) continue;
+    if (keys_[index].empty()) continue;
     std::string_view cell = index < row.cells.size() ? row.cells[index] : std::string_view();
     if (index > 0 && header_.is_spaced && row.is_spaced && !cell.empty() && !row.is_quoted[index]) {
       cell.remove_prefix(1);
@@ -189,16 +223,17 @@ void TableReader::WriteJson(const TableRow& row) {
   json_ += '}';
 }
 
-bool HasKnownHeader(const std::filesystem::path& path, const ColumnOptions& options) {
-  TextReader text(path);
-  return FindHeader(text, kSeparators, kSampleRows, options).likeness.names_shape;
+bool HasKnownHeader(const std::filesystem::path& path, const ColumnOptions& options,
+                    int32_t sheet) {
+  TextReader text = OpenTable(path, sheet);
+  return FindHeader(text, SeparatorsOf(sheet), kSampleRows, options).likeness.names_shape;
 }
 
-bool StartsLikeTable(const std::filesystem::path& path, const ColumnOptions& options) {
+bool StartsLikeTable(const std::filesystem::path& path, const ColumnOptions& options,
+                     bool may_be_prose) {
   TextReader text(path);
-  // Prose has commas, so without a hint from the user only tabs count.
   const Likeness likeness =
-      FindHeader(text, options.any_named() ? kSeparators : "\t", 2, options).likeness;
+      FindHeader(text, may_be_prose ? "\t" : kSeparators, 2, options).likeness;
   return likeness.names_shape && likeness.has_several_cells && likeness.rows_as_wide > 0;
 }
 

@@ -13,38 +13,43 @@
 
 namespace lapidary {
 
-// Streams the rows of a CSV or TSV file as JSON objects, with a string for each named column. It
-// finds the separator and the header, and passes over blank rows and repeats of the header.
-class TableReader {
+// Streams the rows of a CSV or TSV file, or of a sheet, as JSON objects with a string for each
+// named column. It finds the separator and the header, and passes over blank rows and repeats of
+// the header.
+class TableReader : public RecordReader {
  public:
-  TableReader(const std::filesystem::path& path, const ColumnOptions& options);
+  // `sheet` counts from 1 in a workbook, and is otherwise 0.
+  TableReader(const std::filesystem::path& path, const ColumnOptions& options, int32_t sheet = 0);
 
-  // The view lasts until the next call.
-  std::optional<RawRecord> Next();
-  // The rows with content above the header, such as a title.
-  int64_t title_rows() const { return title_rows_; }
+  std::optional<RawRecord> Next() override;
+  int64_t title_rows() const override { return title_rows_; }
 
  private:
   void ReadHeader(const ColumnOptions& options);
   void Skip(const TableRow& row);
-  void Check(const TableRow& row);
+  std::string Here() const;
+  // Empty if there is none.
+  std::string FindFault(const TableRow& row);
   bool ReadsAlsoWithoutQuotes(const TableRow& row);
   bool RepeatsHeader(const TableRow& row) const;
   void WriteJson(const TableRow& row);
 
   TextReader text_;
+  int32_t sheet_;
   char separator_ = ',';
   int64_t line_ = 1;
   int64_t title_rows_ = 0;
   TableRow header_;
   std::vector<std::string> names_;  // Normal, and up to the last that is not empty.
-  std::vector<std::string> keys_;   // The same as written, as JSON strings.
+  std::vector<std::string> keys_;   // As written, in JSON. Empty for a column that is left out.
   std::string json_;
 };
 
 // Whether the header of a known shape is among the file's first rows.
-bool HasKnownHeader(const std::filesystem::path& path, const ColumnOptions& options);
-// Whether it is the very first, has several columns, and a row of as many follows.
-bool StartsLikeTable(const std::filesystem::path& path, const ColumnOptions& options);
+bool HasKnownHeader(const std::filesystem::path& path, const ColumnOptions& options, int32_t sheet);
+// Whether it is the very first, has several columns, and a row of as many follows. Prose has
+// commas, so where the file `may_be_prose`, only tabs count.
+bool StartsLikeTable(const std::filesystem::path& path, const ColumnOptions& options,
+                     bool may_be_prose);
 
 }  // namespace lapidary

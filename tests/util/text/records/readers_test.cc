@@ -5,11 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "tests/support/encoded_files.h"
 #include "tests/support/files.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/matchers.h"
 #include "util/io/json.h"
 #include "util/random.h"
+#include "util/text/records/document_reader.h"
 #include "util/text/records/json_reader.h"
 #include "util/text/records/table_reader.h"
 
@@ -157,6 +159,80 @@ TEST_F(Readers, BrokenObjectsGetTheirLineAndCause) {
 TEST_F(Readers, RefuseARecordPastTheLimit) {
   std::filesystem::resize_file(Save("{"), kMaxRecordBytes + 1);
   EXPECT_THAT([&] { JsonReader(folder / "file").Next(); }, FailsWith("line 1", "64 MiB"));
+}
+
+TEST_F(Readers, RefuseACompressedFileThatExpandsWithoutARecord) {
+  const std::string blank = testing::ZstdCompressed(std::string(kMaxRecordBytes + 1, ' '));
+  EXPECT_THAT([&] { DocumentReader(Save(blank), "@").Next(); }, FailsWith("line 1", "64 MiB"));
+  EXPECT_THAT([&] { Objects(testing::ZstdCompressed("{}\n") + blank); },
+              FailsWith("line 2", "64 MiB"));
+}
+
+TEST_F(Readers, PythonsNumbersAreRead) {
+  EXPECT_EQ(
+      Objects(R"([{"a": NaN, "b": [{"c": NaN}, -Infinity], "d": "NaN \" NaN", "e": Infinity}])"),
+      (Rows{{"null", R"([{"c":null},"-Infinity"])", "NaN \" NaN", "Infinity"}}));
+}
+
+// The records that a reader gives if it is asked to go on, with "bad" for each that is not read.
+std::vector<std::string> GoingOn(RecordReader&& reader) {
+  std::vector<std::string> values;
+  while (true) {
+    try {
+      const std::optional<RawRecord> raw = reader.Next();
+      if (!raw) return values;
+      values.push_back(ParseOrderedJson(raw->json, "").back());
+    } catch (const Error&) {
+      values.emplace_back("bad");
+    }
+  }
+}
+
+TEST_F(Readers, ALineCutAnywhereCostsNoOther) {
+  const std::string line = R"({"a": [{"b": "\"é"}, 1], "c": "d"})";
+  for (size_t size = 1; size < line.size(); ++size) {
+    const std::string cut = line.substr(0, size);
+    EXPECT_THAT(GoingOn(JsonReader(Save(Format("{0}\n{1}\n{0}\n{1}\n{0}", cut, line)))),
+                ElementsAre("bad", "d", "bad", "d", "bad"))
+        << cut;
+  }
+}
+
+TEST_F(Readers, ABadRowCostsNoOther) {
+  EXPECT_THAT(GoingOn(TableReader(Save("prompt,response\na,1\n\xA3,2\nb,3,4\n\"c,5\nd,6\n"), {})),
+              ElementsAre("1", "bad", "bad", "bad", "6"));
+}
+
+TEST_F(Readers, ARecordThatLooksLikeAHeaderIsAmbiguous) {
+  const std::string table = "english,german\nhouse,Haus\nquestion,answer\ntree,Baum\n";
+  EXPECT_THAT([&] { Table(table); }, FailsWith("line 3", "unclear", "--prompt-column"));
+  EXPECT_EQ(Table(table, {.prompt = "english", .response = "german"}).size(), 3);
+  EXPECT_THAT([&] { Table("word\na\nb\nc\ntext\nd\n"); }, FailsWith("line 5", "unclear"));
+}
+
+TEST_F(Readers, AVeryWideTableGivesTheColumnsThatAreNamed) {
+  std::string header;
+  std::string row;
+  for (int column = 0; column < 3000; ++column) {
+    header += Format("dimension_{},", column);
+    row += "0.5,";
+  }
+  const Rows rows = Table(header + "in,out\n" + row + "a,b\n", {.prompt = "in", .response = "out"});
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_THAT(std::span(rows[0]).last(2), ElementsAre("a", "b"));
+}
+
+TEST_F(Readers, DocumentsEndAtTheSeparatorWhereverABlockEnds) {
+  for (const size_t edge : {4096, 65536}) {
+    for (size_t size = edge - 12; size <= edge; ++size) {
+      const std::string first(size, 'a');
+      const std::string text = first + "\r\n<|end|>\r\n\n b\n\nc \n<|end|> \n<|end|>d\n";
+      ASSERT_TRUE(ReadAll(DocumentReader(Save(text), "<|end|>")) ==
+                  (Rows{{first}, {" b\n\nc "}, {"d"}}))
+          << size;
+      EXPECT_THAT(places, ElementsAre("file line 1", "file line 4", "file line 8"));
+    }
+  }
 }
 
 TEST_F(Readers, FuzzTables) {

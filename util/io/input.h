@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "util/io/byte_stream.h"
+
+// The files that users name as input, among which may be pipes.
+namespace lapidary {
+
+// True for a named pipe, and for standard input as "-" or "/dev/stdin".
+bool IsPipe(const std::filesystem::path& path);
+
+// Where the content of `path` can be opened any number of times. That is `path` itself, except that
+// a pipe is first copied to a temporary file, which has no name and ends with the process.
+std::filesystem::path Rereadable(const std::filesystem::path& path);
+
+// The bytes as they are stored.
+std::unique_ptr<ByteStream> OpenInput(const std::filesystem::path& path);
+
+}  // namespace lapidary
