@@ -61,6 +61,15 @@ struct TokenLayout {
   Noise noise;
 };
 
+// Where a list of ids names trainable rows. Absent if it names none. All [1, uses] and int32.
+struct RowUses {
+  Matrix places;  // In the list, rising
+  Matrix rows;    // Among the trainable ones
+  Matrix order;   // Of `rows`, as GatherBackwardOp wants it
+
+  bool present() const { return places.present(); }
+};
+
 // A Batch in the arena. All int32.
 struct DeviceBatch {
   Matrix tokens;       // [1, tokens]
@@ -69,6 +78,10 @@ struct DeviceBatch {
   Matrix scored_rows;   // [1, scored]
   Matrix scored_order;  // [1, scored]; 0, 1, 2, ..., since the rows already rise
   Matrix targets;       // [1, scored]
+  // Left to the model: the tokens that have trainable rows in its embedding, and the targets that
+  // have them in its head.
+  RowUses token_uses;
+  RowUses target_uses;
 };
 
 // Throws if an id or a position lies outside the model's tables, which a device may not check.

@@ -5,7 +5,7 @@
 #include "backprop/batch.h"
 #include "backprop/config.h"
 #include "backprop/dropout.h"
-#include "backprop/parameter_store.h"
+#include "backprop/trainable_rows.h"
 
 namespace lapidary {
 
@@ -14,11 +14,13 @@ struct EmbeddingActivations {
   Matrix token_order;  // [1, tokens]; int32
   Matrix output;       // [tokens, width]; wide
   Noise noise;
+  RowUses uses;
 };
 
 // Starts the residual stream: output[t] = dropout(scale table[tokens[t]]).
 struct Embedding {
   Weight table;  // [vocabulary, width]
+  TrainableRows rows;
   double scale = 1;
   Dropout dropout = Dropout::At("embedding");
 

@@ -125,6 +125,18 @@ LoraConfig Miniature(const LoraConfig& lora) {
   return {.rank = rank, .alpha = 1.5, .dropout = lora.dropout, .rank_stabilized = true};
 }
 
+LoraConfig WithSomeRows(LoraConfig lora, const ModelConfig& config) {
+  if (!lora.present()) return lora;
+  // Out of order, in several runs, and not the same in both tables.
+  const auto last = static_cast<int32_t>(config.vocab_size - 1);
+  lora.embedding_rows = {last};
+  for (int32_t id = last / 3; id < 2 * last / 3; ++id) lora.embedding_rows.push_back(id);
+  lora.head_rows.clear();
+  if (config.tied_head) return lora;
+  for (const int32_t id : lora.embedding_rows) lora.head_rows.push_back((id + 1) % (last + 1));
+  return lora;
+}
+
 void RandomizeParameters(Context& context, const ModelConfig& config,
                          std::span<const Parameter> parameters, const Random& random) {
   for (const Parameter& parameter : parameters) {

@@ -41,6 +41,8 @@ double FiniteDifferenceError(const std::function<double()>& loss, const Matrix& 
 ModelConfig Miniature(ModelConfig config);
 // Adapters for it on every linear layer, if `lora` has any, with a rank and a scale that suit it.
 LoraConfig Miniature(const LoraConfig& lora);
+// The same adapters, if there are any, with trainable rows for a third of the model's tokens.
+LoraConfig WithSomeRows(LoraConfig lora, const ModelConfig& config);
 
 // Values that hide no fault: activations near 1, and norm gains that differ.
 void RandomizeParameters(Context& context, const ModelConfig& config,

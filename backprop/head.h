@@ -4,6 +4,7 @@
 
 #include "backprop/batch.h"
 #include "backprop/config.h"
+#include "backprop/embedding.h"
 #include "backprop/linear.h"
 
 namespace lapidary {
@@ -14,9 +15,10 @@ namespace lapidary {
 // A frozen head, as under LoRA, takes all the rows and a slice of the vocabulary at a time instead.
 struct Head {
   Linear projection;  // [vocabulary, width]
+  TrainableRows rows;
   double softcap = 0;
 
-  static Head Declare(ParameterStore& store, const ModelConfig& config, const Weight& embedding);
+  static Head Declare(ParameterStore& store, const ModelConfig& config, const Embedding& embedding);
 
   // Writes each scored token's loss to `losses` [1, scored], wide.
   void Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,

@@ -38,6 +38,7 @@ void InitializeParameters(Context& context, const ModelConfig& config,
     switch (parameter.kind) {
       case Parameter::Kind::kMatrix:
       case Parameter::Kind::kTable:
+      case Parameter::Kind::kRows:
         FillRandom(context, value, pool,
                    [&](int64_t index) { return config.initializer_range * stream.Normal(index); });
         break;

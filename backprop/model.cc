@@ -58,7 +58,7 @@ void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_table
     gradients_before_.push_back(store.gradient_elements());
   }
   final_norm_ = PreNorm::Declare(store, config_, "final_norm");
-  head_ = Head::Declare(store, config_, embedding_.table);
+  head_ = Head::Declare(store, config_, embedding_);
   parameters_ = store.parameters();
 }
 
@@ -90,6 +90,9 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   Require(!caches.empty() || batch.size() == 0 || batch.positions[0] == 0,
           "a batch that continues a sequence needs its KV cache");
   Require(caches.empty() || keep == Keep::kNothing, "a KV cache serves no backward pass");
+
+  pass.batch.token_uses = embedding_.rows.FindUses(context, batch.tokens);
+  if (keep != Keep::kNothing) pass.batch.target_uses = head_.rows.FindUses(context, batch.targets);
 
   pass.embedding = embedding_.Forward(context, pass.batch);
   Matrix residual = pass.embedding.output;

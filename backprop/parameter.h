@@ -12,7 +12,7 @@ namespace lapidary {
 //   embedding, final_norm, head (absent if tied)
 //   layers.N.attention.{pre_norm, query, key, value, query_norm, key_norm, output, post_norm}
 //   layers.N.feed_forward.{pre_norm, gate, up, down, post_norm}
-// and after a linear layer's name, .bias, .lora_a and .lora_b.
+// After a linear layer's name come .bias, .lora_a and .lora_b, and after a table's, .rows.
 struct Parameter {
   enum class Kind : uint8_t {
     kMatrix,  // [out, in]
@@ -21,6 +21,7 @@ struct Parameter {
     kBias,    // [1, out]
     kLoraA,   // [rank, in]
     kLoraB,   // [out, rank]
+    kRows,    // [rows, width]: an adapter's, in place of some of a table's
   };
 
   std::string name;
@@ -29,7 +30,11 @@ struct Parameter {
   Kind kind = Kind::kMatrix;
 
   bool is_vector() const { return kind == Kind::kNorm || kind == Kind::kBias; }
-  bool is_adapter() const { return kind == Kind::kLoraA || kind == Kind::kLoraB; }
+  bool is_adapter() const {
+    return kind == Kind::kLoraA || kind == Kind::kLoraB || kind == Kind::kRows;
+  }
 };
+
+inline constexpr const char* kRowsSuffix = ".rows";
 
 }  // namespace lapidary

@@ -38,18 +38,19 @@ std::vector<Probe> Longest(int64_t tokens) {
 
 Predictions PredictWithoutAdapter(Context& context, const Model& model, const ModelSource& source,
                                   std::span<const Probe> probes) {
-  for (const Parameter& parameter : model.adapter_parameters()) {
-    context.Run(FillOp{.output = parameter.value});
-  }
+  ClearAdapters(context, model, source.lora);
   Predictions predictions = Predict(context, model, probes);
   LoadPeftWeights(context, model.adapter_parameters(), source.adapter);
   return predictions;
 }
 
-void Round(Context& context, const Model& model, const ExportFormat& format) {
+// Of a merged model.
+void Round(Context& context, const Model& model, const LoraConfig& lora,
+           const ExportFormat& format) {
   for (const Parameter& parameter : model.base_parameters()) {
     format.rounding(parameter).Apply(context, parameter.value);
   }
+  ClearAdapters(context, model, lora);  // Its trainable rows take the rounded values too.
 }
 
 Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
@@ -69,7 +70,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   const auto rehearse = [&](Context& context, const Model& model) {
     Predict(context, model, Longest(capacity));
     MergeAdapters(context, model, source.lora);
-    Round(context, model, format);
+    Round(context, model, source.lora, format);
     Decoder::Rehearse(context, model, {.length = capacity});
   };
   LoadedModel loaded(
@@ -90,7 +91,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
     Require(error <= kTolerance, "merging the adapter changed the logits by {:.2g}", error);
   }
   format.write(context, model.base_parameters());
-  Round(context, model, format);
+  Round(context, model, source.lora, format);
   rounded = Predict(context, model, probes);
   return expected;
 }

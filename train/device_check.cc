@@ -19,9 +19,10 @@ void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, 
 
   const double tolerance = DeviceTolerance(dtype);
   for (const ModelConfig& model : {round, odd}) {
-    for (const auto& [name, error] :
-         CheckAgainstReference(model, device, dtype, 0, Miniature(lora), 0,
-                               model == round ? base_dtype : std::nullopt)) {
+    const LoraConfig adapters =
+        lora.has_rows() ? WithSomeRows(Miniature(lora), model) : Miniature(lora);
+    for (const auto& [name, error] : CheckAgainstReference(
+             model, device, dtype, 0, adapters, 0, model == round ? base_dtype : std::nullopt)) {
       Require(error <= tolerance,
               "{} computes a small test model wrongly: {} differs from the CPU's by {:.1e}, where "
               "{:g} is allowed. Train with --device cpu, and see lapidary gradcheck --device cuda",

@@ -42,7 +42,8 @@ Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool small
       gradients_(JoinNeighbours(GradientShards(sharding_, model.parameters()))) {
   for (const Parameter& parameter : model.parameters()) {
     if (!parameter.gradient.present()) continue;
-    const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable;
+    const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable &&
+                           parameter.kind != Parameter::Kind::kRows;
     Slot slot = {.parameter = &parameter,
                  .rows = sharding_.OwnRowsOf(parameter.name),
                  .rule = rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : rule};
@@ -196,7 +197,8 @@ void Optimizer::UpdateDecoded(Context& context, const Slot& slot,
 }
 
 void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings) const {
-  if (slot.parameter->is_vector()) settings.weight_decay = 0;
+  if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
+    settings.weight_decay = 0;
   const Matrix gradient = slot.rows.Of(slot.parameter->gradient);
   if (slot.rule == Rule::kAdamW) {
     context.Run(AdamWOp{.gradient = gradient,

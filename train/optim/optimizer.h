@@ -22,12 +22,13 @@ struct StateTensor {
 };
 
 // Owns this rank's rows of the master weights, which are wide so that small updates are not rounded
-// away, and of whatever else its rule remembers. Norm weights and biases are not decayed.
+// away, and of whatever else its rule remembers. Norm weights, biases and an adapter's trainable
+// rows are not decayed.
 //
 // Between steps, the gradients' memory is where tensors are put together or taken apart.
 class Optimizer {
  public:
-  // Muon is for the hidden matrices, and leaves the tables and the vectors to AdamW.
+  // Muon is for the hidden matrices, and leaves the tables, their rows and the vectors to AdamW.
   enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
   static Rule ParseRule(std::string_view name);
 
