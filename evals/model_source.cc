@@ -52,8 +52,12 @@ const fs::path& ModelFolders::generation_folder() const {
 
 ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base_dtype) {
   ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll)};
-  source.config = WithStopTokens(ReadHfModelConfig(source.base.folder), source.generation_folder());
-  if (!source.adapter.empty()) source.lora = ReadPeftConfig(source.adapter).lora;
+  source.config = source.base_config = ReadHfModelConfig(source.base.folder);
+  if (!source.adapter.empty()) {
+    source.lora = ReadPeftConfig(source.adapter).lora;
+    source.config.vocab_size = ReadPeftVocabSize(source.adapter, source.lora, source.base_config);
+  }
+  source.config = WithStopTokens(source.config, source.generation_folder());
   const fs::path pin = source.adapter / kBasePinFile;
   Require(
       source.adapter.empty() || !fs::exists(pin) || ReadJsonFile(pin) == PinOf(source.base.folder),
@@ -66,8 +70,10 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
 }
 
 void ModelSource::Load(Context& context, const Model& model) const {
-  LoadHfWeights(context, config, model.base_parameters(), base.folder);
-  if (!adapter.empty()) LoadPeftWeights(context, model.adapter_parameters(), adapter);
+  LoadHfWeights(context, base_config, model.base_parameters(), base.folder);
+  if (adapter.empty()) return;
+  LoadPeftTables(context, base_config, model.base_parameters(), adapter);
+  LoadPeftWeights(context, model.adapter_parameters(), adapter);
 }
 
 }  // namespace lapidary

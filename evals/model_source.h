@@ -30,6 +30,7 @@ struct ModelSource : ModelFolders {
   void Load(Context& context, const Model& model) const;
 
   ModelConfig config;
+  ModelConfig base_config;  // Its vocab_size differs if the adapter has added rows to the tables.
   LoraConfig lora;
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
 };

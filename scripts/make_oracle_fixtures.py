@@ -95,7 +95,12 @@ MODELS: dict[str, dict[str, Any]] = {
         "rope_parameters": {"rope_type": "default", "rope_theta": 110.0},
     },
 }
-ADAPTER_BASE = "qwen2"
+# Each adapter's base, its trainable rows, and the size that the base's tables are given first.
+ADAPTERS: dict[str, tuple[str, Any, int | None]] = {
+    "qwen2-lora": ("qwen2", None, None),
+    "gemma3-rows": ("gemma3", [36, *range(8, 20), 0], 38),
+    "gemma2-rows": ("gemma2", {"embed_tokens": [37, 36, 0, 1], "lm_head": [*range(25, 38)]}, 39),
+}
 # Every linear layer of one block, and in the other only the ends of the fused matrices.
 ADAPTER_TARGETS = r".*\.0\..*_proj|.*\.(v_proj|up_proj)"
 
@@ -152,18 +157,26 @@ def save_expected(expected: dict[str, torch.Tensor], folder: Path) -> None:
     print(f"{folder}: loss {expected['loss']:.6f}")
 
 
-def write_adapter() -> None:
-    base = AutoModelForCausalLM.from_pretrained(
-        FIXTURES / ADAPTER_BASE, attn_implementation="eager"
+def write_adapter(name: str) -> None:
+    base_name, rows, vocab_size = ADAPTERS[name]
+    base = AutoModelForCausalLM.from_pretrained(FIXTURES / base_name, attn_implementation="eager")
+    base.get_input_embeddings().padding_idx = None
+    if vocab_size:
+        base.resize_token_embeddings(vocab_size, mean_resizing=False)
+    lora = LoraConfig(
+        r=3,
+        lora_alpha=2,
+        target_modules=ADAPTER_TARGETS,
+        trainable_token_indices=rows,
+        task_type="CAUSAL_LM",
     )
-    lora = LoraConfig(r=3, lora_alpha=2, target_modules=ADAPTER_TARGETS, task_type="CAUSAL_LM")
     model = get_peft_model(base, lora)
     for weight in model.parameters():
         if weight.requires_grad:
             randomize(weight)
-    model.peft_config["default"].base_model_name_or_path = f"tests/fixtures/{ADAPTER_BASE}"
-    folder = FIXTURES / f"{ADAPTER_BASE}-lora"
-    model.save_pretrained(folder, save_embedding_layers=False)
+    model.peft_config["default"].base_model_name_or_path = f"tests/fixtures/{base_name}"
+    folder = FIXTURES / name
+    model.save_pretrained(folder, save_embedding_layers=vocab_size is not None)
     (folder / "README.md").unlink()
     save_expected(expected_tensors(model.get_base_model()), folder)
 
@@ -179,7 +192,8 @@ def main() -> None:
         model.save_pretrained(folder)
         (folder / "generation_config.json").unlink()
         save_expected(expected, folder)
-    write_adapter()
+    for name in ADAPTERS:
+        write_adapter(name)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 #include "backprop/formats/hf_weights.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/settings.h"
-#include "backprop/formats/stored_tensors.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -76,12 +76,28 @@ TensorNamer HfNamer(const ModelConfig& config) {
 
 }  // namespace
 
-void LoadHfWeights(Context& context, const ModelConfig& config,
-                   std::span<const Parameter> parameters, const std::filesystem::path& folder) {
+StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::path& folder) {
   StoredTensors stored;
   AddWeightFiles(folder, stored);
   if (config.tied_head) KeepTiedHeadAsEmbedding(config, folder, stored);
-  stored.Upload(context, parameters, HfNamer(config), folder.string(), kConfigFile);
+  return stored;
+}
+
+void LoadHfWeights(Context& context, const ModelConfig& config,
+                   std::span<const Parameter> parameters, const std::filesystem::path& folder) {
+  StoredTensors stored = OpenHfWeights(config, folder);
+  std::vector<Parameter> fitted(parameters.begin(), parameters.end());
+  for (Parameter& table : fitted) {
+    if (table.kind != Parameter::Kind::kTable || table.value.rows == config.vocab_size) continue;
+    const int64_t shared = std::min(table.value.rows, config.vocab_size);
+    const Matrix rest = table.value.Rows(shared, table.value.rows - shared);
+    if (rest.rows > 0) context.Upload(HostMatrix(DType::kF32, rest.rows, rest.cols).view(), rest);
+    table.value = table.value.Rows(0, shared);
+    const auto found = stored.tensors().find(HfTensorName(config, table.name));
+    if (found != stored.tensors().end() && found->second.matrix.rows == config.vocab_size)
+      found->second.matrix = found->second.matrix.Rows(0, shared);
+  }
+  stored.Upload(context, fitted, HfNamer(config), folder.string(), kConfigFile);
 }
 
 void SaveHfWeights(Context& context, const ModelConfig& config,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backprop/config.h"
+#include "backprop/formats/stored_tensors.h"
 #include "backprop/lora_config.h"
 #include "backprop/parameter.h"
 #include "ops/context.h"
@@ -30,6 +31,20 @@ AdapterInfo ReadPeftBase(const std::filesystem::path& folder);
 // The targets are those that have tensors in the weights file, whichever way the config selected
 // them. A variant of LoRA that is not implemented is refused by name.
 AdapterInfo ReadPeftConfig(const std::filesystem::path& folder);
+
+// The whole tables that PEFT stores beside trainable rows if the base was resized, under the base's
+// names for them. They take the place of the base's. Most adapters have none.
+StoredTensors OpenPeftTables(const std::filesystem::path& folder, const ModelConfig& base);
+
+// The vocab_size of `base` under the adapter, which `lora` describes. Throws unless the two have a
+// row for every token.
+int64_t ReadPeftVocabSize(const std::filesystem::path& folder, const LoraConfig& lora,
+                          const ModelConfig& base);
+
+// Fills those of the base's parameters for which the adapter has a whole table.
+void LoadPeftTables(Context& context, const ModelConfig& base,
+                    std::span<const Parameter> base_parameters,
+                    const std::filesystem::path& folder);
 
 // Fills each parameter's value. Throws if the adapter does not fit them. Whatever adapts the vision
 // half of a multimodal model is skipped.

@@ -1,21 +1,24 @@
 #include <algorithm>
 #include <array>
+#include <map>
 #include <ranges>
 #include <set>
 
 #include "backprop/formats/hf_names.h"
 #include "backprop/formats/peft.h"
 #include "backprop/formats/settings.h"
-#include "backprop/formats/stored_tensors.h"
 #include "util/error.h"
 
 namespace lapidary {
 namespace {
 
+constexpr const char* kRowsKey = "trainable_token_indices";
+
 // Each variant of LoRA is a flag, a list or an object that is off or empty by default. So all such
 // keys are refused when set, those of later versions too, apart from these.
 constexpr auto kHarmlessKeys = std::to_array<std::string_view>(
     {"use_rslora", "inference_mode", "auto_mapping", "runtime_config", "ensure_weight_tying",
+     kRowsKey,
      // The tensors show what these selected.
      "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
      // init_lora_weights has a check of its own, and decides whether the others count.
@@ -40,6 +43,50 @@ void RefuseUnimplemented(const Settings& settings) {
   }
 }
 
+// A list is for the embedding, and an object has one for each module that it names.
+void ReadRows(const Settings& settings, LoraConfig& lora) {
+  if (!settings.Has(kRowsKey)) return;
+  const Json& stated = settings.Get(kRowsKey);
+  const Json lists = stated.is_object() ? stated : Json{{"embed_tokens", stated}};
+  for (const auto& [module, list] : lists.get_ref<const Json::object_t&>()) {
+    const bool is_head = module.ends_with("lm_head");
+    settings.Expect(is_head || module.ends_with("embed_tokens"), kRowsKey,
+                    "for embed_tokens and lm_head alone");
+    std::vector<int32_t>& ids = is_head ? lora.head_rows : lora.embedding_rows;
+    ids = Settings({{kRowsKey, list}}, settings.source()).TokenIds(kRowsKey);
+    settings.Expect(list.is_array() && std::set(ids.begin(), ids.end()).size() == list.size(),
+                    kRowsKey, "made of lists of distinct token ids");
+  }
+}
+
+// Takes out the whole tables, if there are trainable rows for them to go with.
+std::map<std::string, StoredTensors::Tensor> ExtractTables(StoredTensors& stored) {
+  auto& tensors = stored.tensors();
+  std::map<std::string, StoredTensors::Tensor> tables;
+  if (!tensors.contains(HfTensorName({}, "embedding.rows")) &&
+      !tensors.contains(HfTensorName({}, "head.rows"))) {
+    return tables;
+  }
+  for (const std::string module : {"model.embed_tokens", "lm_head"}) {
+    for (const char* ending : {".weight", ".token_adapter.base_layer.weight"}) {
+      if (const auto table = tensors.extract(module + ending))
+        tables[module + ".weight"] = table.mapped();
+    }
+  }
+  return tables;
+}
+
+// Beside whole tables, PEFT stores the embedding's rows a second time for a tied head.
+void DropTiedRows(StoredTensors& stored) {
+  auto& tensors = stored.tensors();
+  const auto embedding = tensors.find(HfTensorName({}, "embedding.rows"));
+  const auto head = tensors.find(HfTensorName({}, "head.rows"));
+  if (embedding != tensors.end() && head != tensors.end() &&
+      StoredTensors::Equal(embedding->second, head->second)) {
+    tensors.erase(head);
+  }
+}
+
 void AddAdapterFile(const std::filesystem::path& folder, StoredTensors& stored) {
   const std::filesystem::path path = folder / kAdapterWeightsFile;
   Require(std::filesystem::exists(path) || !std::filesystem::exists(folder / "adapter_model.bin"),
@@ -52,11 +99,17 @@ void AddAdapterFile(const std::filesystem::path& folder, StoredTensors& stored) 
 // The layers in which each of kLinearNames is adapted.
 using AdaptedLayers = std::array<std::set<int64_t>, kLinearNames.size()>;
 
-AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, int64_t rank) {
+AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraConfig& lora) {
+  const int64_t rank = lora.rank;
   const std::string source = (folder / kAdapterWeightsFile).string();
   StoredTensors stored;
   AddAdapterFile(folder, stored);
+  ExtractTables(stored);
+  if (lora.head_rows.empty()) DropTiedRows(stored);
   auto& tensors = stored.tensors();
+  for (const char* rows : {"embedding.rows", "head.rows"}) {
+    if (!lora.RowsOf(rows).empty()) tensors.erase(HfTensorName({}, rows));
+  }
   Require(!tensors.empty(), "{} adapts no layer of a text model", source);
 
   AdaptedLayers adapted;
@@ -103,6 +156,15 @@ std::vector<std::string> ListTargets(const Settings& settings, const AdaptedLaye
   return targets;
 }
 
+void Upload(Context& context, const StoredTensors& stored, std::span<const Parameter> parameters,
+            const std::filesystem::path& folder) {
+  // Only the names of norms depend on the config.
+  const auto name_of = [](const Parameter& parameter) { return HfTensorName({}, parameter.name); };
+  stored.Upload(context, parameters, name_of,
+                Format("the adapter in {} does not fit its base", folder.string()),
+                "the base model");
+}
+
 }  // namespace
 
 bool IsAdapterFolder(const std::filesystem::path& folder) {
@@ -130,21 +192,60 @@ AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {
                   Format("from 1 to {}", LoraConfig::kMaxRank));
   settings.Expect(lora.alpha > 0, "lora_alpha", "above 0");
   settings.Expect(lora.dropout >= 0 && lora.dropout < 1, "lora_dropout", "from 0 to below 1");
-  lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora.rank));
+  ReadRows(settings, lora);
+  lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora));
   AdapterInfo info = ReadPeftBase(folder);
   info.lora = lora;
   return info;
+}
+
+StoredTensors OpenPeftTables(const std::filesystem::path& folder, const ModelConfig& base) {
+  StoredTensors stored;
+  AddAdapterFile(folder, stored);
+  stored.tensors() = ExtractTables(stored);
+  if (base.tied_head) stored.tensors().erase(HfTensorName(base, "head"));
+  return stored;
+}
+
+int64_t ReadPeftVocabSize(const std::filesystem::path& folder, const LoraConfig& lora,
+                          const ModelConfig& base) {
+  StoredTensors stored = OpenPeftTables(folder, base);
+  const auto& tables = stored.tensors();
+  const int64_t vocab_size =
+      tables.empty() ? lora.VocabSize(base.vocab_size) : tables.begin()->second.matrix.rows;
+  for (const std::string_view table : {"embedding", "head"}) {
+    if ((table == "head" && base.tied_head) || tables.contains(HfTensorName(base, table))) continue;
+    const int64_t new_rows = std::ranges::count_if(
+        lora.RowsOf(table), [&](int32_t id) { return id >= base.vocab_size; });
+    Require(base.vocab_size + new_rows >= vocab_size,
+            "the adapter in {} does not fit its base: it has {} tokens, but the base's {} has {} "
+            "rows and {} adds {}. If the base was resized, save the adapter in PEFT with "
+            "save_embedding_layers=True",
+            folder.string(), vocab_size, table, base.vocab_size, kRowsKey, new_rows);
+  }
+  return vocab_size;
+}
+
+void LoadPeftTables(Context& context, const ModelConfig& base,
+                    std::span<const Parameter> base_parameters,
+                    const std::filesystem::path& folder) {
+  StoredTensors stored = OpenPeftTables(folder, base);
+  std::vector<Parameter> replaced;
+  for (const Parameter& parameter : base_parameters) {
+    if (stored.tensors().contains(HfTensorName(base, parameter.name)))
+      replaced.push_back(parameter);
+  }
+  Upload(context, stored, replaced, folder);
 }
 
 void LoadPeftWeights(Context& context, std::span<const Parameter> adapter_parameters,
                      const std::filesystem::path& folder) {
   StoredTensors stored;
   AddAdapterFile(folder, stored);
-  // Only the names of norms depend on the config.
-  const auto name_of = [](const Parameter& parameter) { return HfTensorName({}, parameter.name); };
-  stored.Upload(context, adapter_parameters, name_of,
-                Format("the adapter in {} does not fit its base", folder.string()),
-                "the base model");
+  ExtractTables(stored);
+  if (std::ranges::count(adapter_parameters, "head.rows", &Parameter::name) == 0)
+    DropTiedRows(stored);
+  Upload(context, stored, adapter_parameters, folder);
 }
 
 std::vector<std::string> ParseLoraTargets(std::span<const std::string> words) {

@@ -36,6 +36,14 @@ std::string TextModelPattern(std::span<const std::string> endings) {
 
 Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
+// A list would leave an untied head frozen, and PEFT cannot apply an object to a tied one.
+Json RowsToJson(const LoraConfig& lora) {
+  if (lora.head_rows.empty()) return lora.embedding_rows;
+  Json lists = {{"lm_head", lora.head_rows}};
+  if (!lora.embedding_rows.empty()) lists["embed_tokens"] = lora.embedding_rows;
+  return lists;
+}
+
 }  // namespace
 
 void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfig& config,
@@ -45,22 +53,24 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
   const bool multimodal = IsMultimodal(base_folder);
   const std::vector<std::string> endings =
       ModuleEndings(adapter_parameters, std::ssize(config.layers));
-  WriteJsonFile(folder / kAdapterConfigFile,
-                {{"peft_type", "LORA"},
-                 {"task_type", "CAUSAL_LM"},
-                 {"base_model_name_or_path", TextOrNull(info.base_model)},
-                 {"revision", TextOrNull(info.base_revision)},
-                 {"r", info.lora.rank},
-                 {"lora_alpha", IntegerIfWhole(info.lora.alpha)},
-                 {"lora_dropout", info.lora.dropout},
-                 {"use_rslora", info.lora.rank_stabilized},
-                 {"target_modules", multimodal ? Json(TextModelPattern(endings)) : Json(endings)},
-                 {"bias", "none"},
-                 {"inference_mode", true}});
+  Json settings = {{"peft_type", "LORA"},
+                   {"task_type", "CAUSAL_LM"},
+                   {"base_model_name_or_path", TextOrNull(info.base_model)},
+                   {"revision", TextOrNull(info.base_revision)},
+                   {"r", info.lora.rank},
+                   {"lora_alpha", IntegerIfWhole(info.lora.alpha)},
+                   {"lora_dropout", info.lora.dropout},
+                   {"use_rslora", info.lora.rank_stabilized},
+                   {"target_modules", multimodal ? Json(TextModelPattern(endings)) : Json(endings)},
+                   {"bias", "none"},
+                   {"inference_mode", true}};
+  if (info.lora.has_rows()) settings["trainable_token_indices"] = RowsToJson(info.lora);
+  WriteJsonFile(folder / kAdapterConfigFile, settings);
 
   const auto name_of = [&](const Parameter& parameter) {
     std::string name = HfTensorName(config, parameter.name);
-    if (multimodal) name.insert(name.find("layers."), "language_model.");
+    if (multimodal && name.starts_with("model."))
+      name.insert(name.find('.') + 1, "language_model.");
     return kPeftPrefix + name;
   };
   SaveParameters(context, adapter_parameters, name_of, dtype, folder / kAdapterWeightsFile);

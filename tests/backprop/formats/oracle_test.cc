@@ -17,8 +17,8 @@
 namespace lapidary::testing {
 namespace {
 
-constexpr auto kFixtures =
-    std::to_array({"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3", "qwen2-lora"});
+constexpr auto kFixtures = std::to_array({"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3",
+                                          "qwen2-lora", "gemma2-rows", "gemma3-rows"});
 
 template <typename T>
 std::vector<T> Values(const Matrix& host) {
@@ -42,11 +42,14 @@ void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
   const AdapterInfo adapter = IsAdapterFolder(folder) ? ReadPeftConfig(folder) : AdapterInfo();
   const bool adapted = adapter.lora.present();
   const std::filesystem::path base = adapted ? SourcePath(adapter.base_model) : folder;
-  const ModelConfig config = ReadHfConfig(base);
+  const ModelConfig stored = ReadHfConfig(base);
+  ModelConfig config = stored;
+  if (adapted) config.vocab_size = ReadPeftVocabSize(folder, adapter.lora, stored);
   Context context(backend, dtype, 64 << 20);
   context.PoisonAllocations();
   const Model model(context, config, config.max_positions, Model::Mode::kTrainable, adapter.lora);
-  LoadHfWeights(context, config, model.base_parameters(), base);
+  LoadHfWeights(context, stored, model.base_parameters(), base);
+  if (adapted) LoadPeftTables(context, stored, model.base_parameters(), folder);
   if (adapted) LoadPeftWeights(context, model.adapter_parameters(), folder);
 
   const SafetensorsFile file(folder / "expected.safetensors");

@@ -9,6 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/matchers.h"
+#include "util/io/json.h"
 #include "util/io/safetensors.h"
 
 namespace lapidary {
@@ -90,10 +91,38 @@ TEST_F(PeftTest, ReadsBackWhatItWrote) {
                   .contains("base_model.model.model.layers.2.self_attn.v_proj.lora_B.weight"));
 }
 
+TEST_F(PeftTest, ListsTrainableRowsAsPeftNeedsThemForEachKindOfHead) {
+  AdapterInfo info;
+  info.lora = {.rank = 2, .alpha = 2, .embedding_rows = {9, 3}};
+  const auto listed = [&] {
+    SaveAndLoad(info, base);
+    EXPECT_EQ(ReadPeftConfig(folder.path()).lora, info.lora);
+    return ReadJsonFile(folder / kAdapterConfigFile)["trainable_token_indices"].dump();
+  };
+  EXPECT_EQ(listed(), "[9,3]");
+  config.tied_head = false;
+  info.lora.head_rows = {4};
+  EXPECT_EQ(listed(), R"({"embed_tokens":[9,3],"lm_head":[4]})");
+  config.tied_head = true;
+  EXPECT_THAT([&] { Load(config); }, FailsWith("does not fit", "lm_head"));
+}
+
+TEST_F(PeftTest, RowsPastTheBaseLengthenItUnlessOneIsMissing) {
+  WriteTensors({query});
+  LoraConfig lora = {.rank = 2, .embedding_rows = {38, 5, 37}};
+  EXPECT_EQ(ReadPeftVocabSize(folder.path(), lora, config), 39);
+  lora.embedding_rows.pop_back();
+  EXPECT_THAT([&] { ReadPeftVocabSize(folder.path(), lora, config); },
+              FailsWith("39 tokens", "37 rows", "save_embedding_layers"));
+}
+
 TEST_F(PeftTest, NamesOnlyTheTextHalfOfAMultimodalBase) {
   const testing::TemporaryFolder multimodal;
   multimodal.Write(kConfigFile, R"({"model_type": "gemma3"})");
-  SaveAndLoad({.lora = {.rank = 2, .alpha = 2, .targets = {"query", "up"}}}, multimodal.path());
+  SaveAndLoad({.lora = {.rank = 2, .alpha = 2, .targets = {"query", "up"}, .embedding_rows = {1}}},
+              multimodal.path());
+  EXPECT_THAT(ReadFile(folder / kAdapterWeightsFile),
+              HasSubstr("base_model.model.model.language_model.embed_tokens.token_adapter"));
   EXPECT_THAT(ReadFile(folder / kAdapterConfigFile),
               HasSubstr(R"x(".*language_model.*\\.(q_proj|up_proj)")x"));
   EXPECT_TRUE(
@@ -132,7 +161,10 @@ TEST_F(PeftTest, RefusesSettingsByName) {
            R"("lora_bias": true)",
            R"("fan_in_fan_out": true)",
            R"("layer_replication": [[0, 2]])",
-           R"("trainable_token_indices": [5])",
+           R"("trainable_token_indices": [5, 5])",
+           R"("trainable_token_indices": [-1])",
+           R"("trainable_token_indices": 5)",
+           R"("trainable_token_indices": {"norm": [5]})",
            R"("alora_invocation_tokens": [5])",
            R"("target_parameters": ["experts"])",
            R"("use_later_variant": true)",
