@@ -10,6 +10,7 @@
 #include "util/text/tokenizer/pre_tokenizer.h"
 #include "util/text/tokenizer/segmenter.h"
 #include "util/text/tokenizer/tokenizer_config.h"
+#include "util/text/tokenizer/tokenizer_edits.h"
 #include "util/text/tokenizer/tokenizer_json.h"
 #include "util/text/tokenizer/word_encoder.h"
 #include "util/text/utf8.h"
@@ -39,6 +40,7 @@ struct Tokenizer::Model : TokenizerDefinition {
   Model(TokenizerFiles source_files, const std::filesystem::path& folder,
         const std::string& source);
 
+  int32_t IdOf(std::string_view spelling) const;
   int32_t IdOfRole(const std::string& role) const;
   std::string Decoded(const Token& token) const;
   Encoding Encode(const TracedText& text, Place place,
@@ -69,10 +71,13 @@ Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path
   fingerprint = Hasher().Add(files.tokenizer_json).Add(vocabulary.bos_id).Add(eos_id).digest();
 }
 
-int32_t Tokenizer::Model::IdOfRole(const std::string& role) const {
-  if (!named_tokens.contains(role)) return -1;
-  const auto found = std::ranges::find(vocabulary.tokens, named_tokens.at(role), &Token::spelling);
+int32_t Tokenizer::Model::IdOf(std::string_view spelling) const {
+  const auto found = std::ranges::find(vocabulary.tokens, spelling, &Token::spelling);
   return found == vocabulary.tokens.end() ? -1 : found - vocabulary.tokens.begin();
+}
+
+int32_t Tokenizer::Model::IdOfRole(const std::string& role) const {
+  return named_tokens.contains(role) ? IdOf(named_tokens.at(role)) : -1;
 }
 
 std::string Tokenizer::Model::Decoded(const Token& token) const {
@@ -118,11 +123,35 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   return {std::move(files), folder};
 }
 
+Tokenizer Tokenizer::WithTokens(std::span<const std::string> tokens) const {
+  std::vector<std::string> lacking;
+  for (const std::string& token : tokens) {
+    Require<UsageError>(!token.empty() && FindInvalidUtf8(token) == std::string_view::npos,
+                        "--add-tokens has a token that is empty, or is not UTF-8");
+    const int32_t id = IdOf(token);
+    if (IsAdded(id) || std::ranges::count(lacking, token) > 0) continue;
+    Require<UsageError>(id < 0 || Spelling(id) == token,
+                        "--add-tokens cannot add \"{}\", which is how the tokenizer spells other "
+                        "text, as its token {}: choose another spelling",
+                        token, id);
+    lacking.push_back(token);
+  }
+  if (lacking.empty()) return *this;
+  return {WithAddedTokens(model_->files, *model_, lacking), ""};
+}
+
+Tokenizer Tokenizer::WithEos(int32_t id) const {
+  if (id == eos_id()) return *this;
+  Require(IsControl(id), "token {} cannot be EOS, since it is not a control token", id);
+  return {WithEosToken(model_->files, Spelling(id)), ""};
+}
+
 void Tokenizer::Save(const std::filesystem::path& folder) const {
   CreateFolder(folder);
   for (size_t file = 0; file < kFileContents.size(); ++file) {
     const std::string& content = model_->files.*kFileContents[file];
-    if (!content.empty()) WriteFileAtomically(folder / kTokenizerFileNames[file], content);
+    const std::filesystem::path path = folder / kTokenizerFileNames[file];
+    content.empty() ? Remove(path) : WriteFileAtomically(path, content);
   }
 }
 
@@ -159,6 +188,12 @@ std::string Tokenizer::Spelling(int32_t id) const {
 bool Tokenizer::IsControl(int32_t id) const {
   return id >= 0 && id < vocab_size() && model_->vocabulary.tokens[id].is_control;
 }
+
+bool Tokenizer::IsAdded(int32_t id) const {
+  return id >= 0 && id < vocab_size() && model_->vocabulary.tokens[id].is_added;
+}
+
+int32_t Tokenizer::IdOf(std::string_view spelling) const { return model_->IdOf(spelling); }
 
 std::string_view Tokenizer::WithoutLeadingBos(std::string_view text) const {
   if (bos_id() < 0) return text;

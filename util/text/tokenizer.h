@@ -48,7 +48,14 @@ class Tokenizer {
   // The same from memory. Messages say that the files are in `folder`.
   Tokenizer(TokenizerFiles files, const std::filesystem::path& folder);
 
-  // Writes the files that it was made from, for AutoTokenizer to load with the same ids.
+  // A copy in which each of `tokens` is cut out of any text whole. A new one takes the id of a
+  // placeholder such as <unused7>, or else the next id. One that is there already keeps its id.
+  Tokenizer WithTokens(std::span<const std::string> tokens) const;
+  // A copy whose EOS is another of its control tokens.
+  Tokenizer WithEos(int32_t id) const;
+
+  // Writes the files that it was made from, for AutoTokenizer to load with the same ids, and
+  // removes those of another tokenizer.
   void Save(const std::filesystem::path& folder) const;
 
   // Adds no BOS or EOS. Text never becomes a control token unless `parse_special` is set. Text that
@@ -65,6 +72,10 @@ class Tokenizer {
   // What the token stands for, control tokens included; for display.
   std::string Spelling(int32_t id) const;
   bool IsControl(int32_t id) const;
+  // Whether it is cut out of text whole, as control tokens are, rather than made by merges.
+  bool IsAdded(int32_t id) const;
+  // The token that tokenizer.json spells so, or -1.
+  int32_t IdOf(std::string_view spelling) const;
 
   // For text that is about to get a BOS token, and may have been saved with one.
   std::string_view WithoutLeadingBos(std::string_view text) const;

@@ -9,6 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "util/io/file.h"
+#include "util/io/json.h"
 #include "util/random.h"
 #include "util/text/tokenizer/tokenizer_json.h"
 
@@ -70,6 +71,57 @@ std::string Pieces(const Vocabulary& vocabulary, std::string_view text, bool spe
     pieces += (pieces.empty() ? "" : "|") + vocabulary.tokens[id].spelling;
   }
   return pieces;
+}
+
+TEST(Tokenizer, NewTokensTakeTheNextIdsAndOthersKeepTheirs) {
+  const Vocabulary vocabulary = Small();
+  const auto size = static_cast<int32_t>(vocabulary.tokens.size());
+  const Tokenizer original = FromJson(ToTokenizerJson(vocabulary));
+  const Tokenizer grown =
+      original.WithTokens(std::vector<std::string>{"<x>", "ab", "<b>", "a é", "<x>", "<eos>"});
+  EXPECT_EQ(grown.vocab_size(), size + 2);
+  const std::vector<int32_t> ids = grown.Encode("<x>abc<b>a é");
+  EXPECT_THAT(ids, ElementsAre(size, IdOf(vocabulary, "ab"), IdOf(vocabulary, "c"),
+                               IdOf(vocabulary, "<b>"), size + 1));
+  EXPECT_EQ(grown.Decode(ids), "<x>abc<b>a é");
+  EXPECT_TRUE(grown.IsControl(grown.IdOf("<eos>")));
+  for (const std::string token : {"", "\xFF", "<0x41>"}) {
+    EXPECT_THAT([&] { original.WithTokens(std::vector{token}); }, FailsWith("--add-tokens"));
+  }
+}
+
+TEST(Tokenizer, NewTokensTakeThePlacesThatAreReservedAndFree) {
+  Vocabulary vocabulary = Letters();
+  const auto first = static_cast<int32_t>(vocabulary.tokens.size());
+  for (const char* reserved : {"<unused0>", "<|reserved_special_token_0|>", "<unused1>"})
+    vocabulary.tokens.push_back({.spelling = reserved, .is_added = true, .is_control = true});
+  const Json config = {
+      {"pad_token", "<unused1>"},
+      {"added_tokens_decoder", {{std::to_string(first), {{"content", "<unused0>"}}}}}};
+  const Tokenizer original({.tokenizer_json = ToTokenizerJson(vocabulary),
+                            .tokenizer_model = "SentencePiece",
+                            .tokenizer_config_json = config.dump()},
+                           "folder");
+  EXPECT_THAT(original.WithTokens(std::vector<std::string>{"<x>"}).Encode("<x>"),
+              ElementsAre(first + 1));
+
+  const testing::TemporaryFolder folder;
+  original.Save(folder.path());
+  original.WithTokens(std::vector<std::string>{"<x>", "<y>", "<z>"}).Save(folder.path());
+  const Tokenizer saved = Tokenizer::Load(folder.path());
+  EXPECT_THAT(saved.Encode("<x><y><z>"), ElementsAre(first, first + 1, first + 3));
+  EXPECT_EQ(saved.pad_id(), first + 2);
+  EXPECT_EQ(saved.IdOf("<unused0>"), -1);
+  EXPECT_THAT(ReadFile(folder / "tokenizer_config.json"), Not(HasSubstr("<unused0>")));
+  EXPECT_FALSE(std::filesystem::exists(folder / "tokenizer.model"));
+}
+
+TEST(Tokenizer, AnotherEosPrevailsOverBothFilesOfRoles) {
+  const Tokenizer original({.tokenizer_json = ToTokenizerJson(Letters()),
+                            .special_tokens_map_json = R"({"eos_token": "<eos>"})"},
+                           "folder");
+  EXPECT_EQ(original.WithEos(0).eos_id(), 0);
+  EXPECT_NE(original.WithEos(0).fingerprint(), original.fingerprint());
 }
 
 TEST(Tokenizer, MergesByRankAndThenFromTheLeft) {
