@@ -8,12 +8,19 @@
 #include "evals/assistant.h"
 #include "train/model_export.h"
 #include "train/sample.h"
+#include "train/tuned_rows.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
+
+// What a run finds out from its model at the first start is kept in its record, under these keys. A
+// resume goes by the record alone, so a run that began without such a finding goes on without it.
+constexpr const char* kEosKey = "eos_id";
+constexpr const char* kEmbeddingRowsKey = "embedding_rows";
+constexpr const char* kHeadRowsKey = "head_rows";
 
 // By content, so that a model may move between a run and its resume, but not change.
 uint64_t FingerprintOf(const ModelSource& source) {
@@ -30,9 +37,11 @@ uint64_t FingerprintOf(const ModelSource& source) {
   return hasher.digest();
 }
 
-Json DescribeRequest(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora) {
+Json DescribeRequest(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora,
+                     const std::vector<std::string>& add_tokens) {
   Json request = {{"--model", {{"fingerprint", FingerprintOf(source)}}},
                   {"--lora-rank", lora.rank}};
+  if (!add_tokens.empty()) request["--add-tokens"] = add_tokens;
   if (codec.tokenizer) request["the tokenizer"] = {{"fingerprint", codec.tokenizer->fingerprint()}};
   if (codec.format) request["the chat template"] = {{"fingerprint", codec.format->fingerprint()}};
   if (lora.present()) {
@@ -43,24 +52,48 @@ Json DescribeRequest(const ModelSource& source, const TextCodec& codec, const Lo
   return request;
 }
 
-void LoadWeights(Learner& learner, const ModelSource& source, bool resumed, uint64_t seed,
-                 ThreadPool& pool) {
-  Context& context = learner.context();
-  const bool with_lora = learner.shape().lora.present();
-  if (with_lora)
-    LoadHfWeights(context, source.config, learner.model().base_parameters(), source.base.folder);
-  if (resumed) return;
-  if (with_lora && source.adapter.empty()) {
-    learner.Initialize(seed, pool);
-    return;
+// Those that the source's adapter has values for: all but the rows that this run adds.
+std::vector<Parameter> InAdapter(std::span<const Parameter> parameters, const LoraConfig& lora) {
+  std::vector<Parameter> stored;
+  for (Parameter parameter : parameters) {
+    if (parameter.kind == Parameter::Kind::kRows)
+      parameter.value = parameter.value.Rows(0, std::ssize(lora.RowsOf(parameter.name)));
+    if (parameter.value.rows > 0) stored.push_back(parameter);
   }
+  return stored;
+}
+
+void LoadWeights(Learner& learner, const ModelSource& source, const TextCodec& codec, bool resumed,
+                 uint64_t seed, ThreadPool& pool) {
+  Context& context = learner.context();
+  const LoraConfig& lora = learner.shape().lora;
+  if (lora.present()) {
+    LoadHfWeights(context, source.base_config, learner.model().base_parameters(),
+                  source.base.folder);
+  }
+  if (resumed) return;
   learner.optimizer().Assign(context, [&](std::span<const Parameter> parameters) {
-    if (with_lora) {
-      LoadPeftWeights(context, parameters, source.adapter);
+    if (!lora.present()) {
+      LoadHfWeights(context, source.base_config, parameters, source.base.folder);
+    } else if (source.adapter.empty()) {
+      learner.Draw(parameters, seed, pool);
     } else {
-      LoadHfWeights(context, source.config, parameters, source.base.folder);
+      LoadPeftWeights(context, InAdapter(parameters, source.lora), source.adapter);
     }
+    StartRows(context, parameters, lora, source, codec);
   });
+}
+
+// With a row for every token, and stopping at whatever ends the examples.
+ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
+  ModelConfig config = source.config;
+  config.vocab_size = TunedVocabSize(source, codec);
+  if (codec.format) config = StoppingAfterReplies(config, *codec.format);
+  const std::optional<Tokenizer>& for_text = codec.ForText();
+  const int32_t eos_id = for_text ? for_text->eos_id() : -1;
+  if (eos_id >= 0 && eos_id < config.vocab_size && std::ranges::count(config.eos_ids, eos_id) == 0)
+    config.eos_ids.push_back(eos_id);
+  return config;
 }
 
 }  // namespace
@@ -96,14 +129,17 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   ModelSource source;
   team.hosts.LeadFirst(
       [&] { source = ModelSource::Find(options.model, options.base_dtype); });  // One download.
-  const LoraConfig lora = options.lora.Resolve(source.lora);
-  const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
-  const ModelConfig config =
-      codec.format ? StoppingAfterReplies(source.config, *codec.format) : source.config;
+  LoraConfig lora = options.lora.Resolve(source.lora);
+  TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
-  team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora); });
+  team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });
   TrainingRun run(backend, pool, options, corpus, request, team);
   const std::optional<RunRecord>& resumed = run.resumed();
+  Json findings = resumed ? resumed->files : Json::object();
+  if (const std::optional<int32_t> eos_id = codec.FindBetterEos(source); eos_id && !resumed)
+    findings[kEosKey] = *eos_id;
+  if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
+  const ModelConfig config = TunedConfig(source, codec);
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
@@ -114,10 +150,20 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
     }
     run.Tokenize(codec);
   });
-  if (lora.present() && config.eos_ids != source.config.eos_ids) {
-    Log("the template ends replies with a token at which this model does not stop. If it is a base "
-        "model, LoRA may never learn that token: use --chat-template default");
-  }
+  team.hosts.Patiently([&] {
+    if (resumed) {
+      lora.embedding_rows = findings.value(kEmbeddingRowsKey, std::vector<int32_t>());
+      lora.head_rows = findings.value(kHeadRowsKey, std::vector<int32_t>());
+    } else if (lora.present()) {
+      run.train_tokens().RequireIdsBelow(config.vocab_size);
+      lora = WithTrainableRows(lora, source, codec,
+                               ListIds(run.train_tokens(), config.vocab_size, /*seen=*/true));
+    }
+    if (!lora.has_rows()) return;
+    findings[kEmbeddingRowsKey] = lora.embedding_rows;
+    findings[kHeadRowsKey] = lora.head_rows;
+    run.CheckDevice(config, lora, 1);  // Rows take paths of their own.
+  });
   const int64_t whole_records =
       std::max(DefaultSeqLen(run.train_tokens(), config.max_positions),
                DefaultSeqLen(run.validation_tokens(), config.max_positions));
@@ -130,14 +176,14 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
 
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
-    LoadWeights(learner, source, resumed.has_value(), options.recipe.seed, pool);
+    LoadWeights(learner, source, codec, resumed.has_value(), options.recipe.seed, pool);
     if (!resumed && run.sample()) run.sample()->Show("before", run.sample()->Draw(learner));
     if (!resumed) result.validation_before = Validate(learner, run.validation());
     if (result.validation_before)
       Log("validation loss before training {:.4f}", result.validation_before->loss());
   };
   static_cast<RunResult&>(result) = run.Train(
-      config, lora, seq_len, Json::object(),
+      config, lora, seq_len, findings,
       {.choose_recipe =
            [&](const Epoch& epoch) {
              return ChooseFinetuningRecipe(options.recipe, config, lora.present(), epoch);

@@ -22,6 +22,7 @@ struct LoraOptions {
 struct FinetuneOptions : RunOptions {
   std::string model;  // A folder or a hub id, of a model or an adapter.
   LoraOptions lora;
+  std::vector<std::string> add_tokens;
 };
 
 struct FinetuneResult : RunResult {

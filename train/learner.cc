@@ -51,9 +51,12 @@ Learner::Learner(Context& context, const StepShape& shape, const Team& team)
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
-  optimizer_.Assign(context_, [&](std::span<const Parameter> parameters) {
-    InitializeParameters(context_, shape_.config, parameters, Random(seed).Fork("weights"), pool);
-  });
+  optimizer_.Assign(context_,
+                    [&](std::span<const Parameter> parameters) { Draw(parameters, seed, pool); });
+}
+
+void Learner::Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadPool& pool) const {
+  InitializeParameters(context_, shape_.config, parameters, Random(seed).Fork("weights"), pool);
 }
 
 void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks) {

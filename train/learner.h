@@ -52,6 +52,8 @@ class Learner {
 
   // Gives the trainable parameters their starting values.
   void Initialize(uint64_t seed, ThreadPool& pool);
+  // The same values, into parameters that Optimizer::Assign hands out.
+  void Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadPool& pool) const;
   // One update from all the examples, however many micro-batches they take. Every rank is given
   // them all, and computes its share. Alone, the host waits for the device only at the end.
   StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,

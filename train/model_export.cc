@@ -10,7 +10,14 @@
 namespace lapidary {
 namespace {
 
-// Those of the vocabulary that the tokens include, or with `seen` false, lack.
+bool HoldsWeights(const std::filesystem::path& path, std::optional<DType> dtype) {
+  if (!std::filesystem::exists(path)) return false;
+  const SafetensorsFile file(path);
+  return !file.tensors().empty() && (!dtype || file.tensors().begin()->second.dtype == *dtype);
+}
+
+}  // namespace
+
 std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool seen) {
   std::vector<bool> found(vocab_size);
   int64_t read = 0;
@@ -26,14 +33,6 @@ std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool 
   }
   return ids;
 }
-
-bool HoldsWeights(const std::filesystem::path& path, std::optional<DType> dtype) {
-  if (!std::filesystem::exists(path)) return false;
-  const SafetensorsFile file(path);
-  return !file.tensors().empty() && (!dtype || file.tensors().begin()->second.dtype == *dtype);
-}
-
-}  // namespace
 
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
                  const TokenCache* trained_text, std::optional<DType> dtype,

@@ -3,12 +3,16 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "evals/model_source.h"
 #include "train/data/token_cache.h"
 #include "train/learner.h"
 
 namespace lapidary {
+
+// Those of the vocabulary that the tokens include, or with `seen` false, lack.
+std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool seen);
 
 // Writes a finished run's model for transformers, by default in fp32. Returns false, having touched
 // nothing, if the folder has a model that `is_current`, and no other type is asked for.

@@ -1,5 +1,7 @@
 #include "train/run_description.h"
 
+#include <algorithm>
+
 #include "util/format.h"
 
 namespace lapidary {
@@ -23,10 +25,12 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(const Backend& 
                                      FormatCount(parameters), config.layers.size(), config.width,
                                      config.vocab_size));
   if (lora.present()) {
+    const size_t rows = std::max(lora.embedding_rows.size(), lora.head_rows.size());
     lines.emplace_back(
-        "LoRA", Format("{} parameters: rank {}, alpha {:g}, dropout {:g}",
+        "LoRA", Format("{} parameters: rank {}, alpha {:g}, dropout {:g}{}",
                        FormatCount(Model::CountParameters(config, lora) - parameters), lora.rank,
-                       lora.alpha, lora.dropout));
+                       lora.alpha, lora.dropout,
+                       rows == 0 ? "" : Format(", with the rows of {} tokens", rows)));
   }
   lines.emplace_back(
       "recipe",

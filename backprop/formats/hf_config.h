@@ -22,6 +22,10 @@ ModelConfig WithStopTokens(ModelConfig config, const std::filesystem::path& fold
 // Both of the above.
 ModelConfig ReadHfModelConfig(const std::filesystem::path& folder);
 
+// The stop tokens that the folder's config.json and generation_config.json state, in that order.
+// The files need not be there, nor describe a model that is implemented.
+std::vector<int32_t> ReadStatedStopIds(const std::filesystem::path& folder);
+
 // Whether the folder's model has a vision tower beside the text model that ReadHfConfig describes.
 bool IsMultimodal(const std::filesystem::path& folder);
 

@@ -116,6 +116,15 @@ ModelConfig WithStopTokens(ModelConfig config, const std::filesystem::path& fold
   return config;
 }
 
+std::vector<int32_t> ReadStatedStopIds(const std::filesystem::path& folder) {
+  std::vector<int32_t> ids;
+  if (std::filesystem::exists(folder / kConfigFile))
+    ids = TextSettings(Settings::Read(folder / kConfigFile)).TokenIds("eos_token_id");
+  for (const int32_t id : ReadGenerationSettings(folder).TokenIds("eos_token_id"))
+    ids.push_back(id);
+  return ids;
+}
+
 bool IsMultimodal(const std::filesystem::path& folder) {
   return Settings::Read(folder / kConfigFile).Get("model_type") == kMultimodalType;
 }

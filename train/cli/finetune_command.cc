@@ -11,6 +11,8 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   options.memory.pretrained = true;
   AddModelOption(parser, options.model);
   AddLoraOptions(parser, options.lora);
+  parser.Words("--add-tokens", options.add_tokens,
+               "New tokens for the vocabulary. Their rows train even under LoRA");
   AddBaseDTypeOption(parser, options.base_dtype);
   AddRunOptions(parser, options);
   SharedOptions shared(parser);

@@ -91,6 +91,8 @@ int InspectCommand(Parser& parser, Arguments arguments) {
   parser.Required("--model");
   AddDataOptions(parser, data);
   AddChatTemplateOptions(parser, chat_template);
+  std::vector<std::string> add_tokens;
+  parser.Words("--add-tokens", add_tokens, "New tokens for the vocabulary, as in finetune");
   parser.Integer("--limit", limit, {.min = 0, .max = std::numeric_limits<int64_t>::max()},
                  "Examples to show. Default: 3, or all with --json");
   SharedOptions shared(parser);
@@ -98,7 +100,7 @@ int InspectCommand(Parser& parser, Arguments arguments) {
 
   const Corpus corpus(data);
   const ModelFolders folders = ModelFolders::Find(model, ModelFiles::kWithoutWeights);
-  TextCodec codec = TextCodec::For(corpus, folders, chat_template);
+  TextCodec codec = TextCodec::For(corpus, folders, chat_template, add_tokens);
   if (!codec.tokenizer && std::filesystem::exists(folders.tokenizer_folder() / "tokenizer.json")) {
     codec.tokenizer = Tokenizer::Load(folders.tokenizer_folder());  // To show what ids stand for.
   }
@@ -108,7 +110,10 @@ int InspectCommand(Parser& parser, Arguments arguments) {
 
   ThreadPool pool(static_cast<int>(shared.threads.value_or(AvailableCpus())));
   const TokenCache tokens = codec.TokenizeInPassing(corpus, pool);
-  if (config) tokens.RequireIdsBelow(config->vocab_size);
+  // New tokens, and those of an adapter, may lie past the base's rows.
+  const bool may_grow = tokenizer != nullptr && (!add_tokens.empty() || !folders.adapter.empty());
+  if (config)
+    tokens.RequireIdsBelow(std::max(config->vocab_size, may_grow ? tokenizer->vocab_size() : 0));
   const int64_t seq_len = shared.seq_len.value_or(
       DefaultSeqLen(tokens, config ? config->max_positions : kSeqLenRange.max));
   const Dataset dataset(tokens, seq_len);

@@ -174,6 +174,11 @@ TEST_F(RanksSlowTest, AgreeOnLora) {
   ExpectRanksAgree("lora", Finetuning() + Words{"--lora-rank", "3", "--lora-dropout", "0.1"});
 }
 
+TEST_F(RanksSlowTest, AgreeOnTrainableRows) {
+  ExpectRanksAgree("rows", Finetuning() + Words{"--lora-rank", "3", "--add-tokens", "opal.", "e w"},
+                   /*for_long=*/false);
+}
+
 // With 60 targets a step has most of the vocabulary, so the embedding travels whole.
 TEST_F(RanksSlowTest, AgreeOnUnevenRowsAndOnFewerRowsThanRanks) {
   for (const std::vector<int>& lengths : {std::vector{3}, {17, 1}, {1, 3, 17, 60, 2, 2, 5}}) {
