@@ -335,42 +335,48 @@ std::optional<Chat> Corpus::FirstChat(Split split) const {
 }
 
 void Corpus::ReadWhile(Split split, const std::function<bool(const Passage&)>& visit) const {
-  const Fate wanted = split == Split::kTrain ? Fate::kTrain : Fate::kValidation;
   for (int64_t index = 0; index < std::ssize(sources_); ++index) {
-    const Source& source = sources_[index];
-    const bool is_text = source.file.format == DataFormat::kRunningText;
-    int64_t left = std::ranges::count(source.fates, wanted);
-    const bool has_text =
-        is_text && (source.tail_bytes > 0 || source.file.is_validation == (split != Split::kTrain));
-    if (left == 0 && !has_text) continue;
-    const auto require_unchanged = [&](bool holds) {
-      Require(holds, "{} changed while it was being read; run the command again",
-              source.file.path.string());
-    };
-    require_unchanged(ModificationTime(source.file.path) == source.modified);
-    if (is_text) {
+    if (sources_[index].file.format == DataFormat::kRunningText) {
       ReadRunningText(index, split, visit);
-      continue;
-    }
-    const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
-    for (auto fate = source.fates.begin(); left > 0; ++fate) {
-      std::optional<RawRecord> raw;
-      try {
-        raw = reader->Next();
-      } catch (const BadItem&) {
-        if (*fate != Fate::kDropped) throw;
-      }
-      if (*fate != wanted) continue;
-      if (!raw) require_unchanged(false);
-      --left;
-      if (!visit({.file = index, .content = raw->json, .place = raw->place})) return;
+    } else if (!ReadRecords(index, split, visit)) {
+      return;
     }
   }
+}
+
+void Corpus::Source::RequireUnchanged(bool seems_so) const {
+  Require(seems_so && ModificationTime(file.path) == modified,
+          "{} changed while it was being read; run the command again", file.path.string());
+}
+
+bool Corpus::ReadRecords(int64_t index, Split split,
+                         const std::function<bool(const Passage&)>& visit) const {
+  const Source& source = sources_[index];
+  const Fate wanted = split == Split::kTrain ? Fate::kTrain : Fate::kValidation;
+  int64_t left = std::ranges::count(source.fates, wanted);
+  if (left == 0) return true;
+  source.RequireUnchanged();
+  const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
+  for (auto fate = source.fates.begin(); left > 0; ++fate) {
+    std::optional<RawRecord> raw;
+    try {
+      raw = reader->Next();
+    } catch (const BadItem&) {
+      if (*fate != Fate::kDropped) throw;
+    }
+    if (*fate != wanted) continue;
+    if (!raw) source.RequireUnchanged(false);
+    --left;
+    if (!visit({.file = index, .content = raw->json, .place = raw->place})) return false;
+  }
+  return true;
 }
 
 void Corpus::ReadRunningText(int64_t index, Split split,
                              const std::function<bool(const Passage&)>& visit) const {
   const Source& source = sources_[index];
+  if (source.tail_bytes == 0 && source.file.is_validation != (split == Split::kValidation)) return;
+  source.RequireUnchanged();
   TextReader reader(source.file.path);
   int64_t position = 0;
   const auto read_until = [&](int64_t end, bool wanted) {

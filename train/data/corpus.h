@@ -116,6 +116,8 @@ class Corpus {
     uint64_t key = 0;         // Of running text, to know its copies by.
     std::vector<Fate> fates;  // Of each record.
     uint64_t digest = 0;
+
+    void RequireUnchanged(bool seems_so = true) const;
   };
   // What the files so far add up to. One that is left out part-way is taken back out of it.
   struct Totals {
@@ -146,6 +148,8 @@ class Corpus {
   void MeasureValidation();
   // Stops at the first record for which `visit` returns false.
   void ReadWhile(Split split, const std::function<bool(const Passage&)>& visit) const;
+  bool ReadRecords(int64_t index, Split split,
+                   const std::function<bool(const Passage&)>& visit) const;
   void ReadRunningText(int64_t index, Split split,
                        const std::function<bool(const Passage&)>& visit) const;
 

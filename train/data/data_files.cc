@@ -164,8 +164,9 @@ class Finder {
       return entry.split != NamedSplit::kNone || IsNamedAsRecords(entry.file.path);
     };
     bool is_data_set = has_card || std::ranges::any_of(found, is_of_data_set);
-    std::erase_if(
-        found, [&](const Found& entry) { return taken_.contains(fs::canonical(entry.file.path)); });
+    std::erase_if(found, [&](const Found& entry) {
+      return !Validates(entry) && taken_.contains(fs::canonical(entry.file.path));
+    });
     KeepWantedSplits(found);
 
     const size_t first = files_.size();
@@ -193,6 +194,10 @@ class Finder {
     files_.resize(files_.size() - descriptions.size());
   }
 
+  bool Validates(const Found& entry) const {
+    return purpose_ == Purpose::kTrainingAndValidation && entry.split == NamedSplit::kValidation;
+  }
+
   void KeepWantedSplits(std::vector<Found>& found) {
     const auto has = [&](NamedSplit split) {
       return std::ranges::count(found, split, &Found::split) > 0;
@@ -212,8 +217,7 @@ class Finder {
       return true;
     });
     for (Found& entry : found) {
-      if (purpose_ != Purpose::kTrainingAndValidation || entry.split != NamedSplit::kValidation)
-        continue;
+      if (!Validates(entry)) continue;
       entry.file.is_validation = true;
       validation_.Add(entry.name);
     }

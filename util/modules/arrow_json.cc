@@ -95,16 +95,16 @@ void WriteOther(const arrow::Array& array, int64_t index, std::string& out) {
   WriteString(text, out);
 }
 
-const arrow::DataType& StorageOf(const arrow::DataType& type) {
-  if (type.id() == Type::EXTENSION)
-    return StorageOf(*static_cast<const arrow::ExtensionType&>(type).storage_type());
-  if (type.id() == Type::DICTIONARY)
-    return StorageOf(*static_cast<const arrow::DictionaryType&>(type).value_type());
+std::shared_ptr<arrow::DataType> StorageOf(std::shared_ptr<arrow::DataType> type) {
+  if (type->id() == Type::EXTENSION)
+    return StorageOf(static_cast<const arrow::ExtensionType&>(*type).storage_type());
+  if (type->id() == Type::DICTIONARY)
+    return StorageOf(static_cast<const arrow::DictionaryType&>(*type).value_type());
   return type;
 }
 
 // A list's feature is [item] or {"feature": item}. That may also describe a struct of lists.
-const json& FeatureOf(const arrow::Field& child, bool in_struct, const json& parent) {
+json FeatureOf(const arrow::Field& child, bool in_struct, const json& parent) {
   if (parent.is_array() && !parent.empty()) return parent.front();
   const json& inner = MemberOf(parent, "_type").is_string() ? MemberOf(parent, "feature") : parent;
   if (in_struct) return MemberOf(inner, child.name());
@@ -114,8 +114,8 @@ const json& FeatureOf(const arrow::Field& child, bool in_struct, const json& par
 }  // namespace
 
 const json& MemberOf(const json& object, std::string_view name) {
-  static const json kNone;
-  return object.contains(name) ? object[name] : kNone;
+  static const json none;
+  return object.contains(name) ? object[name] : none;
 }
 
 void FailOnLongRecord() {
@@ -133,9 +133,9 @@ FieldWriter::FieldWriter(const arrow::Field& field, const json& feature, bool na
   if (names_labels && MemberOf(feature, "_type") == "ClassLabel") {
     for (const json& name : MemberOf(feature, "names")) label_names_.push_back(name.dump());
   }
-  const arrow::DataType& storage = StorageOf(type);
-  for (const auto& child : storage.fields()) {
-    children_.emplace_back(*child, FeatureOf(*child, storage.id() == Type::STRUCT, feature),
+  const auto storage = StorageOf(field.type());
+  for (const auto& child : storage->fields()) {
+    children_.emplace_back(*child, FeatureOf(*child, storage->id() == Type::STRUCT, feature),
                            names_labels);
   }
 }

@@ -30,9 +30,9 @@ constexpr int64_t kMaxDecodedBytes = int64_t{2} << 30;
 // The default pool would keep what is freed. This one is never destroyed, since the library's own
 // threads may free a buffer after its reader has gone.
 arrow::MemoryPool* Pool() {
-  static auto* const kPool =
+  static auto* const pool =
       new arrow::CappedMemoryPool(arrow::system_memory_pool(), kMaxDecodedBytes);
-  return kPool;
+  return pool;
 }
 
 void Check(const arrow::Status& status) {

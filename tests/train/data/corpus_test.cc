@@ -328,7 +328,7 @@ TEST(Corpus, SeparatedDocumentsAreTextRecords) {
 TEST(Corpus, SkipsAndCountsBadItemsOnlyWhenAsked) {
   const TemporaryFolder folder;
   const Corpus clean({.data = {folder.Write("clean.jsonl", Records(20))}});
-  folder.Write("in/a.jsonl", "{\"text\": \"\\ud83d\"}\n" + Records(20) + "{\"text\": \"cu");
+  folder.Write("in/a.jsonl", "{\"text\": \"\\ud83d\"}\n" + Records(20) + R"({"text": "cu)");
   folder.Write("in/b.txt", "caf\xE9");
   // This fails only after many records have been read.
   const std::string packed = testing::Gzipped(Records(50000));

@@ -45,7 +45,7 @@ bool JsonReader::SkipToObject() {
 
 void JsonReader::RefuseLine() {
   // In an array, which may be all one line, the next item may be good.
-  const int stop = in_array_ ? '{' : '\n';
+  const uint8_t stop = in_array_ ? '{' : '\n';
   size_t size = 0;
   for (int byte = 0; (byte = text_.ByteAt(size)) != TextReader::kEnd && byte != '\n' &&
                      byte != stop && size < kMaxRecordBytes;) {
