@@ -22,6 +22,22 @@ constexpr const char* kEosKey = "eos_id";
 constexpr const char* kEmbeddingRowsKey = "embedding_rows";
 constexpr const char* kHeadRowsKey = "head_rows";
 
+Json FindEos(const ModelSource& source, const TextCodec& codec) {
+  const std::optional<int32_t> eos_id = codec.FindBetterEos(source);
+  return eos_id ? Json{{kEosKey, *eos_id}} : Json::object();
+}
+
+Json FindRows(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora,
+              const TokenCache& tokens) {
+  if (!lora.present()) return Json::object();
+  const int64_t vocab_size = TunedVocabSize(source, codec);
+  tokens.RequireIdsBelow(vocab_size);
+  const LoraConfig chosen =
+      WithTrainableRows(lora, source, codec, ListIds(tokens, vocab_size, /*seen=*/true));
+  if (!chosen.has_rows()) return Json::object();
+  return {{kEmbeddingRowsKey, chosen.embedding_rows}, {kHeadRowsKey, chosen.head_rows}};
+}
+
 // By content, so that a model may move between a run and its resume, but not change.
 uint64_t FingerprintOf(const ModelSource& source) {
   Hasher hasher;
@@ -135,9 +151,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });
   TrainingRun run(backend, pool, options, corpus, request, team);
   const std::optional<RunRecord>& resumed = run.resumed();
-  Json findings = resumed ? resumed->files : Json::object();
-  if (const std::optional<int32_t> eos_id = codec.FindBetterEos(source); eos_id && !resumed)
-    findings[kEosKey] = *eos_id;
+  Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
   const ModelConfig config = TunedConfig(source, codec);
   run.Prepare([&] {
@@ -151,18 +165,10 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
     run.Tokenize(codec);
   });
   team.hosts.Patiently([&] {
-    if (resumed) {
-      lora.embedding_rows = findings.value(kEmbeddingRowsKey, std::vector<int32_t>());
-      lora.head_rows = findings.value(kHeadRowsKey, std::vector<int32_t>());
-    } else if (lora.present()) {
-      run.train_tokens().RequireIdsBelow(config.vocab_size);
-      lora = WithTrainableRows(lora, source, codec,
-                               ListIds(run.train_tokens(), config.vocab_size, /*seen=*/true));
-    }
-    if (!lora.has_rows()) return;
-    findings[kEmbeddingRowsKey] = lora.embedding_rows;
-    findings[kHeadRowsKey] = lora.head_rows;
-    run.CheckDevice(config, lora, 1);  // Rows take paths of their own.
+    if (!resumed) findings.update(FindRows(source, codec, lora, run.train_tokens()));
+    lora.embedding_rows = findings.value(kEmbeddingRowsKey, std::vector<int32_t>());
+    lora.head_rows = findings.value(kHeadRowsKey, std::vector<int32_t>());
+    if (lora.has_rows()) run.CheckDevice(config, lora, 1);  // Rows take paths of their own.
   });
   const int64_t whole_records =
       std::max(DefaultSeqLen(run.train_tokens(), config.max_positions),

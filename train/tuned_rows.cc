@@ -108,17 +108,43 @@ std::string ListSpellings(std::span<const int32_t> ids, const Tokenizer& tokeniz
   return ids.size() > kMostListed ? Format("{} and {} more", list, ids.size() - kMostListed) : list;
 }
 
-// The mean of the trained rows keeps a new token's probability small, where a random row could
-// swamp the softmax. The pieces that used to spell it give it a meaning, and tell it from other new
-// ones.
-std::vector<float> NewRow(const StoredTable& table, std::vector<float> mean,
-                          std::vector<int32_t> pieces) {
-  std::erase_if(pieces, [&](int32_t id) { return id >= table.rows(); });
-  if (pieces.empty()) return mean;
-  const std::vector<float> of_pieces = table.MeanOf(pieces);
-  for (size_t col = 0; col < mean.size(); ++col) mean[col] = (mean[col] + of_pieces[col]) / 2;
-  return mean;
-}
+// The values that the rows of one table start with.
+class FirstValues {
+ public:
+  FirstValues(SourceTables& tables, std::string_view name, const TextCodec& codec)
+      : codec_(codec),
+        base_(tables.OfBase(name)),
+        in_use_(tables.InUse(name)),
+        mean_(base_.MeanOf(SampleOrdinaryIds(codec.tokenizer, base_.rows()))) {}
+
+  void Upload(Context& context, int32_t id, const Matrix& row) const {
+    context.Upload(ViewAs(Of(id), 1, row.cols), row);
+  }
+
+ private:
+  std::vector<float> Of(int32_t id) const {
+    const auto added = codec_.added_tokens.find(id);
+    if (added != codec_.added_tokens.end() && !added->second.empty()) return OfNew(added->second);
+    // A row that only looks untrained loses nothing by starting as it is.
+    if (id < in_use_.rows()) return in_use_.Row(id);
+    return id < base_.rows() ? base_.Row(id) : mean_;
+  }
+
+  // The mean keeps a new token's probability small, where a random row could swamp the softmax. The
+  // pieces that used to spell it give it a meaning, and tell it from other new ones.
+  std::vector<float> OfNew(std::vector<int32_t> pieces) const {
+    std::erase_if(pieces, [&](int32_t id) { return id >= base_.rows(); });
+    if (pieces.empty()) return mean_;
+    std::vector<float> row = base_.MeanOf(pieces);
+    for (size_t col = 0; col < row.size(); ++col) row[col] = (mean_[col] + row[col]) / 2;
+    return row;
+  }
+
+  const TextCodec& codec_;
+  StoredTable base_;
+  StoredTable in_use_;
+  std::vector<float> mean_;  // Of ordinary rows.
+};
 
 }  // namespace
 
@@ -166,31 +192,18 @@ void StartRows(Context& context, std::span<const Parameter> parameters, const Lo
                const ModelSource& source, const TextCodec& codec) {
   if (!lora.has_rows() && codec.added_tokens.empty()) return;
   SourceTables tables(source);
-  for (const std::string_view name : tables.names()) {
-    const StoredTable base = tables.OfBase(name);
-    const StoredTable in_use = tables.InUse(name);
-    const std::vector<float> mean = base.MeanOf(SampleOrdinaryIds(codec.tokenizer, base.rows()));
-    const auto start = [&](int32_t id, const Matrix& row) {
-      const auto added = codec.added_tokens.find(id);
-      const bool is_new = added != codec.added_tokens.end() && !added->second.empty();
-      // A row that only looks untrained loses nothing by starting as it is.
-      const StoredTable& holder = id < in_use.rows() ? in_use : base;
-      std::vector<float> values = mean;
-      if (is_new) values = NewRow(base, mean, added->second);
-      if (!is_new && id < holder.rows()) values = holder.Row(id);
-      context.Upload(ViewAs(values, 1, row.cols), row);
-    };
-    for (const Parameter& parameter : parameters) {
-      if (!parameter.name.starts_with(name)) continue;
-      if (parameter.kind == Parameter::Kind::kRows) {
-        const std::vector<int32_t>& ids = lora.RowsOf(name);
-        for (int64_t row = std::ssize(source.lora.RowsOf(name)); row < std::ssize(ids); ++row)
-          start(ids[row], parameter.value.Rows(row, 1));
-        continue;
-      }
+  for (const Parameter& parameter : parameters) {
+    const std::string name = parameter.name.substr(0, parameter.name.find('.'));
+    if (parameter.kind == Parameter::Kind::kRows) {
+      const FirstValues values(tables, name, codec);
+      const std::vector<int32_t>& ids = lora.RowsOf(name);
+      for (int64_t row = std::ssize(source.lora.RowsOf(name)); row < std::ssize(ids); ++row)
+        values.Upload(context, ids[row], parameter.value.Rows(row, 1));
+    } else if (parameter.kind == Parameter::Kind::kTable) {
+      const FirstValues values(tables, name, codec);
       for (int32_t id = 0; id < parameter.value.rows; ++id) {
-        if (id >= base.rows() || codec.added_tokens.contains(id))
-          start(id, parameter.value.Rows(id, 1));
+        if (id >= source.base_config.vocab_size || codec.added_tokens.contains(id))
+          values.Upload(context, id, parameter.value.Rows(id, 1));
       }
     }
   }

@@ -2,6 +2,9 @@
 // or one of nine added strings from 256 on: the end of a text, the start and the end of a turn, and
 // the tags of calls and of reasoning.
 
+#include <numeric>
+#include <tuple>
+
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "backprop/formats/stored_table.h"
@@ -191,6 +194,27 @@ TEST_F(TunedRowsTest, InspectShowsNewTokensThoughTheyHaveNoRowsYet) {
   EXPECT_THAT(Run(inspect).out, HasSubstr("scored     74\n"));
   EXPECT_THAT(Run(inspect + tags_).out, HasSubstr("scored     30\n"));
   EXPECT_EQ(ScoredIds("model", moves_, tags_), north_);
+}
+
+TEST_F(TunedRowsTest, ANewRowStartsBetweenTheMeanAndItsPiecesInFullAndUnderLora) {
+  MakeModel({.tied = false, .vocab_size = 265});
+  const auto head = [&](const std::string& model, const auto& read) {
+    const SafetensorsFile file(folder_ / model / kWeightsFile);
+    return read(StoredTable({.file = &file, .matrix = file.tensors().at("lm_head.weight")}));
+  };
+  std::vector<int32_t> halves(256);  // Every ordinary token, and then the pieces as often.
+  std::iota(halves.begin(), halves.end(), 0);
+  halves.resize(384, 'a');
+  halves.resize(512, 'b');
+  const auto expected =
+      head("model", [&](const StoredTable& table) { return table.MeanOf(halves); });
+  const Words still = {"--add-tokens", "ab", "--lr", "0"};
+  RunForJson(Tuning("model", stories_, "full", 1) + still);
+  RunForJson(Tuning("model", stories_, "adapter", 1) + still + lora_);
+  for (const std::string& model : Words{"full", Exported("adapter")}) {
+    EXPECT_THAT(head(model, [](const StoredTable& table) { return table.Row(265); }),
+                ::testing::Pointwise(::testing::FloatNear(1e-5), expected));
+  }
 }
 
 TEST_F(SlowTunedRowsTest, NewTokensAreLearnedAndSurviveMergingAndGguf) {

@@ -32,6 +32,9 @@ expect 0 '2 of 2 steps are done' "${train[@]}" --out run --device cpu
 printf '{"prompt": "1 2 3 4 5 6 7 %s", "completion": "9"}\n' 1 2 3 >pairs.jsonl
 expect 0 'device .*sm90.*, bf16' finetune --model run --data pairs.jsonl --seq-len 64 --steps 1 \
   --lora-rank 8 --out tuned
+expect 0 'with the rows of' finetune --model run --data pairs.jsonl --seq-len 64 --steps 1 \
+  --lora-rank 8 --add-tokens '4 5' --out grown --device cuda
+expect 0 'saved the model' export --model grown --out grown-merged --device cuda
 expect 0 'saved the model' export --model tuned --out merged --device cuda
 
 LAPIDARY_EMULATED_GPU=wrong-mma expect 1 'computes a small test model wrongly' "${train[@]}" --out bad

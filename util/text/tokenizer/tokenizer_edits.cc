@@ -44,7 +44,8 @@ TokenizerFiles WithAddedTokens(TokenizerFiles files, const TokenizerDefinition& 
   Json tokenizer = Json::parse(files.tokenizer_json);
   Json config = Json::parse(files.tokenizer_config_json);
   Json& vocab = tokenizer["model"]["vocab"];
-  Json& added = tokenizer["added_tokens"];
+  if (tokenizer["added_tokens"].is_null()) tokenizer["added_tokens"] = Json::array();
+  auto& added = tokenizer["added_tokens"].get_ref<Json::array_t&>();
 
   const auto is_new = [&](const std::string& spelling) { return !vocab.contains(spelling); };
   std::vector<int32_t> free_ids = FindPlaceholders(
@@ -64,8 +65,8 @@ TokenizerFiles WithAddedTokens(TokenizerFiles files, const TokenizerDefinition& 
       config[kTokensInConfig][std::to_string(id)] = entry;
     entry["id"] = id;
     // Ids follow from the order of this list, so a placeholder is replaced where it stands.
-    const auto place = std::find_if(added.begin(), added.end(),
-                                    [&](const Json& other) { return other["content"] == former; });
+    const auto place =
+        std::ranges::find_if(added, [&](const Json& other) { return other["content"] == former; });
     (place != added.end() ? *place : added.emplace_back()) = entry;
   }
   files.tokenizer_json = ToJsonLine(tokenizer);
