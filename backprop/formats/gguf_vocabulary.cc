@@ -62,7 +62,8 @@ void RequireNoMissingMerge(const TokenizerDefinition& definition, const std::str
   const auto& [pipeline, vocabulary] = definition;
   const Bpe bpe(vocabulary, pipeline, source);
   Encoding encoding;
-  WordEncoder encoder(bpe, 0, encoding);
+  WordMemory memory;
+  WordEncoder encoder(bpe, memory, encoding);
   for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
     if (TypeOf(definition, id) != kNormal) continue;
     const std::string& spelling = vocabulary.tokens[id].spelling;

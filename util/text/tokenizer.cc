@@ -50,6 +50,7 @@ struct Tokenizer::Model : TokenizerDefinition {
   Segmenter segmenter;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
+  mutable WordMemory word_memory;
   std::map<std::string, std::string> named_tokens;
   int32_t eos_id = -1;
   int32_t pad_id = -1;
@@ -92,7 +93,7 @@ std::string Tokenizer::Model::Decoded(const Token& token) const {
 Encoding Tokenizer::Model::Encode(const TracedText& text, Place place,
                                   std::function<bool(ByteRange)> is_control) const {
   Encoding encoding;
-  WordEncoder encoder(bpe, text.traces ? 0 : text.text.size(), encoding);
+  WordEncoder encoder(bpe, word_memory, encoding);
   const PreTokenizer::WordVisitor on_word = [&](const TracedText& word) { encoder.Encode(word); };
   const auto on_token = [&](int32_t id, ByteRange range) {
     encoding.ids.push_back(id);

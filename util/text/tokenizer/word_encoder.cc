@@ -1,7 +1,6 @@
 #include "util/text/tokenizer/word_encoder.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <string>
 #include <utility>
@@ -30,10 +29,23 @@ size_t JoinedEnd(const CharacterPairs& joined, std::string_view text, size_t beg
 
 }  // namespace
 
-WordEncoder::WordEncoder(const Bpe& bpe, size_t text_bytes, Encoding& output)
-    : bpe_(&bpe),
-      output_(&output),
-      seen_(std::bit_ceil(std::min(text_bytes / 8, kMostSeenWords))) {}
+WordMemory::Table WordMemory::Borrow() {
+  const std::scoped_lock lock(mutex_);
+  if (tables_.empty()) return Table(kMostSeenWords);
+  Table table = std::move(tables_.back());
+  tables_.pop_back();
+  return table;
+}
+
+void WordMemory::Return(Table table) {
+  const std::scoped_lock lock(mutex_);
+  tables_.push_back(std::move(table));
+}
+
+WordEncoder::WordEncoder(const Bpe& bpe, WordMemory& memory, Encoding& output)
+    : bpe_(&bpe), output_(&output), memory_(&memory), seen_(memory.Borrow()) {}
+
+WordEncoder::~WordEncoder() { memory_->Return(std::move(seen_)); }
 
 void WordEncoder::Encode(const TracedText& word) {
   for (size_t begin = 0, end = 0; begin < word.text.size(); begin = end) {
@@ -43,34 +55,44 @@ void WordEncoder::Encode(const TracedText& word) {
 }
 
 void WordEncoder::EncodeOrRecall(const TracedText& word) {
-  if (word.traces || word.text.size() > sizeof(Seen::bytes)) {
-    EncodeAnew(word);
+  const auto emit = [&](int32_t id, ByteRange place) {
+    output_->ids.push_back(id);
+    if (word.traces) output_->ranges.push_back(word.Origin(place.begin, place.end));
+  };
+  if (word.text.size() > sizeof(WordMemory::Word::bytes)) {
+    EncodeAnew(word.text, word.traces, emit);
     return;
   }
-  std::vector<int32_t>& ids = output_->ids;
-  Seen& seen = seen_[std::hash<std::string_view>()(word.text) & (seen_.size() - 1)];
+  WordMemory::Word& seen = seen_[std::hash<std::string_view>()(word.text) % kMostSeenWords];
+  size_t end = 0;
   if (std::string_view(seen.bytes.data(), seen.length) == word.text) {
-    for (size_t index = 0; index < seen.id_count; ++index)
-      ids.push_back(ids[seen.first_id + index]);
+    for (size_t token = 0; token < seen.tokens; end = seen.ends[token++])
+      emit(seen.ids[token], {.begin = end, .end = seen.ends[token]});
     return;
   }
-  std::ranges::copy(word.text, seen.bytes.begin());
-  seen.length = word.text.size();
-  seen.first_id = ids.size();
-  EncodeAnew(word);
-  seen.id_count = ids.size() - seen.first_id;
+  WordMemory::Word met = {.length = static_cast<uint8_t>(word.text.size())};
+  std::ranges::copy(word.text, met.bytes.begin());
+  bool fits = true;  // Not with too many tokens, or a gap where a byte has none.
+  EncodeAnew(word.text, /*with_places=*/true, [&](int32_t id, ByteRange place) {
+    emit(id, place);
+    fits = fits && met.tokens < met.ids.size() && place.begin == end;
+    if (!fits) return;
+    end = met.ends[met.tokens] = place.end;
+    met.ids[met.tokens++] = id;
+  });
+  if (fits) seen = met;
 }
 
-void WordEncoder::EncodeAnew(const TracedText& word) {
+template <typename Emit>
+void WordEncoder::EncodeAnew(std::string_view word, bool with_places, const Emit& emit) {
   if (!bpe_->id_of_word.empty()) {
-    const auto whole = bpe_->id_of_word.find(std::string(word.text));
+    const auto whole = bpe_->id_of_word.find(std::string(word));
     if (whole != bpe_->id_of_word.end()) {
-      output_->ids.push_back(whole->second);
-      if (word.traces) output_->ranges.push_back(word.Origin(0, word.text.size()));
+      emit(whole->second, {.begin = 0, .end = word.size()});
       return;
     }
   }
-  Spell(word);
+  Spell(word, with_places);
   const auto count = static_cast<int32_t>(symbols_.size());
   const auto ranks = static_cast<int32_t>(bpe_->id_of_rank.size());
   // Visiting every rank pays only in a word that is long in comparison.
@@ -81,24 +103,22 @@ void WordEncoder::EncodeAnew(const TracedText& word) {
   DrainQueue();
   MergeByRank();
   for (int32_t index = 0; index < count; index = symbols_[index].next) {
-    output_->ids.push_back(symbols_[index].id);
-    if (word.traces) {
-      output_->ranges.push_back(
-          {.begin = origins_[index].begin, .end = origins_[symbols_[index].next - 1].end});
-    }
+    const int32_t last = symbols_[index].next - 1;
+    emit(symbols_[index].id,
+         with_places ? ByteRange{places_[index].begin, places_[last].end} : ByteRange{});
   }
 }
 
-void WordEncoder::Spell(const TracedText& word) {
-  Require(word.text.size() <= kLongestWordBytes, "cannot tokenize a word of 2 GiB or more");
+void WordEncoder::Spell(std::string_view word, bool with_places) {
+  Require(word.size() <= kLongestWordBytes, "cannot tokenize a word of 2 GiB or more");
   symbols_.clear();
-  symbols_.reserve(word.text.size());
-  origins_.clear();
-  for (size_t begin = 0, end = 0; begin < word.text.size(); begin = end) {
-    int32_t id = bpe_->id_of_byte[static_cast<uint8_t>(word.text[begin])];
+  symbols_.reserve(word.size());
+  places_.clear();
+  for (size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+    int32_t id = bpe_->id_of_byte[static_cast<uint8_t>(word[begin])];
     end = begin + 1;
     if (!bpe_->byte_level) {
-      const Character character = FirstCharacter(word.text.substr(begin));
+      const Character character = FirstCharacter(word.substr(begin));
       const auto found = bpe_->id_of_character.find(character.code_point);
       if (found != bpe_->id_of_character.end()) {
         id = found->second;
@@ -109,7 +129,7 @@ void WordEncoder::Spell(const TracedText& word) {
     const auto index = static_cast<int32_t>(symbols_.size());
     symbols_.push_back(
         {.id = id, .rank = MergeTable::kNone, .previous = index - 1, .next = index + 1});
-    if (word.traces) origins_.push_back(word.Origin(begin, end));
+    if (with_places) places_.push_back({.begin = begin, .end = end});
   }
 }
 
