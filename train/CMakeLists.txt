@@ -11,6 +11,10 @@ target_compile_options(lapidary_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 function(lapidary_program name cuda)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE lapidary_cli ${cuda})
+  # The loader asks the libraries in order for each symbol, and most symbols are in these two.
+  if(NOT LAPIDARY_SANITIZE)
+    target_link_options(${name} PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,-lc,--pop-state)
+  endif()
   add_dependencies(${name} lapidary_mpi lapidary_readers)
   set_target_properties(${name}
     PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ENABLE_EXPORTS ON)

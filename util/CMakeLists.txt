@@ -2,6 +2,7 @@ lapidary_library(util
   FOLDERS io text text/jinja text/records text/tokenizer
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE hwy::hwy PkgConfig::sentencepiece PkgConfig::utf8proc
-    PkgConfig::xxhash PkgConfig::pcre2 CURL::libcurl PkgConfig::crypto
+    PkgConfig::pcre2 CURL::libcurl PkgConfig::crypto
     PkgConfig::zlib PkgConfig::zstd PkgConfig::lzma Iconv::Iconv ${CMAKE_DL_LIBS})
+target_include_directories(lapidary_util SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 add_subdirectory(modules)

@@ -1,5 +1,6 @@
 #include "util/hash.h"
 
+#define XXH_INLINE_ALL  // One library fewer to load at each start.
 #include <xxhash.h>
 
 namespace lapidary {
