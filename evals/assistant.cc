@@ -8,14 +8,14 @@
 namespace lapidary {
 
 ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format) {
-  const int32_t terminator = format.terminator_id();
-  if (terminator >= 0 && std::ranges::count(config.eos_ids, terminator) == 0)
-    config.eos_ids.push_back(terminator);
+  for (const int32_t id : format.stop_ids()) {
+    if (std::ranges::count(config.eos_ids, id) == 0) config.eos_ids.push_back(id);
+  }
   return config;
 }
 
 GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& format) {
-  settings.stop_ids.push_back(format.terminator_id());
+  for (const int32_t id : format.stop_ids()) settings.stop_ids.push_back(id);
   settings.is_reply = true;
   return settings;
 }

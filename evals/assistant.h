@@ -31,7 +31,7 @@ class Assistant {
   Generator generator_;
 };
 
-// Each with the chat format's terminator among its stop tokens.
+// Each with the chat format's terminators among its stop tokens.
 ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format);
 GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& format);
 

@@ -12,6 +12,7 @@ namespace lapidary {
 struct Generator::Job {
   Slot* slot;
   size_t index;
+  const Prompt* prompt;
   int64_t max_tokens;
   Random random;
   TextStream stream;
@@ -38,6 +39,7 @@ Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) 
   slot.tokens = prompt.tokens;
   return {.slot = &slot,
           .index = index,
+          .prompt = &prompt,
           .max_tokens = std::min(prompt.max_tokens, capacity - length),
           .random = prompt.random,
           .stream = TextStream(settings_.stop_strings)};
@@ -54,6 +56,11 @@ void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_t
   if (settings_.is_reply && token_ids.size() == 1 && piece.starts_with(' ')) piece.erase(0, 1);
   piece = job.stream.Append(piece);
   stopped = stopped || job.stream.stopped();
+  const Prompt& prompt = *job.prompt;
+  if (prompt.extension && std::ssize(token_ids) == prompt.max_tokens) {
+    job.max_tokens = std::min(prompt.max_tokens + prompt.extension(token_ids),
+                              decoder_.shape().length - std::ssize(prompt.tokens));
+  }
   if (job.done()) piece += job.stream.Finish();
   text += piece;
   if (on_text && !piece.empty()) on_text(piece);

@@ -26,6 +26,8 @@ struct Prompt {
   std::vector<int32_t> tokens;
   int64_t max_tokens = 0;
   Random random{0};
+  // If set, it is asked once, with the first max_tokens new ids, how many more there may be.
+  std::function<int64_t(std::span<const int32_t>)> extension;
 };
 
 struct Completion {

@@ -4,8 +4,10 @@
 #include <memory>
 
 #include "evals/assistant.h"
+#include "evals/reasoned_reply.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/text/reasoning.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
@@ -19,12 +21,17 @@ struct Encoded {
 
 int64_t DefaultMaxTokens(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
                          bool has_pattern) {
-  constexpr int64_t kRoomToReason = 256;
+  constexpr int64_t kRoomToExplain = 256;
   constexpr int64_t kSlack = 8;  // For other spellings, spaces and the terminator.
-  int64_t most = has_pattern ? kRoomToReason : 0;
+  int64_t most = has_pattern ? kRoomToExplain : 0;
   for (const MatchQuestion& question : questions)
     most = std::max(most, std::ssize(tokenizer.Encode(question.answer)) + kSlack);
   return most;
+}
+
+// A model may have been taught to reason though its template knows nothing of that.
+int64_t RoomToReason(const ChatFormat& format, int64_t max_tokens) {
+  return std::max<int64_t>(format.reasoning().is_expected ? 2048 : 512, max_tokens);
 }
 
 }  // namespace
@@ -47,10 +54,12 @@ Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer&
   constexpr int64_t kMostSequences = 32;
   const int64_t max_tokens =
       rules.max_tokens.value_or(DefaultMaxTokens(questions, tokenizer, rules.pattern.has_value()));
+  const int64_t more_tokens = rules.max_tokens ? 0 : RoomToReason(format, max_tokens);
+  const auto replies = std::make_shared<const ReasonedReplies>(tokenizer, format.reasoning());
   const auto encoded = std::make_shared<Encoded>();
   encoded->pattern = rules.pattern;
   int64_t longest = 1;
-  for (const auto& [chat, answer, source] : questions) {
+  for (const auto& [chat, reference, source] : questions) {
     Prompt prompt = {.max_tokens = max_tokens};
     try {
       prompt.tokens = format.EncodePrompt(chat, limits.parse_special);
@@ -60,34 +69,41 @@ Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer&
     Require(std::ssize(prompt.tokens) < limits.length,
             "{}: the prompt has {} tokens, but there is room for {}: raise --seq-len", source,
             prompt.tokens.size(), limits.length);
-    longest = std::max(longest, std::min(std::ssize(prompt.tokens) + max_tokens, limits.length));
+    longest = std::max(
+        longest, std::min(std::ssize(prompt.tokens) + max_tokens + more_tokens, limits.length));
+    const bool is_opened = replies->Reasons(prompt.tokens, {});
+    prompt.extension = [replies, is_opened, more_tokens](std::span<const int32_t> written) {
+      return is_opened || replies->Reasons({}, written) ? more_tokens : 0;
+    };
     encoded->prompts.push_back(std::move(prompt));
+    const std::string_view answer =
+        SplitReasoning(reference).value_or(ReasonedText{.answer = reference}).answer;
     // An answer that is given bare need not have the form that replies do.
     encoded->answers.push_back(
         ExtractAnswer(answer, rules.pattern).value_or(std::string(Trimmed(answer))));
   }
 
   const GenerationSettings settings = ForReplies(rules.generation, format);
-  const auto run = [encoded, tokenizer, settings](Decoder& decoder, int64_t first, int64_t end,
-                                                  const PredictionSink& sink) {
+  const auto run = [encoded, replies, tokenizer, settings](
+                       Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) {
     TaskScore total;
     int64_t cut = 0;
     Generator(decoder, tokenizer, settings)
         .Generate(std::span(encoded->prompts).subspan(first, end - first),
                   [&](size_t index, const Completion& reply) {
                     const std::string& answer = encoded->answers[first + index];
-                    const std::optional<std::string> given =
-                        ExtractAnswer(reply.text, encoded->pattern);
+                    std::optional<std::string> given =
+                        replies->Answer(encoded->prompts[first + index].tokens, reply);
+                    if (!reply.stopped && (encoded->pattern || !given)) ++cut;
+                    if (given) given = ExtractAnswer(*given, encoded->pattern);
                     total.accuracy.Add(given == answer);
-                    cut += reply.stopped ? 0 : 1;
                     if (!sink) return;
                     sink({{"answer", answer},
                           {"prediction", given ? Json(*given) : Json()},
                           {"correct", given == answer},
                           {"text", reply.text}});
                   });
-    if (cut > 0 && encoded->pattern)
-      Log("replies that were cut off before the model stopped: {}", cut);
+    if (cut > 0) Log("replies that were cut off before the model stopped: {}", cut);
     return total;
   };
   const int64_t count = std::ssize(questions);

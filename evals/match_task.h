@@ -29,12 +29,13 @@ std::optional<std::string> ExtractAnswer(std::string_view text,
 
 struct MatchRules {
   std::optional<Regex> pattern;
-  // By default, enough for any answer, and with a pattern at least 256.
+  // By default, enough for any answer, and with a pattern at least 256. A reply that has begun to
+  // reason by then may go on for 512 more, or 2,048 if the template knows of reasoning.
   std::optional<int64_t> max_tokens;
   GenerationSettings generation;
 };
 
-// Has the model reply greedily, and compares that with the answer.
+// Has the model reply greedily, and compares that with the answer. Reasoning in either is left out.
 Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
                    const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits);
 

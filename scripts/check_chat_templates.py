@@ -1,6 +1,10 @@
 #!/usr/bin/env python3
 """Checks that lapidary renders and tokenizes chats as transformers' apply_chat_template does.
 
+Each scored reply must end a start of what transformers gives for the chat up to that reply, and
+must follow what it gives as the prompt. Chats for which docs/chat-templates.md lists a difference,
+such as reasoning that the template cuts, are left out and counted.
+
 Each model folder needs a tokenizer, and no weights. The chats are seeded random Unicode, and those
 in any JSONL files of "messages" records. Prints a line for each folder, and exits with 1 if
 anything differs. Needs transformers.
@@ -9,13 +13,16 @@ anything differs. Needs transformers.
 """
 
 import argparse
+import datetime
+import itertools
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import PreTrainedTokenizerFast
 
@@ -25,6 +32,11 @@ PIECES: list[str] = ["\n\n", "word", "12", "é"]
 PIECES += " \n\t\r\"'\\{}%#<>&/\x7f\x85\xa0\u2003\u200b\u2028\u3000"
 
 Chat = dict[str, Any]
+
+
+class Reply(NamedTuple):
+    prompt: str
+    text: str  # Of the chat, up to this reply.
 
 
 def default_template(adds_bos: bool) -> str:
@@ -44,6 +56,8 @@ def render(
             chat_template=template,
             add_generation_prompt=prompt,
             tokenize=False,
+            strftime_now=datetime.date(2024, 7, 26).strftime,  # It is always that day in lapidary.
+            **chat.get("chat_template_kwargs") or {},
         )
     except Exception:
         return None
@@ -81,7 +95,10 @@ def random_chat(rng: random.Random) -> Chat:
         if rng.random() < 0.2:
             messages[-1]["content"] = f"<think>{random_text(rng)}</think>{random_text(rng)}"
     tool = {"type": "function", "function": {"name": "look_up", "description": random_text(rng)}}
-    return {"messages": messages, "tools": [tool]} if has_tools else {"messages": messages}
+    chat: Chat = {"messages": messages, "tools": [tool]} if has_tools else {"messages": messages}
+    if rng.random() < 0.2:
+        chat["chat_template_kwargs"] = {"enable_thinking": rng.random() < 0.5}
+    return chat
 
 
 def as_lapidary_reads(chat: Chat) -> Chat:
@@ -95,7 +112,7 @@ def as_lapidary_reads(chat: Chat) -> Chat:
 
 def has_blank_message(chat: Chat) -> bool:
     """lapidary may drop such a record before it reaches the template."""
-    return not all(m["content"].strip() or m.get("tool_calls") for m in chat["messages"])
+    return not all(str(m["content"]).strip() or m.get("tool_calls") for m in chat["messages"])
 
 
 def inspect(lapidary: Path, model: Path, chats: list[Chat]) -> subprocess.CompletedProcess[str]:
@@ -108,42 +125,102 @@ def inspect(lapidary: Path, model: Path, chats: list[Chat]) -> subprocess.Comple
         return subprocess.run([str(word) for word in command], capture_output=True, text=True)
 
 
+def without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if name != key or not value}
+
+
+def without_calls(chat: Chat) -> Chat:
+    return {**chat, "messages": [without(message, "tool_calls") for message in chat["messages"]]}
+
+
+def render_replies(
+    tokenizer: PreTrainedTokenizerFast, template: str | None, chat: Chat
+) -> list[Reply] | None:
+    """None where lapidary does not follow the template: it completes or refuses such a chat."""
+    replies = []
+    for index, message in enumerate(chat["messages"]):
+        if message["role"] != "assistant" or message.get("weight") == 0:
+            continue
+        prompt, text = (
+            render(tokenizer, template, {**chat, "messages": chat["messages"][:count]}, is_prompt)
+            for count, is_prompt in ((index, True), (index + 1, False))
+        )
+        if prompt is None or text is None or not text.startswith(prompt):
+            return None
+        said = message["content"] + (message.get("reasoning_content") or "")
+        if not all(word in text for word in said.replace("think>", " ").replace("<", " ").split()):
+            return None
+        if said != message["content"] and message["reasoning_content"].strip() not in text:
+            return None
+        if "</think>" in said and "</think>" not in text[len(prompt) :]:
+            return None
+        replies.append(Reply(prompt, text))
+    return replies
+
+
+def scored_runs(examples: list[Chat]) -> list[tuple[list[int], int]]:
+    """For each run of scored tokens, the ids up to its end, and where it starts."""
+    runs = []
+    for example in examples:
+        end = 0
+        for is_scored, labels in itertools.groupby(example["labels"], lambda label: label != -100):
+            start, end = end, end + len(list(labels))
+            if is_scored:
+                runs.append((example["input_ids"][:end], start))
+    return runs
+
+
 def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
     tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
-    template = None if tokenizer.chat_template else default_template(bool(tokenizer.encode("")))
+    bos = [token for token in tokenizer.encode("")[:1] if token != tokenizer.eos_token_id]
+    template = None if tokenizer.chat_template else default_template(bool(bos))
     folds_system = None is render(
         tokenizer, template, {"messages": [{"role": r, "content": ""} for r in ("system", "user")]}
     )
-    accepted, refused = [], []
+
+    def encode(text: str) -> list[int]:
+        start = tokenizer.decode(bos)  # lapidary puts it in front of a template that lacks it.
+        ids: list[int] = tokenizer.encode(
+            start + text.removeprefix(start), add_special_tokens=False
+        )
+        return ids
+
+    accepted, refused, replies, left_out = [], [], [], 0
     for chat in chats:
         if folds_system and chat["messages"][0]["role"] == "system":
             continue  # lapidary moves it into the user's turn, where transformers raises.
         text = render(tokenizer, template, chat)
-        without_tools = {"messages": chat["messages"]}
-        if text is None or (
-            chat.get("tools") and text == render(tokenizer, template, without_tools)
+        if text is None or any(
+            less != chat and render(tokenizer, template, less) == text
+            for less in (without(chat, "tools"), without_calls(chat))
         ):
             refused.append(chat)
+        elif (own := render_replies(tokenizer, template, chat)) is None:
+            left_out += 1
         else:
-            accepted.append((chat, text))
+            accepted.append(chat)
+            replies += own
 
-    run = inspect(lapidary, model, [chat for chat, _ in accepted])
+    run = inspect(lapidary, model, accepted)
     if run.returncode != 0:
         print(f"{model}: {run.stderr}")
         return False
-    records = [json.loads(line) for line in run.stdout.split("\n") if line]
-    texts = ids = 0
-    for record, (_, text) in zip(records, accepted, strict=True):
-        # The text is spelled from the tokens, where SentencePiece's U+2581 is a space.
-        texts += record["text"].replace("▁", " ") == text.replace("▁", " ")
-        ids += record["input_ids"] == tokenizer.encode(text, add_special_tokens=False)
+    runs = scored_runs([json.loads(line) for line in run.stdout.split("\n") if line])
+    texts = prompts = 0
+    for (ids, start), reply in zip(runs, replies, strict=False):
+        expected, prompt = encode(reply.text), encode(reply.prompt)
+        # Where the template writes no terminator, one is added.
+        texts += ids in (expected[: len(ids)], expected + ids[-1:])
+        # A token that starts in the prompt and ends in the reply is scored.
+        prompts += start == len(os.path.commonprefix([prompt, expected]))
     tried = refused[-REFUSALS_TRIED:]
     refusals = sum("chat template" in inspect(lapidary, model, [chat]).stderr for chat in tried)
     print(
-        f"{model}: of {len(accepted)} chats, {texts} have equal text and {ids} equal ids; "
-        f"of {len(tried)} that raise or lose their tools, {refusals} are refused"
+        f"{model}: of {len(replies)} replies in {len(accepted)} chats, {len(runs)} are scored, "
+        f"{texts} have equal ids and {prompts} equal prompts; {left_out} chats are left out; "
+        f"of {len(tried)} that raise or lose tools or calls, {refusals} are refused"
     )
-    return texts == ids == len(accepted) and refusals == len(tried)
+    return len(runs) == texts == prompts == len(replies) and refusals == len(tried)
 
 
 def main() -> int:

@@ -1,5 +1,7 @@
 #include "train/pretrain.h"
 
+#include <algorithm>
+
 #include "backprop/presets.h"
 #include "evals/assistant.h"
 #include "train/blueprint.h"
@@ -16,6 +18,9 @@ Json DescribeRequest(const PretrainOptions& options,
     request["--chat-template"] =
         *choice == "default" ? Json(*choice)
                              : Json{{"fingerprint", Hasher().Add(ReadFile(*choice)).digest()}};
+  }
+  if (const Json arguments(options.chat_template.ParseArguments()); !arguments.empty()) {
+    request["--chat-template-kwargs"] = arguments.dump();
   }
   if (options.vocab_size) request["--vocab-size"] = *options.vocab_size;
   if (given_tokenizer) request["--tokenizer"] = {{"fingerprint", given_tokenizer->fingerprint()}};
@@ -62,7 +67,21 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
     run.folder().Claim();
     if (writes) files = WriteBlueprint(blueprint, options.out);
     if (writes && format) format->Save(options.out);
-    run.Tokenize({.tokenizer = tokenizer, .format = format});
+    TextCodec codec;
+    codec.tokenizer = tokenizer;
+    codec.format = format;
+    if (tokenizer && !format && options.tokenizer) {
+      codec.unused_format = LoadChatFormatIfUsable(*options.tokenizer, *tokenizer);
+    }
+    run.Tokenize(codec);
+
+    // Only now is it known how long the chats are.
+    const int64_t whole_chats =
+        std::max(SeqLenForChats(run.train_tokens()), SeqLenForChats(run.validation_tokens()));
+    if (writes && !options.recipe.seq_len && whole_chats > config.max_positions) {
+      blueprint.config.max_positions = whole_chats;
+      files = WriteBlueprint(blueprint, options.out);
+    }
   });
   return run.Train(
       config, {}, config.max_positions, files,

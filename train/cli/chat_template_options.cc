@@ -5,6 +5,9 @@ namespace lapidary {
 void AddChatTemplateOptions(Parser& parser, ChatTemplateChoice& choice) {
   parser.Text("--chat-template", choice.source, "FILE|default",
               "A Jinja file, or the plain template for base models. Default: the model's own");
+  parser.Text(
+      "--chat-template-kwargs", choice.arguments, "JSON",
+      R"(The template's arguments, such as '{"enable_thinking": false}'. Default: as trained)");
 }
 
 }  // namespace lapidary

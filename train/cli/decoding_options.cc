@@ -41,7 +41,7 @@ void AddTaskOptions(Parser& parser, TaskOptions& options, const std::string& pre
   parser.Integer(prefix + "limit", options.limit, {.min = 1, .max = INT32_MAX},
                  "Ask only the task's first so many questions");
   parser.Integer(prefix + "max-tokens", options.max_tokens, {.min = 1, .max = kSeqLenRange.max},
-                 "The most in a reply. Default: enough for the answers, and 256 with a pattern");
+                 "The most in a reply. Default: enough for the answers, and for reasoning");
 }
 
 }  // namespace lapidary

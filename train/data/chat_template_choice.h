@@ -16,13 +16,16 @@ struct ChatTemplateChoice {
   std::optional<std::string> arguments;  // A JSON object of the template's variables.
 
   bool is_given() const { return source || arguments; }
+  // An object, which may be empty. Throws UsageError.
+  nlohmann::ordered_json ParseArguments() const;
 };
 
 // `folder` is where the model's own template would be. It is empty if there is no model yet.
 ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesystem::path& folder,
                             const Tokenizer& tokenizer);
 // The same for a corpus. Arguments that all of its chats share become the template's defaults, so
-// that a model is prompted as it was trained.
+// that a model is prompted as it was trained. For the same reason, reasoning in its replies turns
+// thinking on where the template's prompt would rule it out.
 ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesystem::path& folder,
                             const Tokenizer& tokenizer, const Corpus& corpus);
 

@@ -25,8 +25,8 @@ class Dataset {
   int64_t positions() const { return positions_; }
   // Chats that were cut short and kept.
   int64_t truncated_records() const { return truncated_records_; }
-  // Records that have no target, or none left once cut.
-  int64_t dropped_records() const { return dropped_records_; }
+  // Records that have no target, or none left once cut, and those that the cache left out.
+  int64_t dropped_records() const { return dropped_records_ + cache_->records_left_out(); }
   // The most positions that one Example fills.
   int64_t longest() const { return longest_; }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "util/log.h"
+#include "util/text/reasoning.h"
 #include "util/text/record.h"
 
 namespace lapidary {
@@ -21,6 +23,13 @@ void RecordCensus::Add(const Record& record, const std::filesystem::path& path, 
   if (!record.ignored_columns.empty() && ignoring_.count++ == 0) {
     ignoring_.example = Format("{}, as in {}", record.ignored_columns, place.In(path));
   }
+  if (!record.unknown_keys.empty() && with_unknown_keys_.count++ == 0) {
+    with_unknown_keys_.example = Format("{}, as in {}", record.unknown_keys, place.In(path));
+  }
+  if (record.has_rejected_reply && with_rejected_reply_.count++ == 0) {
+    with_rejected_reply_.example = place.In(path);
+  }
+  if (record.chat) AddChat(*record.chat);
   constexpr size_t kMaxShapes = 8;
   auto shape = std::ranges::find(shapes_, record.shape, &Count::example);
   if (shape == shapes_.end() && shapes_.size() <= kMaxShapes) {
@@ -28,6 +37,20 @@ void RecordCensus::Add(const Record& record, const std::filesystem::path& path, 
     shape = shapes_.end();
   }
   ++(shape == shapes_.end() ? shapes_.back() : *shape).count;
+}
+
+void RecordCensus::AddChat(const Chat& chat) {
+  has_reasoning_ =
+      has_reasoning_ || std::any_of(chat.messages.begin(), chat.messages.end(), HasReasoning);
+  if (chats_++ == 0) shared_arguments_ = chat.arguments;
+  if (shared_arguments_ == chat.arguments) return;
+  OrderedJson agreed;
+  for (const auto& argument : shared_arguments_.items()) {
+    const auto found = chat.arguments.find(argument.key());
+    if (found != chat.arguments.end() && *found == argument.value())
+      agreed[argument.key()] = *found;
+  }
+  shared_arguments_ = std::move(agreed);
 }
 
 int64_t RecordCensus::dropped() const {
@@ -49,8 +72,8 @@ std::vector<std::string> RecordCensus::DescribeShapes() const {
 }
 
 std::string RecordCensus::DescribeDropped() const {
-  constexpr std::array<std::string_view, 3> kCauses = {"empty", "with an empty prompt or reply",
-                                                       "with no reply"};
+  constexpr std::array<std::string_view, 4> kCauses = {"empty", "with an empty prompt or reply",
+                                                       "with no reply", "with a rejected reply"};
   std::string text;
   for (size_t flaw = 0; flaw < dropped_.size(); ++flaw) {
     if (dropped_[flaw].count == 0) continue;
@@ -63,6 +86,14 @@ std::string RecordCensus::DescribeDropped() const {
 void RecordCensus::LogNotices(bool has_chats) const {
   if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
   if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
+  if (with_unknown_keys_.count > 0) {
+    Log("keys of messages that are not used, unless the chat template reads them: {}",
+        with_unknown_keys_.example);
+  }
+  if (with_rejected_reply_.count > 0) {
+    Log("rejected replies that are left out: {} (the first is in {})", with_rejected_reply_.count,
+        with_rejected_reply_.example);
+  }
   if (has_chats && running_texts_.count > 0) {
     Log("files read as running text beside the chats: {}, such as {}", running_texts_.count,
         running_texts_.example);

@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "util/io/json.h"
 #include "util/text/records/raw_record.h"
 
 namespace lapidary {
 
+struct Chat;
 struct Record;
 
 // Counts what a corpus's files and records were read as, to tell the user.
@@ -19,6 +21,10 @@ class RecordCensus {
   void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
 
   int64_t dropped() const;
+  // Null, or an object of the template's arguments on which all chats agree.
+  const OrderedJson& shared_arguments() const { return shared_arguments_; }
+  // Whether any reply has reasoning.
+  bool has_reasoning() const { return has_reasoning_; }
   // Each such as: 1500 records with "question" as the prompt, "answer" as the reply.
   std::vector<std::string> DescribeShapes() const;
   // Such as: 3 with no reply (the first is a.jsonl line 7).
@@ -32,10 +38,17 @@ class RecordCensus {
     std::string example;  // About the first.
   };
 
+  void AddChat(const Chat& chat);
+
   Count running_texts_;
   std::vector<Count> shapes_;
-  std::array<Count, 3> dropped_;  // For each Flaw but kNone.
+  std::array<Count, 4> dropped_;  // For each Flaw but kNone.
   Count ignoring_;
+  Count with_unknown_keys_;
+  Count with_rejected_reply_;
+  int64_t chats_ = 0;
+  OrderedJson shared_arguments_;
+  bool has_reasoning_ = false;
 };
 
 }  // namespace lapidary

@@ -11,6 +11,8 @@
 namespace lapidary {
 namespace {
 
+constexpr int64_t kLongestRecord = 2048;  // For a default --seq-len.
+
 std::optional<TokenSummary> ReadSummary(const MappedFile& file) {
   if (file.bytes().size() < sizeof(TokenSummary)) return std::nullopt;
   TokenSummary summary;
@@ -29,9 +31,29 @@ std::span<const Element> Elements(const MappedFile& file) {
 TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
                        const ChatFormat* chat_format, ThreadPool& pool,
                        const std::filesystem::path& folder, bool may_write)
-    : split_(split), max_id_(corpus.max_id()), max_id_origin_(corpus.max_id_origin()) {
+    : TokenCache(corpus, split) {
+  Open(corpus, tokenizer, chat_format, pool, folder, may_write);
+  if (const int64_t id = std::max<int64_t>(summary_.max_text_id, bos_id_); id > max_id_) {
+    max_id_ = static_cast<int32_t>(id);
+    max_id_origin_ =
+        Format("{}, as tokenized,", corpus.file(summary_.max_text_id_file).path.string());
+  }
+  if (summary_.control_strings > 0) {
+    Log("control strings such as <eos> that stay plain text in the {}data: {}; --parse-special "
+        "makes them control tokens",
+        split == Split::kTrain ? "" : "validation ", summary_.control_strings);
+  }
+}
+
+TokenCache::TokenCache(const Corpus& corpus, Split split)
+    : split_(split), max_id_(corpus.max_id()), max_id_origin_(corpus.max_id_origin()) {}
+
+void TokenCache::Open(const Corpus& corpus, const Tokenizer* tokenizer,
+                      const ChatFormat* chat_format, ThreadPool& pool,
+                      const std::filesystem::path& folder, bool may_write) {
   Hasher key;
-  key.Add(kTokenFilesVersion).Add(corpus.fingerprint()).Add(static_cast<uint64_t>(split));
+  key.Add(kTokenFilesVersion).Add(corpus.fingerprint()).Add(static_cast<uint64_t>(split_));
+  key.Add(corpus.skips_bad() ? 1 : 0);
   if (corpus.has_text()) {
     Require(tokenizer != nullptr, "the data holds text, but there is no tokenizer to encode it");
     Require(tokenizer->eos_id() >= 0,
@@ -44,26 +66,31 @@ TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* token
     key.Add(chat_format->fingerprint()).Add(corpus.score_prompts() ? 1 : 0);
   }
 
-  const std::string name = split == Split::kTrain ? "train" : "validation";
+  const std::string name = split_ == Split::kTrain ? "train" : "validation";
   const TokenFilePaths paths{.words = folder / (name + ".tokens"),
                              .index = folder / (name + ".index")};
   CreateFolder(folder);
   if (!Map(paths, key.digest())) {
     Require(may_write, "{} lacks the tokens that rank 0 wrote there", folder.string());
-    WriteTokenFiles(corpus, split, tokenizer, chat_format, pool, paths, key.digest());
+    DocumentDigests held_out;
+    if (split_ == Split::kTrain && !corpus.has_copies_in_validation() &&
+        corpus.text_bytes(Split::kValidation) + corpus.id_count(Split::kValidation) > 0) {
+      TokenCache validation(corpus, Split::kValidation);
+      validation.Open(corpus, tokenizer, chat_format, pool, folder, may_write);
+      held_out = validation.RecordDigests();
+    }
+    WriteTokenFiles(corpus, split_, tokenizer, chat_format, pool, paths, key.digest(), held_out);
     Require(Map(paths, key.digest()), "another process is writing to {}", folder.string());
   }
+}
 
-  if (const int64_t id = std::max<int64_t>(summary_.max_text_id, bos_id_); id > max_id_) {
-    max_id_ = static_cast<int32_t>(id);
-    max_id_origin_ =
-        Format("{}, as tokenized,", corpus.file(summary_.max_text_id_file).path.string());
+DocumentDigests TokenCache::RecordDigests() const {
+  DocumentDigests digests;
+  for (int64_t index = 0; index < documents(); ++index) {
+    const Document record = document(index);
+    if (record.kind != DocumentKind::kRunningText) digests.insert(DigestOf(record.ids));
   }
-  if (summary_.control_strings > 0) {
-    Log("control strings such as <eos> that stay plain text in the {}data: {}; --parse-special "
-        "makes them control tokens",
-        split == Split::kTrain ? "" : "validation ", summary_.control_strings);
-  }
+  return digests;
 }
 
 bool TokenCache::Map(const TokenFilePaths& paths, uint64_t key) {
@@ -116,7 +143,6 @@ void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
 
 int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
   constexpr int64_t kRunningText = 1024;
-  constexpr int64_t kLongestRecord = 2048;
   constexpr int64_t kLongestIds = 8192;  // Whoever made the ids has chosen their length.
   int64_t seq_len = 1;
   for (int64_t index = 0; index < cache.documents(); ++index) {
@@ -127,6 +153,15 @@ int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
                                     : std::min(document.positions, cap));
   }
   return std::min(seq_len, model_max_positions);
+}
+
+int64_t SeqLenForChats(const TokenCache& cache) {
+  int64_t longest = 0;
+  for (int64_t index = 0; index < cache.documents(); ++index) {
+    const Document document = cache.document(index);
+    if (document.kind == DocumentKind::kChat) longest = std::max(longest, document.positions);
+  }
+  return std::min(longest, kLongestRecord);
 }
 
 }  // namespace lapidary

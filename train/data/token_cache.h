@@ -29,7 +29,8 @@ class TokenCache {
  public:
   // Tokenizes into `folder`, unless the files there were made from the same corpus, tokenizer,
   // template and options. The tokenizer may be null if the corpus has no text, and the format if it
-  // has no chats. No argument need outlive this.
+  // has no chats. No argument need outlive this. The training split leaves out examples that the
+  // validation split has too, and so may tokenize that first.
   TokenCache(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
              const ChatFormat* chat_format, ThreadPool& pool, const std::filesystem::path& folder,
              bool may_write = true);
@@ -42,7 +43,10 @@ class TokenCache {
   int32_t bos_id() const { return bos_id_; }
 
   // Of the split, with each running text as one.
-  int64_t records() const { return summary_.documents; }
+  int64_t records() const { return summary_.records; }
+  // Those that the template refused, or that have the tokens of validation examples.
+  int64_t records_left_out() const { return summary_.records_left_out; }
+  // A chat gives one for each of its examples.
   int64_t documents() const { return summary_.documents; }
   Document document(int64_t index) const;
   // The positions that the longest record needs whole, or 0 if all is running text.
@@ -54,6 +58,10 @@ class TokenCache {
   void RequireIdsBelow(int64_t vocab_size) const;
 
  private:
+  TokenCache(const Corpus& corpus, Split split);
+  void Open(const Corpus& corpus, const Tokenizer* tokenizer, const ChatFormat* chat_format,
+            ThreadPool& pool, const std::filesystem::path& folder, bool may_write);
+  DocumentDigests RecordDigests() const;
   bool Map(const TokenFilePaths& paths, uint64_t key);
 
   Split split_;
@@ -67,6 +75,8 @@ class TokenCache {
 
 // The --seq-len that keeps records whole, within reason and within the model's limit.
 int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions);
+// The same for the chats alone, and with no model to limit it. It is 0 without chats.
+int64_t SeqLenForChats(const TokenCache& cache);
 
 inline constexpr int64_t kTokensBetweenReleases = 1 << 22;
 

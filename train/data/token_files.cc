@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "train/data/pass_progress.h"
+#include "train/data/tally.h"
 #include "util/error.h"
+#include "util/hash.h"
 #include "util/io/file.h"
 #include "util/text/record.h"
 
@@ -26,10 +28,11 @@ struct Task {
   std::string content;
 
   DocumentKind kind = DocumentKind::kRunningText;
-  std::vector<int32_t> ids;
-  std::vector<int32_t> labels;
+  std::vector<Example> examples;  // Only a chat has more than one. Text has no labels.
+  std::string refusal;            // Why there are none.
   int64_t text_bytes = 0;
   int64_t control_strings = 0;
+  int64_t unprompted_replies = 0;
 };
 
 template <typename Value>
@@ -40,11 +43,12 @@ void WriteValue(AtomicFile& file, const Value& value) {
 class Writer {
  public:
   Writer(const Corpus& corpus, const Tokenizer* tokenizer, const ChatFormat* chat_format,
-         ThreadPool& pool, const TokenFilePaths& paths)
+         ThreadPool& pool, const TokenFilePaths& paths, const DocumentDigests& held_out)
       : corpus_(&corpus),
         tokenizer_(tokenizer),
         chat_format_(chat_format),
         pool_(&pool),
+        held_out_(&held_out),
         words_(paths.words),
         index_(paths.index) {}
 
@@ -65,6 +69,14 @@ class Writer {
 
   void Commit(uint64_t key) {
     Flush();
+    refused_.Report("records skipped as unfit for the chat template");
+    copies_.Report("examples left out of training, as they have the tokens of validation examples");
+    if (unprompted_.count() > 0) {
+      Log("chats with a reply that does not follow the template's generation prompt, so that the "
+          "model will not be prompted as it is trained: {}, such as {}; --chat-template-kwargs may "
+          "change that prompt",
+          unprompted_.count(), unprompted_.first());
+    }
     summary_.key = key;
     for (AtomicFile* file : {&words_, &index_}) {
       WriteValue(*file, summary_);
@@ -82,7 +94,7 @@ class Writer {
   }
 
   void Tokenize(Task& task) const {
-    if (corpus_->file(task.file).format == DataFormat::kRunningText) {
+    if (!IsRecord(task)) {
       TokenizeText(task.content, task);
       return;
     }
@@ -93,13 +105,14 @@ class Writer {
     } else if (record.input_ids.empty()) {
       task.kind = DocumentKind::kTextRecord;
       TokenizeText(record.text, task);
-      if (!task.ids.empty() && task.ids.back() != tokenizer_->eos_id()) {
-        task.ids.push_back(tokenizer_->eos_id());
+      for (Example& example : task.examples) {
+        std::vector<int32_t>& ids = example.input_ids;
+        if (!ids.empty() && ids.back() != tokenizer_->eos_id()) ids.push_back(tokenizer_->eos_id());
       }
     } else {
       task.kind = record.labels.empty() ? DocumentKind::kIds : DocumentKind::kIdsWithLabels;
-      task.ids = std::move(record.input_ids);
-      task.labels = std::move(record.labels);
+      task.examples.push_back(
+          {.input_ids = std::move(record.input_ids), .labels = std::move(record.labels)});
     }
   }
 
@@ -108,11 +121,11 @@ class Writer {
       EncodedChat encoded = chat_format_->Encode(
           *record.chat,
           {.parse_special = corpus_->parse_special(), .score_prompts = corpus_->score_prompts()});
-      task.ids = std::move(encoded.example.input_ids);
-      task.labels = std::move(encoded.example.labels);
+      task.examples = std::move(encoded.examples);
+      task.unprompted_replies = encoded.unprompted_replies;
       task.control_strings = encoded.control_strings;
     } catch (const Error& error) {
-      Fail("{}: {}", task.place.In(corpus_->file(task.file).path), error.what());
+      task.refusal = error.what();
     }
     task.kind = DocumentKind::kChat;
     task.text_bytes = std::ssize(record.AllText());
@@ -120,29 +133,72 @@ class Writer {
 
   void TokenizeText(std::string_view text, Task& task) const {
     if (task.starts_document) text = tokenizer_->WithoutLeadingBos(text);
-    task.ids = tokenizer_->Encode(text, corpus_->parse_special(), !task.starts_document);
-    task.text_bytes = std::ssize(text);
-    if (task.starts_document && tokenizer_->bos_id() < 0 && !task.ids.empty()) {
-      // Nothing predicts the first token, so its bytes would flatter the bits per byte.
-      task.text_bytes -= std::ssize(tokenizer_->Decode(std::span(task.ids).first(1)));
-    }
     if (!corpus_->parse_special()) task.control_strings = tokenizer_->CountControlStrings(text);
+    if (task.control_strings > 0 && task.starts_document && chat_format_ != nullptr &&
+        chat_format_->IsRenderedChat(text)) {
+      task.refusal =
+          "the text is a chat that is already rendered in the model's format, but its markers "
+          "would be trained as plain text; --parse-special makes them control tokens, and records "
+          "of \"messages\" would train only the replies";
+      return;
+    }
+    const std::vector<int32_t>& ids = task.examples.emplace_back().input_ids =
+        tokenizer_->Encode(text, corpus_->parse_special(), !task.starts_document);
+    task.text_bytes = std::ssize(text);
+    if (task.starts_document && tokenizer_->bos_id() < 0 && !ids.empty()) {
+      // Nothing predicts the first token, so its bytes would flatter the bits per byte.
+      task.text_bytes -= std::ssize(tokenizer_->Decode(std::span(ids).first(1)));
+    }
+  }
+
+  std::string PlaceOf(const Task& task) const {
+    const std::filesystem::path& path = corpus_->file(task.file).path;
+    return IsRecord(task) ? task.place.In(path) : path.string();
+  }
+  bool IsRecord(const Task& task) const {
+    return corpus_->file(task.file).format != DataFormat::kRunningText;
   }
 
   void Write(const Task& task) {
+    if (!task.refusal.empty()) {
+      const std::string cause = Format("{}: {}", PlaceOf(task), task.refusal);
+      Require(IsRecord(task), "{}", cause);
+      Require(corpus_->skips_bad(), "{}. --skip-bad leaves out and counts such records", cause);
+      refused_.Add(cause);
+    }
+    if (task.unprompted_replies > 0) unprompted_.Add(PlaceOf(task));
+    bool is_used = false;
+    for (const Example& example : task.examples) {
+      if (IsRecord(task) && !held_out_->empty() &&
+          held_out_->contains(DigestOf(example.input_ids))) {
+        copies_.Add(PlaceOf(task));
+      } else {
+        WriteExample(task, example);
+        is_used = true;
+      }
+    }
+    if (task.ends_document) ++summary_.records;
+    if (is_used) {
+      summary_.text_bytes += task.text_bytes;
+      summary_.control_strings += task.control_strings;
+    } else {
+      ++summary_.records_left_out;
+    }
+    progress_.Advance(std::ssize(task.content));
+  }
+
+  void WriteExample(const Task& task, const Example& example) {
+    const auto& [ids, labels] = example;
     if (task.starts_document) {
       entry_ = {.first_word = summary_.words, .tokens = 0, .kind = static_cast<int64_t>(task.kind)};
     }
-    words_.Write(std::as_bytes(std::span(task.ids)));
-    words_.Write(std::as_bytes(std::span(task.labels)));
-    entry_.tokens += std::ssize(task.ids);
-    summary_.words += std::ssize(task.ids) + std::ssize(task.labels);
-    summary_.tokens += std::ssize(task.ids);
-    summary_.text_bytes += task.text_bytes;
-    summary_.control_strings += task.control_strings;
-    if (!IsIds(task.kind) && !task.ids.empty() &&
-        std::ranges::max(task.ids) > summary_.max_text_id) {
-      summary_.max_text_id = std::ranges::max(task.ids);
+    words_.Write(std::as_bytes(std::span(ids)));
+    words_.Write(std::as_bytes(std::span(labels)));
+    entry_.tokens += std::ssize(ids);
+    summary_.words += std::ssize(ids) + std::ssize(labels);
+    summary_.tokens += std::ssize(ids);
+    if (!IsIds(task.kind) && !ids.empty() && std::ranges::max(ids) > summary_.max_text_id) {
+      summary_.max_text_id = std::ranges::max(ids);
       summary_.max_text_id_file = task.file;
     }
     if (task.ends_document) {
@@ -150,13 +206,13 @@ class Writer {
       ++summary_.documents;
       if (IsText(task.kind)) ++summary_.texts;
     }
-    progress_.Advance(std::ssize(task.content));
   }
 
   const Corpus* corpus_;
   const Tokenizer* tokenizer_;
   const ChatFormat* chat_format_;
   ThreadPool* pool_;
+  const DocumentDigests* held_out_;
   AtomicFile words_;
   AtomicFile index_;
   PassProgress progress_{"tokenizing"};
@@ -167,14 +223,21 @@ class Writer {
   int64_t batch_bytes_ = 0;
   DocumentEntry entry_{};
   TokenSummary summary_;
+  Tally refused_;
+  Tally copies_;
+  Tally unprompted_;
 };
 
 }  // namespace
 
+uint64_t DigestOf(std::span<const int32_t> ids) {
+  return Hasher().Add(std::as_bytes(ids)).digest();
+}
+
 void WriteTokenFiles(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
                      const ChatFormat* chat_format, ThreadPool& pool, const TokenFilePaths& paths,
-                     uint64_t key) {
-  Writer writer(corpus, tokenizer, chat_format, pool, paths);
+                     uint64_t key, const DocumentDigests& held_out) {
+  Writer writer(corpus, tokenizer, chat_format, pool, paths, held_out);
   corpus.Read(split, [&](const Passage& passage) { writer.Add(passage); });
   writer.Commit(key);
 }

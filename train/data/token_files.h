@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
+#include <unordered_set>
 
 #include "train/data/corpus.h"
 #include "util/text/chat_format.h"
@@ -12,7 +14,7 @@
 // TokenSummary, so a pair that is cut short or comes from two different runs is recognised.
 namespace lapidary {
 
-inline constexpr int64_t kTokenFilesVersion = 2;
+inline constexpr int64_t kTokenFilesVersion = 3;
 
 struct TokenFilePaths {
   std::filesystem::path words;  // int32: each document's ids, then its labels if it has its own.
@@ -43,6 +45,8 @@ struct TokenSummary {
   uint64_t key = 0;
   int64_t words = 0;
   int64_t documents = 0;
+  int64_t records = 0;           // A chat may give several documents.
+  int64_t records_left_out = 0;  // Those among them that gave none.
   int64_t tokens = 0;
   int64_t text_bytes = 0;
   int64_t texts = 0;            // The documents that are neither chats nor ids.
@@ -53,9 +57,14 @@ struct TokenSummary {
   bool operator==(const TokenSummary&) const = default;
 };
 
-// Tokenizes the split in parallel, holding a few megabytes of it at a time.
+// Digests of documents' ids.
+using DocumentDigests = std::unordered_set<uint64_t>;
+uint64_t DigestOf(std::span<const int32_t> ids);
+
+// Tokenizes the split in parallel, holding a few megabytes of it at a time. A record's examples
+// that are among `held_out` are left out.
 void WriteTokenFiles(const Corpus& corpus, Split split, const Tokenizer* tokenizer,
                      const ChatFormat* chat_format, ThreadPool& pool, const TokenFilePaths& paths,
-                     uint64_t key);
+                     uint64_t key, const DocumentDigests& held_out);
 
 }  // namespace lapidary

@@ -1,80 +1,25 @@
 #include "util/text/chat_format.h"
 
+#include <algorithm>
+#include <map>
+#include <mutex>
 #include <optional>
+#include <utility>
 
 #include "util/error.h"
 #include "util/hash.h"
-#include "util/text/chat_input.h"
-#include "util/text/chat_labels.h"
+#include "util/text/chat_passages.h"
+#include "util/text/chat_preamble.h"
 #include "util/text/chat_source.h"
-#include "util/text/chat_style.h"
-#include "util/text/jinja/python_string.h"
+#include "util/text/reasoning.h"
+#include "util/text/utf8.h"
 
 namespace lapidary {
 namespace {
 
 using jinja::Span;
 using jinja::Text;
-using jinja::Type;
-using jinja::Value;
 using Kind = ChatPart::Kind;
-
-const Text* FindText(const Value& object, std::string_view key) {
-  const Value* const found = object.is(Type::kDict) ? object.Find(key) : nullptr;
-  return found != nullptr && found->is(Type::kString) ? &found->text() : nullptr;
-}
-
-void DropLeadingBos(ChatInput& input, const Tokenizer& tokenizer) {
-  const Value& message = input.messages.items()[0];
-  const Value* const content = message.Find("content");
-  const bool has_parts = content != nullptr && content->is(Type::kList) && content->truth();
-  const Value& holder = has_parts ? content->items()[0] : message;
-  const std::string_view key = has_parts ? "text" : "content";
-  const Text* const text = FindText(holder, key);
-  if (text == nullptr) return;
-  const std::string_view rest = tokenizer.WithoutLeadingBos(text->view());
-  if (rest.size() == text->size()) return;
-  const jinja::Origin origin = text->spans().front().origin;
-  if (jinja::Strip(rest, jinja::Side::kLeft).empty()) input.parts[origin].is_owed = false;
-  holder.Set(Value::String(key), Value(Text(rest, origin)));
-}
-
-// Moves the system's text into the first user's turn, as Gemma 3's template does.
-void FoldSystem(ChatInput& input) {
-  if (input.roles.size() < 2 || input.roles[0] != "system" || input.roles[1] != "user") return;
-  const std::vector<Value>& messages = input.messages.items();
-  const Text* const system = FindText(messages[0], "content");
-  const Text* const user = FindText(messages[1], "content");
-  if (system == nullptr || user == nullptr) return;
-  const Value both(Text(*system).Append("\n\n").Append(Strip(*user, jinja::Side::kLeft)));
-  messages[1].Set(Value::String("content"), both);
-  input.messages = Value::Sequence({messages.begin() + 1, messages.end()});
-}
-
-std::string Describe(const ChatInput& input, const ChatPart& part) {
-  if (part.kind == Kind::kTool) return "the tools";
-  return Format("the {} of message {} (\"{}\")",
-                part.kind == Kind::kToolCall ? "tool calls" : "content", part.message + 1,
-                input.roles[part.message]);
-}
-
-void RequireNothingLost(const ChatInput& input, const Text& text) {
-  std::vector<bool> is_shown(input.parts.size());
-  for (const Span& span : text.spans()) is_shown[span.origin] = true;
-  for (size_t i = 0; i < input.parts.size(); ++i) {
-    const ChatPart& part = input.parts[i];
-    if (part.is_owed && !is_shown[i]) {
-      Fail(
-          "the chat template leaves out {}, which the model would never see; remove that, or use "
-          "--chat-template with another template, or with `default`",
-          Describe(input, part));
-    }
-    if (part.kind == Kind::kContentWrapper && is_shown[i]) {
-      Fail("the chat template cannot read {}, a list of parts; make it a string",
-           Describe(input, part));
-    }
-  }
-}
 
 // The record's text, in which control strings stay text.
 std::vector<ByteRange> PlainRanges(const ChatInput& input, const Text& text) {
@@ -90,52 +35,117 @@ std::vector<ByteRange> PlainRanges(const ChatInput& input, const Text& text) {
   return ranges;
 }
 
+std::vector<int64_t> ScoredReplies(const ChatInput& input, const ChatOptions& options) {
+  std::vector<int64_t> replies;
+  for (int64_t message = 0; message < input.size(); ++message) {
+    if (!input.IsReply(message)) continue;
+    const double weight = input.turns[message].weight;
+    Require(weight == 0 || weight == 1, "the \"weight\" of message {} must be 0 or 1", message + 1);
+    if (weight == 1 || options.score_prompts) replies.push_back(message);
+  }
+  return replies;
+}
+
+Example Label(const ChatPassage& passage, Encoding tokens, int32_t terminator, bool score_prompts) {
+  const auto count_while = [&](const auto& is_before) {
+    return std::ranges::partition_point(tokens.ranges, is_before) - tokens.ranges.begin();
+  };
+  // The first token that lies after `offset`, wholly or in part.
+  const auto token_after = [&](size_t offset) {
+    return count_while(
+        [&](ByteRange range) { return range.end <= offset && range.begin < offset; });
+  };
+  std::vector<int32_t>& ids = tokens.ids;
+  if (passage.lacks_terminator) ids.push_back(terminator);
+  std::vector<int32_t> labels(ids.size(), kUnscored);
+  const auto score = [&](int64_t first, int64_t end) {
+    if (first < end) std::copy(ids.begin() + first, ids.begin() + end, labels.begin() + first);
+  };
+  size_t last_begin = 0;
+  for (const ReplyRange& reply : passage.replies) {
+    // A terminator may take in the whitespace after it.
+    score(token_after(reply.begin), reply.is_terminated ? count_while([&](ByteRange range) {
+            return range.begin < reply.end;
+          })
+                                                        : token_after(reply.end));
+    last_begin = std::max(last_begin, reply.begin);
+  }
+  if (passage.lacks_terminator) score(token_after(last_begin), std::ssize(ids));
+  if (score_prompts) score(token_after(passage.news_begin), std::ssize(ids));
+  return {.input_ids = std::move(ids), .labels = std::move(labels)};
+}
+
+// Those of a chat's arguments that may change how a template frames replies. Longer ones are texts
+// that it prints, and may differ in every chat.
+OrderedJson Switches(const OrderedJson& arguments) {
+  constexpr size_t kLongestSwitch = 32;
+  OrderedJson switches;
+  for (const auto& argument : arguments.items()) {
+    if (argument.value().dump().size() <= kLongestSwitch)
+      switches[argument.key()] = argument.value();
+  }
+  return switches;
+}
+
+ChatTemplates WithBos(ChatTemplates templates, const Tokenizer& tokenizer) {
+  templates.usual = WithBos(templates.usual, tokenizer);
+  if (templates.tool_use) templates.tool_use = WithBos(*templates.tool_use, tokenizer);
+  return templates;
+}
+
 }  // namespace
 
 class ChatFormat::Model {
  public:
-  struct Tokenized {
-    ChatInput input;
-    Text text;
-    Encoding tokens;
-    int64_t control_strings = 0;
-  };
+  using Style = std::shared_ptr<const ChatStyle>;
 
   Model(ChatTemplates templates, Tokenizer tokenizer)
-      : templates_(std::move(templates)),
+      : templates_(WithBos(std::move(templates), tokenizer)),
         tokenizer_(std::move(tokenizer)),
-        usual_(templates_.usual, tokenizer_, false) {
-    if (templates_.tool_use) tool_use_.emplace(*templates_.tool_use, tokenizer_, true);
+        usual_(MakeStyle(false, nullptr)) {
+    if (templates_.tool_use) tool_use_ = MakeStyle(true, nullptr);
   }
 
   const ChatTemplates& templates() const { return templates_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  const ChatStyle& usual() const { return usual_; }
-  const ChatStyle& StyleFor(const ChatInput& input) const {
-    return tool_use_ && !input.tools.is(Type::kNone) ? *tool_use_ : usual_;
+  const ChatStyle& usual() const { return *usual_; }
+  const ChatStyle& with_tools() const { return tool_use_ ? *tool_use_ : *usual_; }
+
+  Style StyleFor(const Chat& chat) const {
+    constexpr size_t kMostStyles = 256;
+    const bool uses_tools = tool_use_ && !chat.tools.is_null();
+    if (chat.arguments.is_null()) return uses_tools ? tool_use_ : usual_;
+    Require(chat.arguments.is_object(), "the template's arguments are not an object");
+    RequireTemplateArguments(chat.arguments);
+    const OrderedJson switches = Switches(chat.arguments);
+    const std::scoped_lock lock(mutex_);
+    if (styles_.size() >= kMostStyles) styles_.clear();
+    Style& style = styles_[{uses_tools, switches.dump()}];
+    if (!style) style = MakeStyle(uses_tools, switches);
+    return style;
   }
 
-  // Training and prompting share this, so that they cannot drift apart.
-  Tokenized Tokenize(const Chat& chat, bool add_generation_prompt, bool parse_special) const {
-    Tokenized result{.input = ReadChat(chat)};
-    const ChatStyle& style = StyleFor(result.input);
-    DropLeadingBos(result.input, tokenizer_);
-    if (!style.keeps_system()) FoldSystem(result.input);
-    result.text = style.Render(result.input, add_generation_prompt);
-    RequireNothingLost(result.input, result.text);
-    const std::string_view text = result.text.view();
-    const auto plain =
-        parse_special ? std::vector<ByteRange>() : PlainRanges(result.input, result.text);
-    for (const ByteRange& range : plain) {
-      result.control_strings +=
-          tokenizer_.CountControlStrings(text.substr(range.begin, range.end - range.begin));
+  // `control_strings` gets the number of those in the record's text that stay text.
+  Encoding Tokenize(const ChatInput& input, const Text& text, bool parse_special,
+                    int64_t* control_strings = nullptr) const {
+    const auto plain = parse_special ? std::vector<ByteRange>() : PlainRanges(input, text);
+    for (const auto& [begin, end] : plain) {
+      if (control_strings == nullptr) break;
+      *control_strings += tokenizer_.CountControlStrings(text.view().substr(begin, end - begin));
     }
-    result.tokens = tokenizer_.EncodeExcept(text, plain);
-    StartWithOneBos(result.tokens);
-    return result;
+    Encoding tokens = tokenizer_.EncodeExcept(text.view(), plain);
+    StartWithOneBos(tokens);
+    return tokens;
   }
 
  private:
+  Style MakeStyle(bool uses_tools, OrderedJson switches) const {
+    const jinja::Template& chosen =
+        uses_tools && templates_.tool_use ? *templates_.tool_use : templates_.usual;
+    return std::make_shared<const ChatStyle>(
+        ChatRenderer(chosen, tokenizer_, uses_tools, std::move(switches)), tokenizer_);
+  }
+
   void StartWithOneBos(Encoding& tokens) const {
     const int32_t bos = tokenizer_.bos_id();
     if (bos < 0) return;
@@ -149,8 +159,10 @@ class ChatFormat::Model {
 
   ChatTemplates templates_;
   Tokenizer tokenizer_;
-  ChatStyle usual_;
-  std::optional<ChatStyle> tool_use_;
+  Style usual_;
+  Style tool_use_;  // Null if the usual template serves for tools too.
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<bool, std::string>, Style> styles_;  // For chats with arguments.
 };
 
 ChatFormat::ChatFormat(std::shared_ptr<const Model> model) : model_(std::move(model)) {}
@@ -170,8 +182,22 @@ ChatFormat ChatFormat::Default(const Tokenizer& tokenizer) {
   return ChatFormat(std::make_shared<Model>(std::move(templates), tokenizer));
 }
 
+ChatFormat ChatFormat::WithArguments(const OrderedJson& arguments) const {
+  if (arguments.empty()) return *this;
+  ChatTemplates templates = model_->templates();
+  templates.usual = WithDefaults(templates.usual, arguments);
+  if (templates.tool_use) templates.tool_use = WithDefaults(*templates.tool_use, arguments);
+  return ChatFormat(std::make_shared<Model>(std::move(templates), model_->tokenizer()));
+}
+
 bool ChatFormat::is_default() const {
-  return model_->templates().usual.source() == DefaultChatTemplate(model_->tokenizer());
+  return model_->templates().usual.source().ends_with(DefaultChatTemplate(model_->tokenizer()));
+}
+
+bool ChatFormat::Mentions(std::string_view word) const {
+  const auto& [usual, tool_use] = model_->templates();
+  return usual.source().find(word) != std::string::npos ||
+         (tool_use && tool_use->source().find(word) != std::string::npos);
 }
 
 void ChatFormat::Save(const std::filesystem::path& folder) const {
@@ -180,28 +206,75 @@ void ChatFormat::Save(const std::filesystem::path& folder) const {
 
 std::string ChatFormat::Render(const Chat& chat, bool add_generation_prompt) const {
   const ChatInput input = ReadChat(chat);
-  return std::string(model_->StyleFor(input).Render(input, add_generation_prompt).view());
+  const Model::Style style = model_->StyleFor(chat);
+  return std::string(style->renderer().Render(input, input.size(), add_generation_prompt).view());
 }
 
 EncodedChat ChatFormat::Encode(const Chat& chat, const ChatOptions& options) const {
-  auto [input, text, tokens, control_strings] =
-      model_->Tokenize(chat, false, options.parse_special);
-  std::vector<int32_t> labels = LabelReplies(input, text, model_->StyleFor(input).frame(), tokens);
-  if (options.score_prompts) labels = tokens.ids;
-  return {{std::move(tokens.ids), std::move(labels)}, control_strings};
+  const Model::Style style = model_->StyleFor(chat);
+  const ChatInput input = style->Fit(chat);
+  const int32_t terminator = style->frame().terminator_ids[0];
+  EncodedChat encoded;
+  const std::vector<ChatPassage> passages =
+      FindPassages(*style, input, ScoredReplies(input, options));
+  for (const ChatPassage& passage : passages) {
+    int64_t* const control_strings =
+        &passage == &passages.back() ? &encoded.control_strings : nullptr;
+    encoded.examples.push_back(Label(
+        passage, model_->Tokenize(input, passage.text, options.parse_special, control_strings),
+        terminator, options.score_prompts));
+    encoded.unprompted_replies += passage.unprompted_replies;
+  }
+  return encoded;
 }
 
 std::vector<int32_t> ChatFormat::EncodePrompt(const Chat& chat, bool parse_special) const {
-  return model_->Tokenize(chat, true, parse_special).tokens.ids;
+  const Model::Style style = model_->StyleFor(chat);
+  const ChatInput input = style->Fit(chat);
+  return model_->Tokenize(input, RenderPrompt(*style, input), parse_special).ids;
 }
 
-int32_t ChatFormat::terminator_id() const { return model_->usual().frame().terminator_id; }
+bool ChatFormat::IsRenderedChat(std::string_view text) const {
+  if (!model_->usual().has_frame()) return false;
+  const ReplyFrame& frame = model_->usual().frame();
+  const size_t question = text.find(frame.user_header);
+  if (frame.user_header.empty() || question == std::string_view::npos ||
+      text.find(frame.reply_header, question) == std::string_view::npos) {
+    return false;
+  }
+  text = Trimmed(model_->tokenizer().WithoutLeadingBos(Trimmed(text)));
+  return std::ranges::any_of(frame.chat_starts,
+                             [&](const std::string& start) { return text.starts_with(start); });
+}
+
+int32_t ChatFormat::terminator_id() const { return model_->usual().frame().terminator_ids[0]; }
+
+std::vector<int32_t> ChatFormat::stop_ids() const {
+  std::vector<int32_t> ids = model_->usual().frame().terminator_ids;
+  if (!model_->with_tools().has_frame()) return ids;
+  for (const int32_t id : model_->with_tools().frame().terminator_ids) {
+    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+ReasoningHabits ChatFormat::reasoning() const {
+  const ReplyFrame& frame = model_->usual().frame();
+  return {.is_expected =
+              frame.forms.reasoning.key != nullptr || Mentions(kThinkOpen) || Mentions(kThinkClose),
+          .is_allowed = frame.prompt_allows_reasoning,
+          .open = frame.reasoning_open,
+          .close = frame.reasoning_close};
+}
 
 uint64_t ChatFormat::fingerprint() const {
   const ChatTemplates& templates = model_->templates();
   Hasher hasher;
-  hasher.Add(templates.usual.source());
-  if (templates.tool_use) hasher.Add(templates.tool_use->source());
+  // A chat has always had that BOS, whether or not the template said so.
+  hasher.Add(WithoutAddedBos(templates.usual.source(), model_->tokenizer()));
+  if (templates.tool_use) {
+    hasher.Add(WithoutAddedBos(templates.tool_use->source(), model_->tokenizer()));
+  }
   for (const auto& [name, spelling] : model_->tokenizer().named_tokens()) {
     hasher.Add(name).Add(spelling);
   }

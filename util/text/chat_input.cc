@@ -5,8 +5,11 @@
 #include <limits>
 
 #include "util/error.h"
-#include "util/text/chat.h"
 #include "util/text/jinja/python_string.h"
+#include "util/text/reasoning.h"
+#include "util/text/records/values.h"
+#include "util/text/spaced_json.h"
+#include "util/text/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -29,10 +32,15 @@ bool SaysSomething(const OrderedJson& json) {
 
 class ChatReader {
  public:
+  explicit ChatReader(const MessageForms* forms) : forms_(forms) {}
+
   ChatInput Read(const Chat& chat) {
     Require(chat.messages.is_array() && !chat.messages.empty(), "the chat has no messages");
     Require(chat.tools.is_null() || chat.tools.is_array(), "\"tools\" is not a list");
     input_.tools = ReadEach(chat.tools, Kind::kTool);
+    if (chat.arguments.is_object())
+      input_.arguments = Convert(chat.arguments, NewPart(Kind::kOther));
+    input_.turns.reserve(chat.messages.size());
     input_.messages = List(chat.messages, [&](const auto& item) { return ReadMessage(item); });
     return std::move(input_);
   }
@@ -40,7 +48,7 @@ class ChatReader {
  private:
   // Of the message that is being read.
   Origin NewPart(Kind kind, bool is_owed = false) {
-    input_.parts.push_back({kind, std::ssize(input_.roles) - 1, is_owed});
+    input_.parts.push_back({kind, input_.size() - 1, is_owed});
     return static_cast<Origin>(input_.parts.size() - 1);
   }
 
@@ -101,55 +109,115 @@ class ChatReader {
     });
   }
 
+  // Arrow's padding, such as an "id" that other calls had, is left out.
+  Value ReadCall(const OrderedJson& call) {
+    if (forms_ == nullptr || !call.contains("function") || !call["function"].is_object()) {
+      return ReadWhole(call, Kind::kToolCall);
+    }
+    OrderedJson fitted = call;
+    EraseNulls(fitted["function"]);
+    EraseNulls(fitted);
+    const auto arguments = fitted["function"].find("arguments");
+    if (forms_->arguments_are_strings && arguments != fitted["function"].end() &&
+        !arguments->is_string()) {
+      *arguments = SpacedJson(*arguments);
+    }
+    return ReadWhole(fitted, Kind::kToolCall);
+  }
+
+  Value ReadContent(const OrderedJson& content, const std::string& role) {
+    if (role == "tool" && content.is_structured() && forms_ != nullptr && forms_->takes_result &&
+        !forms_->takes_result(content)) {
+      return ReadWhole(SpacedJson(content), Kind::kContent);
+    }
+    if (!content.is_array() || role == "tool") return ReadWhole(content, Kind::kContent);
+    return List(content, [&](const auto& part) { return ReadContentPart(part); });
+  }
+
+  // Moves a reply's reasoning to where the template will show it.
+  void PlaceReasoning(const OrderedJson& message, const Value& dict, ChatTurn& turn) {
+    const ReasoningPlace& place = turn.calls > 0 ? forms_->reasoning_with_calls : forms_->reasoning;
+    const Value* const found = dict.Find("content");
+    const bool has_text = found != nullptr && found->is(jinja::Type::kString);
+    const auto set_content = [&](const Value& value) { dict.Set(Value::String("content"), value); };
+    std::string_view reasoning = ReasoningOf(message);
+    const auto block =
+        has_text ? SplitReasoning(message["content"].get_ref<const std::string&>()) : std::nullopt;
+    const bool is_written_inline = block && !block->reasoning.empty();
+    turn.has_reasoning = is_written_inline || !reasoning.empty();
+    if (!turn.has_reasoning && (!block || place.is_inline)) return;
+    if (is_written_inline && place.is_inline) return;
+
+    Text content = has_text ? found->text() : Text();
+    if (block) {
+      if (reasoning.empty()) reasoning = block->reasoning;
+      const Origin origin = content.spans().front().origin;
+      input_.parts[origin].is_owed = !Trimmed(block->answer).empty();
+      content = Text(block->answer, origin);
+      set_content(Value(content));
+    }
+    if (reasoning.empty()) return;
+    input_.bytes += std::ssize(reasoning);
+    const Origin origin = NewPart(Kind::kReasoning, place.key != nullptr || place.is_inline);
+    if (place.key != nullptr) {
+      // A template may prefer one key to another.
+      for (const char* key : kReasoningKeys) {
+        if (key != std::string_view(place.key) && dict.Find(key) == nullptr) continue;
+        dict.Set(Value::String(key), Value(Text(reasoning, origin)));
+      }
+    } else if (place.is_inline) {
+      Text both(kBlockStart);
+      set_content(Value(both.Append(Trimmed(reasoning), origin).Append(kBlockEnd).Append(content)));
+    } else {
+      turn.loose_reasoning = Text(Trimmed(reasoning), origin);
+    }
+  }
+
+  void FitReply(const OrderedJson& message, const Value& dict, ChatTurn& turn) {
+    PlaceReasoning(message, dict, turn);
+    if (turn.calls == 0 || !forms_->calls_have_null_content) return;
+    const Value* const content = dict.Find("content");
+    if (content == nullptr ||
+        (content->is(jinja::Type::kString) && Trimmed(content->view()).empty())) {
+      dict.Set(Value::String("content"), Value::None());
+    }
+  }
+
   Value ReadMessage(const OrderedJson& message) {
     Require(message.contains("role") && message["role"].is_string(), "message {} has no role",
-            input_.roles.size() + 1);
+            input_.turns.size() + 1);
     const auto& role = message["role"].get_ref<const std::string&>();
-    input_.roles.push_back(role);
-    input_.weights.push_back(1);
+    ChatTurn& turn = input_.turns.emplace_back();
+    turn.role = role;
+    turn.first_part = input_.parts.size();
     const Origin other = NewPart(Kind::kOther);
-    return Dict(message, other, [&](const std::string& key, const OrderedJson& item) {
+    Value dict = Dict(message, other, [&](const std::string& key, const OrderedJson& item) {
       if (key == "role") {
         return String(role, NewPart(IsKnownRole(role) ? Kind::kKnownRole : Kind::kOtherRole));
       }
-      if (key == "content" && item.is_array() && role != "tool") {
-        return List(item, [&](const auto& part) { return ReadContentPart(part); });
+      if (key == "content") return ReadContent(item, role);
+      if (key == "tool_calls" || key == "function_call") {
+        turn.calls += item.size();
+        if (!item.is_array()) return ReadWhole(item, Kind::kToolCall);
+        return List(item, [&](const auto& call) { return ReadCall(call); });
       }
-      if (key == "content") return ReadWhole(item, Kind::kContent);
-      if (key == "tool_calls" || key == "function_call") return ReadEach(item, Kind::kToolCall);
       Value value = Convert(item, other);
-      if (key == "weight" && !item.is_null()) {
-        input_.weights.back() = value.is_number() ? value.real() : -1;
-      }
+      if (key == "weight" && !item.is_null()) turn.weight = value.is_number() ? value.real() : -1;
       return value;
     });
+    if (forms_ != nullptr && role == "assistant") FitReply(message, dict, turn);
+    turn.end_part = input_.parts.size();
+    return dict;
   }
 
+  const MessageForms* forms_;
   ChatInput input_;
 };
 
 }  // namespace
 
-ChatInput ReadChat(const Chat& chat) { return ChatReader().Read(chat); }
-
-ChatInput MakeProbe(std::initializer_list<std::string_view> roles, bool with_tools) {
-  constexpr const char* kId = "123456789";  // Mistral insists on nine characters.
-  Chat chat;
-  for (const std::string_view role : roles) {
-    OrderedJson message = {{"role", role}, {"content", "Text"}};
-    if (role == "tool") {
-      message["tool_call_id"] = kId;
-      chat.messages.back()["tool_calls"] = OrderedJson::parse(Format(
-          R"([{{"id": "{}", "type": "function", "function": {{"name": "f", "arguments": {{}}}}}}])",
-          kId));
-    }
-    chat.messages.push_back(std::move(message));
-  }
-  if (with_tools) {
-    chat.tools = OrderedJson::parse(R"([{"type": "function", "function": {"name": "f",
-        "description": "F", "parameters": {"type": "object", "properties": {}, "required": []}}}])");
-  }
-  return ReadChat(chat);
+ChatInput ReadChat(const Chat& chat, const MessageForms* forms) {
+  return ChatReader(forms).Read(chat);
 }
 
 }  // namespace lapidary

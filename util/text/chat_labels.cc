@@ -1,133 +1,100 @@
 #include "util/text/chat_labels.h"
 
 #include <algorithm>
-#include <optional>
-
-#include "util/error.h"
-#include "util/text/example.h"
 
 namespace lapidary {
 namespace {
 
 using Kind = ChatPart::Kind;
 
-// Where a reply lies in the text.
-struct Place {
-  ByteRange gap;                   // Between what others said before it and after it.
-  std::optional<ByteRange> words;  // From the first to the last of its own spans, but for its role.
-};
-
 // Goes through the text once, a reply at a time.
-class Labeler {
+class Locator {
  public:
-  Labeler(const ChatInput& input, const jinja::Text& text, const ReplyFrame& frame,
-          Encoding& tokens)
+  Locator(const ChatInput& input, int64_t count, const jinja::Text& text, const ReplyMarks& marks)
       : input_(input),
         text_(text.view()),
         spans_(text.spans()),
-        frame_(frame),
-        tokens_(tokens),
-        labels_(tokens.ids.size(), kUnscored),
-        first_spans_(input.roles.size(), spans_.size()),
-        content_ends_(input.roles.size(), 0) {
+        marks_(marks),
+        first_spans_(count, spans_.size()),
+        content_ends_(count, 0) {
     for (size_t i = 0; i < spans_.size(); ++i) {
       const ChatPart& part = PartAt(i);
       if (part.message < 0) continue;
       first_spans_[part.message] = std::min(first_spans_[part.message], i);
-      if (part.kind == Kind::kContent) content_ends_[part.message] = spans_[i].end;
+      const bool is_said = part.kind == Kind::kContent || part.kind == Kind::kReasoning;
+      if (is_said && spans_[i].begin < spans_[i].end) content_ends_[part.message] = spans_[i].end;
     }
   }
 
-  std::vector<int32_t> Run() {
-    for (int64_t message = 0; message < std::ssize(input_.roles); ++message) {
-      if (input_.IsReply(message)) Label(message);
+  std::optional<ReplyRange> Locate(int64_t message) {
+    if (first_spans_[message] < next_span_) return std::nullopt;
+    if (first_spans_[message] < spans_.size()) next_span_ = first_spans_[message];
+    while (next_span_ < spans_.size() && PartAt(next_span_).message < message) ++next_span_;
+
+    // The reply lies between what others said before it and after it.
+    const size_t gap_begin = std::max(done_, next_span_ > 0 ? spans_[next_span_ - 1].end : 0);
+    std::optional<size_t> first_words;
+    size_t last_words = 0;
+    for (; next_span_ < spans_.size() && PartAt(next_span_).message == message; ++next_span_) {
+      if (PartAt(next_span_).kind == Kind::kKnownRole) continue;
+      first_words = first_words.value_or(next_span_);
+      last_words = next_span_;
     }
-    return std::move(labels_);
+    const size_t gap_end = SpanBegin(next_span_);
+    if (content_ends_[message] > gap_end) return std::nullopt;
+
+    std::optional<size_t> begin =
+        FindStart(gap_begin, first_words ? SpanBegin(*first_words) : gap_end);
+    if (!begin && first_words) begin = SpanBegin(*first_words);
+    if (!begin) return std::nullopt;
+    const size_t words_end = first_words ? spans_[last_words].end : *begin;
+    std::optional<size_t> end = FindEnd(words_end, gap_end);
+    if (!end && first_words && HasResult(message)) end = FindEndOfCall(*first_words, last_words);
+    done_ = end.value_or(words_end);
+    return ReplyRange{.begin = *begin,
+                      .words_begin = first_words ? SpanBegin(*first_words) : *begin,
+                      .end = done_,
+                      .is_terminated = end.has_value()};
   }
 
  private:
   const ChatPart& PartAt(size_t span) const { return input_.parts[spans_[span].origin]; }
-
-  static void RequireFound(bool is_found, std::string_view what, int64_t message) {
-    Require(is_found,
-            "cannot tell where message {}, a reply, {} in the chat template's output; use "
-            "--chat-template with another template, or with `default`",
-            message + 1, what);
+  size_t SpanBegin(size_t span) const {
+    return span < spans_.size() ? spans_[span].begin : text_.size();
+  }
+  bool HasResult(int64_t message) const {
+    return message + 1 < std::ssize(first_spans_) && input_.turns[message + 1].role == "tool";
   }
 
-  Place Locate(int64_t message) {
-    if (first_spans_[message] < spans_.size()) {
-      RequireFound(first_spans_[message] >= next_span_, "starts", message);
-      next_span_ = first_spans_[message];
-    } else {
-      while (next_span_ < spans_.size() && PartAt(next_span_).message < message) ++next_span_;
-    }
-    Place place{.gap = {std::max(done_, next_span_ > 0 ? spans_[next_span_ - 1].end : 0)}};
-    for (; next_span_ < spans_.size() && PartAt(next_span_).message == message; ++next_span_) {
-      if (PartAt(next_span_).kind == Kind::kKnownRole) continue;
-      const jinja::Span& span = spans_[next_span_];
-      place.words = {place.words ? place.words->begin : span.begin, span.end};
-    }
-    place.gap.end = next_span_ < spans_.size() ? spans_[next_span_].begin : text_.size();
-    RequireFound(content_ends_[message] <= place.gap.end, "ends", message);
-    return place;
-  }
-
-  size_t FindStart(const Place& place, int64_t message) const {
-    const std::string_view before =
-        text_.substr(0, place.words.value_or(ByteRange{place.gap.end}).begin);
-    for (const std::string& opening : frame_.openings) {
-      const size_t found = before.find(opening, place.gap.begin);
+  std::optional<size_t> FindStart(size_t from, size_t to) const {
+    for (const std::string& opening : marks_.openings) {
+      const size_t found = text_.substr(0, to).find(opening, from);
       if (found != std::string_view::npos) return found + opening.size();
     }
-    RequireFound(place.words.has_value(), "starts", message);
-    return place.words->begin;
+    return std::nullopt;
   }
 
-  // The first token that lies after `offset`, wholly or in part.
-  size_t TokenAfter(size_t offset) const {
-    const auto is_before = [&](const ByteRange& range) {
-      return range.end <= offset && range.begin < offset;
-    };
-    return std::ranges::partition_point(tokens_.ranges, is_before) - tokens_.ranges.begin();
+  std::optional<size_t> FindEnd(size_t from, size_t to) const {
+    std::optional<size_t> end;
+    for (const std::string& terminator : marks_.terminators) {
+      const size_t found = text_.substr(0, end.value_or(to)).find(terminator, from);
+      if (found != std::string_view::npos) end = found + terminator.size();
+    }
+    return end;
   }
 
-  // The token after the last one of a reply whose own text ends at `words_end`.
-  size_t FindEnd(size_t words_end, size_t gap_end, int64_t message) {
-    const size_t after_words = TokenAfter(words_end);
-    for (size_t i = after_words; i < labels_.size() && tokens_.ranges[i].end <= gap_end; ++i) {
-      if (tokens_.ids[i] == frame_.terminator_id) return i + 1;
+  // A result may start with the name that the call gave, which is then past the reply's end.
+  std::optional<size_t> FindEndOfCall(size_t first_span, size_t last_span) const {
+    for (size_t span = last_span; span > first_span; --span) {
+      if (const auto end = FindEnd(spans_[span - 1].end, spans_[span].begin)) return end;
     }
-    if (message + 1 == std::ssize(input_.roles)) {
-      tokens_.ids.push_back(frame_.terminator_id);
-      tokens_.ranges.push_back({text_.size(), text_.size()});
-      labels_.push_back(kUnscored);
-      return labels_.size();
-    }
-    // Some templates run consecutive replies together.
-    RequireFound(!frame_.is_terminator_written || input_.IsReply(message + 1), "ends", message);
-    return after_words;
-  }
-
-  void Label(int64_t message) {
-    const double weight = input_.weights[message];
-    Require(weight == 0 || weight == 1, "the \"weight\" of message {} must be 0 or 1", message + 1);
-    const Place place = Locate(message);
-    const size_t start = FindStart(place, message);
-    const size_t first = TokenAfter(start);
-    const size_t end = FindEnd(place.words ? place.words->end : start, place.gap.end, message);
-    for (size_t i = first; i < end; ++i) {
-      if (weight == 1) labels_[i] = tokens_.ids[i];
-      done_ = tokens_.ranges[i].end;
-    }
+    return std::nullopt;
   }
 
   const ChatInput& input_;
   std::string_view text_;
   const std::vector<jinja::Span>& spans_;
-  const ReplyFrame& frame_;
-  Encoding& tokens_;
-  std::vector<int32_t> labels_;
+  const ReplyMarks& marks_;
   std::vector<size_t> first_spans_;   // By message.
   std::vector<size_t> content_ends_;  // By message.
   size_t next_span_ = 0;
@@ -136,9 +103,15 @@ class Labeler {
 
 }  // namespace
 
-std::vector<int32_t> LabelReplies(const ChatInput& input, const jinja::Text& text,
-                                  const ReplyFrame& frame, Encoding& tokens) {
-  return Labeler(input, text, frame, tokens).Run();
+std::vector<std::optional<ReplyRange>> LocateReplies(const ChatInput& input, int64_t count,
+                                                     const jinja::Text& text,
+                                                     const ReplyMarks& marks) {
+  Locator locator(input, count, text, marks);
+  std::vector<std::optional<ReplyRange>> ranges(count);
+  for (int64_t message = 0; message < count; ++message) {
+    if (input.IsReply(message)) ranges[message] = locator.Locate(message);
+  }
+  return ranges;
 }
 
 }  // namespace lapidary

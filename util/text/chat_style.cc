@@ -1,115 +1,78 @@
 #include "util/text/chat_style.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "util/error.h"
+#include "util/text/chat_forms.h"
+#include "util/text/jinja/python_string.h"
 
 namespace lapidary {
 namespace {
 
-using jinja::Span;
 using jinja::Text;
+using jinja::Type;
 using jinja::Value;
 
-const Span* FindContent(const ChatInput& input, const Text& text, int64_t message) {
-  const auto found = std::ranges::find_if(text.spans(), [&](const Span& span) {
-    const ChatPart& part = input.parts[span.origin];
-    return part.message == message && part.kind == ChatPart::Kind::kContent;
-  });
-  return found == text.spans().end() ? nullptr : &*found;
+const Text* FindText(const Value& object, std::string_view key) {
+  const Value* const found = object.is(Type::kDict) ? object.Find(key) : nullptr;
+  return found != nullptr && found->is(Type::kString) ? &found->text() : nullptr;
 }
 
-std::string_view AfterContent(const ChatInput& input, const Text& text, int64_t message) {
-  const Span* const content = FindContent(input, text, message);
-  Require(content != nullptr,
-          "the chat template leaves out what the {} says; use --chat-template with another "
-          "template, or with `default`",
-          input.roles[message]);
-  return text.view().substr(content->end);
+void DropLeadingBos(ChatInput& input, const Tokenizer& tokenizer) {
+  const Value& message = input.messages.items()[0];
+  const Value* const content = message.Find("content");
+  const bool has_parts = content != nullptr && content->is(Type::kList) && content->truth();
+  const Value& holder = has_parts ? content->items()[0] : message;
+  const std::string_view key = has_parts ? "text" : "content";
+  const Text* const text = FindText(holder, key);
+  if (text == nullptr) return;
+  const std::string_view rest = tokenizer.WithoutLeadingBos(text->view());
+  if (rest.size() == text->size()) return;
+  const jinja::Origin origin = text->spans().front().origin;
+  if (jinja::Strip(rest, jinja::Side::kLeft).empty()) input.parts[origin].is_owed = false;
+  holder.Set(Value::String(key), Value(Text(rest, origin)));
 }
 
-std::string_view CommonStart(std::string_view first, std::string_view second) {
-  return {first.begin(), std::ranges::mismatch(first, second).in1};
+// Moves the system's text into the first user's turn, as Gemma 3's template does.
+void FoldSystem(ChatInput& input) {
+  if (input.size() < 2 || input.turns[0].role != "system" || input.turns[1].role != "user") return;
+  const std::vector<Value>& messages = input.messages.items();
+  const Text* const system = FindText(messages[0], "content");
+  const Text* const user = FindText(messages[1], "content");
+  if (system == nullptr || user == nullptr) return;
+  const Value both(Text(*system).Append("\n\n").Append(Strip(*user, jinja::Side::kLeft)));
+  messages[1].Set(Value::String("content"), both);
+  input.messages = Value::Sequence({messages.begin() + 1, messages.end()});
 }
 
 }  // namespace
 
-ChatStyle::ChatStyle(jinja::Template chat_template, const Tokenizer& tokenizer, bool needs_tools)
-    : template_(std::move(chat_template)), needs_tools_(needs_tools) {
-  for (const auto& [name, spelling] : tokenizer.named_tokens()) {
-    named_tokens_[name] = Value::String(spelling);
-  }
-  keeps_system_ = KeepsSystem();
+ChatStyle::ChatStyle(ChatRenderer renderer, Tokenizer tokenizer)
+    : renderer_(std::move(renderer)), tokenizer_(std::move(tokenizer)) {
+  const auto probe = renderer_.TryProbe(ProbeMessages({"system", "user", "assistant"}));
+  keeps_system_ = probe && probe->Find(ChatPart::Kind::kContent, 0) != nullptr;
   try {
-    frame_ = FindFrame(tokenizer);
+    frame_ = FindReplyFrame(renderer_, tokenizer_);
   } catch (const Error& error) {
     frame_error_ = error.what();  // Whoever trains on plain text, or only renders, can do without.
   }
 }
 
-Text ChatStyle::Render(const ChatInput& input, bool add_generation_prompt) const {
-  jinja::Variables variables = named_tokens_;
-  variables["messages"] = input.messages;
-  variables["tools"] = input.tools;
-  variables["documents"] = Value::None();
-  variables["add_generation_prompt"] = Value::Bool(add_generation_prompt);
-  return template_.Render(std::move(variables), jinja::Limits::ForInput(input.bytes));
-}
-
 const ReplyFrame& ChatStyle::frame() const {
-  Require(frame_error_.empty(), "{}", frame_error_);
+  Require(has_frame(), "{}", frame_error_);
   return frame_;
 }
 
-ReplyFrame ChatStyle::FindFrame(const Tokenizer& tokenizer) const {
-  const ChatInput exchange = MakeProbe({"user", "assistant"}, needs_tools_);
-  const Text answered = Render(exchange, false);
-  // The last reply may open as the generation prompt does, with a thinking block, and others not.
-  ReplyFrame frame{.openings = {FindOpening(exchange),
-                                FindOpening(MakeProbe({"user", "assistant", "user"}, needs_tools_)),
-                                FindToolClosing()}};
-  std::erase(frame.openings, "");
-
-  const std::vector<int32_t> ending = tokenizer.Encode(AfterContent(exchange, answered, 1), true);
-  const auto terminator = std::ranges::find_if(
-      ending, [&](int32_t id) { return tokenizer.IsControl(id) || id == tokenizer.eos_id(); });
-  frame.is_terminator_written = terminator != ending.end();
-  frame.terminator_id = frame.is_terminator_written ? *terminator : tokenizer.eos_id();
-  Require(frame.terminator_id >= 0,
-          "no token can end a reply: the chat template writes none, and the tokenizer has no EOS; "
-          "name an \"eos_token\" in tokenizer_config.json");
-  return frame;
-}
-
-// What the generation prompt shares with the way that `probe` leads up to its first reply. Without
-// a generation prompt, that is the end of the user's turn.
-std::string ChatStyle::FindOpening(const ChatInput& probe) const {
-  const ChatInput question = MakeProbe({"user"}, needs_tools_);
-  const Text unprompted = Render(question, false);
-  const Text prompted = Render(question, true);
-  const Text answered = Render(probe, false);
-  const std::string_view lead =
-      CommonStart(AfterContent(question, prompted, 0), AfterContent(probe, answered, 0));
-  const size_t closing = CommonStart(lead, AfterContent(question, unprompted, 0)).size();
-  return std::string(closing < lead.size() ? lead.substr(closing) : lead);
-}
-
-std::string ChatStyle::FindToolClosing() const {
-  try {
-    const Text text = Render(MakeProbe({"user", "assistant", "tool"}, needs_tools_), true);
-    return std::string(text.spans().empty() ? "" : text.view().substr(text.spans().back().end));
-  } catch (const Error&) {
-    return "";  // The template knows no tools.
-  }
-}
-
-bool ChatStyle::KeepsSystem() const {
-  const ChatInput probe = MakeProbe({"system", "user", "assistant"}, needs_tools_);
-  try {
-    return FindContent(probe, Render(probe, false), 0) != nullptr;
-  } catch (const Error&) {
-    return false;
-  }
+ChatInput ChatStyle::Fit(const Chat& chat) const {
+  MessageForms forms = frame_.forms;
+  forms.takes_result = [this](const OrderedJson& result) {
+    return TakesResult(renderer_, frame_.forms, result);
+  };
+  ChatInput input = ReadChat(chat, &forms);
+  if (renderer_.needs_tools() && input.tools.is(Type::kNone)) input.tools = Value::Sequence({});
+  DropLeadingBos(input, tokenizer_);
+  if (!keeps_system_) FoldSystem(input);
+  return input;
 }
 
 }  // namespace lapidary

@@ -2,38 +2,31 @@
 
 #include <string>
 
-#include "util/text/chat_input.h"
-#include "util/text/chat_labels.h"
-#include "util/text/jinja/template.h"
-#include "util/text/tokenizer.h"
+#include "util/text/chat_frame.h"
+#include "util/text/chat_renderer.h"
 
 namespace lapidary {
 
-// One chat template, and what rendering a few small chats shows of its habits.
+// One chat template with one setting of its switches, and its habits.
 class ChatStyle {
  public:
-  // `needs_tools` is for a template that is only ever given chats with tools.
-  ChatStyle(jinja::Template chat_template, const Tokenizer& tokenizer, bool needs_tools);
+  ChatStyle(ChatRenderer renderer, Tokenizer tokenizer);
 
-  jinja::Text Render(const ChatInput& input, bool add_generation_prompt) const;
-
+  const ChatRenderer& renderer() const { return renderer_; }
   // Throws if the template cannot render a plain exchange, or nothing could end a reply.
   const ReplyFrame& frame() const;
-  // False where a system message is refused or lost.
-  bool keeps_system() const { return keeps_system_; }
+  bool has_frame() const { return frame_error_.empty(); }
+
+  // The chat in the form that this template takes. Training and prompting share this, so that they
+  // cannot drift apart.
+  ChatInput Fit(const Chat& chat) const;
 
  private:
-  ReplyFrame FindFrame(const Tokenizer& tokenizer) const;
-  std::string FindOpening(const ChatInput& probe) const;
-  std::string FindToolClosing() const;
-  bool KeepsSystem() const;
-
-  jinja::Template template_;
-  jinja::Variables named_tokens_;
-  bool needs_tools_;
+  ChatRenderer renderer_;
+  Tokenizer tokenizer_;
   ReplyFrame frame_;
   std::string frame_error_;
-  bool keeps_system_;
+  bool keeps_system_;  // False where a system message is refused or lost.
 };
 
 }  // namespace lapidary

@@ -13,7 +13,7 @@
 namespace lapidary {
 
 // Why a record is of no use.
-enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply };
+enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply, kRejected };
 
 // One of: text, a chat, or ids with optional labels.
 struct Record {
@@ -23,10 +23,12 @@ struct Record {
   std::vector<int32_t> labels;  // Empty, or one for each id.
 
   Flaw flaw = Flaw::kNone;
-  std::string shape;            // What its columns were taken for, in words.
-  std::string ignored_columns;  // Those that might matter, quoted.
+  std::string shape;                // What its columns were taken for, in words.
+  std::string ignored_columns;      // Those that might matter, quoted.
+  std::string unknown_keys;         // Of its messages, quoted.
+  bool has_rejected_reply = false;  // Beside the one that was read. It is left out.
 
-  // The text, or all that the chat's messages and tools say, with a newline after each.
+  // The text, or the chat's tools and its messages' content and calls, with a newline after each.
   std::string AllText() const;
 };
 

@@ -89,7 +89,42 @@ TEST_F(TokenCacheTest, EncodesChatsAgainWhenTheTemplateOrAnOptionChanges) {
 TEST_F(TokenCacheTest, NamesTheChatThatTheTemplateRefuses) {
   const std::string_view records = R"({"prompt": "Q", "response": "A"}
 {"prompt": [{"role": "tool", "content": "Q"}], "response": "A"})";
-  EXPECT_THAT([&] { Cache("a.jsonl", records); }, FailsWith("a.jsonl line 2", "no such role"));
+  EXPECT_THAT([&] { Cache("a.jsonl", records); },
+              FailsWith("a.jsonl line 2", "no such role", "--skip-bad"));
+  ::testing::internal::CaptureStderr();
+  const TokenCache cache = Cache("a.jsonl", records, {.skip_bad = true});
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::ContainsRegex("template: 1, such as .*line 2"));
+  EXPECT_EQ(cache.documents(), 1);
+  EXPECT_EQ(cache.records(), 2);
+  EXPECT_EQ(cache.records_left_out(), 1);
+  EXPECT_THAT([&] { Cache("a.jsonl", records); }, FailsWith("no such role"));
+}
+
+TEST_F(TokenCacheTest, LeavesOutOfTrainingTheExamplesThatValidationHas) {
+  const auto format = ChatFormat::FromFile(
+      folder.Write("chat.jinja",
+                   "{% for m in messages %}{{ '!' if loop.last and m.role == 'assistant' }}"
+                   "{{ m.content }}<end_of_turn>{% endfor %}"),
+      tokenizer);
+  const auto longer = folder.Write(
+      "longer.jsonl", R"({"prompt": "the", "response": "mat", "history": [["the", "cat"]]})");
+  const auto shorter = folder.Write("shorter.jsonl", R"({"prompt": "the", "response": "cat"})");
+  const auto cache = [&](const std::filesystem::path& validation, Split split) {
+    const Corpus corpus({.data = {longer}, .val_data = {validation}});
+    return TokenCache(corpus, split, &tokenizer, &format, pool, folder / "cache");
+  };
+  ::testing::internal::CaptureStderr();
+  const TokenCache train = cache(shorter, Split::kTrain);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::HasSubstr("validation examples: 1,"));
+  ASSERT_EQ(train.documents(), 1);
+  EXPECT_EQ(tokenizer.Decode(Ids(train, 0)), "thecatthe!mat");
+  EXPECT_EQ(tokenizer.Decode(Ids(cache(shorter, Split::kValidation), 0)), "the!cat");
+
+  const TokenCache by_heart = cache(folder.Write("copy.jsonl", ReadFile(longer)), Split::kTrain);
+  EXPECT_EQ(by_heart.documents(), 2);
+  EXPECT_EQ(by_heart.records(), 1);
 }
 
 TEST_F(TokenCacheTest, TheDefaultLengthKeepsRecordsWholeWithinReason) {

@@ -6,110 +6,29 @@
 #include <string>
 #include <vector>
 
-#include "tests/support/files.h"
 #include "tests/support/matchers.h"
-#include "util/io/file.h"
+#include "tests/util/text/chat_fixture.h"
 #include "util/random.h"
-#include "util/text/chat.h"
 
-namespace lapidary {
+namespace lapidary::testing {
 namespace {
 
 using ::testing::ElementsAre;
-using testing::FailsWith;
-using Said = std::pair<std::string, std::string>;
-
-std::filesystem::path Fixture(std::string_view name) {
-  return testing::SourcePath("tests/fixtures/chat") / name;
-}
-
-// A token for each byte. Its pad token is its EOS.
-const Tokenizer& Bytes() {
-  static const Tokenizer tokenizer = Tokenizer::Load(Fixture(""));
-  return tokenizer;
-}
-
-// The same with other control tokens, and with or without a BOS of its own.
-Tokenizer BytesWith(const std::vector<std::string>& controls, bool adds_bos) {
-  Json json = ReadJsonFile(Fixture("tokenizer.json"));
-  for (const std::string& control : controls) {
-    Json added = json["added_tokens"][0];
-    added["content"] = control;
-    added["id"] = json["model"]["vocab"].size();
-    json["model"]["vocab"][control] = added["id"];
-    json["added_tokens"].push_back(added);
-  }
-  if (!adds_bos) json["post_processor"] = nullptr;
-  return {{.tokenizer_json = json.dump(),
-           .tokenizer_config_json = ReadFile(Fixture("tokenizer_config.json"))},
-          "folder"};
-}
-
-ChatFormat Named(const std::string& name) {
-  return name == "default" ? ChatFormat::Default(Bytes())
-                           : ChatFormat::FromFile(Fixture(name), Bytes());
-}
-
-ChatFormat FromSource(std::string_view source) {
-  const testing::TemporaryFolder folder;
-  return ChatFormat::FromFile(folder.Write("a.jinja", source), Bytes());
-}
-
-Chat ChatOf(std::initializer_list<Said> messages) {
-  Chat chat;
-  for (const auto& [role, content] : messages) {
-    chat.messages.push_back({{"role", role}, {"content", content}});
-  }
-  return chat;
-}
-
-Chat Parsed(const char* messages) { return {OrderedJson::parse(messages)}; }
-
-Chat WithToolCall() {
-  return Parsed(R"([{"role": "user", "content": "Q"},
-      {"role": "assistant", "content": null,
-       "tool_calls": [{"id": "7", "function": {"name": "f", "arguments": {"x": 1}}}]},
-      {"role": "tool", "content": "R"}, {"role": "assistant", "content": "A"}])");
-}
-
-// Control tokens are between « and ».
-std::string Shown(std::span<const int32_t> ids, const Tokenizer& tokenizer = Bytes()) {
-  std::string text;
-  for (const int32_t id : ids) {
-    text += tokenizer.IsControl(id) ? "«" + tokenizer.Spelling(id) + "»" : tokenizer.Spelling(id);
-  }
-  return text;
-}
-
-std::string Tokens(const ChatFormat& format, const Chat& chat, bool parse_special = false) {
-  return Shown(format.Encode(chat, {.parse_special = parse_special}).example.input_ids);
-}
-
-// Each run of scored tokens.
-std::vector<std::string> Scored(const ChatFormat& format, const Chat& chat,
-                                const Tokenizer& tokenizer = Bytes()) {
-  const Example example = format.Encode(chat, {}).example;
-  EXPECT_EQ(example.labels.size(), example.input_ids.size());
-  std::vector<std::string> runs;
-  for (size_t i = 0; i < example.labels.size(); ++i) {
-    if (example.labels[i] == kUnscored) continue;
-    EXPECT_EQ(example.labels[i], example.input_ids[i]);
-    if (i == 0 || example.labels[i - 1] == kUnscored) runs.emplace_back();
-    runs.back() += Shown({&example.labels[i], 1}, tokenizer);
-  }
-  return runs;
-}
 
 TEST(ChatFormatTest, RendersAsTransformersDoes) {
-  const auto expected = OrderedJson::parse(ReadFile(Fixture("expected.json")));
+  const auto expected = OrderedJson::parse(ReadFile(ChatFixture("expected.json")));
   const Chat chat{expected["chat"]["messages"], expected["chat"]["tools"]};
+  const Tokenizer tokenizer = BytesWith({}, /*adds_bos=*/false);
   for (const auto& [name, text] : expected["files"].items()) {
-    EXPECT_EQ(Named(name).Render(chat, true), text.get<std::string>());
+    const ChatFormat format =
+        name == "default" ? Named(name) : ChatFormat::FromFile(ChatFixture(name), tokenizer);
+    EXPECT_EQ(format.Render(chat, true), text.get<std::string>());
   }
   ASSERT_GT(expected["snippets"].size(), 50);
   for (const auto& [source, text] : expected["snippets"].items()) {
     try {
-      EXPECT_EQ(OrderedJson(FromSource(source).Render(chat, false)).dump(), text.dump()) << source;
+      EXPECT_EQ(OrderedJson(FromSource(source, tokenizer).Render(chat, false)).dump(), text.dump())
+          << source;
     } catch (const Error& error) {
       EXPECT_TRUE(text.is_null()) << source << "\n" << error.what();
     }
@@ -123,7 +42,8 @@ TEST(ChatFormatTest, ScoresEachReplyThroughItsTerminator) {
                             {"assistant", ""},
                             {"assistant", "<think>new</think>B"}});
   EXPECT_THAT(Scored(Named("markup.jinja"), chat),
-              ElementsAre("A«<|end|>»", "«<|end|>»", "<think>new</think>B«<|end|>»"));
+              ElementsAre("<think>old</think>A«<|end|>»", "<think></think>«<|end|>»",
+                          "<think>new</think>B«<|end|>»"));
   const Chat plain = ChatOf({{"user", ""}, {"assistant", " "}, {"user", "Q"}, {"assistant", "A"}});
   EXPECT_THAT(Scored(Named("strict.jinja"), plain), ElementsAre("«<|end|>»", "A«<|end|>»"));
   EXPECT_THAT(Scored(Named("brackets.jinja"), plain), ElementsAre("  «<eos>»", " A«<eos>»"));
@@ -131,9 +51,9 @@ TEST(ChatFormatTest, ScoresEachReplyThroughItsTerminator) {
 }
 
 TEST(ChatFormatTest, ScoresToolCallsButNotTheirResults) {
-  EXPECT_THAT(
-      Scored(Named("markup.jinja"), WithToolCall()),
-      ElementsAre(R"(«<|call|>»f({"x": 1})«<|call|>»«<|end|>»)", "<think></think>A«<|end|>»"));
+  EXPECT_THAT(Scored(Named("markup.jinja"), WithToolCall()),
+              ElementsAre(R"(<think></think>«<|call|>»f({"x": 1})«<|call|>»«<|end|>»)",
+                          "<think></think>A«<|end|>»"));
   EXPECT_THAT(Scored(Named("brackets.jinja"), WithToolCall()),
               ElementsAre("«<|call|>»f«<eos>»", " A«<eos>»"));
   EXPECT_THAT(Scored(Named("default"), WithToolCall()),
@@ -152,12 +72,16 @@ TEST(ChatFormatTest, EarlierRepliesMayLackPartOfTheGenerationPrompt) {
       "{{ '<think></think>' if loop.last and m.role == 'assistant' }}"
       "{{ m.content or 'call ' + m.tool_calls[0].function.name }}<|end|>{% endfor %}"
       "{{ '[assistant]<think>' if add_generation_prompt }}");
-  EXPECT_THAT(Scored(format, WithToolCall()), ElementsAre("call f«<|end|>»", "</think>A«<|end|>»"));
+  EXPECT_THAT(Scored(format, WithToolCall()),
+              ElementsAre("</think>call f«<|end|>»", "</think>A«<|end|>»"));
 }
 
 TEST(ChatFormatTest, ATokenThatReachesIntoTheReplyIsScored) {
   const Chat chat = ChatOf({{"user", "Q"}, {"assistant", "\nA"}, {"user", "Q"}});
-  EXPECT_THAT(Scored(Named("markup.jinja"), chat), ElementsAre("\n\nA«<|end|>»"));
+  const ChatFormat format = FromSource(
+      "{% for m in messages %}{{ m.role + '\n' + m.content }}<|end|>{% endfor %}"
+      "{{ 'assistant\n' if add_generation_prompt }}");
+  EXPECT_THAT(Scored(format, chat), ElementsAre("\n\nA«<|end|>»"));
 }
 
 TEST(ChatFormatTest, WeightsAndOptionsChooseWhatIsScored) {
@@ -165,7 +89,7 @@ TEST(ChatFormatTest, WeightsAndOptionsChooseWhatIsScored) {
   chat.messages[1]["weight"] = 0;
   const ChatFormat format = Named("strict.jinja");
   EXPECT_THAT(Scored(format, chat), ElementsAre("B«<|end|>»"));
-  const Example all = format.Encode(chat, {.score_prompts = true}).example;
+  const Example all = format.Encode(chat, {.score_prompts = true}).examples.at(0);
   EXPECT_EQ(all.labels, all.input_ids);
   chat.messages[1]["weight"] = 0.5;
   EXPECT_THAT([&] { format.Encode(chat, {}); }, FailsWith("weight", "message 2"));
@@ -197,8 +121,12 @@ TEST(ChatFormatTest, RandomChatsHaveOneBosAndOneTerminatorTargetForEachReply) {
         chat.messages.push_back({{"role", is_reply ? "assistant" : "user"}, {"content", piece()}});
         chat.messages.back()["content"].get_ref<std::string&>() += piece();
         if (!is_reply) continue;
-        const Example example = format.Encode(chat, {}).example;
-        EXPECT_EQ(std::ranges::count(example.labels, format.terminator_id()), ++replies);
+        const std::vector<Example> examples = format.Encode(chat, {}).examples;
+        int64_t terminators = 0;
+        for (const Example& each : examples)
+          terminators += std::ranges::count(each.labels, format.terminator_id());
+        EXPECT_EQ(terminators, ++replies);
+        const Example& example = examples.back();
         EXPECT_EQ(std::ranges::count(example.input_ids, Bytes().bos_id()), 1);
         EXPECT_EQ(example.input_ids[0], Bytes().bos_id());
         if (chat.messages[i]["role"] != "user") continue;  // The last reply has its reasoning.
@@ -249,7 +177,7 @@ TEST(ChatFormatTest, RefusesWhatTheTemplateWouldLose) {
   EXPECT_THAT([&] { format.Encode(WithToolCall(), {}); },
               FailsWith("tool calls of message 2", "--chat-template"));
   Chat chat = ChatOf({{"user", "Q"}, {"assistant", "A"}});
-  chat.messages[1]["reasoning_content"] = "Dropped on purpose.";
+  chat.messages[1]["id"] = "Dropped on purpose.";
   EXPECT_THAT(Scored(format, chat), ElementsAre("A«<|end|>»"));
   chat.tools = OrderedJson::parse(R"([{"name": "f"}])");
   EXPECT_THAT([&] { format.Encode(chat, {}); }, FailsWith("leaves out the tools"));
@@ -264,7 +192,7 @@ TEST(ChatFormatTest, FoldsASystemMessageThatTheTemplateRefusesOrLoses) {
   const Chat chat = ChatOf({{"system", "S"}, {"user", " Q"}, {"assistant", "A"}});
   const Chat folded = ChatOf({{"user", "S\n\nQ"}, {"assistant", "A"}});
   for (const char* name : {"strict.jinja", "brackets.jinja"}) {
-    EXPECT_EQ(Named(name).Encode(chat, {}).example, Named(name).Encode(folded, {}).example);
+    EXPECT_EQ(Named(name).Encode(chat, {}).examples, Named(name).Encode(folded, {}).examples);
     EXPECT_EQ(Named(name).EncodePrompt(chat), Named(name).EncodePrompt(folded));
   }
   EXPECT_THAT([&] { Named("strict.jinja").Render(chat, false); },
@@ -272,8 +200,8 @@ TEST(ChatFormatTest, FoldsASystemMessageThatTheTemplateRefusesOrLoses) {
 }
 
 TEST(ChatFormatTest, LoadsAndSavesAsTransformersDoes) {
-  const testing::TemporaryFolder model;
-  const testing::TemporaryFolder saved;
+  const TemporaryFolder model;
+  const TemporaryFolder saved;
   std::vector<uint64_t> fingerprints;
   const auto round_trip = [&](const Chat& chat) {
     const ChatFormat format = ChatFormat::Load(model.path(), Bytes());
@@ -289,11 +217,11 @@ TEST(ChatFormatTest, LoadsAndSavesAsTransformersDoes) {
   EXPECT_EQ(round_trip(chat), "<bos>User:\nQ\n\n<bos>User:\nQ\n\n");
   model.Write("tokenizer_config.json", R"({"chat_template": [
       {"name": "tool_use", "template": "t"}, {"name": "default", "template": "d"}]})");
-  EXPECT_EQ(round_trip(chat), "dt");
+  EXPECT_EQ(round_trip(chat), "<bos>d<bos>t");
   model.Write("chat_template.json", R"({"chat_template": "d"})");
-  EXPECT_EQ(round_trip(chat), "dd");
+  EXPECT_EQ(round_trip(chat), "<bos>d<bos>d");
   model.Write("chat_template.jinja", "\xEF\xBB\xBFj\r\n");
-  EXPECT_EQ(round_trip(chat), "jj");
+  EXPECT_EQ(round_trip(chat), "<bos>j<bos>j");
 }
 
 TEST(ChatFormatTest, ALongChatIsWithinTheLimits) {
@@ -307,7 +235,7 @@ TEST(ChatFormatTest, ALongChatIsWithinTheLimits) {
 }
 
 TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
-  const auto models = testing::SharedPath("data/models");
+  const auto models = SharedPath("data/models");
   if (!models) GTEST_SKIP() << "needs ../shared";
   const Tokenizer tokenizer =
       BytesWith({"<start_of_turn>", "<end_of_turn>", "<|im_start|>", "<|im_end|>"}, true);
@@ -325,9 +253,10 @@ TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
       "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": 1}}\n</tool_call>«<|im_end|>»";
   const std::string thought = "<think>\n\n</think>\n\nA«<|im_end|>»";
   EXPECT_THAT(scored("qwen2.5-0.5b", WithToolCall()), ElementsAre(call, "A«<|im_end|>»"));
-  EXPECT_THAT(scored("qwen3", WithToolCall()), ElementsAre(call, thought));
-  EXPECT_THAT(scored("qwen3", chat), ElementsAre("«<|im_end|>»", thought));
+  EXPECT_THAT(scored("qwen3", WithToolCall()),
+              ElementsAre("<think>\n\n</think>\n\n" + call, thought));
+  EXPECT_THAT(scored("qwen3", chat), ElementsAre("<think>\n\n</think>\n\n«<|im_end|>»", thought));
 }
 
 }  // namespace
-}  // namespace lapidary
+}  // namespace lapidary::testing

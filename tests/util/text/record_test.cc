@@ -133,7 +133,7 @@ TEST(ParseRecord, NamesTheFileLineAndCause) {
       {R"("a")", "must be a JSON object"},
       {R"({"question": "a"})", R"(columns are "question")"},
       {R"({"prompt": "a", "answer": "b", "output": "c"})", R"("answer", "output" could each be)"},
-      {R"({"prompt": "a", "answer": {"b": 1}})", R"("answer" is an object)"},
+      {R"({"prompt": {"b": 1}, "answer": "a"})", R"("prompt" is an object)"},
       {R"({"prompt": "a", "answer": ["b", "c"]})", R"("answer" is a list)"},
       {R"({"prompt": "a", "answer": "b", "history": [["c"]]})", "pairs"},
       {R"({"prompt": "a", "answer": "b", "images": ["c.png"]})", R"("images")"},
@@ -141,7 +141,7 @@ TEST(ParseRecord, NamesTheFileLineAndCause) {
       {R"({"messages": "hello"})", "must be an array"},
       {R"({"messages": [{"role": "narrator", "content": "a"}]})", R"(unknown role "narrator")"},
       {R"({"messages": [{"content": "a"}]})", R"(message 1 needs a "role")"},
-      {R"({"messages": [{"role": "user", "parts": ["a"]}]})", R"(needs a "content")"},
+      {R"({"messages": [{"role": "user", "words": ["a"]}]})", R"(needs a "content")"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})", "image_url"},
       {R"({"messages": [{"role": "gpt", "function_call": {"name": "f", "arguments": "{"}}]})",
        R"("arguments" is not valid JSON)"},
@@ -168,6 +168,14 @@ TEST(ParseRecord, FuzzValuesOfTheWrongType) {
   int64_t accepted = 0;
   for (
       const std::string_view json : std::vector<std::string_view>{
+          R"({"systemInstruction": {"parts": [{"text": "S"}]}, "contents": [{"role": "model", "parts":
+              [{"text": "R", "thought": true}, {"functionCall": {"name": "f", "args": {"x": [null]}}},
+               {"functionResponse": {"response": {}}}], "tool_responses": [{"response": 1}], "loss": 0}],
+              "tools": [{"functionDeclarations": [{"name": "f", "parameters": {"properties":
+              {"x": {"anyOf": [{"items": {}}]}}}}]}], "chat_template_kwargs": {"a": 1}})",
+          R"({"prompt": {"role": ["user"], "content": ["Q"]}, "rejected": "B", "label": true,
+              "chosen": [{"role": "assistant", "content": [{"type": "thinking", "value": "R"}]}],
+              "reasoning": "R", "enable_thinking": true})",
           kOpenAiCall, kShareGptCall, R"({"input_ids": [1], "labels": [], "attention_mask": [1]})",
           R"({"prompt": [{"from": "human", "value": "Q"}], "output": "A", "history": [["q", "a"]]})"}) {
     OrderedJson record = ParseOrderedJson(json, "");

@@ -25,6 +25,7 @@ class Template {
   Template(std::string source, std::string name);
 
   const std::string& source() const { return source_; }
+  const std::string& name() const { return name_; }
   Text Render(Variables variables, const Limits& limits) const;
 
  private:

@@ -22,20 +22,35 @@ constexpr auto kKnownUses = std::to_array<KnownUse>({
     {Use::kIds, "token ids", " input_ids "},
     {Use::kLabels, "their labels", " labels "},
     {Use::kAttentionMask, "", " attention_mask "},
-    {Use::kMessages, "the chat", " messages conversations conversation "},
+    {Use::kMessages, "the chat", " messages conversations conversation contents "},
     {Use::kPrompt, "the prompt", " prompt instruction question query problem user human "},
     {Use::kInput, "more of the prompt", " input "},
     {Use::kContext, "more of the prompt", " context "},
     {Use::kReply, "the reply", " completion response output answer reply solution assistant "},
-    {Use::kSystem, "the system message", " system system_prompt "},
+    {Use::kSystem, "the system message",
+     " system system_prompt system_instruction systeminstruction "},
     {Use::kHistory, "earlier turns", " history "},
     {Use::kTools, "the tools", " tools functions "},
+    {Use::kReasoning, "the reasoning", " reasoning thinking reasoning_content "},
+    {Use::kChosen, "the reply", " chosen chosen_response "},
+    {Use::kRejected, "a rejected reply", " rejected rejected_response "},
+    {Use::kVerdict, "the verdict on the reply", " label kto_tag "},
+    {Use::kArguments, "the template's arguments", " chat_template_kwargs "},
+    {Use::kThinkingSwitch, "an argument of the template", " enable_thinking "},
     {Use::kMedia, "", " image images audio audios video videos "},
     {Use::kMetadata, "",
      " id idx index uuid doc_id unnamed:_0 index_level_0 url source dump path file_path filename "
      "title author license language language_score date timestamp created created_at added "
      "version token_count meta metadata "},
 });
+
+// Gemini's name for the messages is also an ordinary word, for a text or a list of chapters.
+constexpr std::string_view kGeminiMessages = "contents";
+
+// What any kind of chat may have beside its messages.
+constexpr std::array kChatExtras = {Use::kSystem,        Use::kTools,   Use::kMedia,
+                                    Use::kRejected,      Use::kVerdict, Use::kArguments,
+                                    Use::kThinkingSwitch};
 
 Use UseOfName(std::string_view name) {
   const std::string word = ' ' + NormalName(name) + ' ';
@@ -61,7 +76,12 @@ class Recogniser {
  public:
   Recogniser(std::span<const Column> columns, const ColumnOptions& options, std::string_view source)
       : columns_(columns), options_(&options), source_(source) {
-    for (const Column& column : columns) uses_.push_back(UseOfName(column.name));
+    for (const Column& column : columns) {
+      const Use use = UseOfName(column.name);
+      const bool is_prose = use == Use::kMessages && !column.is_empty && !column.is_structured &&
+                            NormalName(column.name) == kGeminiMessages;
+      uses_.push_back(is_prose ? Use::kIgnored : use);
+    }
   }
 
   std::vector<Use> Recognise() && {
@@ -85,11 +105,15 @@ class Recogniser {
     if (IsFilled(Use::kIds) || (Has(Use::kIds) && is_blank && !IsFilled(Use::kMessages))) {
       Keep({Use::kIds, Use::kLabels, Use::kAttentionMask});
       Replace(Use::kIgnored, Use::kMetadata);
+    } else if (IsReplyChosen() && IsFilled(Use::kMessages)) {
+      Keep({Use::kMessages, Use::kChosen}, kChatExtras);
+    } else if (IsReplyChosen()) {
+      KeepPair(Use::kChosen);
     } else if (IsFilled(Use::kMessages) || (Has(Use::kMessages) && is_blank)) {
-      Keep({Use::kMessages, Use::kSystem, Use::kTools, Use::kMedia});
+      Keep({Use::kMessages}, kChatExtras);
     } else if (is_pair &&
                (IsFilled(Use::kPrompt) || IsFilled(Use::kReply) || !IsFilled(Use::kText))) {
-      KeepPair();
+      KeepPair(Use::kReply);
     } else if (Has(Use::kText)) {
       Keep({Use::kText});
       if (Has(Use::kIgnored) && !options_->any_metadata) {
@@ -111,24 +135,39 @@ class Recogniser {
       if (!Has(Use::kPrompt) && options_->prompt.empty()) Replace(use, Use::kPrompt);
     }
     if (!Has(Use::kPrompt)) Refuse("it is unclear which column is the prompt");
+    if (options_->response.empty() && IsReplyChosen()) return KeepPair(Use::kChosen);
     if (!Has(Use::kReply)) Refuse("it is unclear which column is the reply");
-    KeepPair();
+    KeepPair(Use::kReply);
   }
 
-  void KeepPair() {
-    Keep({Use::kPrompt, Use::kInput, Use::kContext, Use::kReply, Use::kSystem, Use::kHistory,
-          Use::kTools, Use::kMedia});
+  // Preference data often keeps the reply that it began with, which may be the rejected one.
+  bool IsReplyChosen() const {
+    if (!Has(Use::kChosen)) return false;
+    if (IsFilled(Use::kChosen) && Has(Use::kRejected)) return true;
+    return (Has(Use::kRejected) || Has(Use::kPrompt)) && !IsFilled(Use::kReply) &&
+           !IsFilled(Use::kMessages) && !IsFilled(Use::kText);
   }
 
-  // Ignores all other columns, and leaves at most one for each of these uses.
-  void Keep(std::initializer_list<Use> kept) {
+  void KeepPair(Use reply) {
+    Keep({Use::kPrompt, Use::kInput, Use::kContext, reply, Use::kHistory, Use::kReasoning},
+         kChatExtras);
+  }
+
+  // Ignores all other columns, and leaves at most one for each of these uses, unless it takes their
+  // values to choose.
+  void Keep(std::initializer_list<Use> kept, std::span<const Use> extras = {}) {
     for (size_t index = 0; index < uses_.size(); ++index) {
       Use& use = uses_[index];
-      if (use == Use::kMetadata || std::ranges::count(kept, use) > 0) continue;
+      if (use == Use::kMetadata ||
+          std::ranges::count(kept, use) + std::ranges::count(extras, use) > 0)
+        continue;
       use = columns_[index].is_null ? Use::kMetadata : Use::kIgnored;
     }
-    for (const Use use : kept) {
-      if (use == Use::kMedia || std::ranges::count(uses_, use) < 2) continue;
+    for (const Use use : uses_) {
+      if (use == Use::kIgnored || use == Use::kMetadata) continue;
+      if (use == Use::kMedia || use == Use::kReasoning || use == Use::kVerdict ||
+          std::ranges::count(uses_, use) < 2)
+        continue;
       for (size_t index = 0; index < uses_.size(); ++index) {
         if (uses_[index] == use && columns_[index].is_null) uses_[index] = Use::kMetadata;
       }
@@ -193,10 +232,14 @@ bool NamesAShape(std::span<const std::string> names, const ColumnOptions& option
         });
   }
   std::vector<Use> uses(names.size());
-  std::ranges::transform(names, uses.begin(), UseOfName);
+  std::ranges::transform(names, uses.begin(), [](const std::string& name) {
+    const bool is_heading = name != kGeminiMessages && NormalName(name) == kGeminiMessages;
+    return is_heading ? Use::kIgnored : UseOfName(name);
+  });
   const auto has = [&](Use use) { return std::ranges::count(uses, use) > 0; };
   return has(Use::kText) || has(Use::kIds) || has(Use::kMessages) ||
-         (has(Use::kReply) && (has(Use::kPrompt) || has(Use::kInput)));
+         (has(Use::kChosen) && has(Use::kRejected)) ||
+         ((has(Use::kReply) || has(Use::kChosen)) && (has(Use::kPrompt) || has(Use::kInput)));
 }
 
 bool IsKnownColumn(std::string_view name) {

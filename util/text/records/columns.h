@@ -22,8 +22,9 @@ struct ColumnOptions {
 
 struct Column {
   std::string_view name;
-  bool is_null = false;   // As in JSON made from a table, where a row lacks the column.
-  bool is_empty = false;  // Null, or a string of no length.
+  bool is_null = false;        // As in JSON made from a table, where a row lacks the column.
+  bool is_empty = false;       // Null, or a string of no length.
+  bool is_structured = false;  // A list or an object, or a string that starts like a list.
 };
 
 enum class Use : uint8_t {
@@ -42,9 +43,16 @@ enum class Use : uint8_t {
   kHistory,
   kTools,
   kMedia,
+  kReasoning,
+  kChosen,  // The better of two replies.
+  kRejected,
+  kVerdict,    // Whether the reply is a good one.
+  kArguments,  // For the chat template.
+  kThinkingSwitch,
 };
 
 // One Use for each column. They make up one shape: ids, text, messages, or a prompt and a reply.
+// A chosen reply may follow messages or a prompt, or stand alone.
 // Throws if the columns fit no shape, or more than one. `source` starts the message.
 std::vector<Use> RecogniseColumns(std::span<const Column> columns, const ColumnOptions& options,
                                   std::string_view source);

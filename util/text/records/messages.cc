@@ -1,11 +1,16 @@
 #include "util/text/records/messages.h"
 
+#include <algorithm>
 #include <array>
-#include <initializer_list>
 #include <utility>
 
 #include "util/error.h"
+#include "util/text/reasoning.h"
 #include "util/text/records/columns.h"
+#include "util/text/records/parts.h"
+#include "util/text/records/tools.h"
+#include "util/text/records/values.h"
+#include "util/text/spaced_json.h"
 #include "util/text/text_reader.h"
 
 namespace lapidary {
@@ -31,117 +36,95 @@ constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_vi
     {kCallRole, kCallRole},
 });
 
-// Moves out the value of the first of `names` that is not null, and leaves null in its place.
-OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    for (auto& [key, value] : object.get_ref<OrderedJson::object_t&>()) {
-      if (!value.is_null() && NormalName(key) == name) return std::exchange(value, nullptr);
-    }
+// Each says whether a reply is to be learned.
+constexpr auto kMaskKeys =
+    std::to_array<std::string_view>({"weight", "loss", "train", "trainable", "loss_weight"});
+constexpr auto kKeysForTemplates = std::to_array<std::string_view>({"name", "tool_call_id", "id"});
+
+// Empty for an unknown one.
+std::string_view MeaningOfRole(const std::string& written) {
+  const std::string name = NormalName(written);
+  for (const auto& [alias, meaning] : kRoles) {
+    if (name == alias) return meaning;
   }
-  return nullptr;
+  return "";
 }
 
 std::string_view ReadRole(const OrderedJson& role, std::string_view source) {
   Require(role.is_string(), R"({} needs a "role" or a "from" that is a string)", source);
   const auto& written = role.get_ref<const std::string&>();
-  const std::string name = NormalName(written);
-  for (const auto& [alias, meaning] : kRoles) {
-    if (name == alias) return meaning;
-  }
+  const std::string_view meaning = MeaningOfRole(written);
+  if (!meaning.empty()) return meaning;
   Fail("{} has the unknown role {}; use system, user, assistant or tool", source,
        QuoteName(written));
 }
 
-OrderedJson WrapFunction(OrderedJson function) {
-  function.erase("type");
-  OrderedJson wrapped = OrderedJson::object();
-  wrapped["type"] = "function";
-  wrapped["function"] = std::move(function);
-  return wrapped;
+// The role of a message, or of the first in an object of lists. Null if the value says nothing.
+const OrderedJson* FindRole(const OrderedJson& value) {
+  constexpr std::array kSayings = {"content", "value",      "text",
+                                   "parts",   "tool_calls", "function_call"};
+  if (std::ranges::none_of(kSayings, [&](const char* key) { return value.contains(key); })) {
+    return nullptr;
+  }
+  for (const char* key : {"role", "from"}) {
+    if (!value.contains(key) || value[key].empty()) continue;
+    return value[key].is_array() ? &value[key].front() : &value[key];
+  }
+  return nullptr;
 }
 
-// A tool's description and a call of it are wrapped alike.
-OrderedJson ReadFunction(OrderedJson entry, std::string_view source) {
-  if (entry.contains("name") && !entry.contains("function")) entry = WrapFunction(std::move(entry));
-  Require(entry.contains("function") && entry["function"].contains("name"),
-          R"({}: a tool, or a call of one, must be an object with a "name")", source);
-  return entry;
+// Null content is the usual way to write a call, and so shows no padding.
+bool HasPadding(const OrderedJson& message) {
+  return message.is_object() &&
+         std::ranges::any_of(
+             message.get_ref<const OrderedJson::object_t&>(),
+             [](const auto& entry) { return entry.second.is_null() && entry.first != "content"; });
 }
 
-// One call or a list of them, perhaps in a string.
-OrderedJson ReadCalls(OrderedJson written, std::string_view source) {
-  if (written.is_string() && !IsBlank(written.get_ref<std::string&>())) {
-    written = ParseOrderedJson(written.get_ref<std::string&>(), Format("{}: the call", source));
-  }
-  if (written.is_object()) written = OrderedJson::array({std::move(written)});
-  OrderedJson calls = ReadList(std::move(written), source);
-  for (OrderedJson& call : calls) {
-    call = ReadFunction(std::move(call), source);
-    OrderedJson& arguments = call["function"]["arguments"];
-    if (arguments.is_string()) {
-      const auto& text = arguments.get_ref<const std::string&>();
-      arguments = IsBlank(text) ? OrderedJson()
-                                : ParseOrderedJson(text, Format(R"({}: "arguments")", source));
-    }
-    if (arguments.is_null()) arguments = OrderedJson::object();
-  }
-  return calls;
+bool IsMasked(const OrderedJson& flag, const std::string& key, std::string_view source) {
+  if (flag.is_boolean()) return !flag.get<bool>();
+  if (flag.is_number() && (flag == 0 || flag == 1)) return flag == 0;
+  Fail("{}: {} is {}, but must be 0 or 1, or false or true", source, QuoteName(key),
+       Excerpt(Json(flag)));
 }
 
-OrderedJson ReadMessage(OrderedJson written, std::string_view source) {
-  Require(written.is_object(), R"({} is of type {}, but must be {{"role": ..., "content": ...}})",
-          source, written.type_name());
-  std::string_view role = ReadRole(Take(written, {"role", "from"}), source);
-  OrderedJson content = Take(written, {"content", "value", "text"});
-  OrderedJson calls = Take(written, {"tool_calls", "function_call"});
-  if (role == kCallRole) {
-    role = "assistant";
-    calls = std::exchange(content, nullptr);
-  }
-  calls = ReadCalls(std::move(calls), source);
-  Require(!content.is_null() || !calls.empty() || written.contains("content") ||
-              written.contains("value"),
-          R"({} needs a "content" or a "value")", source);
-  if (role == "tool" && (content.is_object() || (content.is_array() && !content.empty() &&
-                                                 !content.front().contains("type")))) {
-    content = content.dump();
-  }
-
-  OrderedJson message = MakeMessage(role, ReadText(std::move(content), source));
-  if (!calls.empty()) message["tool_calls"] = std::move(calls);
-  for (auto& [key, value] : written.get_ref<OrderedJson::object_t&>()) {
-    if (!value.is_null()) message.emplace(key, std::move(value));
-  }
-  return message;
+// Gemma keeps a call's results in the message that made it.
+OrderedJson ResultsWithinReply(OrderedJson& written, std::string_view source) {
+  OrderedJson results = ReadList(AsRows(Take(written, {"tool_responses"})), source);
+  for (OrderedJson& result : results) result = {{"functionResponse", std::move(result)}};
+  return results.empty() ? OrderedJson() : ReadParts(std::move(results), source).results;
 }
 
 std::string ReadPart(OrderedJson part, std::string_view source) {
-  if (part.is_object()) {
-    const OrderedJson type = Take(part, {"type"});
-    part = Take(part, {"text"});
-    if (!part.is_string() && type.is_string()) {
-      Fail("{} has a part of type {}, but only text can be trained on", source,
-           QuoteName(type.get_ref<const std::string&>()));
-    }
-    if (part.is_string()) return std::move(part.get_ref<std::string&>());
-  }
-  Fail(R"({} is a list, but not of {{"type": "text", "text": ...}} parts; save it as a string)",
-       source);
+  Require(part.is_object() && (part.contains("type") || part.contains("text")),
+          R"({} is a list, but not of {{"type": "text", "text": ...}} parts; save it as a string)",
+          source);
+  Parts parts = ReadParts(std::move(part), source);
+  Require(parts.calls.is_null() && parts.results.is_null(),
+          "{} has a call or its result, but must be text", source);
+  return parts.reasoning + parts.text;
 }
 
 }  // namespace
 
-OrderedJson ReadMessages(OrderedJson list, std::string_view source) {
-  OrderedJson messages = ReadList(std::move(list), source);
+OrderedJson MessageReader::ReadMessages(OrderedJson list, std::string_view source) {
+  if (list.is_string()) {
+    if (OrderedJson parsed = ParseIfStructured(list); !parsed.is_null()) list = std::move(parsed);
+  }
+  list = AsRows(std::move(list));
+  if (list.is_object() && HoldsMessages(list)) list = OrderedJson::array({std::move(list)});
+  list = ReadList(std::move(list), source);
+  is_padded_ = is_padded_ || std::any_of(list.begin(), list.end(), HasPadding);
+  OrderedJson messages = OrderedJson::array();
   int64_t number = 0;
-  for (OrderedJson& message : messages) {
-    message = ReadMessage(std::move(message), Format("{}, message {}", source, ++number));
+  for (OrderedJson& message : list) {
+    Add(std::move(message), Format("{}, message {}", source, ++number), messages);
   }
   return messages;
 }
 
-OrderedJson ReadHistory(OrderedJson list, std::string_view source) {
-  list = ReadList(std::move(list), source);
+OrderedJson MessageReader::ReadHistory(OrderedJson list, std::string_view source) {
+  list = ReadList(AsRows(std::move(list)), source);
   if (!list.empty() && list.front().is_object()) return ReadMessages(std::move(list), source);
   OrderedJson messages = OrderedJson::array();
   for (OrderedJson& pair : list) {
@@ -152,11 +135,118 @@ OrderedJson ReadHistory(OrderedJson list, std::string_view source) {
   return messages;
 }
 
-OrderedJson ReadTools(OrderedJson list, std::string_view source) {
-  OrderedJson tools = ReadList(std::move(list), source);
-  if (tools.empty()) return nullptr;
-  for (OrderedJson& tool : tools) tool = ReadFunction(std::move(tool), source);
-  return tools;
+OrderedJson MessageReader::ReadReply(OrderedJson content, std::string_view source) {
+  OrderedJson messages = OrderedJson::array();
+  // A list of strings may be one answer, or several that would each be right.
+  if (content.is_object() || (content.is_array() && !content.empty() && content[0].is_object())) {
+    Add({{"role", "assistant"}, {"content", std::move(content)}}, source, messages);
+  } else {
+    messages.push_back(MakeMessage("assistant", ReadText(std::move(content), source)));
+  }
+  return messages;
+}
+
+std::string MessageReader::UnknownKeys() const {
+  std::string keys;
+  for (const std::string& key : unknown_keys_) keys += (keys.empty() ? "" : ", ") + QuoteName(key);
+  return keys;
+}
+
+void MessageReader::Add(OrderedJson written, std::string_view source, OrderedJson& messages) {
+  Require(written.is_object(), R"({} is of type {}, but must be {{"role": ..., "content": ...}})",
+          source, written.type_name());
+  OrderedJson content = Take(written, {"content", "value", "text"});
+  const bool is_gemini = content.is_null() && !(content = Take(written, {"parts"})).is_null();
+  const OrderedJson written_role = Take(written, {"role", "from"});
+  std::string_view role =
+      is_gemini && written_role.is_null() ? "user" : ReadRole(written_role, source);
+  OrderedJson calls = Take(written, {"tool_calls", "function_call"});
+  if (role == kCallRole) {
+    role = "assistant";
+    calls = std::exchange(content, nullptr);
+  }
+  calls = ReadCalls(std::move(calls), *tools_, is_padded_, source);
+  Require(!content.is_null() || !calls.empty() || written.contains("content") ||
+              written.contains("value"),
+          R"({} needs a "content" or a "value")", source);
+
+  const bool is_reply = role == "assistant";
+  const bool may_be_data = !is_gemini && content.is_structured() &&
+                           (content.is_object() || !content.empty()) && !HoldsParts(content);
+  Parts parts;
+  OrderedJson message = MakeMessage(role, "");
+  if (may_be_data && role == "tool") {
+    message["content"] = std::move(content);
+  } else if (may_be_data && is_reply &&
+             (content.is_object() || !(content[0].is_string() || HoldsParts(content[0])))) {
+    message["content"] = SpacedJson(content);
+  } else if (content.is_array() || (content.is_object() && !may_be_data)) {
+    parts = ReadParts(std::move(content), source);
+    message["content"] = is_reply ? std::move(parts.text) : parts.reasoning + parts.text;
+    for (OrderedJson& call :
+         ReadCalls(std::move(parts.calls), *tools_, is_padded_ || parts.is_padded, source)) {
+      calls.push_back(std::move(call));
+    }
+  } else {
+    message["content"] = ReadText(std::move(content), source);
+  }
+  if (!calls.empty()) message["tool_calls"] = std::move(calls);
+  OrderedJson later_results = is_reply ? ResultsWithinReply(written, source) : OrderedJson();
+  MoveOtherKeys(written, message, source);
+  if (is_reply && !parts.reasoning.empty() && ReasoningOf(message).empty()) {
+    message[kReasoningKeys[0]] = std::move(parts.reasoning);
+  }
+
+  for (OrderedJson& result : parts.results) Add(std::move(result), source, messages);
+  if (!parts.results.is_null() && message["content"] == "" && !message.contains("tool_calls")) {
+    return;
+  }
+  if (later_results.is_null()) {
+    messages.push_back(std::move(message));
+    return;
+  }
+  // There the text is the answer that follows the results.
+  OrderedJson answer = MakeMessage(role, std::exchange(message["content"], ""));
+  if (message.contains("weight")) answer["weight"] = message["weight"];
+  if (message.contains("tool_calls")) messages.push_back(std::move(message));
+  for (OrderedJson& result : later_results) Add(std::move(result), source, messages);
+  if (answer["content"] != "") messages.push_back(std::move(answer));
+}
+
+void MessageReader::MoveOtherKeys(OrderedJson& written, OrderedJson& message,
+                                  std::string_view source) {
+  constexpr size_t kMostUnknownKeys = 8;
+  bool is_masked = false;
+  for (auto& [key, value] : written.get_ref<OrderedJson::object_t&>()) {
+    if (value.is_null()) continue;
+    const std::string name = NormalName(key);
+    const bool is_reply = message["role"] == "assistant";
+    if (std::ranges::count(kReasoningKeys, name) > 0 && is_reply &&
+        (value.is_string() || value.is_array())) {
+      message.emplace(name, value.is_string() ? std::move(value)
+                                              : OrderedJson(ReadText(std::move(value), source)));
+      continue;
+    }
+    if (std::ranges::count(kMaskKeys, name) > 0) {
+      is_masked = (is_reply && IsMasked(value, key, source)) || is_masked;
+    } else if (std::ranges::count(kKeysForTemplates, name) == 0 && !message.contains(key) &&
+               value != "" && !value.empty() && unknown_keys_.size() < kMostUnknownKeys &&
+               std::ranges::count(unknown_keys_, key) == 0) {
+      unknown_keys_.push_back(key);
+    }
+    message.emplace(key, std::move(value));
+  }
+  if (is_masked && !(message.contains("weight") && IsMasked(message["weight"], "weight", source))) {
+    message["weight"] = 0;
+  }
+}
+
+bool HoldsMessages(const OrderedJson& value) {
+  const bool is_list = value.is_array() && !value.empty();
+  const OrderedJson* const role = FindRole(is_list ? value.front() : value);
+  // A list with a misspelt role is worth an error. One object with a "role" may be any data.
+  return role != nullptr && role->is_string() &&
+         (is_list || !MeaningOfRole(role->get_ref<const std::string&>()).empty());
 }
 
 OrderedJson MakeMessage(std::string_view role, std::string content) {

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "util/io/json.h"
 
@@ -9,15 +10,36 @@
 // `source` names the record and its column, and starts each Error's message.
 namespace lapidary {
 
-// A list of messages in OpenAI's or ShareGPT's form. Each comes out with the role "system", "user",
-// "assistant" or "tool", a string for its content, and objects for its calls' arguments.
-OrderedJson ReadMessages(OrderedJson list, std::string_view source);
+// Reads the messages of one record. Each comes out with the role "system", "user", "assistant" or
+// "tool", and objects for its calls' arguments. Its content is a string, unless it is a tool's
+// result that was written as an object or a list. A reply that is not to be learned has a "weight"
+// of 0.
+class MessageReader {
+ public:
+  // The record's tools, from ReadTools, must outlive this.
+  explicit MessageReader(const OrderedJson& tools) : tools_(&tools) {}
 
-// Alpaca's [prompt, reply] pairs, or a list of messages.
-OrderedJson ReadHistory(OrderedJson list, std::string_view source);
+  // A list of messages in OpenAI's, ShareGPT's or Gemini's form, or one such message.
+  OrderedJson ReadMessages(OrderedJson list, std::string_view source);
+  // Alpaca's [prompt, reply] pairs, or a list of messages.
+  OrderedJson ReadHistory(OrderedJson list, std::string_view source);
+  // The messages for a pair's reply, which is text, parts, or data to be written as JSON.
+  OrderedJson ReadReply(OrderedJson content, std::string_view source);
 
-// Null for none. Each comes out as {"type": "function", "function": {...}}.
-OrderedJson ReadTools(OrderedJson list, std::string_view source);
+  // The keys of those messages that have no meaning here, quoted.
+  std::string UnknownKeys() const;
+
+ private:
+  void Add(OrderedJson written, std::string_view source, OrderedJson& messages);
+  void MoveOtherKeys(OrderedJson& written, OrderedJson& message, std::string_view source);
+
+  const OrderedJson* tools_;
+  bool is_padded_ = false;
+  std::vector<std::string> unknown_keys_;
+};
+
+// Whether the value is what ReadMessages takes, rather than text or other data.
+bool HoldsMessages(const OrderedJson& value);
 
 OrderedJson MakeMessage(std::string_view role, std::string content);
 
