@@ -51,7 +51,11 @@ std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& code
   sample.wanted = ContentOf(*reply);
   messages.erase(reply, messages.end());
   sample.question = ContentOf(messages.back());
-  sample.prompt.tokens = codec.format->EncodePrompt(*chat, corpus.parse_special());
+  try {
+    sample.prompt.tokens = codec.format->EncodePrompt(*chat, corpus.parse_special());
+  } catch (const Error&) {
+    return std::nullopt;  // Under --skip-bad, it may be a chat that the template refused.
+  }
   sample.prompt.max_tokens = kSampleTokens;
   sample.settings = ForReplies(sample.settings, *codec.format);
   if (std::ssize(sample.prompt.tokens) > seq_len) return std::nullopt;

@@ -41,6 +41,7 @@ class ChatReader {
     if (chat.arguments.is_object())
       input_.arguments = Convert(chat.arguments, NewPart(Kind::kOther));
     input_.turns.reserve(chat.messages.size());
+    input_.parts.reserve(input_.parts.size() + 3 * chat.messages.size());
     input_.messages = List(chat.messages, [&](const auto& item) { return ReadMessage(item); });
     return std::move(input_);
   }
@@ -68,6 +69,8 @@ class ChatReader {
   Value Dict(const OrderedJson& object, Origin origin, const ReadItem& read_item) {
     std::vector<Value> keys;
     std::vector<Value> items;
+    keys.reserve(object.size());
+    items.reserve(object.size());
     for (const auto& [key, item] : object.get_ref<const OrderedJson::object_t&>()) {
       keys.push_back(String(key, origin));
       items.push_back(read_item(key, item));

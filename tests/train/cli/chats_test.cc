@@ -120,6 +120,15 @@ TEST_F(ChatsTest, TrainKeepsChatsWholeUnlessGivenALength) {
   EXPECT_THAT(Run(train + Words{"--seq-len", "64"}).err, HasSubstr("1 truncated"));
 }
 
+TEST_F(ChatsTest, ARunMaySkipEvenItsFirstChat) {
+  const Words train =
+      TrainOn(Format("{}\n{}", R"({"prompt": "Z", "completion": "B", "tools": [{"name": "f"}]})",
+                     kExchange),
+              Template("thinking.jinja"));
+  EXPECT_THAT(Run(train).err, HasSubstr("--skip-bad"));
+  Succeed(train + Words{"--skip-bad"});
+}
+
 TEST_F(ChatsTest, TextThatIsARenderedChatStopsTheRun) {
   Succeed(TrainOn(kExchange, Template("thinking.jinja")));
   const std::string chat = "<|start|>user\nQ<|end|>\n<|start|>assistant\nA<|end|>\n";

@@ -92,7 +92,11 @@ bool Contains(const Value& whole, const Value& part) {
 }
 
 bool IsWordOf(std::string_view words, std::string_view word) {
-  return word.size() < 16 && words.find(Format(" {} ", word)) != std::string_view::npos;
+  if (word.empty()) return false;
+  for (size_t at = 0; (at = words.find(word, at + 1)) != std::string_view::npos;) {
+    if (words[at - 1] == ' ' && words.substr(at + word.size()).starts_with(' ')) return true;
+  }
+  return false;
 }
 
 std::optional<Value> LoopAttribute(const Value& loop, std::string_view name) {
@@ -181,7 +185,8 @@ bool Compare(std::string_view symbol, const Value& left, const Value& right) {
 
 Value GetAttribute(const Value& object, const Value& name) {
   if (const std::optional<Value> attribute = OwnAttribute(object, name)) return *attribute;
-  return Entry(object, name).value_or(Value::Undefined(name));
+  std::optional<Value> entry = Entry(object, name);
+  return entry ? *std::move(entry) : Value::Undefined(name);
 }
 
 Value GetItem(const Value& object, const Value& key) {

@@ -122,6 +122,7 @@ class ChatRecordReader {
 
   Messages& messages() { return chat_.messages.get_ref<Messages&>(); }
   void Append(OrderedJson list) {
+    if (messages().empty()) return chat_.messages.swap(list);
     for (OrderedJson& message : list) messages().push_back(std::move(message));
   }
 

@@ -264,6 +264,9 @@ std::string IgnoredColumns(std::span<const Column> columns, std::span<const Use>
 
 std::string NormalName(std::string_view name) {
   constexpr std::array<int32_t, 9> kGaps = {' ', '\t', '\n', '\r', '_', '-', 0xA0, 0x200B, 0xFEFF};
+  if (std::ranges::all_of(name, [](char byte) { return byte >= 'a' && byte <= 'z'; })) {
+    return std::string(name);
+  }
   std::string normal;
   bool after_gap = false;
   while (!name.empty()) {

@@ -90,9 +90,21 @@ bool IsMasked(const OrderedJson& flag, const std::string& key, std::string_view 
 
 // Gemma keeps a call's results in the message that made it.
 OrderedJson ResultsWithinReply(OrderedJson& written, std::string_view source) {
-  OrderedJson results = ReadList(AsRows(Take(written, {"tool_responses"})), source);
+  OrderedJson results = Take(written, {"tool_responses"});
+  if (results.is_null()) return results;
+  results = ReadList(AsRows(std::move(results)), source);
   for (OrderedJson& result : results) result = {{"functionResponse", std::move(result)}};
   return results.empty() ? OrderedJson() : ReadParts(std::move(results), source).results;
+}
+
+// Whether the content is a value in its own right, rather than text or parts.
+bool IsData(const OrderedJson& content, std::string_view role) {
+  if (!content.is_structured() || (content.is_array() && content.empty())) return false;
+  if (role == "tool") {
+    return !HoldsParts(content) || (content.is_array() && !content[0].contains("type"));
+  }
+  if (role != "assistant" || HoldsParts(content)) return false;
+  return content.is_object() ? !IsPart(content) : !content[0].is_string() && !IsPart(content[0]);
 }
 
 std::string ReadPart(OrderedJson part, std::string_view source) {
@@ -116,9 +128,11 @@ OrderedJson MessageReader::ReadMessages(OrderedJson list, std::string_view sourc
   list = ReadList(std::move(list), source);
   is_padded_ = is_padded_ || std::any_of(list.begin(), list.end(), HasPadding);
   OrderedJson messages = OrderedJson::array();
+  messages.get_ref<OrderedJson::array_t&>().reserve(list.size());
   int64_t number = 0;
   for (OrderedJson& message : list) {
-    Add(std::move(message), Format("{}, message {}", source, ++number), messages);
+    Add(std::move(message), std::string(source) + ", message " + std::to_string(++number),
+        messages);
   }
   return messages;
 }
@@ -137,10 +151,13 @@ OrderedJson MessageReader::ReadHistory(OrderedJson list, std::string_view source
 
 OrderedJson MessageReader::ReadReply(OrderedJson content, std::string_view source) {
   OrderedJson messages = OrderedJson::array();
-  // A list of strings may be one answer, or several that would each be right.
-  if (content.is_object() || (content.is_array() && !content.empty() && content[0].is_object())) {
+  if (content.is_object() && !HoldsParts(content)) {
+    messages.push_back(MakeMessage("assistant", SpacedJson(content)));
+  } else if (content.is_object() ||
+             (content.is_array() && !content.empty() && content[0].is_object())) {
     Add({{"role", "assistant"}, {"content", std::move(content)}}, source, messages);
   } else {
+    // This refuses a list of strings, which may be one answer or several that would each be right.
     messages.push_back(MakeMessage("assistant", ReadText(std::move(content), source)));
   }
   return messages;
@@ -165,28 +182,26 @@ void MessageReader::Add(OrderedJson written, std::string_view source, OrderedJso
     role = "assistant";
     calls = std::exchange(content, nullptr);
   }
-  calls = ReadCalls(std::move(calls), *tools_, is_padded_, source);
+  if (!calls.is_null()) calls = ReadCalls(std::move(calls), *tools_, is_padded_, source);
   Require(!content.is_null() || !calls.empty() || written.contains("content") ||
               written.contains("value"),
           R"({} needs a "content" or a "value")", source);
 
   const bool is_reply = role == "assistant";
-  const bool may_be_data = !is_gemini && content.is_structured() &&
-                           (content.is_object() || !content.empty()) && !HoldsParts(content);
   Parts parts;
   OrderedJson message = MakeMessage(role, "");
-  if (may_be_data && role == "tool") {
-    message["content"] = std::move(content);
-  } else if (may_be_data && is_reply &&
-             (content.is_object() || !(content[0].is_string() || HoldsParts(content[0])))) {
-    message["content"] = SpacedJson(content);
-  } else if (content.is_array() || (content.is_object() && !may_be_data)) {
+  if (!is_gemini && IsData(content, role)) {
+    message["content"] = is_reply ? OrderedJson(SpacedJson(content)) : std::move(content);
+  } else if (content.is_array() || (is_gemini && content.is_object()) || IsPart(content) ||
+             HoldsParts(content)) {
     parts = ReadParts(std::move(content), source);
     message["content"] = is_reply ? std::move(parts.text) : parts.reasoning + parts.text;
     for (OrderedJson& call :
          ReadCalls(std::move(parts.calls), *tools_, is_padded_ || parts.is_padded, source)) {
       calls.push_back(std::move(call));
     }
+  } else if (content.is_string()) {
+    message["content"] = std::move(content);
   } else {
     message["content"] = ReadText(std::move(content), source);
   }

@@ -38,26 +38,6 @@ PartKind KindOfType(const OrderedJson& type) {
   return found == kTypes.end() ? PartKind::kUnknown : found->second;
 }
 
-bool IsPart(const OrderedJson& value) {
-  if (!value.is_object()) return false;
-  const auto has = [&](const char* key) { return value.contains(key) && !value[key].is_null(); };
-  if (!has("type")) {
-    return has("text") && value["text"].is_string() &&
-           std::count(value.begin(), value.end(), nullptr) + 1 == std::ssize(value);
-  }
-  // Data, too, may have a "type" that is "text".
-  switch (KindOfType(value["type"])) {
-    case PartKind::kUnknown:
-      return false;
-    case PartKind::kText:
-    case PartKind::kReasoning:
-      return std::ranges::any_of(std::array{"text", "value", "content", "thinking", "reasoning"},
-                                 has);
-    default:
-      return true;
-  }
-}
-
 void AddCall(OrderedJson call, Parts& parts) {
   OrderedJson wrapped = OrderedJson::object();
   if (OrderedJson id = Take(call, {"id"}); !id.is_null()) wrapped["id"] = std::move(id);
@@ -126,10 +106,30 @@ void AddPart(OrderedJson part, Parts& parts, std::string_view source) {
 
 }  // namespace
 
+bool IsPart(const OrderedJson& value) {
+  if (!value.is_object()) return false;
+  const auto has = [&](const char* key) { return value.contains(key) && !value[key].is_null(); };
+  if (!has("type")) {
+    return has("text") && value["text"].is_string() &&
+           std::count(value.begin(), value.end(), nullptr) + 1 == std::ssize(value);
+  }
+  // Data, too, may have a "type" that is "text".
+  switch (KindOfType(value["type"])) {
+    case PartKind::kUnknown:
+      return false;
+    case PartKind::kText:
+    case PartKind::kReasoning:
+      return std::ranges::any_of(std::array{"text", "value", "content", "thinking", "reasoning"},
+                                 has);
+    default:
+      return true;
+  }
+}
+
 bool HoldsParts(const OrderedJson& value) {
   if (value.is_object()) {
-    return IsPart(value) || (value.contains("type") && value["type"].is_array() &&
-                             std::ranges::any_of(AsRows(value), IsPart));
+    return value.contains("type") && value["type"].is_array() &&
+           std::ranges::any_of(AsRows(value), IsPart);
   }
   return value.is_array() && std::any_of(value.begin(), value.end(), IsPart) &&
          std::all_of(value.begin(), value.end(),

@@ -17,6 +17,7 @@ struct Parts {
 };
 
 // Whether the value is a part, or a list of them, rather than data that happens to be structured.
+bool IsPart(const OrderedJson& value);
 bool HoldsParts(const OrderedJson& value);
 
 // Of a list or of one part. Media are refused.

@@ -210,6 +210,19 @@ TEST(Shapes, AReplyThatIsDataIsTrainedAsJson) {
   }
 }
 
+TEST(Shapes, DataThatLooksLikeAPartStaysData) {
+  for (const char* data : {R"({"text":"a"})", R"({"type":"image","size":2})"}) {
+    EXPECT_THAT(Parse(Format(R"({{"prompt": "Q", "output": {}}})", data)).AllText(),
+                ::testing::StartsWith("Q\n{\"t"));
+  }
+  for (const char* result : {R"({"text":"a"})", R"({"type":"image","size":2})", R"([{"text":"a"}])",
+                             R"([{"type":"fire","level":3}])", R"(["a","b"])"}) {
+    EXPECT_EQ(
+        Parse(Format(R"({{"messages": [{{"role": "tool", "content": {}}}]}})", result)).AllText(),
+        Format("{}\n", result));
+  }
+}
+
 TEST(Shapes, TheTemplatesArgumentsComeFromEitherColumn) {
   const auto with = [](std::string_view columns) { return Exchange(R"("content": "A")", columns); };
   const std::string clean = with(R"(, "chat_template_kwargs": {"enable_thinking": false})");
