@@ -115,13 +115,23 @@ def has_blank_message(chat: Chat) -> bool:
     return not all(str(m["content"]).strip() or m.get("tool_calls") for m in chat["messages"])
 
 
-def inspect(lapidary: Path, model: Path, chats: list[Chat]) -> subprocess.CompletedProcess[str]:
+def thinks_only_if_asked(tokenizer: PreTrainedTokenizerFast, template: str | None) -> bool:
+    question = {"messages": [{"role": "user", "content": "Q"}]}
+    thinking = {**question, "chat_template_kwargs": {"enable_thinking": True}}
+    return render(tokenizer, template, question, True) != render(
+        tokenizer, template, thinking, True
+    )
+
+
+def inspect(
+    lapidary: Path, model: Path, chats: list[Chat], *options: str
+) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch) / "chats.jsonl"
         data.write_text("".join(json.dumps(chat) + "\n" for chat in chats))
         command = [lapidary.resolve(), "inspect", "--model", model, "--data", data, "--json"]
         # transformers makes control tokens of a record's text too.
-        command += ["--seq-len", "32768", "--parse-special"]
+        command += ["--seq-len", "32768", "--parse-special", *options]
         return subprocess.run([str(word) for word in command], capture_output=True, text=True)
 
 
@@ -151,6 +161,11 @@ def render_replies(
         if not all(word in text for word in said.replace("think>", " ").replace("<", " ").split()):
             return None
         if said != message["content"] and message["reasoning_content"].strip() not in text:
+            return None
+        silent = [*chat["messages"][:index], {**message, "content": ""}]
+        if message["content"].strip() and text == render(
+            tokenizer, template, {**chat, "messages": silent}
+        ):
             return None
         if "</think>" in said and "</think>" not in text[len(prompt) :]:
             return None
@@ -201,7 +216,9 @@ def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
             accepted.append(chat)
             replies += own
 
-    run = inspect(lapidary, model, accepted)
+    # Otherwise lapidary would turn thinking on, for the sake of the replies that have reasoning.
+    off = ["--chat-template-kwargs", '{"enable_thinking": false}']
+    run = inspect(lapidary, model, accepted, *off * thinks_only_if_asked(tokenizer, template))
     if run.returncode != 0:
         print(f"{model}: {run.stderr}")
         return False

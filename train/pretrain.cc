@@ -32,6 +32,22 @@ Json DescribeRequest(const PretrainOptions& options,
   return request;
 }
 
+// Whoever does not write the folder reads the template that was saved there.
+TextCodec MakeCodec(const PretrainOptions& options, const Corpus& corpus,
+                    const std::optional<Tokenizer>& tokenizer, bool writes) {
+  TextCodec codec;
+  codec.tokenizer = tokenizer;
+  if (!tokenizer) return codec;
+  if (corpus.has_chats() || options.chat_template.is_given()) {
+    codec.format = writes ? ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
+                                             *tokenizer, corpus)
+                          : ChatFormat::Load(options.out, *tokenizer);
+  } else if (options.tokenizer) {
+    codec.unused_format = LoadChatFormatIfUsable(*options.tokenizer, *tokenizer);
+  }
+  return codec;
+}
+
 }  // namespace
 
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
@@ -55,24 +71,13 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
     blueprint = writes ? ChooseBlueprint(options, corpus, scale, given_tokenizer)
                        : ReadBlueprint(options.out);
     if (resumed) RequireUnchanged(blueprint, options.out, files);
-    std::optional<ChatFormat> format;
-    if (tokenizer && (corpus.has_chats() || options.chat_template.is_given())) {
-      format = writes ? ChooseChatFormat(options.chat_template, options.tokenizer.value_or(""),
-                                         *tokenizer, corpus)
-                      : ChatFormat::Load(options.out, *tokenizer);
-      blueprint.config = StoppingAfterReplies(config, *format);
-    }
+    const TextCodec codec = MakeCodec(options, corpus, tokenizer, writes);
+    if (codec.format) blueprint.config = StoppingAfterReplies(config, *codec.format);
     run.CheckDevice(config, {}, config.max_positions);
 
     run.folder().Claim();
     if (writes) files = WriteBlueprint(blueprint, options.out);
-    if (writes && format) format->Save(options.out);
-    TextCodec codec;
-    codec.tokenizer = tokenizer;
-    codec.format = format;
-    if (tokenizer && !format && options.tokenizer) {
-      codec.unused_format = LoadChatFormatIfUsable(*options.tokenizer, *tokenizer);
-    }
+    if (writes && codec.format) codec.format->Save(options.out);
     run.Tokenize(codec);
 
     // Only now is it known how long the chats are.

@@ -40,8 +40,7 @@ void RecordCensus::Add(const Record& record, const std::filesystem::path& path, 
 }
 
 void RecordCensus::AddChat(const Chat& chat) {
-  has_reasoning_ =
-      has_reasoning_ || std::any_of(chat.messages.begin(), chat.messages.end(), HasReasoning);
+  has_reasoning_ = has_reasoning_ || std::ranges::any_of(chat.messages, HasReasoning);
   if (chats_++ == 0) shared_arguments_ = chat.arguments;
   if (shared_arguments_ == chat.arguments) return;
   OrderedJson agreed;

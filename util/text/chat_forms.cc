@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "util/format.h"
 #include "util/text/reasoning.h"
 
 namespace lapidary {
@@ -53,7 +54,12 @@ ReasoningPlace FindReasoningPlace(const ChatRenderer& renderer, MessageForms for
   const auto render = [&](const ReasoningPlace& place) {
     forms.reasoning = forms.reasoning_with_calls = place;
     OrderedJson messages = ProbeMessages({"user", role});
-    messages[1][place.key != nullptr ? place.key : kReasoningKeys[0]] = kMarker;
+    if (place.key != nullptr) {
+      messages[1][place.key] = kMarker;
+    } else {
+      messages[1]["content"] =
+          Format("{}{}{}{}", kBlockStart, kMarker, kBlockEnd, role == "call" ? "" : "Text");
+    }
     const auto probe = renderer.TryProbe(std::move(messages), false, &forms);
     if (!probe || Count(probe->text.view(), kMarker) == 0 ||
         probe->Find(ChatPart::Kind::kContent, 0) == nullptr ||
@@ -68,7 +74,8 @@ ReasoningPlace FindReasoningPlace(const ChatRenderer& renderer, MessageForms for
   }
   // Some templates would write an empty block of their own before the one in the content.
   const std::string in_content = render({});
-  place.is_inline = !in_content.empty() && Count(in_content, kThinkClose) < 2;
+  place.is_inline =
+      !in_content.empty() && (place.key == nullptr || Count(in_content, kThinkClose) < 2);
   return place;
 }
 

@@ -149,7 +149,10 @@ class ChatReader {
     const bool is_written_inline = block && !block->reasoning.empty();
     turn.has_reasoning = is_written_inline || !reasoning.empty();
     if (!turn.has_reasoning && (!block || place.is_inline)) return;
-    if (is_written_inline && place.is_inline) return;
+    // A template that finds its key, though blank, does not look in the content.
+    const bool has_blank_key =
+        reasoning.empty() && place.key != nullptr && message.contains(place.key);
+    if (is_written_inline && place.is_inline && !has_blank_key) return;
 
     Text content = has_text ? found->text() : Text();
     if (block) {

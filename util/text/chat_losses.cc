@@ -15,9 +15,8 @@ constexpr size_t kLongestHeader = 32;
 
 std::string Describe(const ChatInput& input, const ChatPart& part) {
   if (part.kind == Kind::kTool) return "the tools";
-  const char* const what = part.kind == Kind::kToolCall    ? "tool calls"
-                           : part.kind == Kind::kReasoning ? "reasoning"
-                                                           : "content";
+  std::string_view what = part.kind == Kind::kToolCall ? "tool calls" : "content";
+  if (part.kind == Kind::kReasoning) what = "reasoning";
   return Format("the {} of message {} (\"{}\")", what, part.message + 1,
                 input.turns[part.message].role);
 }

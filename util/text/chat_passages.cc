@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -75,13 +76,12 @@ class NewestReader {
   bool FindUsualStart() {
     if (message_ == 0 || input_.turns[message_ - 1].role != "user") return false;
     const std::string_view before = text().substr(0, newest_.range.words_begin);
-    for (const ReplyFrame::Lead& lead : frame_.leads) {
-      if (!before.ends_with(lead.text)) continue;
-      newest_.range.begin = before.size() - lead.scored;
-      if (!shows_reasoning()) missing_tail_ = frame_.prompt_tail;
-      return true;
-    }
-    return false;
+    const auto lead = std::ranges::find_if(
+        frame_.leads, [&](const ReplyFrame::Lead& usual) { return before.ends_with(usual.text); });
+    if (lead == frame_.leads.end()) return false;
+    newest_.range.begin = before.size() - lead->scored;
+    if (!shows_reasoning()) missing_tail_ = frame_.prompt_tail;
+    return true;
   }
 
   void FindStartByPrompt() {
@@ -158,13 +158,17 @@ class PassageFinder {
 
   void Add(int64_t message) {
     const std::optional<ReplyRange> seen = FindWhole(message);
-    if (seen && unchanged_.contains(KindOf(message))) return passage_.replies.push_back(*seen);
+    if (seen && unchanged_.contains(KindOf(message))) {
+      passage_.replies.push_back(*seen);
+      return;
+    }
     std::optional<Newest> newest;
     try {
       newest = NewestReader(style_, input_, message).Read();
     } catch (const Error&) {
       if (!seen) throw;
-      return passage_.replies.push_back(*seen);  // The template takes no chat that ends there.
+      passage_.replies.push_back(*seen);  // The template takes no chat that ends there.
+      return;
     }
     const ReplyRange range = newest->range;
     if (!Covers(*newest)) {
@@ -249,7 +253,7 @@ std::vector<ChatPassage> FindPassages(const ChatStyle& style, const ChatInput& i
                                       const std::vector<int64_t>& replies) {
   PassageFinder finder(style, input);
   if (replies.empty() || replies.back() + 1 < input.size()) finder.OpenWhole();
-  for (auto reply = replies.rbegin(); reply != replies.rend(); ++reply) finder.Add(*reply);
+  for (const int64_t reply : std::views::reverse(replies)) finder.Add(reply);
   return std::move(finder).Finish();
 }
 

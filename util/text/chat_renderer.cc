@@ -110,9 +110,8 @@ ChatProbe ChatRenderer::Probe(OrderedJson messages, bool add_generation_prompt,
   Chat chat;
   chat.messages = std::move(messages);
   chat.arguments = arguments_;
-  const bool has_calls =
-      std::any_of(chat.messages.begin(), chat.messages.end(),
-                  [](const auto& message) { return message.contains("tool_calls"); });
+  const bool has_calls = std::ranges::any_of(
+      chat.messages, [](const auto& message) { return message.contains("tool_calls"); });
   if (needs_tools_ || has_calls) chat.tools = ProbeTools();
   ChatProbe probe;
   probe.input = ReadChat(chat, forms);

@@ -74,6 +74,18 @@ TEST(ChatTurnsTest, ReasoningInTheContentDoesNotFollowAnEmptyBlock) {
       Turns("{{ '<think>' ~ m.thinking ~ '</think>' if m.role == 'assistant' }}{{ m.content }}"));
   EXPECT_THAT(Scored(format, ChatOf({{"user", "Q"}, {"assistant", "<think>R</think>A"}})),
               ElementsAre("<think>R</think>A«<|end|>»"));
+  Chat chat = ChatOf({{"user", "Q"}, {"assistant", "<think>R</think> A"}});
+  const std::string expected = "<think>\nR\n</think>\n\n A«<|end|>»";
+  EXPECT_THAT(Scored(Named("thinking.jinja"), chat), ElementsAre(expected));
+  chat.messages[1]["reasoning_content"] = "";
+  EXPECT_THAT(Scored(Named("thinking.jinja"), chat), ElementsAre(expected));
+}
+
+TEST(ChatTurnsTest, ATemplateThatReadsReasoningInTheContentGetsItUntouched) {
+  const ChatFormat format =
+      FromSource(Turns("{{ '<think>' + m.reasoning + '</think>' if m.reasoning }}{{ m.content }}"));
+  EXPECT_THAT(Scored(format, ChatOf({{"user", "Q"}, {"assistant", "<think> R </think>\nA"}})),
+              ElementsAre("<think> R </think>\nA«<|end|>»"));
 }
 
 TEST(ChatTurnsTest, AReplyOfWhichAPartIsLostIsRefused) {

@@ -65,7 +65,7 @@ OrderedJson ReadArguments(OrderedJson value, std::string_view source) {
 }
 
 OrderedJson ReadSwitch(const OrderedJson& value, std::string_view source) {
-  if (value.is_null() || value == "") return nullptr;
+  if (IsNothing(value)) return nullptr;
   const std::optional<bool> truth = ReadTruth(value);
   if (!truth) Fail("{} is {}, but must be true or false", source, Excerpt(Json(value)));
   return *truth;
@@ -97,7 +97,10 @@ class ChatRecordReader {
     const bool has_prompt = fields_.Has(Use::kMessages) || fields_.IsFilled(Use::kPrompt) ||
                             fields_.IsFilled(Use::kInput) || reply_use_ == Use::kReply;
     ParseSpelledMessages(has_prompt);
-    if (!has_prompt && !HoldsMessagesIn(reply_use_)) return ReadPlainText(record);
+    if (!has_prompt && !HoldsMessagesIn(reply_use_)) {
+      ReadPlainText(record);
+      return;
+    }
 
     if (fields_.Has(Use::kMessages)) {
       Append(Read(Use::kMessages, &MessageReader::ReadMessages));
@@ -122,7 +125,10 @@ class ChatRecordReader {
 
   Messages& messages() { return chat_.messages.get_ref<Messages&>(); }
   void Append(OrderedJson list) {
-    if (messages().empty()) return chat_.messages.swap(list);
+    if (messages().empty()) {
+      chat_.messages.swap(list);
+      return;
+    }
     for (OrderedJson& message : list) messages().push_back(std::move(message));
   }
 
@@ -161,8 +167,10 @@ class ChatRecordReader {
 
   void ReadPrompt() {
     if (fields_.Has(Use::kHistory)) Append(Read(Use::kHistory, &MessageReader::ReadHistory));
-    if (HoldsMessagesIn(Use::kPrompt))
-      return Append(Read(Use::kPrompt, &MessageReader::ReadMessages));
+    if (HoldsMessagesIn(Use::kPrompt)) {
+      Append(Read(Use::kPrompt, &MessageReader::ReadMessages));
+      return;
+    }
     std::string prompt;
     for (const Use use : {Use::kPrompt, Use::kInput, Use::kContext}) {
       const std::string part = fields_.Read(use, ReadText);
@@ -200,7 +208,7 @@ class ChatRecordReader {
     if (messages().empty() || !(is_question(reply[0]) || HasRole(reply[0], "system"))) return false;
     if (is_question(messages().back())) return true;
     const auto asked = std::ranges::find_if(messages(), is_question);
-    const auto asked_again = std::find_if(reply.begin(), reply.end(), is_question);
+    const auto asked_again = std::ranges::find_if(reply, is_question);
     return asked != messages().end() && asked_again != reply.end() &&
            asked->at("content") == asked_again->at("content");
   }

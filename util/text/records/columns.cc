@@ -135,7 +135,10 @@ class Recogniser {
       if (!Has(Use::kPrompt) && options_->prompt.empty()) Replace(use, Use::kPrompt);
     }
     if (!Has(Use::kPrompt)) Refuse("it is unclear which column is the prompt");
-    if (options_->response.empty() && IsReplyChosen()) return KeepPair(Use::kChosen);
+    if (options_->response.empty() && IsReplyChosen()) {
+      KeepPair(Use::kChosen);
+      return;
+    }
     if (!Has(Use::kReply)) Refuse("it is unclear which column is the reply");
     KeepPair(Use::kReply);
   }

@@ -39,7 +39,7 @@ Fields::Fields(OrderedJson object, const ColumnOptions& options, std::string_vie
     columns_.push_back(
         {.name = name,
          .is_null = value.is_null(),
-         .is_empty = text != nullptr ? text->empty() : value.empty(),
+         .is_empty = IsNothing(value),
          .is_structured = text != nullptr ? text->starts_with('[') : value.is_structured()});
     values_.push_back(&value);
   }

@@ -107,6 +107,25 @@ bool IsData(const OrderedJson& content, std::string_view role) {
   return content.is_object() ? !IsPart(content) : !content[0].is_string() && !IsPart(content[0]);
 }
 
+// Sets `content`, and returns what else the parts held. Gemini's `are_parts`, whatever they look
+// like.
+Parts ReadContent(OrderedJson written, std::string_view role, bool are_parts,
+                  std::string_view source, OrderedJson& content) {
+  const bool is_reply = role == "assistant";
+  Parts parts;
+  if (written.is_string()) {
+    content = std::move(written);
+  } else if (!are_parts && IsData(written, role)) {
+    content = is_reply ? OrderedJson(SpacedJson(written)) : std::move(written);
+  } else if (are_parts || written.is_array() || IsPart(written) || HoldsParts(written)) {
+    parts = ReadParts(std::move(written), source);
+    content = is_reply ? std::move(parts.text) : parts.reasoning + parts.text;
+  } else {
+    content = ReadText(std::move(written), source);
+  }
+  return parts;
+}
+
 std::string ReadPart(OrderedJson part, std::string_view source) {
   Require(part.is_object() && (part.contains("type") || part.contains("text")),
           R"({} is a list, but not of {{"type": "text", "text": ...}} parts; save it as a string)",
@@ -126,7 +145,7 @@ OrderedJson MessageReader::ReadMessages(OrderedJson list, std::string_view sourc
   list = AsRows(std::move(list));
   if (list.is_object() && HoldsMessages(list)) list = OrderedJson::array({std::move(list)});
   list = ReadList(std::move(list), source);
-  is_padded_ = is_padded_ || std::any_of(list.begin(), list.end(), HasPadding);
+  is_padded_ = is_padded_ || std::ranges::any_of(list, HasPadding);
   OrderedJson messages = OrderedJson::array();
   messages.get_ref<OrderedJson::array_t&>().reserve(list.size());
   int64_t number = 0;
@@ -188,22 +207,13 @@ void MessageReader::Add(OrderedJson written, std::string_view source, OrderedJso
           R"({} needs a "content" or a "value")", source);
 
   const bool is_reply = role == "assistant";
-  Parts parts;
   OrderedJson message = MakeMessage(role, "");
-  if (!is_gemini && IsData(content, role)) {
-    message["content"] = is_reply ? OrderedJson(SpacedJson(content)) : std::move(content);
-  } else if (content.is_array() || (is_gemini && content.is_object()) || IsPart(content) ||
-             HoldsParts(content)) {
-    parts = ReadParts(std::move(content), source);
-    message["content"] = is_reply ? std::move(parts.text) : parts.reasoning + parts.text;
+  Parts parts = ReadContent(std::move(content), role, is_gemini, source, message["content"]);
+  if (!parts.calls.is_null()) {
     for (OrderedJson& call :
          ReadCalls(std::move(parts.calls), *tools_, is_padded_ || parts.is_padded, source)) {
       calls.push_back(std::move(call));
     }
-  } else if (content.is_string()) {
-    message["content"] = std::move(content);
-  } else {
-    message["content"] = ReadText(std::move(content), source);
   }
   if (!calls.empty()) message["tool_calls"] = std::move(calls);
   OrderedJson later_results = is_reply ? ResultsWithinReply(written, source) : OrderedJson();
@@ -213,19 +223,22 @@ void MessageReader::Add(OrderedJson written, std::string_view source, OrderedJso
   }
 
   for (OrderedJson& result : parts.results) Add(std::move(result), source, messages);
-  if (!parts.results.is_null() && message["content"] == "" && !message.contains("tool_calls")) {
-    return;
-  }
-  if (later_results.is_null()) {
+  if (!later_results.is_null()) {
+    AddAroundResults(std::move(message), std::move(later_results), source, messages);
+  } else if (parts.results.is_null() || !IsNothing(message["content"]) ||
+             message.contains("tool_calls")) {
     messages.push_back(std::move(message));
-    return;
   }
-  // There the text is the answer that follows the results.
-  OrderedJson answer = MakeMessage(role, std::exchange(message["content"], ""));
-  if (message.contains("weight")) answer["weight"] = message["weight"];
-  if (message.contains("tool_calls")) messages.push_back(std::move(message));
-  for (OrderedJson& result : later_results) Add(std::move(result), source, messages);
-  if (answer["content"] != "") messages.push_back(std::move(answer));
+}
+
+// The reply's calls come first, and its text is the answer that follows their results.
+void MessageReader::AddAroundResults(OrderedJson reply, OrderedJson results,
+                                     std::string_view source, OrderedJson& messages) {
+  OrderedJson answer = MakeMessage("assistant", std::exchange(reply["content"], ""));
+  if (reply.contains("weight")) answer["weight"] = reply["weight"];
+  if (reply.contains("tool_calls")) messages.push_back(std::move(reply));
+  for (OrderedJson& result : results) Add(std::move(result), source, messages);
+  if (!IsNothing(answer["content"])) messages.push_back(std::move(answer));
 }
 
 void MessageReader::MoveOtherKeys(OrderedJson& written, OrderedJson& message,
@@ -245,7 +258,7 @@ void MessageReader::MoveOtherKeys(OrderedJson& written, OrderedJson& message,
     if (std::ranges::count(kMaskKeys, name) > 0) {
       is_masked = (is_reply && IsMasked(value, key, source)) || is_masked;
     } else if (std::ranges::count(kKeysForTemplates, name) == 0 && !message.contains(key) &&
-               value != "" && !value.empty() && unknown_keys_.size() < kMostUnknownKeys &&
+               !IsNothing(value) && unknown_keys_.size() < kMostUnknownKeys &&
                std::ranges::count(unknown_keys_, key) == 0) {
       unknown_keys_.push_back(key);
     }

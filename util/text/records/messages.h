@@ -31,6 +31,8 @@ class MessageReader {
 
  private:
   void Add(OrderedJson written, std::string_view source, OrderedJson& messages);
+  void AddAroundResults(OrderedJson reply, OrderedJson results, std::string_view source,
+                        OrderedJson& messages);
   void MoveOtherKeys(OrderedJson& written, OrderedJson& message, std::string_view source);
 
   const OrderedJson* tools_;

@@ -73,35 +73,43 @@ bool AddUntyped(OrderedJson& part, Parts& parts, std::string_view source) {
   return true;
 }
 
+[[noreturn]] void RefuseWordless(std::string_view source) {
+  Fail(R"({} has a part with no text; write it as {{"type": "text", "text": ...}}, or as a string)",
+       source);
+}
+
+// A part of an unknown type is taken for text only if it has a "text".
+void AddWords(OrderedJson& part, const OrderedJson& type, Parts& parts, std::string_view source) {
+  const PartKind kind = type.is_null() ? PartKind::kText : KindOfType(type);
+  const bool is_reasoning = kind == PartKind::kReasoning || Take(part, {"thought"}) == true;
+  OrderedJson text = kind == PartKind::kUnknown
+                         ? Take(part, {"text"})
+                         : Take(part, {"text", "value", "content", "thinking", "reasoning"});
+  if (is_reasoning && text.is_array()) text = ReadParts(std::move(text), source).text;
+  if (type.is_string() &&
+      (kind == PartKind::kMedia || (kind == PartKind::kUnknown && !text.is_string()))) {
+    Fail("{} has a part of type {}, but only text can be trained on", source,
+         QuoteName(type.get_ref<const std::string&>()));
+  }
+  if (!text.is_string()) RefuseWordless(source);
+  (is_reasoning ? parts.reasoning : parts.text) += text.get_ref<const std::string&>();
+}
+
 void AddPart(OrderedJson part, Parts& parts, std::string_view source) {
   if (part.is_string()) {
     parts.text += part.get_ref<const std::string&>();
     return;
   }
-  OrderedJson type;
-  if (part.is_object()) {
-    parts.is_padded = parts.is_padded || std::count(part.begin(), part.end(), nullptr) > 0;
-    type = Take(part, {"type"});
-    if (type.is_null() && AddUntyped(part, parts, source)) return;
-    const PartKind kind = type.is_null() ? PartKind::kText : KindOfType(type);
-    if (kind == PartKind::kCall) return AddCall(std::move(part), parts);
-    if (kind == PartKind::kResult) return AddResult(std::move(part), parts);
-
-    const bool is_reasoning = kind == PartKind::kReasoning || Take(part, {"thought"}) == true;
-    OrderedJson text = kind == PartKind::kUnknown
-                           ? Take(part, {"text"})
-                           : Take(part, {"text", "value", "content", "thinking", "reasoning"});
-    if (is_reasoning && text.is_array()) text = ReadParts(std::move(text), source).text;
-    if (kind != PartKind::kMedia && text.is_string()) {
-      (is_reasoning ? parts.reasoning : parts.text) += text.get_ref<const std::string&>();
-      return;
-    }
-    Require(!type.is_string() || kind == PartKind::kText || kind == PartKind::kReasoning,
-            "{} has a part of type {}, but only text can be trained on", source,
-            type.is_string() ? QuoteName(type.get_ref<const std::string&>()) : "");
+  if (!part.is_object()) RefuseWordless(source);
+  parts.is_padded = parts.is_padded || std::count(part.begin(), part.end(), nullptr) > 0;
+  const OrderedJson type = Take(part, {"type"});
+  if (KindOfType(type) == PartKind::kCall) {
+    AddCall(std::move(part), parts);
+  } else if (KindOfType(type) == PartKind::kResult) {
+    AddResult(std::move(part), parts);
+  } else if (!type.is_null() || !AddUntyped(part, parts, source)) {
+    AddWords(part, type, parts, source);
   }
-  Fail(R"({} has a part with no text; write it as {{"type": "text", "text": ...}}, or as a string)",
-       source);
 }
 
 }  // namespace
@@ -131,9 +139,9 @@ bool HoldsParts(const OrderedJson& value) {
     return value.contains("type") && value["type"].is_array() &&
            std::ranges::any_of(AsRows(value), IsPart);
   }
-  return value.is_array() && std::any_of(value.begin(), value.end(), IsPart) &&
-         std::all_of(value.begin(), value.end(),
-                     [](const OrderedJson& item) { return item.is_string() || IsPart(item); });
+  return value.is_array() && std::ranges::any_of(value, IsPart) &&
+         std::ranges::all_of(
+             value, [](const OrderedJson& item) { return item.is_string() || IsPart(item); });
 }
 
 Parts ReadParts(OrderedJson value, std::string_view source) {

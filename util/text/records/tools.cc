@@ -28,7 +28,7 @@ const OrderedJson& Member(const OrderedJson& object, std::string_view key) {
 }
 
 void RemoveSchemaPadding(OrderedJson& schema) {
-  if (schema.is_array()) std::for_each(schema.begin(), schema.end(), RemoveSchemaPadding);
+  if (schema.is_array()) std::ranges::for_each(schema, RemoveSchemaPadding);
   if (!schema.is_object()) return;
   std::vector<std::string> padding;
   for (auto& [keyword, value] : schema.get_ref<OrderedJson::object_t&>()) {
@@ -37,7 +37,7 @@ void RemoveSchemaPadding(OrderedJson& schema) {
       padding.push_back(keyword);
     } else if (value.is_object() && std::ranges::count(kNamingKeywords, keyword) > 0) {
       EraseNulls(value);
-      std::for_each(value.begin(), value.end(), RemoveSchemaPadding);
+      std::ranges::for_each(value, RemoveSchemaPadding);
     } else if (std::ranges::count(kDataListKeywords, keyword) == 0) {
       RemoveSchemaPadding(value);
     }

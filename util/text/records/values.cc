@@ -19,9 +19,13 @@ OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> na
   return nullptr;
 }
 
+bool IsNothing(const OrderedJson& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
 bool IsPadding(const OrderedJson& value) {
-  return value.is_null() || (value.is_object() && !value.empty() &&
-                             std::all_of(value.begin(), value.end(), IsPadding));
+  return value.is_null() ||
+         (value.is_object() && !value.empty() && std::ranges::all_of(value, IsPadding));
 }
 
 void EraseNulls(OrderedJson& object) {

@@ -13,6 +13,8 @@ namespace lapidary {
 // Moves out the value of the first of `names` that is not null, and leaves null in its place.
 OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> names);
 
+// Null, or a string, list or object with nothing in it.
+bool IsNothing(const OrderedJson& value);
 // Null, or an object of nothing but such values: what Arrow gives a row that lacks a struct.
 bool IsPadding(const OrderedJson& value);
 // From an object, but not from those within it.
