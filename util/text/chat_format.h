@@ -43,8 +43,8 @@ class ChatFormat {
   static ChatFormat Load(const std::filesystem::path& folder, const Tokenizer& tokenizer);
   // The Jinja template in a file.
   static ChatFormat FromFile(const std::filesystem::path& path, const Tokenizer& tokenizer);
-  // For base models. Roles are plain text, since a model whose embeddings are frozen cannot learn
-  // control tokens that it was not trained on. EOS ends each reply.
+  // For base models. Roles are plain text, which needs no control token that the model has not
+  // learned. EOS ends each reply.
   static ChatFormat Default(const Tokenizer& tokenizer);
 
   // The same, with this object's values as the defaults of the template's variables. They become

@@ -142,7 +142,6 @@ class ChatReader {
     const ReasoningPlace& place = turn.calls > 0 ? forms_->reasoning_with_calls : forms_->reasoning;
     const Value* const found = dict.Find("content");
     const bool has_text = found != nullptr && found->is(jinja::Type::kString);
-    const auto set_content = [&](const Value& value) { dict.Set(Value::String("content"), value); };
     std::string_view reasoning = ReasoningOf(message);
     const auto block =
         has_text ? SplitReasoning(message["content"].get_ref<const std::string&>()) : std::nullopt;
@@ -160,9 +159,13 @@ class ChatReader {
       const Origin origin = content.spans().front().origin;
       input_.parts[origin].is_owed = !Trimmed(block->answer).empty();
       content = Text(block->answer, origin);
-      set_content(Value(content));
+      dict.Set(Value::String("content"), Value(content));
     }
-    if (reasoning.empty()) return;
+    if (!reasoning.empty()) PutReasoning(reasoning, content, place, dict, turn);
+  }
+
+  void PutReasoning(std::string_view reasoning, const Text& content, const ReasoningPlace& place,
+                    const Value& dict, ChatTurn& turn) {
     input_.bytes += std::ssize(reasoning);
     const Origin origin = NewPart(Kind::kReasoning, place.key != nullptr || place.is_inline);
     if (place.key != nullptr) {
@@ -173,7 +176,8 @@ class ChatReader {
       }
     } else if (place.is_inline) {
       Text both(kBlockStart);
-      set_content(Value(both.Append(Trimmed(reasoning), origin).Append(kBlockEnd).Append(content)));
+      both.Append(Trimmed(reasoning), origin).Append(kBlockEnd).Append(content);
+      dict.Set(Value::String("content"), Value(std::move(both)));
     } else {
       turn.loose_reasoning = Text(Trimmed(reasoning), origin);
     }
