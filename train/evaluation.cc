@@ -89,9 +89,8 @@ Json EvaluateTask(Backend& backend, DType dtype, const ModelSource& source, cons
   greedy.sampling.suppressed_ids = ReadSuppressedIds(source.generation_folder());
   greedy.stop_ids = source.config.eos_ids;
   Task task = data.For(
-      tokenizer,
-      [&] { return ChooseChatFormat(options.chat_template, source.template_folder(), tokenizer); },
-      greedy, options.seq_len.value_or(source.config.max_positions));
+      tokenizer, [&] { return PromptingFormat(options.chat_template, source, tokenizer); }, greedy,
+      options.seq_len.value_or(source.config.max_positions));
   task.shape.dtype = options.kv_dtype;
   LoadedDecoder loaded(backend, dtype, source, task.shape);
 

@@ -19,7 +19,9 @@ struct RunRecord {
   DType dtype = DType::kF32;
   int64_t seq_len = 0;
   int64_t micro_batch_tokens = 0;
-  Json files;  // The content or fingerprint of those that a resume reads back, by name.
+  // For pretraining, the content or fingerprint of the files that a resume reads back. For
+  // fine-tuning, what was found out from the model: its EOS, and the rows that train.
+  Json files;
   int64_t first_steps = 0;  // The length that the run began with.
   int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
 };

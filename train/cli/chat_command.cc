@@ -9,6 +9,7 @@
 #include "train/cli/commands.h"
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
+#include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text/chat.h"
@@ -51,7 +52,7 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   Assistant assistant(
       *runtime.backend, runtime.dtype, source, tokenizer,
-      ChooseChatFormat(chat_template, source.template_folder(), tokenizer),
+      PromptingFormat(chat_template, source, tokenizer),
       shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)), options);
   if (isatty(STDIN_FILENO) != 0) Log("Each line is a message. /new starts again, and Ctrl-D ends.");
 

@@ -6,6 +6,7 @@
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
 #include "train/data/prompt_file.h"
+#include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/log.h"
@@ -47,7 +48,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   const ModelSource source = ModelSource::Find(model, base_dtype);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   if (as_chat || chat_template.is_given())
-    prompts.format = ChooseChatFormat(chat_template, source.template_folder(), tokenizer);
+    prompts.format = PromptingFormat(chat_template, source, tokenizer);
 
   // One prompt streams. It is itself held back until the model has loaded.
   const bool streams = !shared.json && !prompt_file;

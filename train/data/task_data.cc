@@ -78,9 +78,14 @@ void ReadChoices(const DataFile& file, const TaskOptions& options, size_t limit,
 
 void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t limit, BadItems& bad,
                  std::vector<MatchQuestion>& questions) {
+  Tally rejected;
   ForEachRecord(*OpenRecords(file, options), bad, [&](const RawRecord& raw, int64_t) {
     if (questions.size() == limit) return false;
     const Record record = ParseRecord(raw, options.columns, file.path);
+    if (record.flaw == Flaw::kRejected) {
+      rejected.Add(raw.place.In(file.path));
+      return true;
+    }
     MatchQuestion question = {.chat = record.chat.value_or(Chat()),
                               .source = raw.place.In(file.path)};
     OrderedJson& messages = question.chat.messages;
@@ -94,6 +99,7 @@ void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t lim
     questions.push_back(std::move(question));
     return true;
   });
+  rejected.Report("questions left out, as their replies are rejected ones");
 }
 
 bool EndsAsInGsm8k(const MatchQuestion& question) {

@@ -85,6 +85,14 @@ TokenCache TextCodec::TokenizeInPassing(const Corpus& corpus, ThreadPool& pool) 
   return Tokenize(corpus, Split::kTrain, pool, ScratchFolder().path());
 }
 
+ChatFormat PromptingFormat(const ChatTemplateChoice& choice, const ModelFolders& model,
+                           const Tokenizer& tokenizer) {
+  TextCodec codec = {.tokenizer = tokenizer};
+  codec.format = ChooseChatFormat(choice, model.template_folder(), tokenizer);
+  codec.EndWith(codec.FindBetterEos(model));
+  return *codec.format;
+}
+
 void CopyTextFiles(const ModelFolders& model, const fs::path& to) {
   const fs::path& from = model.tokenizer_folder();
   for (const fs::path& file : ListTextFiles(from)) {

@@ -52,6 +52,10 @@ struct TextCodec {
   std::map<int32_t, std::vector<int32_t>> added_tokens;
 };
 
+// The format in which to prompt the model. It is the one that training would use.
+ChatFormat PromptingFormat(const ChatTemplateChoice& choice, const ModelFolders& model,
+                           const Tokenizer& tokenizer);
+
 // The model's tokenizer and chat template, if it has them.
 void CopyTextFiles(const ModelFolders& model, const std::filesystem::path& to);
 void RemoveTextFiles(const std::filesystem::path& folder);

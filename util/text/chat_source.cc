@@ -1,6 +1,7 @@
 #include "util/text/chat_source.h"
 
 #include "util/error.h"
+#include "util/io/decoding.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
 #include "util/io/template_files.h"
@@ -82,8 +83,7 @@ std::optional<ChatTemplates> FindInJson(const std::filesystem::path& path) {
 }  // namespace
 
 jinja::Template ReadChatTemplate(const std::filesystem::path& path) {
-  std::string source = ReadFile(path);
-  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
+  std::string source = DecodeText(ReadFile(path), path);
   return {std::move(source), Title(path)};
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <iterator>
 
 namespace lapidary {
@@ -63,7 +64,14 @@ int64_t CountCharacters(std::string_view text) {
 }
 
 size_t FindInvalidUtf8(std::string_view text) {
+  constexpr uint64_t kHighBits = 0x8080808080808080;
   for (size_t offset = 0; offset < text.size();) {
+    uint64_t eight = kHighBits;
+    if (offset + sizeof(eight) <= text.size()) std::memcpy(&eight, &text[offset], sizeof(eight));
+    if ((eight & kHighBits) == 0) {  // All ASCII.
+      offset += sizeof(eight);
+      continue;
+    }
     const Character character = FirstCharacter(text.substr(offset));
     if (character.code_point < 0) return offset;
     offset += character.bytes;

@@ -1,0 +1,101 @@
+#include "tests/support/encoded_files.h"
+#include "tests/train/cli/program.h"
+#include "util/format.h"
+
+// Whole jobs on the files that users have.
+namespace lapidary::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+class DataProgramTest : public ProgramTest {
+ protected:
+  void SetUp() override { ASSERT_EQ(Run(Train("base") + Words{"--steps", "1"}).status, 0); }
+
+  static std::string Pairs(int first, int count) {
+    std::string lines;
+    for (int number = first; number < first + count; ++number)
+      lines += Format("{{\"prompt\": \"{}\", \"completion\": \"{}\"}}\n", number, 2 * number);
+    return lines;
+  }
+
+  Exit Finetune(const std::string& out, const Words& more) const {
+    return Run(Words{"finetune", "--model", "base", "--lora-rank", "2", "--seq-len", "128",
+                     "--steps", "2", "--out", out} +
+               more);
+  }
+
+  // The program, with what the shell command prints as its standard input.
+  Exit Piped(const std::string& command, const Words& arguments) const {
+    return Wait(Spawn(Words{"sh", "-c", command + R"( | "$0" "$@")", Program()} + arguments));
+  }
+};
+
+TEST_F(DataProgramTest, ACompressedTextTrainsTheSameModel) {
+  text_ = folder_.Write("text.txt.zst", ZstdCompressed(ReadFile(text_)));
+  ASSERT_EQ(Run(Train("packed") + Words{"--steps", "1"}).status, 0);
+  EXPECT_TRUE(Outcome(folder_ / "packed") == Outcome(folder_ / "base"));
+}
+
+TEST_F(DataProgramTest, AHubFolderOfParquetTrainsTheSameAdapter) {
+  if (!HasReaderModules()) GTEST_SKIP() << "this build has no Parquet module";
+  const std::filesystem::path fixtures = SourcePath("tests/fixtures/data");
+  folder_.Write("set/README.md", "# Chats\n");
+  folder_.Write("set/data/train-00000-of-00001.parquet", ReadFile(fixtures / "chats-zstd.parquet"));
+  folder_.Write("set/data/test-00000-of-00001.parquet", ReadFile(fixtures / "types.parquet"));
+  EXPECT_THAT(Finetune("shards", {"--data", "set"}).err, HasSubstr("test-00000-of-00001.parquet"));
+  ASSERT_EQ(Finetune("lines", {"--data", fixtures / "chats.jsonl"}).status, 0);
+  EXPECT_TRUE(Outcome(folder_ / "shards") == Outcome(folder_ / "lines"));
+}
+
+TEST_F(DataProgramTest, ATasksQuestionsAreNotTrainedOn) {
+  folder_.Write("set/lessons.jsonl", Pairs(0, 13));
+  folder_.Write("set/quiz.jsonl", Pairs(12, 4));
+  const Words data = {"--data", "set", "--val-fraction", "0", "--task-data"};
+  EXPECT_THAT(Finetune("quiz", data + Words{"set/quiz.jsonl"}).err, HasSubstr("12 training"));
+  EXPECT_THAT(Finetune("all", data + Words{"set"}).err,
+              ::testing::AllOf(HasSubstr("17 training"), HasSubstr("memorised")));
+}
+
+TEST_F(DataProgramTest, ARunGoesOnWithOtherDataOnlyWhenAsked) {
+  const Words data = {"--data", folder_.Write("a.jsonl", Pairs(10, 8))};
+  ASSERT_EQ(Finetune("run", data).status, 0);
+  folder_.Write("a.jsonl", Pairs(11, 8));
+  const Words longer = data + Words{"--steps", "3"};
+  EXPECT_THAT(Finetune("run", longer).err, HasSubstr("add --allow-changed-data"));
+  EXPECT_EQ(Finetune("run", longer + Words{"--allow-changed-data", "--seed", "1"}).status, 1);
+  EXPECT_THAT(Finetune("run", longer + Words{"--allow-changed-data"}).err,
+              HasSubstr("2 of 3 steps are done"));
+  EXPECT_EQ(Finetune("run", longer).status, 0);
+}
+
+TEST_F(DataProgramTest, StandardInputIsReadLikeAFileExceptByARun) {
+  folder_.Write("a.jsonl", Pairs(1, 2));
+  folder_.Write("a.gz", Gzipped("prompt,completion\n1,2\n2,4\n"));
+  for (const Words& command : {Words{"inspect", "--data"}, Words{"eval", "--data"},
+                               Words{"eval", "--task", "match", "--seq-len", "64", "--data"},
+                               Words{"generate", "--max-tokens", "2", "--prompts"}}) {
+    const Words rest = {"--model", "base", "--json"};
+    const Exit expected = Run(command + Words{"a.jsonl"} + rest);
+    ASSERT_EQ(expected.status, 0) << expected.err;
+    EXPECT_EQ(Piped("cat a.jsonl", command + Words{"-"} + rest).out, expected.out);
+    EXPECT_EQ(Piped("cat a.gz", command + Words{"/dev/stdin"} + rest).out, expected.out);
+  }
+  EXPECT_THAT(Piped("cat a.jsonl", {"train", "--data", "-", "--out", "run"}).err,
+              HasSubstr("save it to a file"));
+}
+
+TEST_F(DataProgramTest, EveryTextFileMayBeUtf16) {
+  const Words inspect = {"inspect", "--model", "base", "--json"};
+  folder_.Write("a.jsonl", "{\"prompt\": \"café\", \"completion\": \"🌳\"}\n");
+  folder_.Write("a.jinja", "{% for m in messages %}é{{ m.content }}<eos>\n{% endfor %}");
+  const Exit expected = Run(inspect + Words{"--data", "a.jsonl", "--chat-template", "a.jinja"});
+  ASSERT_EQ(expected.status, 0) << expected.err;
+  folder_.Write("b.txt", Utf16(u"prompt\tcompletion\r\ncafé\t🌳\r\n"));
+  folder_.Write("b.jinja", Utf16(u"{% for m in messages %}é{{ m.content }}<eos>\r\n{% endfor %}"));
+  folder_.Write("b.toml", Utf16(u"data = 'b.txt'\r\nchat-template = 'b.jinja'\r\n", true));
+  EXPECT_EQ(Run(inspect + Words{"--config", "b.toml"}).out, expected.out);
+}
+
+}  // namespace
+}  // namespace lapidary::testing
