@@ -106,6 +106,10 @@ def write_cells(out: Path) -> None:
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["question", "answer"])
         sheet.write_row(1, 0, ["Eggs in a dozen?", 12])
+    with xlsxwriter.Workbook(out / "uncalculated.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["question", "answer"])
+        sheet.write_row(1, 0, ["2 + 3?", "=2+3"])
 
 
 def write_sheets(out: Path) -> None:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "train/data/hold_out.h"
 #include "train/data/pass_progress.h"
 #include "util/error.h"
 #include "util/io/input.h"
@@ -72,9 +71,10 @@ Corpus::Corpus(const DataOptions& options)
       reading_(options.reading()) {
   Check(options);
   const SplitFiles files = FindSplitFiles(options, reading_);
-  const Keys validation_keys = KeysOf(files.validation);
-  Keys held_out_keys = KeysOf(options.task_files);
-  held_out_keys.insert(validation_keys.begin(), validation_keys.end());
+  HeldOutKeys validation_keys;
+  AddKeys(files.validation, validation_keys);
+  HeldOutKeys held_out_keys = validation_keys;
+  AddKeys(options.task_files, held_out_keys);
   // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
   if (!ScanTraining(files.training, held_out_keys) && totals_.copies.count() > 0) {
     has_copies_in_validation_ = !ScanTraining(files.training, validation_keys);
@@ -92,10 +92,12 @@ Corpus::Corpus(const DataOptions& options)
   for (const DataFile& file : files.validation) Scan(file, {}, progress);
   totals_.bad.Report();
   totals_.copies.Report("left out of training, as copies of the validation or task data");
+  totals_.undivided.Report("files in which --document-separator finds only one document");
   census().LogNotices(has_chats());
 
   if (files.validation.empty()) HoldOut(options);
   keys_ = std::vector<uint64_t>();
+  openings_ = std::vector<Opening>();
   MeasureValidation();
 
   Hasher hasher = totals_.hasher;
@@ -105,8 +107,7 @@ Corpus::Corpus(const DataOptions& options)
 }
 
 // A fault is passed over here, and named by whatever reads the file for its content.
-Corpus::Keys Corpus::KeysOf(const std::vector<DataFile>& files) const {
-  Keys keys;
+void Corpus::AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) const {
   BadItems passed_over(/*are_skipped=*/true);
   for (const DataFile& file : files) {
     try {
@@ -114,24 +115,24 @@ Corpus::Keys Corpus::KeysOf(const std::vector<DataFile>& files) const {
         TextKey key;
         TextReader reader(file.path);
         for (std::string_view text; !(text = reader.Read(kPassageBytes)).empty();) key.Add(text);
-        keys.insert(key.digest());
+        keys.Add({key.digest()});
         continue;
       }
       ForEachRecord(*OpenRecords(file, reading_), passed_over, [&](const RawRecord& raw, int64_t) {
         const Record record = Parse(file, raw);
-        if (record.flaw == Flaw::kNone) keys.insert(CopyKey(record));
+        if (record.flaw == Flaw::kNone) keys.Add(CopyKeysOf(record));
         return true;
       });
     } catch (const Error& error) {
       passed_over.AddFile(error);
     }
   }
-  return keys;
 }
 
-bool Corpus::ScanTraining(const std::vector<DataFile>& files, const Keys& held_out) {
+bool Corpus::ScanTraining(const std::vector<DataFile>& files, const HeldOutKeys& held_out) {
   sources_.clear();
   keys_.clear();
+  openings_.clear();
   totals_ = Totals();
   totals_.bad = BadItems(reading_.skip_bad);
   PassProgress progress("checking the data");
@@ -139,7 +140,7 @@ bool Corpus::ScanTraining(const std::vector<DataFile>& files, const Keys& held_o
   return totals_.size.text_bytes + totals_.size.ids > 0;
 }
 
-void Corpus::Scan(const DataFile& file, const Keys& held_out, PassProgress& progress) {
+void Corpus::Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgress& progress) {
   Source source = {.file = file, .modified = ModificationTime(file.path)};
   const Totals before = totals_;
   const size_t keys_before = keys_.size();
@@ -149,10 +150,11 @@ void Corpus::Scan(const DataFile& file, const Keys& held_out, PassProgress& prog
   } catch (const Error& error) {
     totals_ = before;
     keys_.resize(keys_before);
+    while (!openings_.empty() && openings_.back().record >= keys_before) openings_.pop_back();
     totals_.bad.AddFile(error);
     return;
   }
-  if (is_text && held_out.contains(source.key)) {
+  if (is_text && held_out.Overlap({source.key})) {
     totals_ = before;
     totals_.copies.Add(file.path);
     return;
@@ -176,29 +178,33 @@ void Corpus::ScanRunningText(Source& source, PassProgress& progress) {
   totals_.census.AddRunningText(source.file.path);
 }
 
-void Corpus::ScanRecords(Source& source, const Keys& held_out, PassProgress& progress) {
+void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgress& progress) {
   const std::filesystem::path& path = source.file.path;
   const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
   if (reader->title_rows() > 0) {
     Log("{}: rows skipped above the header: {}", path.string(), reader->title_rows());
   }
-  ForEachRecord(*reader, totals_.bad, [&](const RawRecord& raw, int64_t index) {
-    progress.Advance(std::ssize(raw.json));
-    const Record record = Parse(source.file, raw);
-    const uint64_t key = record.flaw == Flaw::kNone ? CopyKey(record) : 0;
-    if (held_out.contains(key)) {
-      totals_.copies.Add(raw.place.In(path));
-      return true;
-    }
-    totals_.census.Add(record, path, raw.place);
-    if (record.flaw != Flaw::kNone) return true;
-    totals_.Add(record, path, raw.place);
-    source.fates.resize(index, Fate::kDropped);
-    source.fates.push_back(source.file.is_validation ? Fate::kValidation : Fate::kTrain);
-    if (!source.file.is_validation) keys_.push_back(key);
-    ++source.length;
-    return true;
-  });
+  const int64_t records =
+      ForEachRecord(*reader, totals_.bad, [&](const RawRecord& raw, int64_t index) {
+        progress.Advance(std::ssize(raw.json));
+        const Record record = Parse(source.file, raw);
+        const CopyKeys keys = record.flaw == Flaw::kNone ? CopyKeysOf(record) : CopyKeys();
+        if (held_out.Overlap(keys)) {
+          totals_.copies.Add(raw.place.In(path));
+          return true;
+        }
+        totals_.census.Add(record, path, raw.place);
+        if (record.flaw != Flaw::kNone) return true;
+        totals_.Add(record, path, raw.place);
+        source.fates.resize(index, Fate::kDropped);
+        source.fates.push_back(source.file.is_validation ? Fate::kValidation : Fate::kTrain);
+        ++source.length;
+        if (source.file.is_validation) return true;
+        for (const uint64_t key : keys.openings) openings_.push_back({keys_.size(), key});
+        keys_.push_back(keys.whole);
+        return true;
+      });
+  if (source.file.format == DataFormat::kDocuments && records == 1) totals_.undivided.Add(path);
 }
 
 void Corpus::Totals::Add(const Record& record, const std::filesystem::path& path,
@@ -249,6 +255,7 @@ void Corpus::HoldOut(const DataOptions& options) {
       std::min(kDefaultFraction,
                static_cast<double>(options.default_val_bytes) / static_cast<double>(bytes)));
   if (fraction == 0) return;
+  JoinOpenings(openings_, keys_);
   const int64_t records = std::ssize(keys_);
   held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {

@@ -6,11 +6,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "train/data/data_files.h"
+#include "train/data/hold_out.h"
 #include "train/data/record_census.h"
 #include "train/data/tally.h"
 #include "util/hash.h"
@@ -130,19 +130,19 @@ class Corpus {
     std::string max_id_origin;
     BadItems bad;
     Tally copies;  // Of what is held out.
+    Tally undivided;
 
     void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
   };
-  using Keys = std::unordered_set<uint64_t>;
 
   Size SizeOf(Split split) const;
   Record Parse(const DataFile& file, const RawRecord& raw) const;
-  Keys KeysOf(const std::vector<DataFile>& files) const;
+  void AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) const;
   // Starts afresh, and returns whether that leaves anything to train on.
-  bool ScanTraining(const std::vector<DataFile>& files, const Keys& held_out);
-  void Scan(const DataFile& file, const Keys& held_out, PassProgress& progress);
+  bool ScanTraining(const std::vector<DataFile>& files, const HeldOutKeys& held_out);
+  void Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgress& progress);
   void ScanRunningText(Source& source, PassProgress& progress);
-  void ScanRecords(Source& source, const Keys& held_out, PassProgress& progress);
+  void ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgress& progress);
   void HoldOut(const DataOptions& options);
   void HoldOutText(double fraction, const std::vector<bool>& is_record_held_out);
   void MeasureValidation();
@@ -160,7 +160,9 @@ class Corpus {
   ReadingOptions reading_;
   std::vector<Source> sources_;
   Totals totals_;
-  std::vector<uint64_t> keys_;    // Of the training records, until some are held out.
+  // Of the training records, until some are held out.
+  std::vector<uint64_t> keys_;
+  std::vector<Opening> openings_;
   int64_t held_out_records_ = 0;  // Asked for. Copies may make them fewer or more.
   bool has_copies_in_validation_ = false;
   Size validation_;

@@ -65,7 +65,7 @@ class Finder {
     const fs::path real = fs::canonical(path);
     Require(!InRunFolder(real), "{} is within the run's own folder; choose another --out", name);
     // The shell may have put it among the training files, but not among the held-out ones.
-    if (purpose_ <= Purpose::kTrainingAndValidation && IsExcluded(path, "")) return;
+    if (IsForTraining() && IsExcluded(path, "")) return;
     if (fs::is_directory(path)) {
       if (folders_.insert(real).second) AddFolder(path);
     } else if (used_.insert(real).second) {
@@ -75,10 +75,12 @@ class Finder {
 
   void Report() const {
     excluded_.Report("left out by --exclude");
-    if (excluded_.count() == 0 && !options_->exclude.empty() &&
-        purpose_ <= Purpose::kTrainingAndValidation) {
-      Log("--exclude matches nothing in --data");
+    for (const std::string& pattern : options_->exclude) {
+      if (IsForTraining() && !matched_.contains(pattern))
+        Log("--exclude {} matches nothing in --data", QuoteName(pattern));
     }
+    if (parts_.count() > 1)
+      parts_.Report("folders that have splits of their own, and are all used");
     binary_.Report("skipped binary files");
     empty_.Report("skipped empty files");
     special_.Report("skipped broken links and special files");
@@ -95,6 +97,8 @@ class Finder {
   const std::vector<DataFile>& files() const { return files_; }
 
  private:
+  bool IsForTraining() const { return purpose_ <= Purpose::kTrainingAndValidation; }
+
   bool InRunFolder(const fs::path& real) const {
     return !run_folder_.empty() &&
            std::ranges::mismatch(run_folder_, real).in1 == run_folder_.end();
@@ -110,7 +114,9 @@ class Finder {
       std::error_code missing;
       return pattern.find('/') != std::string::npos && fs::equivalent(pattern, path, missing);
     };
-    if (std::ranges::none_of(options_->exclude, matches)) return false;
+    const auto found = std::ranges::find_if(options_->exclude, matches);
+    if (found == options_->exclude.end()) return false;
+    matched_.insert(*found);
     excluded_.Add(path);
     return true;
   }
@@ -129,6 +135,7 @@ class Finder {
       std::ranges::move(files, std::back_inserter(all));
     }
     const std::vector<NamedSplit> splits = SplitsOf(siblings);
+    if (std::ranges::count(splits, NamedSplit::kTrain) > 0) parts_.Add(folder);
     for (size_t index = 0; index < all.size(); ++index)
       all[index].split = std::max(all[index].split, splits[owners[index]]);
     return all;
@@ -279,7 +286,9 @@ class Finder {
   std::set<fs::path> used_;
   std::vector<DataFile> files_;
   BadItems bad_;
+  std::set<std::string> matched_;  // The patterns that have excluded something.
   Tally excluded_;
+  Tally parts_;
   Tally binary_;
   Tally empty_;
   Tally special_;

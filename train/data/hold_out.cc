@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <ranges>
 
 #include "util/text/record.h"
 
@@ -36,22 +37,47 @@ void AddMessage(const OrderedJson& message, Hasher& hasher) {
 
 }  // namespace
 
-uint64_t CopyKey(const Record& record) {
+CopyKeys CopyKeysOf(const Record& record) {
   Hasher hasher;
   if (record.chat) {
-    for (const OrderedJson& message : record.chat->messages) AddMessage(message, hasher);
+    CopyKeys keys;
     if (!record.chat->tools.is_null()) hasher.Add(record.chat->tools.dump());
-    return hasher.digest();
+    for (const OrderedJson& message : record.chat->messages) {
+      AddMessage(message, hasher);
+      if (IsScoredReply(message) && &message != &record.chat->messages.back())
+        keys.openings.push_back(hasher.digest());
+    }
+    keys.whole = hasher.digest();
+    return keys;
   }
   if (!record.input_ids.empty())
-    return hasher.Add("ids").Add(std::as_bytes(std::span(record.input_ids))).digest();
+    return {hasher.Add("ids").Add(std::as_bytes(std::span(record.input_ids))).digest()};
   TextKey key;
   for (std::string_view rest = record.text; !rest.empty();) {
     const std::string_view passage = WholeCharacters(rest, kPassageBytes);
     key.Add(passage);
     rest.remove_prefix(passage.size());
   }
-  return key.digest();
+  return {key.digest()};
+}
+
+void HeldOutKeys::Add(const CopyKeys& keys) {
+  wholes_.insert(keys.whole);
+  openings_.insert(keys.openings.begin(), keys.openings.end());
+}
+
+bool HeldOutKeys::Overlap(const CopyKeys& keys) const {
+  return wholes_.contains(keys.whole) || openings_.contains(keys.whole) ||
+         std::ranges::any_of(keys.openings, [&](uint64_t key) { return wholes_.contains(key); });
+}
+
+void JoinOpenings(std::span<const Opening> openings, std::vector<uint64_t>& keys) {
+  if (openings.empty()) return;
+  std::vector<uint64_t> wholes = keys;
+  std::ranges::sort(wholes);
+  for (const auto& [record, key] : openings | std::views::reverse) {
+    if (std::ranges::binary_search(wholes, key)) keys[record] = key;
+  }
 }
 
 std::vector<bool> PickHeldOut(std::span<const uint64_t> keys, int64_t count,

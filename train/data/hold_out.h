@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "util/hash.h"
@@ -19,8 +20,36 @@ inline constexpr int64_t kPassageBytes = int64_t{256} << 10;
 
 int64_t HeldOutRecords(int64_t records, double fraction);
 
-// The same for any two records that could give the same tokens, whatever the template.
-uint64_t CopyKey(const Record& record);
+struct CopyKeys {
+  // The same for any two records that could give the same tokens, whatever the template.
+  uint64_t whole = 0;
+  // Those that a chat would have if it ended with one of its earlier scored replies, shortest
+  // first.
+  std::vector<uint64_t> openings;
+};
+
+CopyKeys CopyKeysOf(const Record& record);
+
+// Keys of the records that are held out, by which to know their copies.
+class HeldOutKeys {
+ public:
+  void Add(const CopyKeys& keys);
+  // Whether one of them is the same as this record, or is its opening, or opens with it.
+  bool Overlap(const CopyKeys& keys) const;
+
+ private:
+  std::unordered_set<uint64_t> wholes_;
+  std::unordered_set<uint64_t> openings_;
+};
+
+struct Opening {
+  size_t record;
+  uint64_t key;
+};
+
+// Makes a chat that opens with another whole record into a copy of that one. `openings` is in the
+// order of the records, and then shortest first.
+void JoinOpenings(std::span<const Opening> openings, std::vector<uint64_t>& keys);
 
 // That of a text record, for a text that is added in stretches of kPassageBytes.
 class TextKey {

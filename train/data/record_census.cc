@@ -85,6 +85,10 @@ std::string RecordCensus::DescribeDropped() const {
 void RecordCensus::LogNotices(bool has_chats) const {
   if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
   if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
+  if (ignoring_.example.starts_with("\"label\"") && has_chats) {
+    Log("if a label of 0 marks a bad reply, write it as false or name the column kto_tag; to train "
+        "on the labels, give --response-column label");
+  }
   if (with_unknown_keys_.count > 0) {
     Log("keys of messages that are not used, unless the chat template reads them: {}",
         with_unknown_keys_.example);

@@ -82,13 +82,19 @@ void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t lim
   ForEachRecord(*OpenRecords(file, options), bad, [&](const RawRecord& raw, int64_t) {
     if (questions.size() == limit) return false;
     const Record record = ParseRecord(raw, options.columns, file.path);
-    if (record.flaw == Flaw::kRejected) {
-      rejected.Add(raw.place.In(file.path));
-      return true;
-    }
     MatchQuestion question = {.chat = record.chat.value_or(Chat()),
                               .source = raw.place.In(file.path)};
     OrderedJson& messages = question.chat.messages;
+    const bool ends_masked = !messages.empty() && messages.back().at("role") == "assistant" &&
+                             !IsScoredReply(messages.back());
+    if (record.flaw == Flaw::kRejected || ends_masked) {
+      rejected.Add(question.source);
+      return true;
+    }
+    Require(record.flaw != Flaw::kEmptyTurn,
+            "{} has an empty prompt or answer; if this is a test split without labels, name the "
+            "validation split's files instead",
+            question.source);
     Require(record.flaw == Flaw::kNone && messages.size() > 1 &&
                 messages.back().at("role") == "assistant" &&
                 !messages.back().contains("tool_calls"),
@@ -99,7 +105,7 @@ void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t lim
     questions.push_back(std::move(question));
     return true;
   });
-  rejected.Report("questions left out, as their replies are rejected ones");
+  rejected.Report("questions left out, as their last replies are rejected or masked");
 }
 
 bool EndsAsInGsm8k(const MatchQuestion& question) {

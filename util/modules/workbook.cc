@@ -28,6 +28,8 @@ int64_t ToInteger(std::string_view text, int64_t otherwise) {
   return otherwise;
 }
 
+bool IsTrue(std::string_view text) { return text == "1" || text == "true"; }
+
 void Parse(const fs::path& path, const std::string& part, XmlHandlers handlers) {
   WorkbookPart(path, part, std::move(handlers)).ParseRest();
 }
@@ -53,9 +55,8 @@ struct Workbook {
     shared_strings_part = targets["sharedStrings"];
     styles_part = targets["styles"];
     const auto start = [&](std::string_view name, Attributes attributes) {
-      if (name == "workbookPr" &&
-          (attributes["date1904"] == "1" || attributes["date1904"] == "true"))
-        counts_from_1904 = true;
+      if (name == "workbookPr") counts_from_1904 = IsTrue(attributes["date1904"]);
+      if (name == "calcPr") is_uncalculated = IsTrue(attributes["fullCalcOnLoad"]);
       if (name != "sheet") return;
       sheets.push_back({.name = Unescaped(attributes["name"]),
                         .is_hidden = attributes["state"].ends_with("idden")});  // Or "veryHidden".
@@ -70,6 +71,7 @@ struct Workbook {
   std::string shared_strings_part;  // Each is empty if there is none.
   std::string styles_part;
   bool counts_from_1904 = false;
+  bool is_uncalculated = false;  // A program wrote it, and may have saved 0 for any formula.
 };
 
 // By the index that cells give.
@@ -173,6 +175,7 @@ class SheetAsCsv : public ByteStream {
   SheetAsCsv(const fs::path& path, const Workbook& workbook, size_t index)
       : number_(index + 1),
         counts_from_1904_(workbook.counts_from_1904),
+        is_uncalculated_(workbook.is_uncalculated),
         styles_(ReadStyles(path, workbook.styles_part)),
         strings_(path, workbook.shared_strings_part),
         part_(path, workbook.sheet_parts.at(index),
@@ -223,9 +226,10 @@ class SheetAsCsv : public ByteStream {
   }
 
   std::string CellText(std::string stored) {
-    if (stored.empty() && has_formula_ && type_ != "str") {
+    if (has_formula_ && (stored.empty() ? type_ != "str" : is_uncalculated_ && stored == "0")) {
       Refuse(
-          "a formula has no saved value; open the file in a spreadsheet program and save it again");
+          "a formula has no saved value; recalculate it in a spreadsheet program, and save it "
+          "again");
     }
     if (stored.empty() || type_ == "e") return "";  // An error, such as #N/A.
     if (type_ == "s") return std::string(strings_.At(ToInteger(stored, -1)));
@@ -263,6 +267,7 @@ class SheetAsCsv : public ByteStream {
 
   size_t number_;
   bool counts_from_1904_;
+  bool is_uncalculated_;
   std::vector<NumberStyle> styles_;
   SharedStrings strings_;
   Content content_;

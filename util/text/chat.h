@@ -14,4 +14,11 @@ struct Chat {
       arguments;  // Null, or an object of the template's variables, such as "enable_thinking".
 };
 
+// Of a message as a record gives it, in which every way to mask a reply has become its "weight".
+inline bool IsScoredReply(const OrderedJson& message) {
+  const auto weight = message.find("weight");
+  const bool is_masked = weight != message.end() && (*weight == 0 || *weight == false);
+  return message.at("role").get_ref<const std::string&>() == "assistant" && !is_masked;
+}
+
 }  // namespace lapidary

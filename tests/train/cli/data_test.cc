@@ -57,6 +57,15 @@ TEST_F(DataProgramTest, ATasksQuestionsAreNotTrainedOn) {
               ::testing::AllOf(HasSubstr("17 training"), HasSubstr("memorised")));
 }
 
+TEST_F(DataProgramTest, ATaskAsksOnlyForRepliesThatAreGood) {
+  folder_.Write("a.jsonl", Pairs(1, 2) + R"({"prompt": "3", "completion": "7", "label": false}
+      {"messages": [{"role": "user", "content": "4"},
+                    {"role": "assistant", "content": "9", "loss": false}]})");
+  const Json score = RunForJson(
+      {"eval", "--model", "base", "--task", "match", "--seq-len", "64", "--data", "a.jsonl"});
+  EXPECT_EQ(score.at("questions"), 2);
+}
+
 TEST_F(DataProgramTest, ARunGoesOnWithOtherDataOnlyWhenAsked) {
   const Words data = {"--data", folder_.Write("a.jsonl", Pairs(10, 8))};
   ASSERT_EQ(Finetune("run", data).status, 0);

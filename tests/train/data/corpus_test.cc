@@ -268,6 +268,45 @@ TEST(Corpus, HoldsOutAGroupOfCopiesUnlessItIsAllThereIs) {
   EXPECT_EQ(held_out(20, 0), 0);
 }
 
+std::string Conversation(int topic, int turns) {
+  std::string messages;
+  for (int turn = 0; turn < turns; ++turn) {
+    messages += Format(R"({0}{{"role": "user", "content": "{1}"}},
+        {{"role": "assistant", "content": "{2}"}})",
+                       turn > 0 ? "," : "", topic, turn);
+  }
+  return Format(R"({{"messages": [{}]}})", messages);
+}
+
+TEST(Corpus, AChatStaysWithTheRecordsThatItOpensWith) {
+  const TemporaryFolder folder;
+  std::string lines;
+  for (int index = 0; index < 90; ++index) lines += Conversation(index % 30, 3 - index / 30);
+  const auto data = folder.Write("a.jsonl", lines);
+  const Corpus corpus({.data = {data}});
+  std::set<std::string> topics;
+  for (const std::string& text : Texts(corpus, Split::kValidation))
+    topics.insert(text.substr(0, text.find('\n')));
+  EXPECT_EQ(topics.size(), 3);
+  EXPECT_EQ(Texts(corpus, Split::kValidation).size(), 9);
+  const Corpus named({.data = {data}, .val_data = {folder.Write("b.jsonl", Conversation(7, 2))}});
+  EXPECT_EQ(Texts(named, Split::kTrain).size(), 87);
+}
+
+TEST(Corpus, ACallsIntegerIsNoFloat) {
+  const TemporaryFolder folder;
+  const auto of = [&](std::string_view amount) {
+    const std::string record = Format(
+        R"({{"tools": [{{"name": "pay", "parameters": {{"properties": {{"a": {{"type": "integer"}}}}}}}}],
+        "messages": [{{"role": "user", "content": "Pay."}}, {{"role": "assistant",
+        "tool_calls": [{{"name": "pay", "arguments": {{"a": {}}}}}]}}]}})",
+        amount);
+    return Corpus({.data = {folder.Write("a.jsonl", record)}}).fingerprint();
+  };
+  EXPECT_EQ(of("3.0"), of("3"));
+  EXPECT_NE(of("3.5"), of("3"));
+}
+
 TEST(Corpus, RecordsWithoutCopiesAreHeldOutByTheShuffleAlone) {
   const TemporaryFolder folder;
   std::multiset<std::string> expected;

@@ -109,7 +109,9 @@ TEST_F(TokenCacheTest, LeavesOutOfTrainingTheExamplesThatValidationHas) {
       tokenizer);
   const auto longer = folder.Write(
       "longer.jsonl", R"({"prompt": "the", "response": "mat", "history": [["the", "cat"]]})");
-  const auto shorter = folder.Write("shorter.jsonl", R"({"prompt": "the", "response": "cat"})");
+  // Only the tokens show that this is the first of that chat's examples.
+  const std::vector<int32_t> ids = tokenizer.Encode("<bos>the<end_of_turn>!cat<end_of_turn>", true);
+  const auto shorter = folder.Write("shorter.jsonl", Json{{"input_ids", ids}}.dump());
   const auto cache = [&](const std::filesystem::path& validation, Split split) {
     const Corpus corpus({.data = {longer}, .val_data = {validation}});
     return TokenCache(corpus, split, &tokenizer, &format, pool, folder / "cache");

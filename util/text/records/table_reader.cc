@@ -154,7 +154,7 @@ std::optional<RawRecord> TableReader::Next() {
     const RecordPlace place = {.line = line_, .sheet = sheet_};
     Skip(row);
     if (!fault.empty()) Fail<BadItem>("{}: {}", place.In(text_.path()), fault);
-    if (row.FilledCells() == 0 || RepeatsHeader(row)) continue;
+    if (row.FilledCells() == 0 || RepeatsHeader(row, place)) continue;
     WriteJson(row);
     return RawRecord{.json = json_, .place = place};
   }
@@ -205,9 +205,19 @@ bool TableReader::ReadsAlsoWithoutQuotes(const TableRow& row) {
   return true;
 }
 
-bool TableReader::RepeatsHeader(const TableRow& row) const {
-  return row.cells.size() >= names_.size() &&
-         std::ranges::equal(names_, std::span(row.cells).first(names_.size()), {}, {}, NormalName);
+bool TableReader::RepeatsHeader(const TableRow& row, RecordPlace place) const {
+  if (row.cells.size() < names_.size()) return false;
+  std::vector<std::string> names;
+  for (const std::string& cell : std::span(row.cells).first(names_.size())) {
+    names.push_back(NormalName(cell));
+    if (names.size() == 1 && std::ranges::count(names_, names.front()) == 0) return false;
+  }
+  if (names == names_) return true;
+  if (!std::ranges::is_permutation(names, names_)) return false;
+  Fail(
+      "{}: the header comes again with its columns in another order; save each table as a "
+      "file or a sheet of its own",
+      place.In(text_.path()));
 }
 
 void TableReader::WriteJson(const TableRow& row) {

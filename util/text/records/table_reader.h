@@ -31,7 +31,7 @@ class TableReader : public RecordReader {
   // Empty if there is none.
   std::string FindFault(const TableRow& row);
   bool ReadsAlsoWithoutQuotes(const TableRow& row);
-  bool RepeatsHeader(const TableRow& row) const;
+  bool RepeatsHeader(const TableRow& row, RecordPlace place) const;
   void WriteJson(const TableRow& row);
 
   TextReader text_;

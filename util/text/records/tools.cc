@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <string>
 #include <utility>
 #include <vector>
@@ -60,6 +61,12 @@ void RemoveArgumentPadding(OrderedJson& object, const OrderedJson& declared, boo
 
 void RemoveValuePadding(OrderedJson& value, const OrderedJson& schema, bool is_padded) {
   if (value.is_object()) RemoveArgumentPadding(value, FindKeyword(schema, "properties"), is_padded);
+  // Arrow makes every number a float where another row has a fraction under the same key.
+  if (value.is_number_float() && FindKeyword(schema, "type") == "integer") {
+    const auto number = value.get<double>();
+    if (number == std::trunc(number) && std::abs(number) < 0x1p53)
+      value = static_cast<int64_t>(number);
+  }
   if (!value.is_array()) return;
   for (OrderedJson& item : value) RemoveValuePadding(item, FindKeyword(schema, "items"), is_padded);
 }

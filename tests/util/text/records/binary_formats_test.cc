@@ -127,6 +127,7 @@ TEST_F(BinaryFormats, AWorkbookHasItsOwnSheetsAndCalendar) {
               ElementsAre(R"({"prompt":"test","completion":"2024-03-01"})"));
   EXPECT_THAT([&] { Sheet(Fixture("formula.xlsx"), 3); },
               FailsWith("sheet 3 row 3", "no saved value"));
+  EXPECT_THAT([&] { Sheet(Fixture("uncalculated.xlsx")); }, FailsWith("row 2", "no saved value"));
 }
 
 TEST_F(BinaryFormats, Fuzz) {

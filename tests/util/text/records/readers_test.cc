@@ -124,6 +124,7 @@ TEST_F(Readers, ABrokenTableGetsItsLineAndCause) {
       {"prompt,response\n\"say \"hi\"\",b\n", "line 2", "twice"},
       {"prompt\tresponse\n\"a\tb\nc\td\n5\"\te\n", "line 2", "not closed"},
       {"prompt,response,\n\"a\n\",b,\nc, or d,e\n", "line 4", "3 cells"},
+      {"prompt,response\na,b\nResponse,Prompt\nc,d\n", "line 3", "another order"},
       {"prompt,response,response\na,b,c\n", "line 1", "two columns"},
       {"prompt,response\na,caf\xE9\n", "line 2", "UTF-8"},
       {"prompt,response\n" + std::string(20000, ','), "line 2", "16384 cells"},
