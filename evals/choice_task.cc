@@ -148,12 +148,14 @@ Task MakeChoiceTask(const std::vector<ChoiceQuestion>& questions, const Tokenize
   if (const auto cut = std::ranges::count(*encoded, true, &EncodedQuestion::is_cut); cut > 0)
     Log("{} questions lose their start, to fit {} tokens", cut, limits.length);
 
-  const auto run = [encoded](Decoder& decoder, int64_t first, int64_t end,
-                             const PredictionSink& sink) {
+  const auto run = [encoded, should_stop = limits.should_stop](
+                       Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) {
     TaskScore total;
     CachedSequence opening;
     decoder.Score({{FeedOf(opening, encoded->front().choices[0], 0, CommonOpening(*encoded))}});
     while (first < end) {
+      total.is_abandoned = should_stop && should_stop();
+      if (total.is_abandoned) break;
       int64_t count = 0;
       for (int64_t sequences = 1; first + count < end; ++count) {
         sequences += 1 + std::ssize((*encoded)[first + count].choices);

@@ -75,6 +75,11 @@ void Generator::Generate(std::span<const Prompt> prompts,
   std::vector<Job> jobs;
   std::map<size_t, Completion> waiting;  // For earlier ones to end.
   for (size_t started = 0, reported = 0; reported < prompts.size();) {
+    if (settings_.should_stop && settings_.should_stop()) {
+      for (Job& job : jobs) waiting[job.index] = std::move(job.completion);
+      for (; reported < prompts.size(); ++reported) on_done(reported, std::move(waiting[reported]));
+      return;
+    }
     for (; started < prompts.size() && !idle.empty(); ++started, idle.pop_back())
       jobs.push_back(Start(*idle.back(), started, prompts[started]));
 

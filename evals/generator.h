@@ -20,6 +20,9 @@ struct GenerationSettings {
   std::vector<std::string> stop_strings;
   // The space after a role's name is usually part of a reply's first token, and is then dropped.
   bool is_reply = false;
+  // If set, it is asked before each step. Once it says yes, every completion comes back as it
+  // stands.
+  std::function<bool()> should_stop;
 };
 
 struct Prompt {
@@ -33,7 +36,7 @@ struct Prompt {
 struct Completion {
   std::string text;                // Valid UTF-8, without what stopped it.
   std::vector<int32_t> token_ids;  // With the stop token, if the model wrote one.
-  bool stopped = false;            // Otherwise it was cut off, at max_tokens or the cache's length.
+  bool stopped = false;            // Otherwise it ran out of room, or was abandoned.
 };
 
 // Gets a completion's text as it comes, in whole characters.

@@ -84,13 +84,16 @@ Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer&
   }
 
   const GenerationSettings settings = ForReplies(rules.generation, format);
-  const auto run = [encoded, replies, tokenizer, settings](
+  const auto run = [encoded, replies, tokenizer, settings, should_stop = limits.should_stop](
                        Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) {
     TaskScore total;
     int64_t cut = 0;
-    Generator(decoder, tokenizer, settings)
+    GenerationSettings stoppable = settings;
+    stoppable.should_stop = [&] { return total.is_abandoned = should_stop && should_stop(); };
+    Generator(decoder, tokenizer, stoppable)
         .Generate(std::span(encoded->prompts).subspan(first, end - first),
                   [&](size_t index, const Completion& reply) {
+                    if (total.is_abandoned) return;
                     const std::string& answer = encoded->answers[first + index];
                     std::optional<std::string> given =
                         replies->Answer(encoded->prompts[first + index].tokens, reply);

@@ -32,7 +32,8 @@ struct Accuracy {
 
 struct TaskScore {
   Accuracy accuracy;
-  Accuracy normalized;  // Of choices by log-likelihood per character. Other tasks count none.
+  Accuracy normalized;        // Of choices by log-likelihood per character. Other tasks count none.
+  bool is_abandoned = false;  // It was told to stop, so only some of the questions are counted.
 };
 
 // Gets each question's prediction, in order.
@@ -54,6 +55,7 @@ struct TaskLimits {
   int64_t length = 0;      // Tokens in a question with its answer.
   int64_t batch_size = 0;  // Sequences at once; 0 for as many as make a cache of moderate size.
   bool parse_special = false;
+  std::function<bool()> should_stop;  // If set, it is asked between the task's steps.
 
   int64_t Sequences(int64_t longest, int64_t most) const {
     constexpr int64_t kCachedTokens = 1 << 14;

@@ -93,6 +93,26 @@ TEST_F(TaskTest, ChoicesShareTheirStartAndALongPromptLosesItsOwn) {
               FailsWith("line 7", "--seq-len"));
 }
 
+TEST_F(TaskTest, EitherKindIsAbandonedAtTheStepAfterItIsToldToStop) {
+  int64_t steps_left = 0;
+  const TaskLimits limits = {
+      .length = 99, .batch_size = 1, .should_stop = [&] { return steps_left-- <= 0; }};
+  const ChoiceQuestion choice = {.prompt = "the stone", .choices = {"cuts", "turns"}};
+  MatchQuestion match = {.answer = "cuts"};
+  match.chat.messages.push_back({{"role", "user"}, {"content", "the stone"}});
+  for (const Task& task :
+       {MakeChoiceTask({choice, choice, choice}, tokenizer, limits),
+        MakeMatchTask({match, match, match}, tokenizer, ChatFormat::Default(tokenizer),
+                      {.max_tokens = 1}, limits)}) {
+    for (const int64_t steps : {0, 2, 3}) {
+      steps_left = steps;
+      const TaskScore score = Run(task);
+      EXPECT_EQ(score.is_abandoned, steps < 3);
+      EXPECT_EQ(score.accuracy.count, steps);
+    }
+  }
+}
+
 TEST(ExtractAnswerTest, TakesTheLastMatchOrItsGroupAndReadsNumbers) {
   const Regex number(std::string(kNumberPattern), false);
   EXPECT_EQ(ExtractAnswer(" 1,000.0\n", {}), "1,000.0");

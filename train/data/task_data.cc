@@ -168,8 +168,10 @@ TaskData::TaskData(const TaskOptions& options) : options_(options) {
 
 Task TaskData::For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
                    const GenerationSettings& generation, int64_t length) const {
-  const TaskLimits limits = {
-      .length = length, .batch_size = options_.batch_size, .parse_special = options_.parse_special};
+  const TaskLimits limits = {.length = length,
+                             .batch_size = options_.batch_size,
+                             .parse_special = options_.parse_special,
+                             .should_stop = generation.should_stop};
   if (!choices_.empty()) return MakeChoiceTask(choices_, tokenizer, limits);
   return MakeMatchTask(
       matches_, tokenizer, format(),

@@ -22,7 +22,8 @@ class TaskData {
   // Those that it would read, with their files of labels.
   static std::vector<DataFile> Files(const TaskOptions& options);
 
-  // Only TaskKind::kMatch asks for the chat format. `generation` is greedy.
+  // Only TaskKind::kMatch asks for the chat format. `generation` is greedy, and either kind of task
+  // obeys its should_stop.
   Task For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
            const GenerationSettings& generation, int64_t length) const;
 
