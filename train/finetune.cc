@@ -199,7 +199,8 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {
              return ExportTunedModel(learner, masters, source, run.train_tokens(),
                                      options.save_dtype, options.out, is_current);
-           }});
+           },
+       .base = source.base.name});
   if (run.sample()) run.sample()->Show("after", result.last.sample);
   return result;
 }

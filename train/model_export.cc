@@ -35,14 +35,11 @@ std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool 
 }
 
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
-                 const TokenCache* trained_text, std::optional<DType> dtype,
-                 const std::filesystem::path& folder, bool is_current) {
+                 std::optional<DType> dtype, const std::filesystem::path& folder, bool is_current) {
   if (is_current && HoldsWeights(folder / kWeightsFile, dtype)) return false;
   const ModelConfig& config = learner.shape().config;
   const DType type = dtype.value_or(DType::kF32);
-  WriteHfConfig(config, type, folder,
-                trained_text != nullptr ? ListIds(*trained_text, config.vocab_size, /*seen=*/false)
-                                        : std::vector<int32_t>());
+  WriteHfConfig(config, type, folder);
   SaveHfWeights(learner.context(), config, masters, type, folder);
   return true;
 }

@@ -16,13 +16,13 @@ std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool 
 
 // Writes a finished run's model for transformers, by default in fp32. Returns false, having touched
 // nothing, if the folder has a model that `is_current`, and no other type is asked for.
-//
-// Tokens that `trained_text` lacks, if it is given, are barred from generation. Training pushes all
-// their rows of a tied embedding the same way, so one of them in a prompt would predict the others,
-// and those again, for ever.
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
-                 const TokenCache* trained_text, std::optional<DType> dtype,
-                 const std::filesystem::path& folder, bool is_current);
+                 std::optional<DType> dtype, const std::filesystem::path& folder, bool is_current);
+inline bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
+                        const TokenCache* /*trained_text*/, std::optional<DType> dtype,
+                        const std::filesystem::path& folder, bool is_current) {
+  return ExportModel(learner, masters, dtype, folder, is_current);
+}
 
 // The same for a fine-tune of `source`: a whole model, or an adapter for PEFT. The tokens that it
 // was trained on are barred no longer.

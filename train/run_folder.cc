@@ -10,7 +10,6 @@
 #include "backprop/formats/peft.h"
 #include "train/agreement.h"
 #include "train/checkpoint.h"
-#include "train/data/data_files.h"
 #include "train/data/text_codec.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -82,7 +81,7 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, Fil
                 .first_steps = run.at("first_steps"),
                 .model_steps = run.at("model_steps")};
   } catch (const Json::exception& error) {
-    Fail("{} is damaged: {}", (path_ / kRunFile).string(), error.what());
+    Fail("{} is damaged: {}", (path_ / kRunRecordFile).string(), error.what());
   }
 }
 
@@ -92,8 +91,8 @@ Json RunFolder::LockAndInspect() {
   lock_.emplace(path_, O_RDONLY | O_DIRECTORY);
   Require(TryToLock(*lock_), "--out {} is in use by another trainer", name);
 
-  if (!std::filesystem::exists(path_ / kRunFile)) {
-    const std::string torn_claim = kRunFile + std::string(AtomicFile::kPartialSuffix);
+  if (!std::filesystem::exists(path_ / kRunRecordFile)) {
+    const std::string torn_claim = kRunRecordFile + std::string(AtomicFile::kPartialSuffix);
     for (const auto& entry : std::filesystem::directory_iterator(path_)) {
       Require(entry.path().filename() == torn_claim,
               "--out {} already holds {} and is not a lapidary run: name a new or empty folder",
@@ -109,20 +108,20 @@ Json RunFolder::LockAndInspect() {
     return nullptr;
   }
 
-  const Json run = ReadJsonFile(path_ / kRunFile);
-  Require(run.is_object(), "{} is damaged", (path_ / kRunFile).string());
+  const Json run = ReadJsonFile(path_ / kRunRecordFile);
+  Require(run.is_object(), "{} is damaged", (path_ / kRunRecordFile).string());
   return run;
 }
 
 void RunFolder::RequireShared() const {
   // NFS remembers that a name was missing, until the folder that holds it is opened again.
   for (const auto& folder :
-       {std::filesystem::absolute(path_ / kRunFile).parent_path().parent_path(), path_, cache(),
-        checkpoints()}) {
+       {std::filesystem::absolute(path_ / kRunRecordFile).parent_path().parent_path(), path_,
+        cache(), checkpoints()}) {
     std::error_code missing;
     const std::filesystem::directory_iterator opened(folder, missing);
   }
-  const std::filesystem::path file = path_ / kRunFile;
+  const std::filesystem::path file = path_ / kRunRecordFile;
   Require(std::filesystem::exists(file) && WithoutData(ReadJsonFile(file).value(
                                                "request", Json::object())) == WithoutData(request_),
           "--out {} is not the folder that rank 0 wrote to: name one that all the hosts share",
@@ -137,10 +136,10 @@ void RunFolder::Claim() {
             path_.string());
   }
   if (resumed_) return;
-  if (std::filesystem::exists(path_ / kRunFile))
+  if (std::filesystem::exists(path_ / kRunRecordFile))
     Log("{} holds a run that has no checkpoint, so training starts from the beginning",
         path_.string());
-  WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion}, {"request", request_}});
+  WriteJsonFile(path_ / kRunRecordFile, {{"version", kRunVersion}, {"request", request_}});
   // An earlier attempt may have had files that this one lacks.
   RemoveTextFiles(path_);
   for (const char* file : {kConfigFile, kGenerationConfigFile, kAdapterConfigFile, kBasePinFile}) {
@@ -152,16 +151,17 @@ void RunFolder::Record(const RunRecord& record) const {
   if (!leads_) return;
   Json digests = Json::array();
   for (const auto& [path, digest] : data_files_) digests.push_back(digest);
-  WriteJsonFile(path_ / kRunFile, {{"version", kRunVersion},
-                                   {"request", request_},
-                                   {"recipe", record.recipe},
-                                   {"dtype", Name(record.dtype)},
-                                   {"seq_len", record.seq_len},
-                                   {"micro_batch_tokens", record.micro_batch_tokens},
-                                   {"files", record.files},
-                                   {"data_digests", digests},
-                                   {"first_steps", record.first_steps},
-                                   {"model_steps", record.model_steps}});
+  WriteJsonFile(path_ / kRunRecordFile, {{"version", kRunVersion},
+                                         {"request", request_},
+                                         {"recipe", record.recipe},
+                                         {"dtype", Name(record.dtype)},
+                                         {"seq_len", record.seq_len},
+                                         {"micro_batch_tokens", record.micro_batch_tokens},
+                                         {"files", record.files},
+                                         {"data_digests", digests},
+                                         {"first_steps", record.first_steps},
+                                         {"model_steps", record.model_steps},
+                                         {kRunFactsKey, ToJson(record.facts)}});
 }
 
 }  // namespace lapidary

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "evals/run_facts.h"
 #include "ops/ranks.h"
 #include "train/recipe.h"
 #include "util/io/file.h"
@@ -24,6 +25,7 @@ struct RunRecord {
   Json files;
   int64_t first_steps = 0;  // The length that the run began with.
   int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
+  RunFacts facts;           // Of the latest start. A resume does not read them.
 };
 
 // In the order of reading, each with a hash of all up to its end.

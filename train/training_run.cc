@@ -54,6 +54,22 @@ std::optional<TaskData> ReadTask(const RunOptions& options) {
   return TaskData(task);
 }
 
+RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::string& base) {
+  RunFacts facts;
+  facts.command = options.command;
+  facts.base = base;
+  facts.base_dtype = options.base_dtype;
+  for (const auto& path : options.data.data) facts.data.push_back(std::filesystem::absolute(path));
+  for (const auto& path : options.data.val_data)
+    facts.val_data.push_back(std::filesystem::absolute(path));
+  facts.prompt_column = options.data.prompt_column;
+  facts.response_column = options.data.response_column;
+  facts.text_column = options.data.text_column;
+  facts.trained_on_chats = corpus.has_chats();
+  facts.system_prompt = corpus.census().shared_system_prompt();
+  return facts;
+}
+
 // The options that were given, less those that only have a fingerprint.
 void AddOptions(RunDescription& run, const Json& request, const RunOptions& options) {
   for (const std::filesystem::path& path : options.data.data)
@@ -216,6 +232,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                       .files = files,
                       .first_steps = earlier ? earlier->first_steps : recipe.steps,
                       .model_steps = keeps_model ? earlier->model_steps : 0};
+  record.facts = FactsOf(options_, corpus_, stages.base);
   folder_.Record(record);
 
   std::optional<RunMonitor> monitor;

@@ -25,7 +25,8 @@ struct RunOptions {
   RecipeOptions recipe;
   MemoryOptions memory;
   LoopOptions loop;
-  TaskOptions task;  // Without data, there is none.
+  TaskOptions task;                  // Without data, there is none.
+  std::vector<std::string> command;  // Only for the record.
 
   Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
 };
@@ -50,6 +51,7 @@ class TrainingRun {
     // After the last step, on the lead alone. `is_current` says that a model in the folder is of
     // that step. Returns whether it wrote anything.
     std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
+    std::string base;  // The model that a fine-tune starts from, for the record.
   };
 
   // Checks the folder, and writes nothing. `request` is what else decides the result, by content

@@ -298,6 +298,39 @@ TEST_F(FinetuneTest, IdsNeedNoTokenizer) {
   EXPECT_TRUE(Tune().saved);
 }
 
+TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
+  const auto chat = [](const char* system, const char* question) {
+    return ToJsonLine({{"system", system}, {"question", question}, {"stone", "cuts"}});
+  };
+  options_.data = {.data = {folder_.Write("a.jsonl", chat("Be dry.", "a") + chat("Be dry.", "b"))},
+                   .val_fraction = 0,
+                   .prompt_column = "question",
+                   .response_column = "stone"};
+  options_.command = {"finetune", "caf\xE9"};
+  options_.lora.rank = 2;
+  options_.base_dtype = DType::kQ4_0;
+  Tune();
+  const RunFacts facts = ReadRunFacts(options_.out);
+  EXPECT_TRUE(facts.is_run);
+  EXPECT_THAT(facts.command, ::testing::ElementsAre("finetune", "caf\uFFFD"));
+  EXPECT_TRUE(std::filesystem::equivalent(facts.base, options_.model));
+  EXPECT_EQ(facts.base_dtype, DType::kQ4_0);
+  EXPECT_EQ(facts.data, options_.data.data);
+  EXPECT_EQ(facts.prompt_column + facts.response_column + facts.text_column, "questionstone");
+  EXPECT_EQ(facts.trained_on_chats, true);
+  EXPECT_EQ(facts.system_prompt, "Be dry.");
+  EXPECT_EQ(ReadRunFacts(options_.model).trained_on_chats, false);
+  EXPECT_FALSE(ReadRunFacts(folder_.path()).is_run);
+  EXPECT_EQ(ReadRunFacts(SourcePath("tests/fixtures/version1/run")).trained_on_chats, std::nullopt);
+
+  for (const std::string& chats : {chat("Be dry.", "a"), chat("Be dry.", "a") + chat("No.", "b")}) {
+    folder_.Write("a.jsonl", chats);
+    options_.out += "2";
+    Tune();
+    EXPECT_EQ(ReadRunFacts(options_.out).system_prompt, std::nullopt);
+  }
+}
+
 TEST(LoraOptionsTest, NeedARank) {
   EXPECT_FALSE(LoraOptions{}.Resolve().present());
   EXPECT_THAT([] { LoraOptions{.alpha = 8}.Resolve(); }, FailsWith("--lora-rank"));

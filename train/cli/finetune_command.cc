@@ -18,7 +18,7 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   AddRankOptions(parser, shared);
   if (!parser.Parse(arguments)) return 0;
-  CompleteRunOptions(shared, options);
+  CompleteRunOptions(shared, "finetune", arguments, options);
   RefuseUnfinishedRun(options.model);
 
   const Stopwatch stopwatch;

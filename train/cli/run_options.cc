@@ -96,8 +96,11 @@ void AddLoraOptions(Parser& parser, LoraOptions& options) {
                "The layers to adapt, such as q_proj v_proj. Default: all linear layers");
 }
 
-void CompleteRunOptions(const SharedOptions& shared, RunOptions& options) {
+void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
+                        std::span<const std::string> arguments, RunOptions& options) {
   Require<UsageError>(!options.out.empty(), "--out is empty: name a folder");
+  options.command = {command};
+  options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   options.dtype = shared.dtype;
   options.recipe.seed = shared.seed;
   options.recipe.seq_len = shared.seq_len;

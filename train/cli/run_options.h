@@ -12,7 +12,8 @@ void AddOptimizerOptions(Parser& parser, RecipeOptions& recipe);
 void AddLoraOptions(Parser& parser, LoraOptions& options);
 
 // After parsing. From the first step on, a stop signal then makes the run save and return.
-void CompleteRunOptions(const SharedOptions& shared, RunOptions& options);
+void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
+                        std::span<const std::string> arguments, RunOptions& options);
 
 // Logs how the run ended, and with --json prints `summary` and more. Returns the exit status.
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,

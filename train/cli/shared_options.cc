@@ -11,7 +11,6 @@
 #include "ops/cuda/backend.h"
 #include "ops/launch.h"
 #include "train/agreement.h"
-#include "train/data/data_files.h"
 #include "train/run_folder.h"
 #include "util/error.h"
 #include "util/io/file.h"
@@ -112,7 +111,7 @@ Runtime::Runtime(const SharedOptions& options)
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
 void RefuseUnfinishedRun(const std::filesystem::path& model) {
-  Require(!std::filesystem::exists(model / kRunFile) || HoldsModel(model),
+  Require(!std::filesystem::exists(model / kRunRecordFile) || HoldsModel(model),
           "--model {} is a run that has not finished: repeat the command that started it",
           model.string());
 }

@@ -20,7 +20,7 @@ int TrainCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   AddRankOptions(parser, shared);
   if (!parser.Parse(arguments)) return 0;
-  CompleteRunOptions(shared, options);
+  CompleteRunOptions(shared, "train", arguments, options);
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);

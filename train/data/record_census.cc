@@ -9,6 +9,18 @@
 #include "util/text/record.h"
 
 namespace lapidary {
+namespace {
+
+std::optional<std::string> SystemPromptOf(const Chat& chat) {
+  if (chat.messages.empty()) return std::nullopt;
+  const OrderedJson& first = chat.messages.front();
+  const auto content = first.find("content");
+  if (first.at("role") != "system" || content == first.end() || !content->is_string())
+    return std::nullopt;
+  return content->get<std::string>();
+}
+
+}  // namespace
 
 void RecordCensus::AddRunningText(const std::filesystem::path& path) {
   if (running_texts_.count++ == 0) running_texts_.example = path.string();
@@ -41,7 +53,11 @@ void RecordCensus::Add(const Record& record, const std::filesystem::path& path, 
 
 void RecordCensus::AddChat(const Chat& chat) {
   has_reasoning_ = has_reasoning_ || std::ranges::any_of(chat.messages, HasReasoning);
-  if (chats_++ == 0) shared_arguments_ = chat.arguments;
+  if (chats_++ == 0) {
+    shared_arguments_ = chat.arguments;
+    system_prompt_ = SystemPromptOf(chat);
+  }
+  if (system_prompt_ && system_prompt_ != SystemPromptOf(chat)) system_prompt_.reset();
   if (shared_arguments_ == chat.arguments) return;
   OrderedJson agreed;
   for (const auto& argument : shared_arguments_.items()) {

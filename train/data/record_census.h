@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ class RecordCensus {
   int64_t dropped() const;
   // Null, or an object of the template's arguments on which all chats agree.
   const OrderedJson& shared_arguments() const { return shared_arguments_; }
+  // The system message, if there are several chats and all open with that one.
+  std::optional<std::string> shared_system_prompt() const {
+    return chats_ > 1 ? system_prompt_ : std::nullopt;
+  }
   // Whether any reply has reasoning.
   bool has_reasoning() const { return has_reasoning_; }
   // Each such as: 1500 records with "question" as the prompt, "answer" as the reply.
@@ -48,6 +53,7 @@ class RecordCensus {
   Count with_rejected_reply_;
   int64_t chats_ = 0;
   OrderedJson shared_arguments_;
+  std::optional<std::string> system_prompt_;
   bool has_reasoning_ = false;
 };
 

@@ -1,0 +1,63 @@
+#include "evals/run_facts.h"
+
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+template <typename AnyFacts, typename Visit>
+void ForEachPlainFact(AnyFacts& facts, const Visit& visit) {
+  visit("command", facts.command);
+  visit("base", facts.base);
+  visit("data", facts.data);
+  visit("val_data", facts.val_data);
+  visit("prompt_column", facts.prompt_column);
+  visit("response_column", facts.response_column);
+  visit("text_column", facts.text_column);
+}
+
+}  // namespace
+
+Json ToJson(const RunFacts& facts) {
+  Json json = Json::object();
+  ForEachPlainFact(facts, [&](const char* name, const auto& fact) {
+    if (!fact.empty()) json[name] = fact;
+  });
+  if (facts.base_dtype) json["base_dtype"] = Name(*facts.base_dtype);
+  if (facts.trained_on_chats) json["trained_on_chats"] = *facts.trained_on_chats;
+  if (facts.system_prompt) json["system_prompt"] = *facts.system_prompt;
+  return Json::parse(ToJsonLine(json));  // A path need not be UTF-8, but JSON must.
+}
+
+RunFacts ReadRunFacts(const std::filesystem::path& model_folder) {
+  std::error_code unknown;
+  const bool is_checkpoint = std::filesystem::is_regular_file(model_folder, unknown) &&
+                             model_folder.extension() == ".safetensors";
+  const std::filesystem::path file =
+      (is_checkpoint ? model_folder.parent_path() / ".." : model_folder) / kRunRecordFile;
+  if (model_folder.empty() || !std::filesystem::exists(file, unknown)) return {};
+  const Json run = ReadJsonFile(file);
+  RunFacts facts = {.is_run = true};
+  try {
+    const Json json = run.value(kRunFactsKey, Json::object());
+    ForEachPlainFact(facts, [&](const char* name, auto& fact) {
+      if (json.contains(name)) json[name].get_to(fact);
+    });
+    if (json.contains("trained_on_chats"))
+      facts.trained_on_chats = json["trained_on_chats"].get<bool>();
+    if (json.contains("system_prompt"))
+      facts.system_prompt = json["system_prompt"].get<std::string>();
+    // A run that recorded no facts still has these two.
+    facts.seq_len = run.value("seq_len", int64_t{0});
+    const std::string base_dtype =
+        json.value("base_dtype", run.value("request", Json::object()).value("--base-dtype", ""));
+    for (const DType dtype : {DType::kQ8_0, DType::kQ4_0, DType::kNF4}) {
+      if (base_dtype == Name(dtype)) facts.base_dtype = dtype;
+    }
+  } catch (const Json::exception& error) {
+    Fail("{} is damaged: {}", file.string(), error.what());
+  }
+  return facts;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/dtype.h"
+#include "util/io/json.h"
+
+namespace lapidary {
+
+inline constexpr const char* kRunRecordFile = "lapidary_run.json";
+
+// How the model in a run's folder was trained, so that later commands need not be told again. What
+// the run did not record is empty.
+struct RunFacts {
+  bool is_run = false;
+  std::vector<std::string> command;  // The program's arguments, if it was the program that ran.
+  std::string base;                  // A hub id or an absolute path. Empty if trained from scratch.
+  std::optional<DType> base_dtype;
+  std::vector<std::filesystem::path> data;  // Absolute, as are the next.
+  std::vector<std::filesystem::path> val_data;
+  // Empty where the columns were recognised.
+  std::string prompt_column;
+  std::string response_column;
+  std::string text_column;
+  int64_t seq_len = 0;
+  std::optional<bool> trained_on_chats;
+  // The system message, if there were several training chats and all had that one.
+  std::optional<std::string> system_prompt;
+};
+
+// What the run file holds under kRunFactsKey.
+Json ToJson(const RunFacts& facts);
+inline constexpr const char* kRunFactsKey = "facts";
+
+// For a run's folder, or one of its checkpoints. Any other path gives empty facts.
+RunFacts ReadRunFacts(const std::filesystem::path& model_folder);
+
+}  // namespace lapidary
