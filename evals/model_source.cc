@@ -1,12 +1,17 @@
 #include "evals/model_source.h"
 
+#include <algorithm>
+
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
+#include "evals/checkpoint_model.h"
+#include "evals/run_facts.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
+#include "util/log.h"
 #include "util/text/chat_source.h"
 
 namespace lapidary {
@@ -16,8 +21,54 @@ namespace fs = std::filesystem;
 namespace {
 
 Json PinOf(const fs::path& base) {
-  if (!fs::exists(base / kWeightsFile)) return nullptr;
-  return {{"fingerprint", Hasher().Add(MappedFile(base / kWeightsFile).bytes()).digest()}};
+  std::vector<fs::path> files = {base / kWeightsFile};
+  if (!fs::exists(files[0])) files.assign(fs::directory_iterator(base), {});
+  std::ranges::sort(files);
+  Hasher hasher;
+  for (const fs::path& file : files) {
+    if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
+  }
+  return {{"fingerprint", hasher.digest()}};
+}
+
+void CheckPin(const ModelFolders& folders, bool base_was_given) {
+  const fs::path pin = folders.adapter / kBasePinFile;
+  if (!fs::exists(pin) || ReadJsonFile(pin) == PinOf(folders.base.folder)) return;
+  Require(base_was_given,
+          "the weights in {} have changed since the adapter was trained on them: name the old ones "
+          "with --base-model, or name these with it to use them anyway",
+          folders.base.name);
+  Log("warning: --base-model {} is not the model that the adapter was trained on",
+      folders.base.name);
+}
+
+// With a checkpoint, the location is its run's.
+struct Found {
+  ModelLocation location;
+  std::optional<fs::path> checkpoint;
+};
+
+Found Locate(const std::string& name, ModelFiles files, const std::string& revision = "") {
+  const std::optional<fs::path> run = RunOfCheckpoint(name);
+  Found found;
+  found.location = FindModel(run ? run->string() : name, files, revision);
+  if (files == ModelFiles::kAll) found.checkpoint = ChooseCheckpoint(name);
+  return found;
+}
+
+// `base_folder` is as in CheckpointModel.
+ModelLocation Open(const Found& found, const fs::path& base_folder, ModelFolders& owner) {
+  if (!found.checkpoint) return found.location;
+  owner.made.push_back(std::make_shared<CheckpointModel>(*found.checkpoint, base_folder));
+  return {.folder = owner.made.back()->folder(), .name = *found.checkpoint};
+}
+
+Found LocateBase(const AdapterInfo& info, ModelFiles files) {
+  // A base that cannot be used, such as a quantized one, is refused before its weights download.
+  if (files == ModelFiles::kAll)
+    ReadHfConfig(
+        Locate(info.base_model, ModelFiles::kWithoutWeights, info.base_revision).location.folder);
+  return Locate(info.base_model, files, info.base_revision);
 }
 
 }  // namespace
@@ -26,16 +77,31 @@ void PinBase(const fs::path& base, const fs::path& folder) {
   WriteJsonFile(folder / kBasePinFile, PinOf(base));
 }
 
-ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files) {
-  const ModelLocation named = FindModel(name, files);
-  if (!IsAdapterFolder(named.folder)) return {.base = named};
-  const AdapterInfo info = ReadPeftBase(named.folder);
-  try {
-    return {.base = FindModel(info.base_model, files, info.base_revision), .adapter = named.folder};
-  } catch (const Error& error) {
-    Fail("{} needs the base model that base_model_name_or_path names: {}",
-         (named.folder / kAdapterConfigFile).string(), error.what());
+ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files,
+                                const std::string& base_model) {
+  const Found named = Locate(name, files);
+  const fs::path& folder = named.location.folder;
+  ModelFolders folders;
+  if (!IsAdapterFolder(folder)) {
+    Require<UsageError>(base_model.empty(), "--base-model is for an adapter, and {} is none", name);
+    folders.base = Open(named, {}, folders);
+    return folders;
   }
+  if (base_model.empty()) {
+    const AdapterInfo info = ReadPeftBase(folder);
+    try {
+      folders.base = Open(LocateBase(info, files), {}, folders);
+    } catch (const Error& error) {
+      Fail(
+          "{} needs the base model that base_model_name_or_path names, or another as --base-model: "
+          "{}",
+          (folder / kAdapterConfigFile).string(), error.what());
+    }
+  } else {
+    folders.base = Open(LocateBase({.base_model = base_model}, files), {}, folders);
+  }
+  folders.adapter = Open(named, folders.base.folder, folders).folder;
+  return folders;
 }
 
 const fs::path& ModelFolders::tokenizer_folder() const {
@@ -50,22 +116,19 @@ const fs::path& ModelFolders::generation_folder() const {
   return !adapter.empty() && fs::exists(adapter / kGenerationConfigFile) ? adapter : base.folder;
 }
 
-ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base_dtype) {
-  ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll)};
+ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base_dtype,
+                              const std::string& base_model) {
+  ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll, base_model)};
   source.config = source.base_config = ReadHfModelConfig(source.base.folder);
   if (!source.adapter.empty()) {
+    CheckPin(source, !base_model.empty());
     source.lora = ReadPeftConfig(source.adapter).lora;
     source.config.vocab_size = ReadPeftVocabSize(source.adapter, source.lora, source.base_config);
+    const RunFacts facts = ReadRunFacts(source.adapter);
+    source.config.max_positions = std::max(source.config.max_positions, facts.seq_len);
   }
   source.config = WithStopTokens(source.config, source.generation_folder());
-  const fs::path pin = source.adapter / kBasePinFile;
-  Require(
-      source.adapter.empty() || !fs::exists(pin) || ReadJsonFile(pin) == PinOf(source.base.folder),
-      "the weights in {} have changed since the adapter {} was trained on them: fine-tune again, "
-      "or "
-      "delete {} to use it anyway",
-      source.base.folder.string(), source.adapter.string(), pin.string());
-  source.base_dtype = base_dtype;
+  if (base_dtype && IsBlock(*base_dtype)) source.base_dtype = base_dtype;
   return source;
 }
 

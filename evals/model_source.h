@@ -1,17 +1,23 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "backprop/model.h"
 #include "util/io/hub.h"
 
 namespace lapidary {
 
+class CheckpointModel;
+
 // Where a model's files are: a Hugging Face checkpoint, perhaps with a PEFT adapter on top.
 struct ModelFolders {
-  // `name` is a folder or a hub id, of a model or of an adapter. Downloads what is missing.
-  static ModelFolders Find(const std::string& name, ModelFiles files);
+  // `name` is a folder or a hub id, of a model or of an adapter, or else a run's checkpoint. A
+  // `base_model` takes the place of the one that an adapter names. Downloads what is missing.
+  static ModelFolders Find(const std::string& name, ModelFiles files,
+                           const std::string& base_model = "");
 
   // Each is the adapter's, if that has its own, or else the base's.
   const std::filesystem::path& tokenizer_folder() const;
@@ -20,11 +26,16 @@ struct ModelFolders {
 
   ModelLocation base;
   std::filesystem::path adapter;  // Empty if there is none.
+  // Keeps those of the folders that were made from checkpoints.
+  std::vector<std::shared_ptr<const CheckpointModel>> made;
 };
 
 // The same, with the settings read.
 struct ModelSource : ModelFolders {
-  static ModelSource Find(const std::string& name, std::optional<DType> base_dtype = {});
+  // By default an adapter's base is compressed as it was in training. A `base_dtype` that is not a
+  // block type turns that off.
+  static ModelSource Find(const std::string& name, std::optional<DType> base_dtype = {},
+                          const std::string& base_model = "");
 
   // Fills a model that has this config and these adapters.
   void Load(Context& context, const Model& model) const;
@@ -35,8 +46,7 @@ struct ModelSource : ModelFolders {
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
 };
 
-// Makes Find refuse the adapter in `folder` if this base's one file of weights should change, as
-// it does when the run that made it is given more steps.
+// Makes Find refuse the adapter in `folder` if the weights in this base's folder should change.
 void PinBase(const std::filesystem::path& base, const std::filesystem::path& folder);
 inline constexpr const char* kBasePinFile = "lapidary_base.json";
 

@@ -2,27 +2,33 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <vector>
 
+#include "evals/checkpoint_file.h"
 #include "train/learner.h"
 
-// A checkpoint is one safetensors file, step-NNNNNNNN.safetensors, of the optimizer's state by
-// name. Batches and learning rates are functions of the step, so nothing else needs saving.
-// The last tensor, "checksums", has one for each of the others, in the order of their names.
+// Batches and learning rates are functions of the step, so only the optimizer's state needs saving.
 // Tensors are whole, so any number of ranks can load them. Saving and loading are collective.
 namespace lapidary {
 
-inline constexpr int kCheckpointVersion = 1;
+// The size of its tensors on disk.
+int64_t CheckpointBytes(const Learner& learner, CheckpointKind kind);
 
-// Oldest first. The folder need not exist.
-std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& folder);
+// Removes old checkpoints, but never the newest, while the disk lacks room for `bytes`.
+void MakeRoom(const std::filesystem::path& folder, int64_t bytes);
 
-// Saves the state after `step` steps, and once that is safely on disk, removes all but the newest
-// two checkpoints.
-void SaveCheckpoint(const Learner& learner, int64_t step, const std::filesystem::path& folder);
+// Once it is safely on disk, removes the others of its kind, but for the step before it.
+void SaveCheckpoint(const Learner& learner, CheckpointKind kind, const CheckpointLabel& label,
+                    const std::filesystem::path& folder);
 
-// Loads the newest checkpoint whose checksums hold, and returns its number of steps. Newer ones are
-// named in the log, and renamed to .damaged. Throws if none is whole.
-int64_t LoadCheckpoint(const Learner& learner, const std::filesystem::path& folder);
+// The file must be whole.
+CheckpointLabel LoadCheckpoint(const Learner& learner, CheckpointKind kind,
+                               const std::filesystem::path& file);
+
+// Loads the newest step whose checksums hold. Newer ones are named in the log, and set aside.
+// Throws if none is whole.
+CheckpointLabel LoadNewestCheckpoint(const Learner& learner, const std::filesystem::path& folder);
+
+// Or else pruning would keep it in place of a whole one.
+void SetAsideDamaged(const std::filesystem::path& file);
 
 }  // namespace lapidary

@@ -7,7 +7,6 @@
 #include "backprop/formats/peft.h"
 #include "evals/assistant.h"
 #include "train/model_export.h"
-#include "train/sample.h"
 #include "train/tuned_rows.h"
 #include "util/error.h"
 #include "util/hash.h"
@@ -143,8 +142,11 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   // Whatever can be refused is refused before the folder is touched.
   const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/false);
   ModelSource source;
-  team.hosts.LeadFirst(
-      [&] { source = ModelSource::Find(options.model, options.base_dtype); });  // One download.
+  // There is then one download.
+  team.hosts.LeadFirst([&] {
+    source = ModelSource::Find(options.model, options.base_dtype.value_or(DType::kF32),
+                               options.base_model);
+  });
   LoraConfig lora = options.lora.Resolve(source.lora);
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
@@ -153,7 +155,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
-  const ModelConfig config = TunedConfig(source, codec);
+  ModelConfig config = TunedConfig(source, codec);
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
@@ -178,15 +180,14 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   if (seq_len > config.max_positions) {
     Log("--seq-len {} is past the {} positions that the model was made for", seq_len,
         config.max_positions);
+    config.max_positions = seq_len;  // Other programs would hold the result to the old length.
   }
 
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
     LoadWeights(learner, source, codec, resumed.has_value(), options.recipe.seed, pool);
-    if (!resumed && run.sample()) run.sample()->Show("before", run.sample()->Draw(learner));
-    if (!resumed) result.validation_before = Validate(learner, run.validation());
-    if (result.validation_before)
-      Log("validation loss before training {:.4f}", result.validation_before->loss());
+    team.hosts.LeadOnly(
+        [&] { DescribeTunedModel(learner, source, run.train_tokens(), options.out); });
   };
   static_cast<RunResult&>(result) = run.Train(
       config, lora, seq_len, findings,
@@ -201,7 +202,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                                      options.save_dtype, options.out, is_current);
            },
        .base = source.base.name});
-  if (run.sample()) run.sample()->Show("after", result.last.sample);
+  result.validation_before = result.before.validation;
   return result;
 }
 

@@ -20,7 +20,8 @@ struct LoraOptions {
 };
 
 struct FinetuneOptions : RunOptions {
-  std::string model;  // A folder or a hub id, of a model or an adapter.
+  std::string model;       // A folder or a hub id, of a model or an adapter.
+  std::string base_model;  // In place of the one that an adapter names.
   LoraOptions lora;
   std::vector<std::string> add_tokens;
 };

@@ -1,6 +1,8 @@
 #include "train/run_folder.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -9,9 +11,9 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "train/agreement.h"
-#include "train/checkpoint.h"
 #include "train/data/text_codec.h"
 #include "util/error.h"
+#include "util/io/file_checksum.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -45,11 +47,52 @@ std::string FirstChangedFile(const Json& recorded, const FileDigests& files) {
   return recorded.size() > files.size() ? Format("; there were {} files", recorded.size()) : "";
 }
 
+bool IsOpenAs(const std::filesystem::path& path, int descriptor) {
+  struct stat named{};
+  struct stat opened{};
+  return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+// One that tee or a batch system writes can only be known by its name.
+bool IsLog(const std::filesystem::path& path) {
+  const std::filesystem::path extension = path.extension();
+  return extension == ".log" || extension == ".out" || extension == ".err" ||
+         path.stem() == "log" || path.filename() == "logs" || IsOpenAs(path, STDOUT_FILENO) ||
+         IsOpenAs(path, STDERR_FILENO);
+}
+
+bool IsClutter(const std::string& name) {
+  return name.starts_with('.') || name == "lost+found" || name == "Thumbs.db" ||
+         name == "desktop.ini";
+}
+
+std::filesystem::path WeightsIn(const std::filesystem::path& folder) {
+  return folder / (IsAdapterFolder(folder) ? kAdapterWeightsFile : kWeightsFile);
+}
+
+RunRecord ReadRecord(const Json& run, bool data_is_same) {
+  RunRecord record;
+  record.recipe = run.at("recipe");
+  record.dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32;
+  record.seq_len = run.at("seq_len");
+  record.micro_batch_tokens = run.at("micro_batch_tokens");
+  record.files = run.at("files");
+  record.first_steps = run.at("first_steps");
+  record.model_steps = run.at("model_steps");
+  record.chosen_step = run.value("chosen_step", record.model_steps);
+  if (run.contains("model_checksum")) record.model_checksum = run["model_checksum"].get<uint64_t>();
+  if (data_is_same && run.contains("start_loss")) {
+    Losses& losses = record.start_losses.emplace(Losses{.training = run["start_loss"]});
+    if (run.contains("start_val_loss")) losses.validation = run["start_val_loss"].get<double>();
+  }
+  return record;
+}
+
 }  // namespace
 
-bool HoldsModel(const std::filesystem::path& folder) {
-  return std::filesystem::exists(folder / kWeightsFile) ||
-         std::filesystem::exists(folder / kAdapterWeightsFile);
+bool HoldsLog(const std::filesystem::path& folder) {
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder), IsLog);
 }
 
 RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, FileDigests data_files,
@@ -73,13 +116,7 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, Fil
         name, Differences(run.at("request"), request_),
         FirstChangedFile(run.at("data_digests"), data_files_),
         rest_is_same ? ". To go on with the data as it is read now, add --allow-changed-data" : "");
-    resumed_ = {.recipe = run.at("recipe"),
-                .dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32,
-                .seq_len = run.at("seq_len"),
-                .micro_batch_tokens = run.at("micro_batch_tokens"),
-                .files = run.at("files"),
-                .first_steps = run.at("first_steps"),
-                .model_steps = run.at("model_steps")};
+    resumed_ = ReadRecord(run, /*data_is_same=*/run.at("request") == request_);
   } catch (const Json::exception& error) {
     Fail("{} is damaged: {}", (path_ / kRunRecordFile).string(), error.what());
   }
@@ -94,9 +131,10 @@ Json RunFolder::LockAndInspect() {
   if (!std::filesystem::exists(path_ / kRunRecordFile)) {
     const std::string torn_claim = kRunRecordFile + std::string(AtomicFile::kPartialSuffix);
     for (const auto& entry : std::filesystem::directory_iterator(path_)) {
-      Require(entry.path().filename() == torn_claim,
+      const std::string held = entry.path().filename();
+      Require(held == torn_claim || IsClutter(held) || IsLog(entry),
               "--out {} already holds {} and is not a lapidary run: name a new or empty folder",
-              name, entry.path().filename().string());
+              name, held);
     }
     return nullptr;
   }
@@ -139,6 +177,7 @@ void RunFolder::Claim() {
   if (std::filesystem::exists(path_ / kRunRecordFile))
     Log("{} holds a run that has no checkpoint, so training starts from the beginning",
         path_.string());
+  for (const auto& best : ListCheckpoints(checkpoints(), CheckpointKind::kBest)) Remove(best);
   WriteJsonFile(path_ / kRunRecordFile, {{"version", kRunVersion}, {"request", request_}});
   // An earlier attempt may have had files that this one lacks.
   RemoveTextFiles(path_);
@@ -151,17 +190,52 @@ void RunFolder::Record(const RunRecord& record) const {
   if (!leads_) return;
   Json digests = Json::array();
   for (const auto& [path, digest] : data_files_) digests.push_back(digest);
-  WriteJsonFile(path_ / kRunRecordFile, {{"version", kRunVersion},
-                                         {"request", request_},
-                                         {"recipe", record.recipe},
-                                         {"dtype", Name(record.dtype)},
-                                         {"seq_len", record.seq_len},
-                                         {"micro_batch_tokens", record.micro_batch_tokens},
-                                         {"files", record.files},
-                                         {"data_digests", digests},
-                                         {"first_steps", record.first_steps},
-                                         {"model_steps", record.model_steps},
-                                         {kRunFactsKey, ToJson(record.facts)}});
+  Json run = {{"version", kRunVersion},
+              {"request", request_},
+              {"recipe", record.recipe},
+              {"dtype", Name(record.dtype)},
+              {"seq_len", record.seq_len},
+              {"micro_batch_tokens", record.micro_batch_tokens},
+              {"files", record.files},
+              {"data_digests", digests},
+              {"first_steps", record.first_steps},
+              {"model_steps", record.model_steps},
+              {"chosen_step", record.chosen_step},
+              {kRunFactsKey, ToJson(record.facts)}};
+  if (record.model_checksum) run["model_checksum"] = *record.model_checksum;
+  if (const auto& losses = record.start_losses) {
+    run["start_loss"] = losses->training;
+    if (losses->validation) run["start_val_loss"] = *losses->validation;
+  }
+  WriteJsonFile(path_ / kRunRecordFile, run);
+}
+
+void RunFolder::RecordModel(RunRecord record, int64_t steps_done, int64_t chosen_step) const {
+  record.model_steps = steps_done;
+  record.chosen_step = chosen_step;
+  record.model_checksum = ChecksumOfFile(WeightsIn(path_));
+  Require(record.model_checksum.has_value(), "{} cannot be read back from its disk",
+          WeightsIn(path_).string());
+  Record(record);
+}
+
+bool RunFolder::HasModel(const RunRecord& record, int64_t steps_done, int64_t chosen_step) const {
+  if (record.model_steps != steps_done || record.chosen_step != chosen_step || !HoldsModel(path_))
+    return false;
+  if (!record.model_checksum || record.model_checksum == ChecksumOfFile(WeightsIn(path_)))
+    return true;
+  Log("{} is not as it was saved, so it is written again", WeightsIn(path_).string());
+  return false;
+}
+
+void RunFolder::RemoveCache() const {
+  if (!leads_ || !std::filesystem::exists(cache())) return;
+  for (const auto& file :
+       std::vector<std::filesystem::path>(std::filesystem::directory_iterator(cache()), {})) {
+    // NFS renames a file that is still open, and removes it later.
+    if (!file.filename().string().starts_with(".nfs")) Remove(file);
+  }
+  if (std::filesystem::is_empty(cache())) Remove(cache());
 }
 
 }  // namespace lapidary

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "evals/checkpoint_file.h"
+#include "evals/checkpoint_model.h"
 #include "evals/run_facts.h"
 #include "ops/ranks.h"
 #include "train/recipe.h"
@@ -13,6 +15,12 @@
 #include "util/io/json.h"
 
 namespace lapidary {
+
+// Those of a model, by which a run is seen to have done harm.
+struct Losses {
+  double training = 0;  // On a few examples.
+  std::optional<double> validation;
+};
 
 // What a resume takes from the first start, so that it computes the same bits.
 struct RunRecord {
@@ -25,7 +33,10 @@ struct RunRecord {
   Json files;
   int64_t first_steps = 0;  // The length that the run began with.
   int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
-  RunFacts facts;           // Of the latest start. A resume does not read them.
+  int64_t chosen_step = 0;  // Whose weights that model has.
+  std::optional<uint64_t> model_checksum;
+  std::optional<Losses> start_losses;  // Before the first step, unless the data has changed since.
+  RunFacts facts;                      // Of the latest start. A resume does not read them.
 };
 
 // In the order of reading, each with a hash of all up to its end.
@@ -34,11 +45,15 @@ using FileDigests = std::vector<std::pair<std::filesystem::path, uint64_t>>;
 // The key of the data's fingerprint in a request.
 inline constexpr const char* kDataRequest = "the data or its split";
 
-// Whether a run in the folder has written its result.
-bool HoldsModel(const std::filesystem::path& folder);
+// Where a run has its tokens, and files that are not yet in their places.
+inline constexpr const char* kCacheFolder = "cache";
+
+// Whether the folder holds what looks like the program's own output.
+bool HoldsLog(const std::filesystem::path& folder);
 
 // The --out folder, locked against a second trainer. It is never written to unless it is new,
-// empty, this same run, or a run that ended before it had saved anything.
+// empty, this same run, or a run that ended before it had saved anything. Logs, and what file
+// systems and file managers leave, do not count.
 class RunFolder {
  public:
   // `request` is all that decides the run's result, keyed by option name. Writes nothing, and
@@ -57,10 +72,17 @@ class RunFolder {
   // Call before the first checkpoint.
   void Record(const RunRecord& record) const;
 
+  // Records the model that has just been written.
+  void RecordModel(RunRecord record, int64_t steps_done, int64_t chosen_step) const;
+  // Whether the folder's model is as recorded, and is that of these steps. Says so if it is
+  // damaged.
+  bool HasModel(const RunRecord& record, int64_t steps_done, int64_t chosen_step) const;
+  void RemoveCache() const;
+
   const Json& request() const { return request_; }
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path checkpoints() const { return path_ / "checkpoints"; }
-  std::filesystem::path cache() const { return path_ / "cache"; }
+  std::filesystem::path checkpoints() const { return path_ / kCheckpointsFolder; }
+  std::filesystem::path cache() const { return path_ / kCacheFolder; }
 
  private:
   // Returns the run file's content if there is a checkpoint to resume from, or else null.

@@ -39,30 +39,6 @@ Wishes Agree(Ranks& ranks, Wishes wishes) {
   return wishes;
 }
 
-// Collective.
-std::optional<Accuracy> RunTask(const Learner& learner, const Task* task) {
-  if (task == nullptr) return std::nullopt;
-  const Seat& seat = learner.shape().seat;
-  const Arena::Scope scope(learner.context().arena());
-  Decoder decoder(learner.context(), learner.model(), learner.shape().task);
-  TaskScore own;
-  learner.ranks().Patiently([&] {
-    own = task->run(decoder, task->questions * seat.rank / seat.ranks,
-                    task->questions * (seat.rank + 1) / seat.ranks, {});
-  });
-  Accuracy total;
-  for (const Accuracy& part : learner.ranks().AllGather(own.accuracy)) total += part;
-  return total;
-}
-
-// Collective.
-Evaluation Evaluate(const Learner& learner, const TrainingData& data) {
-  Evaluation evaluation = {.validation = Validate(learner, data.validation),
-                           .task = RunTask(learner, data.task)};
-  if (data.sample != nullptr) evaluation.sample = data.sample->Draw(learner);
-  return evaluation;
-}
-
 void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
   const auto& [validation, task, sample] = evaluation;
   if (step == steps || (!validation && !task)) return;  // The caller reports the last.
@@ -72,26 +48,16 @@ void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Pr
       task ? Format("  task accuracy {:.4f}", task->value()) : "");
 }
 
-void RecordStep(RunMonitor* monitor, int64_t step, const StepResult& result, double learning_rate,
-                double seconds, const Evaluation& evaluation) {
-  if (monitor == nullptr) return;
-  const auto& [validation, task, sample] = evaluation;
+// A step that is taken but not yet logged. If its evaluation is interrupted, this goes into the
+// checkpoint's notes, and the resume begins with that evaluation.
+Json DescribeStep(int64_t step, const StepResult& result, double learning_rate, double seconds) {
   Json metrics = {{"step", step},
                   {"loss", result.loss},
                   {"grad_norm", result.grad_norm},
                   {"lr", learning_rate},
                   {"tokens", result.tokens}};
   if (!std::isfinite(result.grad_norm)) metrics["skipped"] = true;
-  if (validation) metrics["val_loss"] = validation->loss();
-  if (task) metrics["task_accuracy"] = task->value();
-  monitor->Record(metrics, seconds, sample ? std::optional(sample->text) : std::nullopt);
-}
-
-// Collective.
-void Save(const Learner& learner, int64_t step, const std::filesystem::path& checkpoints,
-          RunMonitor* monitor) {
-  if (monitor != nullptr) monitor->Sync();
-  SaveCheckpoint(learner, step, checkpoints);
+  return {{"metrics", metrics}, {"seconds", seconds}};
 }
 
 // Takes the recipe's steps. One whose gradient is not finite has changed nothing, and is passed
@@ -150,60 +116,146 @@ class Stepper {
   std::string culprit_;
 };
 
+// Every method that measures, saves or agrees is collective.
+class Loop {
+ public:
+  Loop(Learner& learner, const Recipe& recipe, const TrainingData& data, int64_t steps_done,
+       const LoopOutputs& outputs, const LoopOptions& options)
+      : learner_(learner),
+        recipe_(recipe),
+        data_(data),
+        outputs_(outputs),
+        options_(options),
+        eval_every_(options.StepsBetweenEvaluations(recipe.steps)),
+        step_(steps_done),
+        stepper_(learner, recipe, data.train),
+        progress_(steps_done, recipe.steps) {}
+
+  LoopResult Run(const std::string& unlogged_step) {
+    if (!unlogged_step.empty()) {
+      if (!EvaluateAndLog(ParseJson(unlogged_step, "the checkpoint's notes"))) return Result(false);
+      Sync();
+    }
+    while (!IsOver()) {
+      if (!Advance()) return Result(false);
+    }
+    return Result(true);
+  }
+
+ private:
+  LoopResult Result(bool finished) const {
+    return {.steps_done = step_, .finished = finished, .last = evaluation_};
+  }
+
+  // It follows from the step and the best model alone, so a resume finds the same.
+  bool IsOver() const {
+    const int64_t best = outputs_.best.step();
+    return step_ >= recipe_.steps ||
+           (options_.early_stopping && best > 0 && IsDue(step_, eval_every_) &&
+            (step_ - best) / eval_every_ >= *options_.early_stopping);
+  }
+
+  // Takes a step, and does what is due after it. Returns false if the run is to stop unfinished.
+  bool Advance() {
+    const Json taken = TakeStep();
+    if (step_ == recipe_.steps) stepper_.RequireSoundWeights(step_);
+    const bool wants_stop = options_.should_stop && options_.should_stop(step_);
+    // After a skipped step the weights are in doubt, so nothing is done that can wait.
+    const bool is_sound = !stepper_.skipped_last();
+    if (step_ != recipe_.steps && !(is_sound && IsDue(step_, eval_every_))) {
+      LogStep(taken, {});
+    } else if (!EvaluateAndLog(taken)) {
+      Save(taken.dump());
+      return false;
+    }
+
+    const auto [stop, save] =
+        Agree(learner_.ranks(), {.stop = wants_stop || options_.is_interrupted(),
+                                 .save = is_sound && SaveIsDue(options_, step_, since_save_)});
+    if (!stop && !save && !IsOver()) return true;
+    if (step_ != recipe_.steps) stepper_.RequireSoundWeights(step_);
+    Save("");
+    return IsOver() || !Agree(learner_.ranks(), {.stop = stop || options_.is_interrupted()}).stop;
+  }
+
+  Json TakeStep() {
+    const Schedule schedule = {.shape = Schedule::ParseShape(recipe_.schedule),
+                               .peak = recipe_.lr,
+                               .warmup_steps = recipe_.warmup_steps,
+                               .total_steps = recipe_.steps};
+    const double learning_rate = schedule.LearningRate(step_++);
+    evaluation_.reset();
+    const Stopwatch stopwatch;
+    const StepResult result = stepper_.Take(step_, learning_rate, progress_);
+    const double seconds = stopwatch.Seconds();
+    if (!stepper_.skipped_last()) progress_.Report(step_, result, seconds);
+    return DescribeStep(step_, result, learning_rate, seconds);
+  }
+
+  // Returns false, having logged nothing, if it is interrupted.
+  bool EvaluateAndLog(const Json& taken) {
+    TrainingData data = data_;
+    if (!outputs_.saves_samples && step_ != recipe_.steps) data.sample = nullptr;
+    evaluation_ = Evaluate(learner_, data, options_.is_interrupted);
+    if (!evaluation_) return false;
+    const Evaluation& evaluation = *evaluation_;
+    if (evaluation.validation && step_ != recipe_.steps)
+      outputs_.best.Offer(step_, evaluation.validation->loss());
+    LogEvaluation(step_, recipe_.steps, evaluation, progress_);
+    LogStep(taken, evaluation);
+    return true;
+  }
+
+  void LogStep(const Json& taken, const Evaluation& evaluation) const {
+    if (outputs_.monitor == nullptr) return;
+    const auto& [validation, task, sample] = evaluation;
+    Json metrics = taken.at("metrics");
+    if (validation) metrics["val_loss"] = validation->loss();
+    if (task) metrics["task_accuracy"] = task->value();
+    outputs_.monitor->Record(
+        metrics, taken.at("seconds"),
+        sample && outputs_.saves_samples ? std::optional(sample->text) : std::nullopt);
+  }
+
+  void Sync() const {
+    if (outputs_.monitor != nullptr) outputs_.monitor->Sync();
+  }
+
+  void Save(const std::string& unlogged_step) {
+    Sync();
+    SaveCheckpoint(learner_, CheckpointKind::kStep, {.step = step_, .notes = unlogged_step},
+                   outputs_.checkpoints);
+    since_save_.Restart();
+  }
+
+  Learner& learner_;
+  const Recipe& recipe_;
+  const TrainingData& data_;
+  const LoopOutputs& outputs_;
+  const LoopOptions& options_;
+  int64_t eval_every_;
+  int64_t step_;
+  Stepper stepper_;
+  Progress progress_;
+  Stopwatch since_save_;
+  std::optional<Evaluation> evaluation_;  // Of the weights as they are.
+};
+
 }  // namespace
 
-std::optional<Score> Validate(const Learner& learner, const Dataset& data) {
-  if (data.size() == 0) return std::nullopt;
-  const Seat& seat = learner.shape().seat;
-  const int64_t first = data.size() * seat.rank / seat.ranks;
-  const Score own = ScoreExamples(
-      learner.context(), learner.model(), data.size() * (seat.rank + 1) / seat.ranks - first,
-      [&](int64_t index) { return data.At(first + index); }, learner.shape().ForEvaluation());
-  Score total;
-  for (const Score& part : learner.ranks().AllGather(own)) total += part;
-  return total;
+int64_t LoopOptions::StepsBetweenEvaluations(int64_t steps) const {
+  // Early stopping needs to look more often, or little of the run would be left to save.
+  return eval_every.value_or(DivideRoundingUp(steps, early_stopping ? 20 : 5));
+}
+
+int64_t StepsLogged(const CheckpointLabel& start) {
+  return start.step - (start.notes.empty() ? 0 : 1);
 }
 
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           int64_t steps_done, const std::filesystem::path& checkpoints,
-                           RunMonitor* monitor, const LoopOptions& options) {
-  if (steps_done >= recipe.steps)
-    return {.steps_done = steps_done, .last = Evaluate(learner, data)};
-  const Schedule schedule = {.shape = Schedule::ParseShape(recipe.schedule),
-                             .peak = recipe.lr,
-                             .warmup_steps = recipe.warmup_steps,
-                             .total_steps = recipe.steps};
-  const int64_t eval_every =
-      options.eval_every.value_or(std::max<int64_t>(DivideRoundingUp(recipe.steps, 5), 100));
-  Stepper stepper(learner, recipe, data.train);
-  Progress progress(steps_done, recipe.steps);
-  Stopwatch since_save;
-
-  for (int64_t step = steps_done + 1;; ++step) {
-    const Stopwatch stopwatch;
-    const double learning_rate = schedule.LearningRate(step - 1);
-    const StepResult result = stepper.Take(step, learning_rate, progress);
-    const double seconds = stopwatch.Seconds();
-    if (!stepper.skipped_last()) progress.Report(step, result, seconds);
-
-    // After a skipped step the weights are in doubt, so nothing is done that can wait.
-    const bool last = step == recipe.steps;
-    if (last) stepper.RequireSoundWeights(step);
-    const bool evaluates = last || (IsDue(step, eval_every) && !stepper.skipped_last());
-    const Evaluation evaluation = evaluates ? Evaluate(learner, data) : Evaluation();
-    LogEvaluation(step, recipe.steps, evaluation, progress);
-    RecordStep(monitor, step, result, learning_rate, seconds, evaluation);
-
-    const auto [stop, save] = Agree(
-        learner.ranks(), {.stop = last || (options.should_stop && options.should_stop(step)),
-                          .save = SaveIsDue(options, step, since_save) && !stepper.skipped_last()});
-    if (!stop && !save) continue;
-    if (!last) stepper.RequireSoundWeights(step);
-    Save(learner, step, checkpoints, monitor);
-    since_save.Restart();
-    if (last) return {.steps_done = step, .last = evaluation};
-    if (stop) return {.steps_done = step};
-  }
+                           const CheckpointLabel& start, const LoopOutputs& outputs,
+                           const LoopOptions& options) {
+  return Loop(learner, recipe, data, start.step, outputs, options).Run(start.notes);
 }
 
 }  // namespace lapidary

@@ -5,50 +5,51 @@
 #include <functional>
 #include <optional>
 
-#include "evals/perplexity.h"
-#include "evals/task.h"
-#include "train/data/dataset.h"
-#include "train/learner.h"
+#include "evals/checkpoint_file.h"
+#include "train/best_model.h"
+#include "train/examination.h"
 #include "train/recipe.h"
-#include "train/sample.h"
 
 namespace lapidary {
 
-// Nothing here changes the weights that a run ends with.
+// Nothing here changes the weights that a step ends with.
 struct LoopOptions {
   std::optional<int64_t> save_every;  // In steps. By default, every five minutes.
   std::optional<int64_t> eval_every;  // In steps, or 0 for only at the end. By default, five times.
-  // Asked after each step, with the number done. On true, the loop saves and returns.
+  // The run ends once this many validations in a row have been no better than the best.
+  std::optional<int64_t> early_stopping;
+  // Asked after each step, with the number done. On true, the loop validates if that is due, saves
+  // and returns.
   std::function<bool(int64_t)> should_stop;
-};
+  // Asked often, and once true it must stay so. The loop then drops all but the step under way,
+  // saves and returns.
+  std::function<bool()> is_interrupted = [] { return false; };
 
-struct TrainingData {
-  const Dataset& train;
-  const Dataset& validation;  // May be empty.
-  // Each is used whenever the validation loss is measured.
-  const Task* task = nullptr;
-  const Sample* sample = nullptr;
-};
-
-struct Evaluation {
-  std::optional<Score> validation;
-  std::optional<Accuracy> task;
-  std::optional<Completion> sample;  // Only the lead has it.
+  int64_t StepsBetweenEvaluations(int64_t steps) const;
 };
 
 struct LoopResult {
   int64_t steps_done = 0;
-  Evaluation last;  // After the recipe's last step.
+  bool finished = false;           // It reached the recipe's last step, or stopped early.
+  std::optional<Evaluation> last;  // If this call measured the weights that it finished with.
 };
 
 class RunMonitor;
 
-// Collective. Nothing if the data is empty.
-std::optional<Score> Validate(const Learner& learner, const Dataset& data);
+// Where the loop keeps what it makes.
+struct LoopOutputs {
+  std::filesystem::path checkpoints;
+  BestModel& best;  // It is not offered the recipe's last step, which has a checkpoint anyway.
+  RunMonitor* monitor = nullptr;  // Only the lead has one.
+  bool saves_samples = false;
+};
 
-// Runs the recipe's steps after `steps_done`. Only the lead has a monitor.
+// The steps whose lines metrics.jsonl must keep when a run resumes from that checkpoint.
+int64_t StepsLogged(const CheckpointLabel& start);
+
+// Runs the recipe's steps after those of `start`.
 LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           int64_t steps_done, const std::filesystem::path& checkpoints,
-                           RunMonitor* monitor, const LoopOptions& options);
+                           const CheckpointLabel& start, const LoopOutputs& outputs,
+                           const LoopOptions& options);
 
 }  // namespace lapidary

@@ -6,6 +6,7 @@
 #include "train/agreement.h"
 #include "train/checkpoint.h"
 #include "train/device_check.h"
+#include "train/disk_plan.h"
 #include "train/run_description.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
@@ -27,6 +28,9 @@ Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus
   shared["--dtype"] = Name(options.dtype.value_or(backend.Traits().preferred_dtype));
   if (options.loop.eval_every) shared["--eval-every"] = *options.loop.eval_every;
   if (options.loop.save_every) shared["--save-every"] = *options.loop.save_every;
+  if (options.loop.early_stopping) shared["--early-stopping"] = *options.loop.early_stopping;
+  shared["--keep-last"] = options.keeps_last;
+  shared["--save-samples"] = options.saves_samples;
   shared["--task-data"] = options.task.data.size();
   RequireAgreement(ranks, shared);
   for (const char* length : {"--steps", "--epochs"}) request.erase(length);
@@ -68,6 +72,12 @@ RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::str
   facts.trained_on_chats = corpus.has_chats();
   facts.system_prompt = corpus.census().shared_system_prompt();
   return facts;
+}
+
+Losses LossesOf(const Learner& learner, const Dataset& train, const Evaluation& evaluation) {
+  Losses losses = {.training = ProbeLoss(learner, train)};
+  if (evaluation.validation) losses.validation = evaluation.validation->loss();
+  return losses;
 }
 
 // The options that were given, less those that only have a fingerprint.
@@ -161,6 +171,7 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
   const Tokenizer tokenizer = Tokenizer::Load(options_.out);
   GenerationSettings greedy;
   greedy.stop_ids = config.eos_ids;
+  greedy.should_stop = [this] { return IsInterrupted(); };
   return data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
       options_.recipe.seq_len.value_or(config.max_positions));
@@ -178,20 +189,54 @@ MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig&
   return plan;
 }
 
-int64_t TrainingRun::Resume(const Learner& learner, const Recipe& recipe) const {
+void TrainingRun::CheckDisk(const Learner& learner, const Recipe& recipe,
+                            int64_t steps_done) const {
+  if (steps_done >= recipe.steps) return;
+  const auto comes_before_end = [&](int64_t period) { return period > 0 && period < recipe.steps; };
+  const DiskPlan disk(
+      learner, options_.save_dtype.value_or(DType::kF32),
+      /*saves_often=*/steps_done > 0 || comes_before_end(options_.loop.save_every.value_or(1)),
+      /*keeps_best=*/datasets_[1].size() > 0 &&
+          comes_before_end(options_.loop.StepsBetweenEvaluations(recipe.steps)));
+  Log("disk     {}", disk.Describe());
+  team_.hosts.LeadOnly([&] { disk.RequireRoom(options_.out, folder_.checkpoints()); });
+}
+
+CheckpointLabel TrainingRun::Resume(const Learner& learner, const Recipe& recipe) const {
   const std::optional<RunRecord>& record = resumed();
-  if (!record) return 0;
-  const int64_t steps_done = LoadCheckpoint(learner, folder_.checkpoints());
+  if (!record) return {};
+  CheckpointLabel start = LoadNewestCheckpoint(learner, folder_.checkpoints());
+  const int64_t steps_done = start.step;
   Require(steps_done <= recipe.steps,
           "--out {} has done {} steps, but {} are asked for: ask for as many or more, or name a "
-          "new folder",
-          options_.out.string(), steps_done, recipe.steps);
+          "new folder. Each file in {} also serves as --model",
+          options_.out.string(), steps_done, recipe.steps, folder_.checkpoints().string());
   Log("resume   {} of {} steps are done", steps_done, recipe.steps);
   if (recipe.steps != record->recipe.steps) {
     Log("the run had {} steps, so its schedule has been recomputed for the new length",
         record->recipe.steps);
   }
-  return steps_done;
+  return start;
+}
+
+bool TrainingRun::IsInterrupted() const {
+  return options_.loop.is_interrupted() || std::ranges::any_of(tokens_, &TokenCache::has_changed);
+}
+
+// It quotes a record, so it stays out of a log that would be shared with the folder.
+void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluation) const {
+  if (sample_ && evaluation.sample && (options_.saves_samples || !HoldsLog(options_.out)))
+    sample_->Show(heading, evaluation.sample);
+}
+
+Evaluation TrainingRun::EvaluateStart(const Learner& learner, const TrainingData& data) const {
+  // If that is interrupted, the loop will be too.
+  Evaluation before =
+      Evaluate(learner, data, [this] { return IsInterrupted(); }).value_or(Evaluation());
+  ShowSample("before", before);
+  if (before.validation) Log("validation loss before training {:.4f}", before.validation->loss());
+  if (before.task) Log("task accuracy before training {:.4f}", before.task->value());
+  return before;
 }
 
 RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
@@ -202,69 +247,153 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   }
   if (task_data_) task_ = EncodeTask(*task_data_, config);
   sample_ = Sample::Choose(corpus_, codec_, config, seq_len);
+  if (sample_) sample_->settings.should_stop = [this] { return IsInterrupted(); };
+  // A fine-tune shows a sample before and after.
+  const bool is_tuned = !stages.base.empty();
+  const bool draws = sample_ && (is_tuned || options_.saves_samples);
   const TrainingData data = {.train = datasets_[0],
                              .validation = datasets_[1],
                              .task = task_ ? &*task_ : nullptr,
-                             .sample = sample_ ? &*sample_ : nullptr};
+                             .sample = draws ? &*sample_ : nullptr};
+  Require<UsageError>(!options_.loop.early_stopping ||
+                          (data.validation.size() > 0 && options_.loop.eval_every != 0),
+                      "--early-stopping needs validations during the run: give --val-data or "
+                      "--val-fraction, and an --eval-every above 0");
   const std::optional<RunRecord>& earlier = resumed();
   const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
   const Recipe recipe =
       earlier ? WithAskedLength(earlier->recipe, options_.recipe, epoch, earlier->first_steps)
               : stages.choose_recipe(epoch);
   const MemoryPlan plan = AgreeOnPlan(config, lora, recipe);
-  RunDescription description = {.name = options_.out,
-                                .steps = recipe.steps,
-                                .prompt = sample_ ? sample_->question : "",
-                                .settings = DescribeChoices(backend_, plan, recipe, data)};
+  RunDescription description = {
+      .name = options_.out,
+      .steps = recipe.steps,
+      .prompt = sample_ && options_.saves_samples ? sample_->question : "",
+      .settings = DescribeChoices(backend_, plan, recipe, data)};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
+  if (recipe.warmup_steps > recipe.steps) {
+    Log("warning: the run ends before its {} --warmup-steps do, so the rate never reaches --lr",
+        recipe.warmup_steps);
+  }
 
   Context context(backend_, plan.shape.dtype, plan.total);
   Learner learner(context, plan.shape, team_);
   stages.start(learner);
-  const int64_t steps_done = Resume(learner, recipe);
-  // A model of these steps is another's if the run has gone back to before them.
-  const bool keeps_model = earlier && earlier->model_steps <= steps_done;
-  RunRecord record = {.recipe = recipe,
-                      .dtype = plan.shape.dtype,
-                      .seq_len = seq_len,
-                      .micro_batch_tokens = plan.shape.micro_batch_tokens,
-                      .files = files,
-                      .first_steps = earlier ? earlier->first_steps : recipe.steps,
-                      .model_steps = keeps_model ? earlier->model_steps : 0};
+  const CheckpointLabel start = Resume(learner, recipe);
+  CheckDisk(learner, recipe, start.step);
+  RunRecord record = earlier.value_or(RunRecord{.first_steps = recipe.steps});
+  record.recipe = recipe;
+  record.dtype = plan.shape.dtype;
+  record.seq_len = seq_len;
+  record.micro_batch_tokens = plan.shape.micro_batch_tokens;
+  record.files = files;
   record.facts = FactsOf(options_, corpus_, stages.base);
+  // A model of these steps is another's if the run has gone back to before them.
+  if (record.model_steps > start.step) record.model_steps = 0;
+  Evaluation before;
+  if (!earlier) {
+    TrainingData at_start = data;
+    if (!is_tuned) at_start.sample = nullptr;
+    before = EvaluateStart(learner, at_start);
+    record.start_losses = LossesOf(learner, data.train, before);
+  }
   folder_.Record(record);
 
   std::optional<RunMonitor> monitor;
-  if (team_.hosts.seat().leads()) monitor.emplace(options_.out, std::move(description), steps_done);
+  if (team_.hosts.seat().leads())
+    monitor.emplace(options_.out, std::move(description), StepsLogged(start));
   RunResult result;
   try {
-    const LoopResult loop =
-        RunTrainingLoop(learner, recipe, data, steps_done, folder_.checkpoints(),
-                        monitor ? &*monitor : nullptr, options_.loop);
-    result = {.finished = loop.steps_done >= recipe.steps,
-              .steps_done = loop.steps_done,
-              .last = loop.last};
-    if (result.finished) result.saved = SaveModel(learner, stages, record);
+    result = Complete(learner, data, stages, record, start, monitor ? &*monitor : nullptr);
+    Require(result.finished || std::ranges::none_of(tokens_, &TokenCache::has_changed),
+            "something has written to the tokens in {}, so the run has stopped after step {}, "
+            "which is saved: the same command makes them again and resumes",
+            folder_.cache().string(), result.steps_done);
   } catch (const Error&) {
     if (monitor) monitor->WriteReport(RunState::kFailed);
     throw;
   }
   if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);
+  result.before = before;
+  if (!result.finished) return result;
+
+  if (is_tuned) ShowSample("after", result.last);
   if (result.last.validation && tokens_[1].all_text())
     result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
+  datasets_.clear();
+  tokens_.clear();
+  if (!options_.keeps_cache) folder_.RemoveCache();
   return result;
 }
 
-bool TrainingRun::SaveModel(const Learner& learner, const Stages& stages, RunRecord record) const {
+RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, const Stages& stages,
+                                const RunRecord& record, const CheckpointLabel& start,
+                                RunMonitor* monitor) const {
+  LoopOptions options = options_.loop;
+  options.is_interrupted = [this] { return IsInterrupted(); };
+  BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint());
+  // A finished run that is given more steps must not lose its model to a worse one.
+  if (start.step > 0 && start.step == record.model_steps && start.step < record.recipe.steps) {
+    const auto kept = Evaluate(learner, {.train = data.train, .validation = data.validation},
+                               options.is_interrupted);
+    if (!kept) return {.steps_done = start.step};
+    if (kept->validation) best.Offer(start.step, kept->validation->loss());
+  }
+  auto [steps_done, finished, last] = RunTrainingLoop(learner, record.recipe, data, start,
+                                                      {.checkpoints = folder_.checkpoints(),
+                                                       .best = best,
+                                                       .monitor = monitor,
+                                                       .saves_samples = options_.saves_samples},
+                                                      options);
+  RunResult result = {
+      .steps_done = steps_done, .planned_steps = record.recipe.steps, .chosen_step = steps_done};
+  if (finished && !last) last = Evaluate(learner, data, options.is_interrupted);
+  if (!finished || !last) return result;
+  const bool last_is_best = !last->validation || last->validation->loss() <= best.loss();
+  if (!last_is_best && !options_.keeps_last) {
+    best.Load();
+    result.chosen_step = best.step();
+    last = Evaluate(learner, data, options.is_interrupted);
+    if (!last) return result;
+  }
+  result.last = *last;
+  result.finished = true;
+  RefuseRuin(learner, record, result);
+
   const std::vector<Parameter> masters = learner.optimizer().Masters(learner.context());
-  bool saved = false;
   team_.hosts.LeadOnly([&] {
-    saved = stages.save(learner, masters, record.model_steps == record.recipe.steps);
-    record.model_steps = record.recipe.steps;
-    folder_.Record(record);
+    const bool is_current = folder_.HasModel(record, result.steps_done, result.chosen_step);
+    if (!is_current)
+      MakeRoom(folder_.checkpoints(), CheckpointBytes(learner, CheckpointKind::kBest));
+    result.saved = stages.save(learner, masters, is_current);
+    if (result.saved) folder_.RecordModel(record, result.steps_done, result.chosen_step);
   });
-  return saved;
+  if (last_is_best && steps_done == record.recipe.steps) best.Discard();
+  return result;
+}
+
+void TrainingRun::RefuseRuin(const Learner& learner, const RunRecord& record,
+                             const RunResult& result) const {
+  if (!record.start_losses) return;
+  const Losses& start = *record.start_losses;
+  const auto is_worse = [](double loss, double first) { return loss > 1.1 * first; };
+  const bool validates = start.validation && result.last.validation;
+  if (validates && !is_worse(result.last.validation->loss(), *start.validation)) return;
+  const double training = ProbeLoss(learner, datasets_[0]);
+  const std::string change = Format(
+      "training made the model worse, so none is saved: its {} loss went from {:.4f} to {:.4f}",
+      validates ? "validation" : "training", validates ? *start.validation : start.training,
+      validates ? result.last.validation->loss() : training);
+  Require(
+      !is_worse(training, start.training),
+      "{}. The rate is likely too high: start again in a new --out, with a lower --lr than {:g}",
+      change, record.recipe.lr);
+  Require(!validates || options_.keeps_last,
+          "{}. The training loss did not suffer, so either the model has overfitted, or the "
+          "validation data is unlike the training data. Start again in a new --out, with more data "
+          "or fewer --epochs, or add --keep-last to save the last model anyway",
+          change);
 }
 
 }  // namespace lapidary

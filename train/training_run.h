@@ -25,7 +25,10 @@ struct RunOptions {
   RecipeOptions recipe;
   MemoryOptions memory;
   LoopOptions loop;
-  TaskOptions task;                  // Without data, there is none.
+  TaskOptions task;            // Without data, there is none.
+  bool keeps_last = false;     // Its result is the last model, rather than the best validated.
+  bool saves_samples = false;  // Both they and the cache give the data away.
+  bool keeps_cache = false;
   std::vector<std::string> command;  // Only for the record.
 
   Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
@@ -35,7 +38,10 @@ struct RunResult {
   bool finished = false;  // Otherwise it was asked to stop, and has saved a checkpoint.
   bool saved = false;     // Not if the finished model was there already.
   int64_t steps_done = 0;
-  Evaluation last;
+  int64_t planned_steps = 0;  // More than those done, if it stopped early.
+  int64_t chosen_step = 0;    // Whose weights the model has.
+  Evaluation before;          // Not on a resume.
+  Evaluation last;            // Of the model.
   std::optional<double> validation_bits_per_byte;
 };
 
@@ -48,8 +54,8 @@ class TrainingRun {
     std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
     // Loads the weights, unless the checkpoint that is about to be loaded has them.
     std::function<void(Learner&)> start;
-    // After the last step, on the lead alone. `is_current` says that a model in the folder is of
-    // that step. Returns whether it wrote anything.
+    // After the last step, on the lead alone. `is_current` says that a model in the folder has
+    // those weights. Returns whether it wrote anything.
     std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
     std::string base;  // The model that a fine-tune starts from, for the record.
   };
@@ -67,7 +73,7 @@ class TrainingRun {
   void CheckDevice(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len) const;
   // The folder must have been claimed.
   void Tokenize(const TextCodec& codec);
-  // `files` goes into the run's record.
+  // `files` goes into the run's record. A run that finishes has no tokens afterwards.
   RunResult Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Json& files, const Stages& stages);
 
@@ -75,19 +81,26 @@ class TrainingRun {
   const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
   const TokenCache& train_tokens() const { return tokens_.at(0); }
   const TokenCache& validation_tokens() const { return tokens_.at(1); }
-  // From within the stages.
-  const Dataset& validation() const { return datasets_.at(1); }
-  const std::optional<Sample>& sample() const { return sample_; }
 
  private:
   MemoryOptions memory() const;
   // Collective: one that fits every rank.
   MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
                          const Recipe& recipe) const;
-  // Loads the checkpoint, if there is one, and returns the number of steps done.
-  int64_t Resume(const Learner& learner, const Recipe& recipe) const;
-  // Collective.
-  bool SaveModel(const Learner& learner, const Stages& stages, RunRecord record) const;
+  // Collective. Shows the room that the run needs on disk, and throws if that is lacking.
+  void CheckDisk(const Learner& learner, const Recipe& recipe, int64_t steps_done) const;
+  // Loads the checkpoint, if there is one.
+  CheckpointLabel Resume(const Learner& learner, const Recipe& recipe) const;
+  // Whether the run is to stop at once: on a signal, or because its tokens are no longer whole.
+  bool IsInterrupted() const;
+  // The next three are collective.
+  Evaluation EvaluateStart(const Learner& learner, const TrainingData& data) const;
+  // Runs the steps that are left, and saves the model if they come to their end.
+  RunResult Complete(Learner& learner, const TrainingData& data, const Stages& stages,
+                     const RunRecord& record, const CheckpointLabel& start,
+                     RunMonitor* monitor) const;
+  void RefuseRuin(const Learner& learner, const RunRecord& record, const RunResult& result) const;
+  void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Recipe& recipe, const MemoryOptions& memory) const;

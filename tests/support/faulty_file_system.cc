@@ -60,9 +60,18 @@ bool FaultyFileSystem::Fails(bool needs_room) {
   return fault_ == Fault::kIoError && call == victim_;
 }
 
+bool FaultyFileSystem::FailsToRead() {
+  errno = EIO;
+  return reads_++ == victim_ && fault_ == Fault::kReadError;
+}
+
+int64_t FaultyFileSystem::Read(int descriptor, std::span<std::byte> bytes) {
+  return FailsToRead() ? -1 : FileSystem::Read(descriptor, bytes);
+}
+
 int FaultyFileSystem::Open(const fs::path& path, int flags) {
   const bool creates = (flags & O_CREAT) != 0;
-  if (creates && Fails(true)) return -1;
+  if (creates ? Fails(true) : FailsToRead()) return -1;
   const int descriptor = FileSystem::Open(path, flags);
   if (descriptor < 0) return -1;
   if (creates && Find(path) == nullptr) Link(path, std::make_shared<Node>());

@@ -15,6 +15,7 @@ enum class Fault : uint8_t {
   kFullDisk,    // The call writes half, or fails, and from then on all fail that need room.
   kIoError,     // That call alone fails.
   kShortWrite,  // That call writes one byte.
+  kReadError,   // That one fails of the calls that change nothing, which are counted apart.
 };
 
 // What a power cut does to the names that were changed since their folder was synced. Content that
@@ -29,6 +30,7 @@ class FaultyFileSystem : public FileSystem {
                             int64_t victim = 0);
 
   int Open(const std::filesystem::path& path, int flags) override;
+  int64_t Read(int descriptor, std::span<std::byte> bytes) override;
   int64_t Write(int descriptor, std::span<const std::byte> bytes) override;
   int Truncate(int descriptor, int64_t size) override;
   int Sync(int descriptor) override;
@@ -38,6 +40,8 @@ class FaultyFileSystem : public FileSystem {
 
   // Those that change something.
   int64_t calls() const { return calls_; }
+  // Those that read, or open a file to read it.
+  int64_t reads() const { return reads_; }
   // What a power cut would leave now: each file's content by its relative path. A folder's ends in
   // /.
   std::map<std::string, std::string> AfterCrash(Names names) const;
@@ -57,11 +61,13 @@ class FaultyFileSystem : public FileSystem {
   void Link(const std::filesystem::path& path, std::shared_ptr<Node> node) const;
   // Counts a call, and sets errno if it is to fail.
   bool Fails(bool needs_room);
+  bool FailsToRead();
 
   std::filesystem::path root_;
   Fault fault_;
   int64_t victim_;
   int64_t calls_ = 0;
+  int64_t reads_ = 0;
   std::shared_ptr<Node> top_;
   std::map<int, std::shared_ptr<Node>> open_;
   Replacement replacement_{*this};

@@ -1,4 +1,5 @@
-// Fails each change that a run or an export makes to the disk, and cuts the power before each.
+// Fails each read and each change that a run or an export makes, and cuts the power before each
+// change.
 
 #include <gmock/gmock.h>
 
@@ -7,6 +8,7 @@
 #include "ops/cpu/backend.h"
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/models.h"
+#include "tests/train/overfitting_data.h"
 #include "tests/train/training_data.h"
 #include "train/checkpoint.h"
 #include "train/finetune.h"
@@ -54,6 +56,7 @@ class SlowDurabilityTest : public ::testing::Test {
     };
     std::set<std::tuple<bool, int64_t, Files>> crashes;
     int64_t calls = 0;
+    int64_t reads = 0;
     {
       RestoreFolder(disk_.path(), start);
       FaultyFileSystem disk(disk_.path());
@@ -66,6 +69,7 @@ class SlowDurabilityTest : public ::testing::Test {
       job();
       cut_power(true);
       calls = disk.calls();
+      reads = disk.reads();
     }
     RecordProperty(Format("calls_and_crashes_{}", tortures_++),
                    Format("{}, {}", calls, crashes.size()));
@@ -76,8 +80,9 @@ class SlowDurabilityTest : public ::testing::Test {
       ASSERT_FALSE(HasFailure()) << "after a crash that left "
                                  << ::testing::PrintToString(Listing(files));
     }
-    for (const Fault fault : {Fault::kFullDisk, Fault::kIoError, Fault::kShortWrite}) {
-      for (int64_t victim = 0; victim < calls; ++victim) {
+    for (const Fault fault :
+         {Fault::kFullDisk, Fault::kIoError, Fault::kShortWrite, Fault::kReadError}) {
+      for (int64_t victim = 0; victim < (fault == Fault::kReadError ? reads : calls); ++victim) {
         RestoreFolder(disk_.path(), start);
         const bool returned = Survives(job, fault, victim);
         EXPECT_TRUE(returned || fault != Fault::kShortWrite);
@@ -165,6 +170,23 @@ TEST_F(SlowDurabilityTest, AnAdapterThatIsGivenMoreSteps) {
   const Files finished = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
   options.recipe.steps = 4;
   TortureRun(run, finished);
+}
+
+TEST_F(SlowDurabilityTest, ARunThatOverfitsKeepsItsBestModel) {
+  pretraining_.tokenizer.reset();
+  pretraining_.data = OverfittingData(inputs_);
+  pretraining_.recipe = {.steps = 16, .lr = 0.05, .schedule = "constant"};
+  pretraining_.loop = {.save_every = 0, .eval_every = 2};
+  pretraining_.loop.should_stop = [](int64_t step) { return step == 3; };
+  Pretrain(*backend_, pool_, pretraining_);
+  const Files stopped = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
+  pretraining_.loop = {.save_every = 9, .eval_every = 2};
+  TortureRun(
+      [&] {
+        const RunResult result = Pretrain(*backend_, pool_, pretraining_);
+        EXPECT_THAT(result.chosen_step, ::testing::AllOf(::testing::Gt(3), ::testing::Lt(16)));
+      },
+      stopped);
 }
 
 TEST_F(SlowDurabilityTest, ExportsAppearWholeOrNotAtAll) {

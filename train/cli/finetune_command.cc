@@ -10,23 +10,21 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
   options.data.default_val_bytes = 16 << 10;
   options.memory.pretrained = true;
   AddModelOption(parser, options.model);
+  AddBaseModelOption(parser, options.base_model);
   AddLoraOptions(parser, options.lora);
   parser.Words("--add-tokens", options.add_tokens,
                "New tokens for the vocabulary. Their rows train even under LoRA");
-  AddBaseDTypeOption(parser, options.base_dtype);
+  AddBaseDTypeOption(parser, options.base_dtype, /*for_training=*/true);
   AddRunOptions(parser, options);
   SharedOptions shared(parser);
   AddRankOptions(parser, shared);
   if (!parser.Parse(arguments)) return 0;
   CompleteRunOptions(shared, "finetune", arguments, options);
-  RefuseUnfinishedRun(options.model);
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);
   const FinetuneResult result = Finetune(*runtime.backend, runtime.pool, options, runtime.team());
-  Json summary = Json::object();
-  if (result.validation_before) summary["val_loss_before"] = result.validation_before->loss();
-  return ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds(), summary);
+  return ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds());
 }
 
 }  // namespace lapidary

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
 #include <exception>
@@ -103,7 +106,16 @@ void ReportFailure(const std::exception& error, const Launch& launch) {
   Log("lapidary: rank {}: {}", launch.rank, error.what());
 }
 
+// Or else the next file that is opened would take a closed stream's place, and get its text. Each
+// is opened the wrong way round, so that using it still fails.
+void OccupyClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 int Main(Arguments arguments) {
+  OccupyClosedStreams();
   const Launch launch = Launch::Find();
   is_silent = launch.rank != 0;
   try {

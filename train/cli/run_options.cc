@@ -1,32 +1,17 @@
 #include "train/cli/run_options.h"
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 
 #include "train/cli/chat_template_options.h"
 #include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
+#include "train/cli/stop_signals.h"
 #include "util/error.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
-
-std::atomic<int> stop_signal = 0;
-
-// From the first call on, a stop signal is noted instead of ending the process. The same again ends
-// it. Before the first step there is nothing to save, so signals keep their usual effect.
-bool StopWasRequested(int64_t /*steps_done*/) {
-  [[maybe_unused]] static const bool installed = [] {
-    struct sigaction action{};
-    action.sa_handler = [](int signal) { stop_signal = signal; };
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
-    return true;
-  }();
-  return stop_signal != 0;
-}
 
 void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
   parser.Integer("--steps", recipe.steps, kStepsRange, "Optimizer steps");
@@ -57,6 +42,14 @@ void AddOutputOptions(Parser& parser, RunOptions& options) {
                  "Steps between checkpoints; 0 for only at the end. Default: five minutes");
   parser.Integer("--eval-every", options.loop.eval_every, {.min = 0, .max = kStepsRange.max},
                  "Steps between validations; 0 for only at the end. Default: a fifth of the run");
+  parser.Integer("--early-stopping", options.loop.early_stopping, {.min = 1, .max = 1000},
+                 "End the run after this many validations in a row without a new best");
+  parser.Flag("--keep-last", options.keeps_last,
+              "Save the last model, rather than the one with the lowest validation loss");
+  parser.Flag("--save-samples", options.saves_samples,
+              "Keep a sample from each validation in the report. It can give records away");
+  parser.Flag("--keep-cache", options.keeps_cache,
+              "Keep the data's tokens in --out after the run, to give it more steps sooner");
   parser.Choice("--save-dtype", options.save_dtype,
                 {{"fp32", DType::kF32}, {"bf16", DType::kBF16}, {"fp16", DType::kF16}},
                 "The type of the final model's weights. Default: fp32");
@@ -104,20 +97,34 @@ void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
   options.dtype = shared.dtype;
   options.recipe.seed = shared.seed;
   options.recipe.seq_len = shared.seq_len;
-  options.loop.should_stop = StopWasRequested;
+  // Before the first step there is nothing to save, so signals keep their usual effect.
+  options.loop.should_stop = [](int64_t /*steps_done*/) {
+    CatchStopSignals();
+    return false;
+  };
+  options.loop.is_interrupted = [] { return StopSignal() != 0; };
+  std::signal(SIGPIPE, SIG_IGN);  // The run matters more than whoever was reading its log.
 }
 
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              Ranks& ranks, double seconds, Json summary) {
+              Ranks& ranks, double seconds) {
   if (!result.finished) {
-    Log("stopped after step {0}, which is saved: the same command resumes, or with --steps {0} for "
-        "its "
-        "length, saves the model as it is",
-        result.steps_done);
-    return 128 + std::ranges::max(ranks.AllGather(stop_signal.load()));
+    Log("stopped after step {}, which is saved: the same command resumes{}", result.steps_done,
+        HoldsModel(options.out) ? "" : Format(", and {} serves as --model", options.out.string()));
+    return 128 + std::ranges::max(ranks.AllGather(StopSignal()));
   }
 
-  summary.update({{"out", options.out.string()}, {"steps", result.steps_done}});
+  Json summary = {{"out", options.out.string()},
+                  {"steps", result.steps_done},
+                  {"model_step", result.chosen_step}};
+  if (result.before.validation) summary["val_loss_before"] = result.before.validation->loss();
+  if (result.before.task) summary["task_accuracy_before"] = result.before.task->value();
+  if (result.steps_done < result.planned_steps)
+    Log("stopped early, after {} of {} steps", result.steps_done, result.planned_steps);
+  if (result.chosen_step != result.steps_done) {
+    Log("the model is that of step {}, which validated best; --keep-last gives that of step {}",
+        result.chosen_step, result.steps_done);
+  }
   if (result.last.validation) {
     std::string line = Format("validation loss {:.4f}", result.last.validation->loss());
     summary["val_loss"] = result.last.validation->loss();

@@ -15,8 +15,8 @@ void AddLoraOptions(Parser& parser, LoraOptions& options);
 void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
                         std::span<const std::string> arguments, RunOptions& options);
 
-// Logs how the run ended, and with --json prints `summary` and more. Returns the exit status.
+// Logs how the run ended, and with --json prints a summary. Returns the exit status.
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              Ranks& ranks, double seconds, Json summary = Json::object());
+              Ranks& ranks, double seconds);
 
 }  // namespace lapidary

@@ -7,11 +7,11 @@
 #include <limits>
 
 #include "backprop/presets.h"
+#include "evals/checkpoint_model.h"
 #include "ops/cpu/backend.h"
 #include "ops/cuda/backend.h"
 #include "ops/launch.h"
 #include "train/agreement.h"
-#include "train/run_folder.h"
 #include "util/error.h"
 #include "util/io/file.h"
 #include "util/log.h"
@@ -78,14 +78,22 @@ void AddRankOptions(Parser& parser, SharedOptions& options) {
 
 void AddModelOption(Parser& parser, std::string& model) {
   parser.Text("--model", model, "DIR|HUB_ID",
-              "A model or an adapter: its folder, or its Hugging Face id");
+              "A model or an adapter: its folder, its Hugging Face id, or a run's checkpoint");
   parser.Required("--model");
 }
 
-void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype) {
-  parser.Choice("--base-dtype", base_dtype,
-                {{"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}, {"nf4", DType::kNF4}},
-                "Compress the frozen weights to 8.5 or 4.5 bits each. Default: they have --dtype");
+void AddBaseModelOption(Parser& parser, std::string& base_model) {
+  parser.Text("--base-model", base_model, "DIR|HUB_ID",
+              "The model under an adapter. Default: the one that the adapter names");
+}
+
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype, bool for_training) {
+  std::vector<std::pair<std::string, std::optional<DType>>> choices = {
+      {"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}, {"nf4", DType::kNF4}};
+  if (!for_training) choices.emplace_back("none", DType::kF32);
+  parser.Choice("--base-dtype", base_dtype, choices,
+                Format("Compress the frozen weights to 8.5 or 4.5 bits each. Default: {}",
+                       for_training ? "they have --dtype" : "as an adapter was trained"));
 }
 
 void AddMemoryOptions(Parser& parser, MemoryOptions& options) {
@@ -110,11 +118,7 @@ Runtime::Runtime(const SharedOptions& options)
       gpus(ConnectIfGpus(*backend, ranks)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
-void RefuseUnfinishedRun(const std::filesystem::path& model) {
-  Require(!std::filesystem::exists(model / kRunRecordFile) || HoldsModel(model),
-          "--model {} is a run that has not finished: repeat the command that started it",
-          model.string());
-}
+void RefuseUnfinishedRun(const std::filesystem::path& model) { RequireWeightsInRun(model); }
 
 void Print(std::string_view text) {
   if (text.empty() || is_silent) return;

@@ -35,7 +35,10 @@ struct SharedOptions {
 void AddRankOptions(Parser& parser, SharedOptions& options);
 
 void AddModelOption(Parser& parser, std::string& model);
-void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype);
+// The next two are for ModelSource::Find.
+void AddBaseModelOption(Parser& parser, std::string& base_model);
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype,
+                        bool for_training = false);
 void AddMemoryOptions(Parser& parser, MemoryOptions& options);
 void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::string& fallback);
 
@@ -52,7 +55,7 @@ struct Runtime {
   DType dtype;
 };
 
-// Throws if --model names a run that has no model yet.
+// Throws if --model names a run that has saved nothing yet.
 void RefuseUnfinishedRun(const std::filesystem::path& model);
 
 // Writes a result to stdout, at once.

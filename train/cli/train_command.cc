@@ -1,12 +1,32 @@
 #include "evals/continuation.h"
 #include "train/cli/commands.h"
 #include "train/cli/run_options.h"
+#include "train/cli/stop_signals.h"
 #include "train/pretrain.h"
+#include "util/error.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 #include "util/text/tokenizer_training.h"
 
 namespace lapidary {
+namespace {
+
+// The model is saved by now, so a signal may end this, and a failure is not the run's.
+void ShowSample(const Runtime& runtime, const PretrainOptions& options) {
+  ReleaseStopSignals();
+  if (StopSignal() != 0 || !std::filesystem::exists(options.out / "tokenizer.json")) return;
+  if (!options.saves_samples && HoldsLog(options.out)) return;  // It may quote the data.
+  Log("a sample:");
+  try {
+    SampleText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out),
+               {.seed = options.recipe.seed}, PrintGenerated);
+    Print("\n");
+  } catch (const Error& error) {
+    Log("there is no sample, since {}", error.what());
+  }
+}
+
+}  // namespace
 
 int TrainCommand(Parser& parser, Arguments arguments) {
   PretrainOptions options;
@@ -26,14 +46,8 @@ int TrainCommand(Parser& parser, Arguments arguments) {
   Runtime runtime(shared);
   const RunResult result = Pretrain(*runtime.backend, runtime.pool, options, runtime.team());
   const int status = ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds());
-  runtime.ranks.LeadOnly([&] {
-    if (!result.finished || shared.json || !std::filesystem::exists(options.out / "tokenizer.json"))
-      return;
-    Log("a sample:");
-    SampleText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out),
-               {.seed = shared.seed}, PrintGenerated);
-    Print("\n");
-  });
+  if (result.finished && !shared.json)
+    runtime.ranks.LeadOnly([&] { ShowSample(runtime, options); });
   return status;
 }
 

@@ -1,11 +1,16 @@
 #include "train/data/token_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <tuple>
 
 #include "util/error.h"
 #include "util/hash.h"
+#include "util/io/file_checksum.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -24,6 +29,16 @@ template <typename Element>
 std::span<const Element> Elements(const MappedFile& file) {
   return {reinterpret_cast<const Element*>(file.bytes().data()),
           (file.bytes().size() - sizeof(TokenSummary)) / sizeof(Element)};
+}
+
+// It watches the file rather than its name, since a mapping outlives that.
+std::function<bool()> WatchForChange(const std::filesystem::path& path) {
+  const auto stamp = [file = std::make_shared<Descriptor>(path, O_RDONLY)] {
+    struct stat status{};
+    fstat(file->get(), &status);
+    return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  };
+  return [stamp, first = stamp()] { return stamp() != first; };
 }
 
 }  // namespace
@@ -70,7 +85,7 @@ void TokenCache::Open(const Corpus& corpus, const Tokenizer* tokenizer,
   const TokenFilePaths paths{.words = folder / (name + ".tokens"),
                              .index = folder / (name + ".index")};
   CreateFolder(folder);
-  if (!Map(paths, key.digest())) {
+  if (!Map(paths, key.digest(), /*verifies=*/may_write)) {
     Require(may_write, "{} lacks the tokens that rank 0 wrote there", folder.string());
     DocumentDigests held_out;
     if (split_ == Split::kTrain && !corpus.has_copies_in_validation() &&
@@ -80,7 +95,8 @@ void TokenCache::Open(const Corpus& corpus, const Tokenizer* tokenizer,
       held_out = validation.RecordDigests();
     }
     WriteTokenFiles(corpus, split_, tokenizer, chat_format, pool, paths, key.digest(), held_out);
-    Require(Map(paths, key.digest()), "another process is writing to {}", folder.string());
+    Require(Map(paths, key.digest(), /*verifies=*/false), "another process is writing to {}",
+            folder.string());
   }
 }
 
@@ -93,8 +109,14 @@ DocumentDigests TokenCache::RecordDigests() const {
   return digests;
 }
 
-bool TokenCache::Map(const TokenFilePaths& paths, uint64_t key) {
+bool TokenCache::Map(const TokenFilePaths& paths, uint64_t key, bool verifies) {
   if (!std::filesystem::exists(paths.words) || !std::filesystem::exists(paths.index)) return false;
+  const auto checksum_of = [&](const std::filesystem::path& path) {
+    return verifies ? ChecksumOfFile(path, sizeof(TokenSummary)) : 0;
+  };
+  const std::optional<uint64_t> words_checksum = checksum_of(paths.words);
+  const std::optional<uint64_t> index_checksum = checksum_of(paths.index);
+  if (!words_checksum || !index_checksum) return false;
   auto words = std::make_unique<MappedFile>(paths.words);
   auto index = std::make_unique<MappedFile>(paths.index);
   const std::optional<TokenSummary> summary = ReadSummary(*words);
@@ -103,6 +125,12 @@ bool TokenCache::Map(const TokenFilePaths& paths, uint64_t key) {
       std::ssize(Elements<DocumentEntry>(*index)) != summary->documents) {
     return false;
   }
+  if (verifies &&
+      (words_checksum != summary->words_checksum || index_checksum != summary->index_checksum)) {
+    Log("the tokens in {} are damaged, so they are made again", paths.words.parent_path().string());
+    return false;
+  }
+  changes_ = {WatchForChange(paths.words), WatchForChange(paths.index)};
   summary_ = *summary;
   words_ = std::move(words);
   index_ = std::move(index);
@@ -133,6 +161,10 @@ int64_t TokenCache::longest_record() const {
 }
 
 void TokenCache::Release() const { words_->Release(words_->bytes()); }
+
+bool TokenCache::has_changed() const {
+  return std::ranges::any_of(changes_, [](const auto& has_changed) { return has_changed(); });
+}
 
 void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
   Require(max_id_ < vocab_size,

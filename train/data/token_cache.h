@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "train/data/corpus.h"
 #include "train/data/token_files.h"
@@ -54,6 +56,9 @@ class TokenCache {
   // For a pass over everything: what has been read stops counting as this process's memory.
   void Release() const;
 
+  // Whether something has written to its files since they were checked. It must then not be read.
+  bool has_changed() const;
+
   // Covers this split's text, and the input_ids records of both splits.
   void RequireIdsBelow(int64_t vocab_size) const;
 
@@ -62,7 +67,8 @@ class TokenCache {
   void Open(const Corpus& corpus, const Tokenizer* tokenizer, const ChatFormat* chat_format,
             ThreadPool& pool, const std::filesystem::path& folder, bool may_write);
   DocumentDigests RecordDigests() const;
-  bool Map(const TokenFilePaths& paths, uint64_t key);
+  // Returns false unless the files have that key and, if it `verifies`, their checksums.
+  bool Map(const TokenFilePaths& paths, uint64_t key, bool verifies);
 
   Split split_;
   int32_t bos_id_ = -1;
@@ -71,6 +77,7 @@ class TokenCache {
   TokenSummary summary_;
   std::unique_ptr<MappedFile> words_;
   std::unique_ptr<MappedFile> index_;
+  std::vector<std::function<bool()>> changes_;  // A test for each file.
 };
 
 // The --seq-len that keeps records whole, within reason and within the model's limit.

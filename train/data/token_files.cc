@@ -10,6 +10,7 @@
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/io/file.h"
+#include "util/io/file_checksum.h"
 #include "util/text/record.h"
 
 namespace lapidary {
@@ -35,10 +36,17 @@ struct Task {
   int64_t unprompted_replies = 0;
 };
 
-template <typename Value>
-void WriteValue(AtomicFile& file, const Value& value) {
-  file.Write(std::as_bytes(std::span(&value, 1)));
-}
+struct ChecksummedFile {
+  explicit ChecksummedFile(const std::filesystem::path& path) : file(path) {}
+
+  void Write(std::span<const std::byte> bytes) {
+    file.Write(bytes);
+    checksum.Add(bytes);
+  }
+
+  AtomicFile file;
+  StreamChecksum checksum;
+};
 
 class Writer {
  public:
@@ -78,8 +86,10 @@ class Writer {
           unprompted_.count(), unprompted_.first());
     }
     summary_.key = key;
-    for (AtomicFile* file : {&words_, &index_}) {
-      WriteValue(*file, summary_);
+    summary_.words_checksum = words_.checksum.digest();
+    summary_.index_checksum = index_.checksum.digest();
+    for (AtomicFile* file : {&words_.file, &index_.file}) {
+      file->Write(std::as_bytes(std::span(&summary_, 1)));
       file->Commit();
     }
   }
@@ -202,7 +212,7 @@ class Writer {
       summary_.max_text_id_file = task.file;
     }
     if (task.ends_document) {
-      WriteValue(index_, entry_);
+      index_.Write(std::as_bytes(std::span(&entry_, 1)));
       ++summary_.documents;
       if (IsText(task.kind)) ++summary_.texts;
     }
@@ -213,8 +223,8 @@ class Writer {
   const ChatFormat* chat_format_;
   ThreadPool* pool_;
   const DocumentDigests* held_out_;
-  AtomicFile words_;
-  AtomicFile index_;
+  ChecksummedFile words_;
+  ChecksummedFile index_;
   PassProgress progress_{"tokenizing"};
 
   std::string uncut_;

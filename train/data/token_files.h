@@ -11,10 +11,10 @@
 #include "util/thread_pool.h"
 
 // The two files behind a TokenCache, in the machine's byte order. Both end with the same
-// TokenSummary, so a pair that is cut short or comes from two different runs is recognised.
+// TokenSummary, so a pair that is damaged or comes from two different runs is recognised.
 namespace lapidary {
 
-inline constexpr int64_t kTokenFilesVersion = 3;
+inline constexpr int64_t kTokenFilesVersion = 4;
 
 struct TokenFilePaths {
   std::filesystem::path words;  // int32: each document's ids, then its labels if it has its own.
@@ -43,6 +43,8 @@ struct DocumentEntry {
 
 struct TokenSummary {
   uint64_t key = 0;
+  uint64_t words_checksum = 0;  // Of all before the summary, as is the next.
+  uint64_t index_checksum = 0;
   int64_t words = 0;
   int64_t documents = 0;
   int64_t records = 0;           // A chat may give several documents.

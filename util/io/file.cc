@@ -27,6 +27,13 @@ void WriteAll(int descriptor, std::span<const std::byte> bytes, const fs::path& 
   }
 }
 
+size_t SizeOfRegularFile(const Descriptor& file, const fs::path& path) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) FailOnFile("read", path);
+  Require(S_ISREG(status.st_mode), "cannot read {}: it is not a regular file", path.string());
+  return status.st_size;
+}
+
 // A name is durable only once its folder is. Some file systems cannot sync one, and a folder that
 // may not be listed cannot be opened.
 void SyncName(const fs::path& path) {
@@ -52,7 +59,17 @@ Descriptor::Descriptor(const std::filesystem::path& path, int flags)
 Descriptor::~Descriptor() { close(descriptor_); }
 
 std::string ReadFile(const std::filesystem::path& path) {
-  return std::string(MappedFile(path).text());
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  std::string content(SizeOfRegularFile(file, path), '\0');
+  std::span<std::byte> rest = std::as_writable_bytes(std::span(content));
+  while (!rest.empty()) {
+    const int64_t bytes = FileSystem::Current().Read(file.get(), rest);
+    if (bytes == 0) break;
+    if (bytes < 0 && errno != EINTR) FailOnFile("read", path);
+    if (bytes > 0) rest = rest.subspan(bytes);
+  }
+  content.resize(content.size() - rest.size());
+  return content;
 }
 
 bool TryToLock(const Descriptor& folder) {
@@ -88,13 +105,11 @@ void Remove(const std::filesystem::path& path) {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe must not wait.
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) FailOnFile("read", path);
-  Require(S_ISREG(status.st_mode), "cannot read {}: it is not a regular file", path.string());
-  if (status.st_size == 0) return;
-  data_ = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  const size_t size = SizeOfRegularFile(file, path);
+  if (size == 0) return;
+  data_ = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (data_ == MAP_FAILED) FailOnFile("read", path);
-  size_ = status.st_size;
+  size_ = size;
 }
 
 MappedFile::~MappedFile() {

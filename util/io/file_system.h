@@ -7,9 +7,9 @@
 
 namespace lapidary {
 
-// Every change to a run's or an export's files goes through these system calls, so that tests can
-// fail each one, or see what a crash there would leave. As in POSIX, -1 is a failure and sets
-// errno.
+// Every change to a run's or an export's files goes through these system calls, as does every read
+// but those of a mapping, so that tests can fail each one, or see what a crash there would leave.
+// As in POSIX, -1 is a failure and sets errno.
 class FileSystem {
  public:
   // The system's own, unless a Replacement lives.
@@ -32,6 +32,8 @@ class FileSystem {
   FileSystem& operator=(const FileSystem&) = delete;
 
   virtual int Open(const std::filesystem::path& path, int flags);
+  // May read fewer bytes than there is room for.
+  virtual int64_t Read(int descriptor, std::span<std::byte> bytes);
   // May write fewer bytes than it is given.
   virtual int64_t Write(int descriptor, std::span<const std::byte> bytes);
   virtual int Truncate(int descriptor, int64_t size);
@@ -41,6 +43,8 @@ class FileSystem {
   // A file, or an empty folder.
   virtual int Remove(const std::filesystem::path& path);
   virtual int MakeFolder(const std::filesystem::path& path);
+  // What this user may still write to the folder's disk, or -1 if that is not known.
+  virtual int64_t FreeBytes(const std::filesystem::path& folder);
 };
 
 }  // namespace lapidary

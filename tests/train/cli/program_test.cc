@@ -157,18 +157,48 @@ TEST_F(ProgramTest, BadInputGetsItsCauseAndOverwritesNothing) {
   }
 }
 
-TEST_F(ProgramTest, AStopSignalSavesAtAStepBoundary) {
+TEST_F(ProgramTest, AStopSignalSavesAtAStepBoundaryEvenIfNobodyReadsTheLog) {
+  const Words train = Words{Program()} + Train("run") + Words{"--steps", "100000"};
+  const Words to_dead_pipe = {"bash", "-c", R"(exec > >(:) 2>&1; wait $!; exec "$@")", "bash"};
   int64_t steps = 0;
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) {
-    const pid_t child = Start(Train("run") + Words{"--steps", "100000"});
-    AwaitSteps(child, "run", steps + 2);
-    kill(child, signal);
-    EXPECT_EQ(Wait(child).status, 128 + signal);
-    steps = std::ranges::count(ReadFile(folder_ / "run/metrics.jsonl"), '\n');
-    EXPECT_TRUE(
-        std::filesystem::exists(folder_ / Format("run/checkpoints/step-{:08}.safetensors", steps)));
+  for (const Words& command : {train, to_dead_pipe + train}) {
+    for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGHUP}) {
+      const pid_t child = Spawn(Words{"env", "--default-signal"} + command);
+      AwaitSteps(child, "run", steps + 2);
+      kill(child, signal);
+      kill(child, signal);  // As from `timeout`, which also signals the process's group.
+      ASSERT_EQ(Wait(child).status, 128 + signal);
+      steps = std::ranges::count(ReadFile(folder_ / "run/metrics.jsonl"), '\n');
+      EXPECT_TRUE(std::filesystem::exists(folder_ /
+                                          Format("run/checkpoints/step-{:08}.safetensors", steps)));
+      EXPECT_THAT(ReadFile(folder_ / "run/report.html"), HasSubstr("Stopped at step"));
+    }
   }
-  EXPECT_THAT(Run({"generate", "--model", "run"}).err, HasSubstr("has not finished"));
+  const Exit generated = Run({"generate", "--model", "run", "--max-tokens", "1"});
+  EXPECT_EQ(generated.status, 0);
+  EXPECT_THAT(generated.err, HasSubstr(Format("step-{:08}.safetensors is used", steps)));
+
+  const pid_t child = Spawn(Words{"nohup"} + train);
+  AwaitSteps(child, "run", steps + 2);
+  kill(child, SIGHUP);
+  kill(child, SIGTERM);
+  EXPECT_EQ(Wait(child).status, 128 + SIGTERM);
+  EXPECT_EQ(
+      Wait(Spawn(to_dead_pipe + Words{Program()} + Train("short") + Words{"--steps", "2"})).status,
+      0);
+}
+
+TEST_F(ProgramTest, ALogNeverLandsInAnotherFileAndMayLieInTheRunsFolder) {
+  const auto train = [&](const std::string& out, const std::string& redirection) {
+    const Words shell = {"sh", "-c", R"(exec "$@" )" + redirection, "sh", Program()};
+    EXPECT_EQ(Wait(Spawn(shell + Train(out) + Words{"--steps", "3"})).status, 0) << redirection;
+    return Outcome(folder_ / out);
+  };
+  std::filesystem::create_directory(folder_ / "logged");
+  const std::string expected = train("logged", "2>logged/progress");
+  EXPECT_EQ(ReadJsonFile(folder_ / "logged/lapidary_run.json")["facts"]["command"].back(), "3");
+  EXPECT_TRUE(train("closed", "2>&-") == expected);
+  EXPECT_TRUE(train("all closed", "<&- >&- 2>&-") == expected);
 }
 
 TEST_F(ProgramTest, InputPastALimitIsRefusedAtOnce) {

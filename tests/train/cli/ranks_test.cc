@@ -6,7 +6,9 @@
 #include "compression/convert.h"
 #include "tests/support/models.h"
 #include "tests/train/cli/program.h"
+#include "tests/train/overfitting_data.h"
 #include "train/checkpoint.h"
+#include "train/trainer.h"
 #include "util/format.h"
 #include "util/io/safetensors.h"
 
@@ -252,6 +254,48 @@ TEST_F(RanksSlowTest, AKilledRankEndsTheJobAndLeavesItsCheckpoint) {
   EXPECT_NE(exit.status, 0);
   EXPECT_THAT(exit.err, HasSubstr("rank 1"));
   ExpectToResume(2);
+}
+
+TEST_F(RanksSlowTest, ASignalToAnyRankSavesEveryStepEvenInAValidation) {
+  int64_t steps = 0;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
+    const pid_t mpirun =
+        Spawn(Words{"env", "--default-signal"} + Mpirun() +
+              On(2, endless_ + Words{"--eval-every", "1", "--val-fraction", "0.5"}));
+    AwaitSteps(mpirun, "run", steps + 3);
+    kill(ProcessOf(mpirun, signal % 2), signal);
+    const Exit exit = Wait(mpirun);
+    ASSERT_EQ(exit.status, 128 + signal) << exit.err;
+    steps = std::ssize(Logged("run", "val_loss"));
+    const SafetensorsFile newest(ListCheckpoints(folder_ / "run/checkpoints").back());
+    EXPECT_EQ(StepsLogged(CheckpointLabel::Of(newest)), steps);
+  }
+}
+
+TEST_F(RanksSlowTest, EndWithTheBestModelAsOneProcessDoes) {
+  const DataOptions data = OverfittingData(folder_);
+  const Words command = {"train",
+                         "--data",
+                         data.data[0],
+                         "--val-data",
+                         data.val_data[0],
+                         "--arch",
+                         FixtureFolder("gemma3"),
+                         "--steps",
+                         "40",
+                         "--lr",
+                         "0.02",
+                         "--dtype",
+                         "fp32",
+                         "--early-stopping",
+                         "2",
+                         "--out"};
+  const Json alone = FinishOn(1, command + Words{"one"});
+  const Json shared = FinishOn(3, command + Words{"three"});
+  EXPECT_LT(alone["steps"], 40);
+  EXPECT_EQ(shared["steps"], alone["steps"]);
+  EXPECT_EQ(shared["model_step"], alone["model_step"]);
+  ExpectClose(folder_ / "three/model.safetensors", folder_ / "one/model.safetensors", "", 1e-3);
 }
 
 TEST_F(RanksSlowTest, AStalledRankEndsTheJobWhicheverItIs) {
