@@ -30,7 +30,7 @@ constexpr auto kPresets = std::to_array<Preset>({
     {"nano-gemma2", Family::kGemma2, 1024, 128, 384, 4, 2, 1, 64, 2},
     {"micro", Family::kGemma3, 1024, 192, 576, 4, 3, 1, 64, 2},
     {"gemma-7m", Family::kGemma3, 4096, 256, 1024, 6, 4, 1, 64, 6},
-    {"gemma-30m", Family::kGemma3, 8192, 512, 1536, 8, 8, 2, 64, 4},
+    {"gemma-30m", Family::kGemma3, 8192, 512, 1536, 8, 8, 2, 64, 6},
     {"gemma-100m", Family::kGemma3, 32768, 768, 2048, 12, 6, 2, 128, 6},
     {"gemma-3-270m", Family::kGemma3, 262144, 640, 2048, 18, 4, 1, 256, 6},
     {"gemma-3-1b", Family::kGemma3, 262144, 1152, 6912, 26, 4, 1, 256, 6},
@@ -52,11 +52,16 @@ ModelConfig ToConfig(const Preset& preset) {
                         .final_softcap = second ? 30.0 : 0.0,
                         .post_norms = second || third,
                         .qk_norm = third};
+  // Ollama's own code takes every sixth layer of a Gemma 3 for global, whatever the file says.
+  // Within the window, another period does no harm if all layers rotate alike.
+  const bool rotates_alike = preset.global_period != 6;
+  const double local_theta = third && rotates_alike ? 1e5 : 1e4;
+  const double global_theta = third && !rotates_alike ? 1e6 : local_theta;
   for (int64_t layer = 1; layer <= preset.layers; ++layer) {
     const bool global = layer % preset.global_period == 0;
     config.layers.push_back({.head_size = preset.head_size,
                              .window = global ? 0 : 512,
-                             .rope = {.theta = global && third ? 1e6 : 1e4}});
+                             .rope = {.theta = global ? global_theta : local_theta}});
   }
   return config;
 }

@@ -72,6 +72,10 @@ lapidary_script_test(TransformersSlowTest.LoadsATrainedFolder transformers_test.
   ${PROJECT_BINARY_DIR}/lapidary)
 lapidary_script_test(LlamaCppSlowTest.RunsEachFamilyAsWeDo llama_cpp_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)
+lapidary_script_test(LlamaServerSlowTest.AnswersAndCallsToolsAsTrained server_test.sh
+  ${PROJECT_BINARY_DIR}/lapidary llama-server)
+lapidary_script_test(OllamaSlowTest.AnswersAndCallsToolsAsTrained server_test.sh
+  ${PROJECT_BINARY_DIR}/lapidary ollama)
 lapidary_script_test(InstallSlowTest.TheArchiveTrainsAndLinksElsewhere install_test.sh
   ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER} ${CMAKE_MAKE_PROGRAM})
 lapidary_script_test(ExamplesSlowTest.RunInMiniature examples_test.sh ${PROJECT_BINARY_DIR}/lapidary)

@@ -5,7 +5,9 @@
 #include "backprop/formats/hf_config.h"
 #include "backprop/presets.h"
 #include "util/error.h"
+#include "util/io/file.h"
 #include "util/io/json.h"
+#include "util/text/tokenizer/tokenizer_json.h"
 #include "util/text/tokenizer_training.h"
 
 namespace lapidary {
@@ -13,10 +15,24 @@ namespace {
 
 Json DescribeFiles(const Blueprint& blueprint, const std::filesystem::path& folder) {
   Json files = {{"config.json", ReadJsonFile(folder / "config.json")}};
-  for (const char* key : {"dtype", "torch_dtype"})
+  for (const char* key : {"dtype", "torch_dtype", "transformers_version"})
     files["config.json"].erase(key);  // Of the export.
   if (blueprint.tokenizer) files["tokenizer.json"] = blueprint.tokenizer->fingerprint();
   return files;
+}
+
+// transformers reads the tokenizer of a Qwen2 with Qwen's own rules, whatever its files say.
+void RequireQwenTokenizer(const PretrainOptions& options, const std::string& arch) {
+  const auto is_qwens = [](const std::filesystem::path& file) {
+    const Pipeline pipeline = ParseTokenizerJson(ReadFile(file), file.string()).pipeline;
+    return pipeline.pattern.find(R"(\p{L}+|\p{N}|)") != std::string::npos &&
+           pipeline.prefix == Pipeline::Prefix::kNever && !pipeline.ignore_merges &&
+           pipeline.digits == Pipeline::Digits::kUncut;
+  };
+  Require(options.tokenizer && is_qwens(*options.tokenizer / "tokenizer.json"),
+          "--arch {} is a Qwen2, whose tokenizer transformers always runs by Qwen's rules: give a "
+          "Qwen model's --tokenizer, or an --arch of another family",
+          arch);
 }
 
 }  // namespace
@@ -29,6 +45,8 @@ Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, 
   constexpr int64_t kLongestDefault = 8192;
   config.max_positions = options.recipe.seq_len.value_or(
       std::clamp(corpus.longest_ids() - 1, scale.seq_len, kLongestDefault));
+  if (config.family == Family::kQwen2 && (tokenizer || corpus.has_text()))
+    RequireQwenTokenizer(options, arch);
   if (!tokenizer && corpus.has_text()) {
     Require(corpus.max_id() < 0,
             "the data mixes text with input_ids ({}): pass the --tokenizer that made those ids",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "backprop/formats/peft.h"
 #include "backprop/merge.h"
@@ -53,6 +54,21 @@ void Round(Context& context, const Model& model, const LoraConfig& lora,
   ClearAdapters(context, model, lora);  // Its trainable rows take the rounded values too.
 }
 
+// Gives a model that was loaded in fp32 the base that its adapter was trained over.
+void CompressAsTrained(Context& context, Backend& backend, const Model& model,
+                       const ModelSource& source) {
+  if (!source.base_dtype) return;
+  std::map<std::string, DType> dtypes;
+  Context::Plan(backend, DType::kF32, [&](Context& planning) {
+    const Model compressed(planning, source.config, 1, Model::Mode::kFrozen, source.lora,
+                           source.base_dtype);
+    for (const Parameter& parameter : compressed.base_parameters())
+      dtypes[parameter.name] = parameter.value.dtype;
+  });
+  for (const Parameter& parameter : model.base_parameters())
+    Rounding{dtypes.at(parameter.name)}.Apply(context, parameter.value);
+}
+
 Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
                   const ExportOptions& options, const ExportFormat& format) {
   Expectation expected;
@@ -68,15 +84,19 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   }
 
   const auto rehearse = [&](Context& context, const Model& model) {
+    CompressAsTrained(context, backend, model, source);
     Predict(context, model, Longest(capacity));
     MergeAdapters(context, model, source.lora);
     Round(context, model, source.lora, format);
     Decoder::Rehearse(context, model, {.length = capacity});
   };
+  ModelSource uncompressed = source;  // Nothing can be merged into blocks.
+  uncompressed.base_dtype.reset();
   LoadedModel loaded(
-      backend, DType::kF32, source,
+      backend, DType::kF32, uncompressed,
       {.max_positions = capacity, .rehearse = rehearse, .remedy = "export it on a larger machine"});
   auto& [context, model] = loaded;
+  CompressAsTrained(context, backend, model, source);
   if (probes.empty()) {
     probes = SampleProbes(context, model, prompts, kSampledTokens, capacity,
                           Random(options.seed).Fork("export"));

@@ -6,8 +6,10 @@
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/modelfile.h"
+#include "backprop/formats/ollama_template.h"
+#include "evals/generation_options.h"
+#include "train/export_settings.h"
 #include "util/io/staging_folder.h"
-#include "util/text/chat_source.h"
 
 namespace lapidary {
 namespace {
@@ -21,9 +23,25 @@ void AddChatTemplates(const ChatTemplates& templates, GgufMetadata& metadata) {
   metadata["tokenizer.chat_template.tool_use"] = templates.tool_use->source();
 }
 
-// Adds all that concerns text to the metadata, and returns the Modelfile.
-std::string DescribeText(const ModelSource& source, const fs::path& out, GgufMetadata& metadata,
-                         std::vector<std::string>& warnings) {
+void AddChatFormat(const ModelSource& source, const ChatFormat& format, const Tokenizer& tokenizer,
+                   Modelfile& modelfile, std::vector<std::string>& warnings) {
+  const auto translation = TranslateForOllama(format, tokenizer, modelfile.system_prompt);
+  modelfile.go_template = translation ? std::optional(translation->source) : std::nullopt;
+  if (!translation) {
+    warnings.emplace_back(
+        "the chat template has no simple form in Ollama's language, so the Modelfile has no "
+        "TEMPLATE: add one before using Ollama");
+  } else if (!translation->has_tools && format.Mentions("tool_calls")) {
+    warnings.push_back(Format(
+        "the tools of the chat template in {} have no simple form in Ollama's language, so Ollama "
+        "0.24 refuses requests that have tools; llama-server takes them",
+        source.template_folder().string()));
+  }
+}
+
+// Adds all that concerns text.
+void DescribeText(const ModelSource& source, const ExportSettings& settings, GgufMetadata& metadata,
+                  Modelfile& modelfile, std::vector<std::string>& warnings) {
   const int64_t rows = source.config.vocab_size;
   const fs::path file = source.tokenizer_folder() / "tokenizer.json";
   Require(fs::exists(file), "GGUF needs a vocabulary, but there is no {}: use --format hf",
@@ -32,44 +50,55 @@ std::string DescribeText(const ModelSource& source, const fs::path& out, GgufMet
                                 file.string(), warnings));
 
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
-  std::vector<int32_t> stop_ids = source.config.eos_ids;
-  std::optional<std::string> go_template = kOllamaPlainTemplate;
-  if (const auto templates = FindChatTemplates(source.template_folder())) {
+  std::vector<int32_t> stop_ids;
+  if (const auto templates = settings.Templates(source)) {
     AddChatTemplates(*templates, metadata);
     const ChatFormat format = ChatFormat::Load(source.template_folder(), tokenizer);
-    std::erase(stop_ids, format.terminator_id());
-    stop_ids.insert(stop_ids.begin(), format.terminator_id());
-    go_template = OllamaTemplate(format, tokenizer);
-    if (!go_template) {
-      warnings.emplace_back(
-          "the chat template has no simple form in Ollama's language, so the Modelfile has no "
-          "TEMPLATE: add one before using Ollama");
-    }
+    stop_ids = format.stop_ids();
+    AddChatFormat(source, format, tokenizer, modelfile, warnings);
+  }
+  for (const int32_t id : source.config.eos_ids) {
+    if (std::ranges::count(stop_ids, id) == 0) stop_ids.push_back(id);
   }
   metadata.merge(GgufTokenRoles(tokenizer, rows, stop_ids, warnings));
+  for (const int32_t id : stop_ids) modelfile.stop_strings.push_back(tokenizer.Spelling(id));
 
-  const std::vector<int32_t> suppressed = ReadSuppressedIds(source.generation_folder());
+  std::vector<int32_t> suppressed = ReadSuppressedIds(source.generation_folder());
+  for (const int32_t id : stop_ids) std::erase(suppressed, id);
   if (!suppressed.empty()) {
     metadata["tokenizer.ggml.suppress_tokens"] = suppressed;
     warnings.push_back(
-        Format("the file bars {} tokens from generation (suppress_tokens), but some builds of "
-               "llama.cpp ignore that: a prompt with characters that training never saw may "
-               "then derail the model",
+        Format("the model bars {} tokens from generation (suppress_tokens), which Ollama and some "
+               "builds of llama.cpp ignore; a model that this version trains needs no such list",
                suppressed.size()));
   }
+}
 
-  std::vector<std::string> stop_strings;
-  stop_strings.reserve(stop_ids.size());
-  for (const int32_t id : stop_ids) stop_strings.push_back(tokenizer.Spelling(id));
-  return MakeModelfile(out.filename().string(), go_template, stop_strings);
+// As `generate` samples. Each setting is stated, since both programs have defaults of their own.
+void DescribeSampling(const ModelSource& source, int64_t context_length, GgufMetadata& metadata,
+                      Modelfile& modelfile) {
+  const auto sampling = GenerationOptions().For(source).sampling;
+  const auto state = [&](const char* gguf_name, const char* ollama_name, auto value) {
+    metadata[Format("general.sampling.{}", gguf_name)] = value;
+    modelfile.parameters.emplace_back(ollama_name, Format("{}", value));
+  };
+  state("temp", "temperature", static_cast<float>(sampling.temperature));
+  state("top_k", "top_k", static_cast<uint32_t>(sampling.top_k));
+  state("top_p", "top_p", static_cast<float>(sampling.top_p));
+  state("min_p", "min_p", 0.0F);
+  state("penalty_repeat", "repeat_penalty", static_cast<float>(sampling.repetition_penalty));
+  if (sampling.repetition_penalty != 1)
+    state("penalty_last_n", "repeat_last_n", static_cast<uint32_t>(context_length));
 }
 
 }  // namespace
 
 fs::path ModelfilePath(const fs::path& gguf) { return gguf.string() + ".Modelfile"; }
 
-ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& source,
+ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& trained,
                         const ExportOptions& options) {
+  const ExportSettings settings = ExportSettings::Of(trained);
+  const ModelSource source = settings.Lengthened(trained);
   const fs::path& out = options.out;
   Require(!fs::exists(fs::symlink_status(out)),
           "--out {} already exists: name a new file, such as model.gguf", out.string());
@@ -81,13 +110,22 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& s
                "that window, {} tokens: beyond it, the two would differ",
                config.architecture.name, config.context_length));
   }
-  if (config.metadata.contains(
-          Format("{}.attention.sliding_window_pattern", config.architecture.name))) {
+  if (!config.SuitsOllama()) {
     warnings.emplace_back(
-        "some versions of Ollama assume the published models' order of local and global layers, "
-        "which this model does not have; llama.cpp reads it from the file");
+        "Ollama 0.24 assumes the published Gemma models' order of local and global layers, and so "
+        "computes this model wrongly; llama.cpp reads the order from the file");
   }
-  const std::string modelfile = DescribeText(source, out, config.metadata, warnings);
+  // Ollama takes memory for its whole context at once, and has 4,096 tokens unless told.
+  constexpr int64_t kUsualContext = 4096;
+  const int64_t served_length =
+      std::min(config.context_length, std::max(kUsualContext, settings.trained_length));
+  Modelfile description = {.gguf_name = out.filename().string(),
+                           .go_template = kOllamaPlainTemplate,
+                           .system_prompt = settings.system_prompt};
+  description.parameters.emplace_back("num_ctx", Format("{}", served_length));
+  DescribeText(source, settings, config.metadata, description, warnings);
+  DescribeSampling(source, served_length, config.metadata, description);
+  const std::string modelfile = description.Text();
   const fs::path modelfile_path = ModelfilePath(out);
   const bool has_modelfile = fs::exists(fs::symlink_status(modelfile_path));
   Require(!has_modelfile || ReadFile(modelfile_path) == modelfile,

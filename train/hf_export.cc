@@ -4,7 +4,9 @@
 
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
-#include "train/data/text_codec.h"
+#include "backprop/formats/peft.h"
+#include "evals/run_facts.h"
+#include "train/export_settings.h"
 #include "util/error.h"
 #include "util/io/staging_folder.h"
 
@@ -32,20 +34,35 @@ fs::path ResolveTarget(const fs::path& out) {
   return target;
 }
 
+// Appears at --out whole, or not at all.
+class NewFolder {
+ public:
+  explicit NewFolder(const fs::path& out) : target_(ResolveTarget(out)), staging_(target_) {
+    if (fs::exists(target_)) fs::permissions(staged(), fs::status(target_).permissions());
+  }
+
+  const fs::path& staged() const { return staging_.path(); }
+  void Commit() const { Rename(staged(), target_); }
+
+ private:
+  fs::path target_;
+  StagingFolder staging_;
+};
+
 }  // namespace
 
-ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const ModelSource& source,
+ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const ModelSource& trained,
                                    const ExportOptions& options) {
   Require<UsageError>(!IsBlock(options.dtype), "--dtype {} needs --format gguf",
                       Name(options.dtype));
-  const fs::path target = ResolveTarget(options.out);
-  const StagingFolder staging(target);
-  const fs::path& staged = staging.path();
-  if (fs::exists(target)) fs::permissions(staged, fs::status(target).permissions());
+  const ExportSettings settings = ExportSettings::Of(trained);
+  const ModelSource source = settings.Lengthened(trained);
+  const NewFolder folder(options.out);
+  const fs::path& staged = folder.staged();
 
   const auto write = [&](Context& context, std::span<const Parameter> parameters) {
     SaveHfWeights(context, source.config, parameters, options.dtype, staged);
-    CopyTextFiles(source, staged);
+    settings.WriteTextFiles(source, staged);
     WriteTunedHfConfig(source.config, options.dtype, source.generation_folder(), staged);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
@@ -58,8 +75,29 @@ ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const Mod
                       .write = write,
                       .read_config = [&] { return ReadHfModelConfig(staged); },
                       .read_weights = read_weights});
-  Rename(staged, target);
+  folder.Commit();
   return report;
+}
+
+void ExportAdapter(const ModelSource& source, const fs::path& out) {
+  Require(!source.adapter.empty(),
+          "--model {} is a whole model, and has no adapter: use --format hf", source.base.name);
+  const NewFolder folder(out);
+  for (const char* name :
+       {kAdapterConfigFile, kAdapterWeightsFile, kGenerationConfigFile, kBasePinFile}) {
+    if (!fs::exists(source.adapter / name)) continue;
+    WriteFileAtomically(folder.staged() / name, MappedFile(source.adapter / name).text());
+  }
+  const ExportSettings settings = ExportSettings::Of(source);
+  settings.WriteTextFiles(source, folder.staged());
+  // How to run it, without the command or the names of the data.
+  const RunFacts facts = {.base_dtype = source.base_dtype,
+                          .trained_on_chats = ReadRunFacts(source.adapter).trained_on_chats};
+  WriteJsonFile(folder.staged() / kRunRecordFile,
+                {{"seq_len", settings.trained_length}, {kRunFactsKey, ToJson(facts)}});
+  Require(ModelSource::Find(folder.staged()).config == source.config,
+          "{} was wrong when read back, and has not been kept", out.string());
+  folder.Commit();
 }
 
 }  // namespace lapidary

@@ -19,11 +19,6 @@ std::vector<int32_t> ListIds(const TokenCache& tokens, int64_t vocab_size, bool 
 // generation_config.json that is there stays, since it is the user's to edit.
 bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
                  std::optional<DType> dtype, const std::filesystem::path& folder, bool is_current);
-inline bool ExportModel(const Learner& learner, std::span<const Parameter> masters,
-                        const TokenCache* /*trained_text*/, std::optional<DType> dtype,
-                        const std::filesystem::path& folder, bool is_current) {
-  return ExportModel(learner, masters, dtype, folder, is_current);
-}
 
 // Writes those of a fine-tune's files that are missing, but for its weights, so that its
 // checkpoints serve as models.

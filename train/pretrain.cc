@@ -5,11 +5,26 @@
 #include "backprop/presets.h"
 #include "evals/assistant.h"
 #include "train/blueprint.h"
+#include "train/data/data_files.h"
 #include "train/model_export.h"
+#include "train/unseen_tokens.h"
 #include "util/hash.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
+
+void WarnOfUnusedWeights(const std::string& arch) {
+  const std::filesystem::path folder = arch;
+  if (FindPreset(arch) || !std::filesystem::is_directory(folder)) return;
+  const auto is_trained = [](const std::filesystem::path& file) {
+    return file.extension() == ".safetensors" || file.filename() == kRunFile;
+  };
+  if (std::ranges::none_of(std::filesystem::directory_iterator(folder), is_trained)) return;
+  Log("--arch takes only the shape of {0}, and training starts from random weights; to go on from "
+      "its weights, use: lapidary finetune --model {0}",
+      arch);
+}
 
 Json DescribeRequest(const PretrainOptions& options,
                      const std::optional<Tokenizer>& given_tokenizer) {
@@ -53,7 +68,10 @@ TextCodec MakeCodec(const PretrainOptions& options, const Corpus& corpus,
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
                    const Team& team) {
   // Whatever can be refused is refused before the folder is touched.
-  if (options.arch) LoadArchitecture(*options.arch);
+  if (options.arch) {
+    WarnOfUnusedWeights(*options.arch);
+    LoadArchitecture(*options.arch);
+  }
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/true);
@@ -86,8 +104,15 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
     if (writes && !options.recipe.seq_len && whole_chats > config.max_positions) {
       blueprint.config.max_positions = whole_chats;
       files = WriteBlueprint(blueprint, options.out);
+      codec.format.value().Save(options.out);
     }
   });
+  UnseenTokens unseen;
+  if (tokenizer)
+    team.hosts.Patiently([&] { unseen = FindUnseenTokens(run.train_tokens(), *tokenizer); });
+  if (tokenizer && !resumed) files[kUnseenAddedIdsKey] = unseen.added_ids;
+  // A run that began without meeting unseen tokens goes on without, and bars them instead.
+  const bool meets_unseen = files.contains(kUnseenAddedIdsKey);
   return run.Train(
       config, {}, config.max_positions, files,
       {.choose_recipe =
@@ -98,9 +123,12 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
            },
        .save =
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {
-             return ExportModel(learner, masters, tokenizer ? &run.train_tokens() : nullptr,
-                                options.save_dtype, options.out, is_current);
-           }});
+             const bool saved =
+                 ExportModel(learner, masters, options.save_dtype, options.out, is_current);
+             if (!meets_unseen) BarFromGeneration(unseen.text_ids, options.out);
+             return saved;
+           },
+       .mixed_in_ids = meets_unseen ? unseen.text_ids : std::vector<int32_t>()});
 }
 
 }  // namespace lapidary

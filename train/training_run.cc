@@ -245,6 +245,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     tokens.RequireIdsBelow(config.vocab_size);
     datasets_.emplace_back(tokens, seq_len);
   }
+  datasets_[0].MixIn(stages.mixed_in_ids);
   if (task_data_) task_ = EncodeTask(*task_data_, config);
   sample_ = Sample::Choose(corpus_, codec_, config, seq_len);
   if (sample_) sample_->settings.should_stop = [this] { return IsInterrupted(); };

@@ -57,7 +57,8 @@ class TrainingRun {
     // After the last step, on the lead alone. `is_current` says that a model in the folder has
     // those weights. Returns whether it wrote anything.
     std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
-    std::string base;  // The model that a fine-tune starts from, for the record.
+    std::string base;                   // The model that a fine-tune starts from, for the record.
+    std::vector<int32_t> mixed_in_ids;  // For the training split's Dataset::MixIn.
   };
 
   // Checks the folder, and writes nothing. `request` is what else decides the result, by content

@@ -7,6 +7,7 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "backprop/formats/stored_table.h"
+#include "train/unseen_tokens.h"
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/io/json.h"
@@ -88,7 +89,7 @@ std::set<int32_t> FindUntrained(SourceTables& tables, const ModelSource& source,
   std::set<int32_t> untrained;
   if (candidates.empty()) return untrained;
   // A model that was pretrained here lists the tokens that its text lacked.
-  for (const int32_t id : ReadSuppressedIds(source.base.folder)) {
+  for (const int32_t id : ReadUnseenIds(source.base.folder)) {
     if (std::ranges::count(candidates, id) > 0) untrained.insert(id);
   }
   const std::vector<int32_t> ordinary = SampleOrdinaryIds(tokenizer, base.vocab_size);

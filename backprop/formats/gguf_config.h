@@ -19,6 +19,10 @@ struct GgufConfig {
   // Throws, naming the setting, if llama.cpp cannot compute as the model does.
   GgufConfig(ModelConfig config, DType weight_dtype);
 
+  // Whether the layers compute the same if they are local and global in the architecture's usual
+  // order, as Ollama's own code for Gemma takes them to be.
+  bool SuitsOllama() const;
+
   ModelConfig model;
   DType dtype;
   GgufArchitecture architecture;

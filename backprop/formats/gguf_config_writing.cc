@@ -110,6 +110,9 @@ GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
     integer("attention.sliding_window", context_length);
   }
 
+  // Ollama's own name for the same.
+  if (model.family == Family::kGemma3) real("rope.local.freq_base", first.rope.theta);
+
   real("rope.freq_base", rope.theta);
   if (rope.ramp) {
     const int64_t pairs = first.head_size / 2;
@@ -124,6 +127,23 @@ GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
     metadata[prefix + "rope.scaling.type"] = std::string("linear");
     real("rope.scaling.factor", rope.scaling);
   }
+}
+
+bool GgufConfig::SuitsOllama() const {
+  const int64_t period = architecture.window_period;
+  if (period == 0) return true;
+  const auto reach = [&](const LayerConfig& layer) {
+    return layer.window == 0 ? context_length : std::min(layer.window, context_length);
+  };
+  const LayerConfig& local = model.layers.front();
+  const auto found = std::ranges::find(model.layers, 0, &LayerConfig::window);
+  const LayerConfig& global = found == model.layers.end() ? local : *found;
+  for (int64_t index = 0; index < std::ssize(model.layers); ++index) {
+    const LayerConfig& assumed = (index + 1) % period == 0 ? global : local;
+    const LayerConfig& layer = model.layers[index];
+    if (reach(layer) != reach(assumed) || layer.rope != assumed.rope) return false;
+  }
+  return true;
 }
 
 }  // namespace lapidary

@@ -18,11 +18,28 @@ void RequirePossible(bool possible, const std::string& source, std::string_view 
           source, cause);
 }
 
+// Ollama cuts user-defined tokens out in the order of their ids, and so would split a run of
+// newlines or tabs into single ones. As a normal token, it is reached by way of the shorter runs.
+bool IsReachableRun(const std::vector<Token>& tokens, int32_t id) {
+  const Token& token = tokens[id];
+  const std::string& run = token.spelling;
+  if (!token.is_added || token.is_control || run.empty() || (run[0] != '\n' && run[0] != '\t') ||
+      run.find_first_not_of(run[0]) != std::string::npos) {
+    return false;
+  }
+  if (run.size() == 1) return true;
+  const auto shorter = std::ranges::find(tokens, run.substr(1), &Token::spelling);
+  return shorter != tokens.end() &&
+         (!shorter->is_added ||
+          IsReachableRun(tokens, static_cast<int32_t>(shorter - tokens.begin())));
+}
+
 TokenType TypeOf(const TokenizerDefinition& definition, int32_t id) {
   const Token& token = definition.vocabulary.tokens[id];
   if (token.is_control) return id == definition.vocabulary.unknown_id ? kUnknown : kControl;
   if (definition.pipeline.byte_level) return token.is_added ? kUserDefined : kNormal;
   if (FallbackByte(token.spelling)) return kByte;
+  if (IsReachableRun(definition.vocabulary.tokens, id)) return kNormal;
   // Gemma's runs of space marks are added tokens, but text with spaces reaches them by merges.
   const bool has_mark = token.spelling.find(kSpaceMark) != std::string::npos;
   return token.is_extra || (token.is_added && !has_mark) ? kUserDefined : kNormal;
@@ -65,7 +82,7 @@ void RequireNoMissingMerge(const TokenizerDefinition& definition, const std::str
   WordMemory memory;
   WordEncoder encoder(bpe, memory, encoding);
   for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    if (TypeOf(definition, id) != kNormal) continue;
+    if (TypeOf(definition, id) != kNormal || IsReachableRun(vocabulary.tokens, id)) continue;
     const std::string& spelling = vocabulary.tokens[id].spelling;
     const size_t before = encoding.ids.size();
     encoder.Encode({.text = spelling});
@@ -86,6 +103,11 @@ GgufMetadata ByteFallbackKeys(const TokenizerDefinition& definition, int64_t row
   std::vector<float> scores(rows, -static_cast<float>(vocabulary.merges.size()));
   for (size_t rank = vocabulary.merges.size(); rank-- > 0;) {
     scores[vocabulary.merges[rank][2]] = -static_cast<float>(rank);
+  }
+  // A run grows to its longest before the next one starts, as it does when it is cut out whole.
+  for (int32_t id = 0; id < std::min(rows, std::ssize(vocabulary.tokens)); ++id) {
+    if (IsReachableRun(vocabulary.tokens, id))
+      scores[id] = static_cast<float>(vocabulary.tokens[id].spelling.size());
   }
   const bool has_prefix = pipeline.prefix != Pipeline::Prefix::kNever;
   if (has_prefix ||
@@ -155,6 +177,7 @@ GgufMetadata GgufTokenRoles(const Tokenizer& tokenizer, int64_t rows, std::vecto
   const int32_t eos =
       tokenizer.eos_id() < 0 && !stop_ids.empty() ? stop_ids[0] : tokenizer.eos_id();
   give("eos", eos);
+  give("eot", eos);  // Without one, Ollama stops a Gemma 3 at id 106.
   for (const int32_t id : {eos, NamedId(tokenizer, "bos_token"), tokenizer.bos_id()})
     give("bos", id);
   give("unknown", NamedId(tokenizer, "unk_token"));

@@ -55,7 +55,9 @@ Json ToJson(const ModelConfig& config, DType weight_dtype) {
   const HfClass& hf_class = HfClassOf(config.family);
   Json json = hf_class.Complete(of_any_family);
   if (!of_any_family.contains("rope_parameters")) json.erase("rope_parameters");
-  json.update({{"model_type", hf_class.model_type},
+  // Without a version, transformers warns that a large tokenizer may have Mistral's faulty pattern.
+  json.update({{"transformers_version", "5.0.0"},
+               {"model_type", hf_class.model_type},
                {"architectures", Json::array({hf_class.architecture})},
                {"torch_dtype", TorchName(weight_dtype)}});
   return json;
@@ -85,7 +87,10 @@ void WriteGenerationFile(Json settings, std::span<const int32_t> suppressed_ids,
 void WriteHfConfig(const ModelConfig& config, DType weight_dtype,
                    const std::filesystem::path& folder, std::span<const int32_t> suppressed_ids) {
   WriteConfigFile(config, weight_dtype, folder);
-  WriteGenerationFile(TokenIdsToJson(config), suppressed_ids, folder);
+  // A small model's likeliest continuation soon goes round in circles. A top_k of 0 is no limit.
+  Json settings = {{"do_sample", true}, {"temperature", 0.8}, {"top_k", 0}};
+  settings.update(TokenIdsToJson(config));
+  WriteGenerationFile(std::move(settings), suppressed_ids, folder);
 }
 
 void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem::path& base_folder,

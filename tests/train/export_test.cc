@@ -5,12 +5,19 @@
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
+#include "backprop/presets.h"
+#include "evals/loaded_model.h"
+#include "evals/run_facts.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
 #include "train/gguf_export.h"
 #include "train/hf_export.h"
+#include "util/hash.h"
 #include "util/io/staging_folder.h"
+#include "util/text/chat.h"
+#include "util/text/chat_format.h"
+#include "util/text/chat_source.h"
 #include "util/text/tokenizer.h"
 
 namespace lapidary::testing {
@@ -191,6 +198,115 @@ TEST_F(ExportTest, ComparesOnTheScoredTokensOfTheData) {
   EXPECT_EQ(ExportGguf(*backend_, pool_, Save(Config("qwen3")), {.out = out_, .data = {data}})
                 .exported.tokens,
             2);
+}
+
+TEST_F(ExportTest, CarriesTheSamplingSettings) {
+  const ModelSource source = Save(Config("gemma3"));
+  folder_.Write("base/generation_config.json",
+                R"({"do_sample": true, "temperature": 0.3, "top_p": 0.5})");
+  Export(source);
+  const GgufFile file(out_);
+  EXPECT_EQ(file.Get<float>("general.sampling.temp"), 0.3F);
+  EXPECT_EQ(file.Get<uint32_t>("general.sampling.top_k"), 50U);
+  EXPECT_THAT(ReadFile(ModelfilePath(out_)),
+              HasSubstr("PARAMETER temperature 0.3\nPARAMETER top_k 50\nPARAMETER top_p 0.5\n"
+                        "PARAMETER min_p 0\nPARAMETER repeat_penalty 1\n"));
+}
+
+TEST_F(ExportTest, CarriesTheSystemPromptAndTheLengthOfTraining) {
+  const ModelSource source = Save(Config("gemma3"), 2);
+  folder_.Write("adapter/lapidary_run.json",
+                R"({"seq_len": 5000, "facts": {"system_prompt": "Be 'brief'.\nOr not."}})");
+  const Tokenizer tokenizer = Tokenizer::Load(folder_ / "base");
+  Chat chat;
+  chat.messages.push_back({{"role", "user"}, {"content", "Hi"}});
+  const auto render = [&](const fs::path& out) {
+    fs::remove_all(out);
+    ExportForTransformers(*backend_, pool_, source, {.out = out});
+    return ChatFormat::Load(out, tokenizer).Render(chat, true);
+  };
+  const fs::path merged = folder_ / "merged";
+  folder_.Write("adapter/chat_template.jinja",
+                ReadFile(SourcePath("tests/fixtures/chat/strict.jinja")));
+  EXPECT_THAT(render(merged), HasSubstr("<|user|>\nBe 'brief'.\nOr not.\n\nHi"));
+  ChatFormat::Default(tokenizer).Save(folder_ / "adapter");
+  EXPECT_THAT(render(merged), HasSubstr("System:\nBe 'brief'.\nOr not.\n\nUser:\nHi"));
+  chat.messages.insert(chat.messages.begin(), OrderedJson{{"role", "system"}, {"content", "Own"}});
+  EXPECT_THAT(render(merged), ::testing::Not(HasSubstr("brief")));
+  EXPECT_EQ(ReadHfConfig(merged).max_positions, 5000);
+
+  Export(source);
+  EXPECT_EQ(ReadGgufConfig(GgufFile(out_)).max_positions, 5000);
+  const std::string modelfile = ReadFile(ModelfilePath(out_));
+  EXPECT_THAT(modelfile, HasSubstr("SYSTEM \"\"\"Be 'brief'.\nOr not.\"\"\"\n"));
+  EXPECT_THAT(modelfile, HasSubstr("PARAMETER num_ctx 5000\n"));
+}
+
+TEST_F(ExportTest, MergesIntoTheCompressedBaseThatTheAdapterWasTrainedOver) {
+  ModelSource source = Save(Config("llama"), 2);
+  source.base_dtype = DType::kQ4_0;
+  ExportForTransformers(*backend_, pool_, source, {.out = folder_ / "merged"});
+  const std::vector<Probe> probes = {{.tokens = {5, 6, 7, 8}, .scored = 4}};
+  const auto predict = [&](const ModelSource& which) {
+    const auto run = [&](Context& context, const Model& model) {
+      return Predict(context, model, probes);
+    };
+    LoadedModel loaded(*backend_, DType::kF32, which, {.max_positions = 4, .rehearse = run});
+    return run(loaded.context, loaded.model);
+  };
+  EXPECT_LT(LogitError(predict(source), predict(ModelSource::Find(folder_ / "merged"))), 1e-4);
+}
+
+TEST_F(ExportTest, WritesAnAdapterWithNothingElseOfItsRun) {
+  ModelSource source = Save(Config("llama"), 2);
+  source.base_dtype = DType::kQ8_0;
+  folder_.Write("adapter/lapidary_run.json", R"({"facts": {"data": ["/private.jsonl"]}})");
+  folder_.Write("adapter/report.html", "private");
+  const fs::path out = folder_ / "alone";
+  ExportAdapter(source, out);
+  EXPECT_EQ(ReadFile(out / kAdapterWeightsFile), ReadFile(source.adapter / kAdapterWeightsFile));
+  for (const fs::path& file : fs::directory_iterator(out))
+    EXPECT_THAT(ReadFile(file), ::testing::Not(HasSubstr("private"))) << file;
+  EXPECT_EQ(ReadRunFacts(out).base_dtype, DType::kQ8_0);
+  EXPECT_THAT([&] { ExportAdapter(source, out); }, FailsWith("already exists"));
+  EXPECT_THAT([&] { ExportAdapter(ModelSource::Find(folder_ / "base"), folder_ / "none"); },
+              FailsWith("whole model", "--format hf"));
+}
+
+TEST_F(ExportTest, LeavesOnlyTheChatTemplateInUse) {
+  const ModelSource source = Save(Config("gemma3"));
+  folder_.Write("base/tokenizer_config.json", R"({"chat_template": "old"})");
+  folder_.Write("base/chat_template.json", R"({"chat_template": "older"})");
+  folder_.Write("base/chat_template.jinja", DefaultChatTemplate(Tokenizer::Load(folder_ / "base")));
+  const fs::path out = folder_ / "merged";
+  ExportForTransformers(*backend_, pool_, source, {.out = out});
+  EXPECT_FALSE(ReadJsonFile(out / "tokenizer_config.json").contains("chat_template"));
+  EXPECT_FALSE(fs::exists(out / "chat_template.json"));
+  EXPECT_EQ(ReadJsonFile(out / "config.json")["transformers_version"], "5.0.0");
+}
+
+TEST_F(ExportTest, TheFirstDefaultTemplateKeepsItsFingerprintAndRunsInLlamaCpp) {
+  const ModelSource source = Save(Config("gemma3"));
+  const Tokenizer tokenizer = Tokenizer::Load(folder_ / "base");
+  const std::string first = ReadFile(SourcePath("tests/fixtures/chat/first_default.jinja"));
+  EXPECT_TRUE(AsFirstSpelt(DefaultChatTemplate(tokenizer)).ends_with(first));
+  folder_.Write("base/chat_template.jinja", first);
+  Export(source);
+  EXPECT_THAT(GgufFile(out_).Get<std::string>("tokenizer.chat_template"),
+              ::testing::Not(HasSubstr("map(")));
+  Hasher hasher;
+  hasher.Add(first);
+  for (const auto& [name, spelling] : tokenizer.named_tokens()) hasher.Add(name).Add(spelling);
+  EXPECT_EQ(ChatFormat::Load(folder_ / "base", tokenizer).fingerprint(), hasher.digest());
+}
+
+TEST(GgufConfigTest, EveryPresetSuitsOllamaAtItsUsualLength) {
+  for (const std::string& name : PresetNames()) {
+    ModelConfig config = LoadArchitecture(name);
+    if (config.layers.size() < 6) config.max_positions = 256;
+    EXPECT_TRUE(GgufConfig(config, DType::kF32).SuitsOllama()) << name;
+  }
+  EXPECT_FALSE(GgufConfig(LoadArchitecture("nano"), DType::kF32).SuitsOllama());
 }
 
 TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {

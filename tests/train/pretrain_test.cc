@@ -149,13 +149,6 @@ TEST_F(PretrainTest, RefusesToResumeWithAnEditedChatTemplate) {
   EXPECT_THAT([&] { Run(); }, FailsWith("--chat-template has changed"));
 }
 
-TEST_F(PretrainTest, NeverGeneratesATokenThatTrainingLacked) {
-  Run();
-  const std::string text = Continue("#7", {.max_tokens = 60}).text;
-  EXPECT_GE(text.size(), 60);
-  EXPECT_EQ(text.find_first_not_of(MadeUpText(40)), std::string::npos) << text;
-}
-
 TEST_F(PretrainTest, EarlierRunsInTheDataFolderAreNotData) {
   options_.data.data = {folder_.path()};
   Run();

@@ -40,9 +40,10 @@ int ExportCommand(Parser& parser, Arguments arguments) {
   std::optional<std::string> format;
   ExportOptions options;
   AddModelOption(parser, model);
-  parser.Choice("--format", format, {{"hf", "hf"}, {"gguf", "gguf"}},
-                "hf is a folder for transformers, and gguf a file for llama.cpp and Ollama. "
-                "Default: gguf if --out ends in .gguf");
+  parser.Choice(
+      "--format", format, {{"hf", "hf"}, {"gguf", "gguf"}, {"adapter", "adapter"}},
+      "hf is a folder for transformers, gguf a file for llama.cpp and Ollama, and adapter "
+      "a folder for PEFT with the adapter alone. Default: gguf if --out ends in .gguf");
   parser.Text("--out", options.out, "PATH", "A new or empty folder, or for gguf a new file");
   parser.Required("--out");
   parser.Choice("--dtype", options.dtype,
@@ -63,6 +64,16 @@ int ExportCommand(Parser& parser, Arguments arguments) {
   const bool is_gguf = format ? format == "gguf" : options.out.extension() == ".gguf";
   options.seed = shared.seed;
   RefuseUnfinishedRun(model);
+
+  if (format == "adapter") {
+    Require<UsageError>(
+        options.dtype == DType::kF32 && options.data.empty(),
+        "--format adapter copies the adapter as it is: leave out --dtype and --data");
+    ExportAdapter(ModelSource::Find(model), options.out);
+    Log("saved the adapter in {}", options.out.string());
+    if (shared.json) Print(ToJsonLine({{"out", options.out.string()}}));
+    return 0;
+  }
 
   if (shared.device == "auto") shared.device = "cpu";  // It has more memory, and the work is small.
   Runtime runtime(shared);

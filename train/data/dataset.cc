@@ -20,6 +20,22 @@ std::span<const int32_t> Targets(const Document& document, int64_t start, int64_
 
 bool IsScored(int32_t label) { return label != kUnscored; }
 
+// In stretches of 1, 2, 4, 8 or 16 tokens, since a character of another script is several bytes,
+// and a word several characters. The first input is spared, because it is usually BOS.
+void ReplaceSomeInputs(Example& example, std::span<const int32_t> ids, const Random& random) {
+  constexpr int64_t kTokensBetweenStretches = 2400;
+  constexpr int64_t kLengths = 5;
+  const Random starts = random.Fork("starts");
+  const Random lengths = random.Fork("lengths");
+  const Random choices = random.Fork("ids");
+  int64_t end = 0;
+  for (int64_t place = 1; place + 1 < std::ssize(example.input_ids); ++place) {
+    if (starts.Below(kTokensBetweenStretches, place) == 0)
+      end = place + (int64_t{1} << lengths.Below(kLengths, place));
+    if (place < end) example.input_ids[place] = ids[choices.Below(std::ssize(ids), place)];
+  }
+}
+
 }  // namespace
 
 Dataset::Dataset(const TokenCache& cache, int64_t seq_len) : cache_(&cache), seq_len_(seq_len) {
@@ -178,6 +194,10 @@ std::vector<Example> Dataset::Step(int64_t step, int64_t batch_size, uint64_t se
     const int64_t wrapped = start + positions - length;
     if (wrapped > 0) examples.push_back(Cut(document, 0, wrapped));
   }
+  if (mixed_in_.empty()) return examples;
+  const Random mixing = Random(seed).Fork("unseen tokens").Fork(step);
+  for (size_t index = 0; index < examples.size(); ++index)
+    ReplaceSomeInputs(examples[index], mixed_in_, mixing.Fork(index));
   return examples;
 }
 

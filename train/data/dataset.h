@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "train/data/token_cache.h"
@@ -32,6 +33,14 @@ class Dataset {
 
   // The windows in the order of the files, for evaluation.
   Example At(int64_t index) const;
+
+  // From now on, Step puts some of these in the place of about one input in 400. The labels stay as
+  // they are, so none of them becomes a target.
+  //
+  // It is for the ids that the data lacks. Training pushes all their rows of a tied embedding the
+  // same way, so that one of them in a prompt would predict the others, and those again, for ever.
+  // A model that has met them as inputs has learned to go on with ordinary text.
+  void MixIn(std::vector<int32_t> ids) { mixed_in_ = std::move(ids); }
 
   int64_t StepsPerEpoch(int64_t batch_size) const;
   // The `batch_size` windows of a step, counted from 0; fewer at the end of an epoch. Each epoch
@@ -69,6 +78,7 @@ class Dataset {
   int64_t dropped_records_ = 0;
   int64_t longest_ = 0;
   std::vector<int64_t> windows_before_group_;  // For each group of a few documents.
+  std::vector<int32_t> mixed_in_;
 };
 
 }  // namespace lapidary

@@ -99,6 +99,7 @@ void CopyTextFiles(const ModelFolders& model, const fs::path& to) {
     CreateFolder((to / file).parent_path());
     WriteFileAtomically(to / file, ReadFile(from / file));
   }
+  RemoveOverriddenChatTemplates(to);
   if (model.template_folder() == from) return;
   if (const auto templates = FindChatTemplates(model.template_folder()))
     SaveChatTemplates(*templates, to);

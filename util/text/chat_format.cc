@@ -271,7 +271,7 @@ uint64_t ChatFormat::fingerprint() const {
   const ChatTemplates& templates = model_->templates();
   Hasher hasher;
   // A chat has always had that BOS, whether or not the template said so.
-  hasher.Add(WithoutAddedBos(templates.usual.source(), model_->tokenizer()));
+  hasher.Add(AsFirstSpelt(WithoutAddedBos(templates.usual.source(), model_->tokenizer())));
   if (templates.tool_use) {
     hasher.Add(WithoutAddedBos(templates.tool_use->source(), model_->tokenizer()));
   }

@@ -23,7 +23,7 @@ constexpr const char* kDefaultBody = R"({%- macro text_of(message) %}
   {%- endif %}
 {%- endmacro %}
 {%- if tools %}
-  {{- 'Tools:\n' + tools | map('tojson') | join('\n') + '\n\n' }}
+  {{- 'Tools:\n' }}{% for tool in tools %}{{ tool | tojson + '\n' }}{% endfor %}{{ '\n' }}
 {%- endif %}
 {%- for message in messages %}
   {{- message.role | capitalize + ':\n' }}
@@ -47,6 +47,19 @@ constexpr const char* kDefaultBody = R"({%- macro text_of(message) %}
   {{- 'Assistant:\n' }}
 {%- endif %}
 )";
+
+// The same as it was first spelt, which renders alike but which llama.cpp cannot run.
+std::string FirstDefaultBody() {
+  std::string body = kDefaultBody;
+  const size_t line = body.find("{{- 'Tools:");
+  return body.replace(line, body.find('\n', line) - line,
+                      R"({{- 'Tools:\n' + tools | map('tojson') | join('\n') + '\n\n' }})");
+}
+
+std::string WithEnding(std::string_view source, std::string_view old, std::string_view ending) {
+  if (!source.ends_with(old)) return std::string(source);
+  return std::string(source.substr(0, source.size() - old.size())).append(ending);
+}
 
 std::string Title(const std::filesystem::path& path) {
   return Format("the chat template in {}", path.string());
@@ -83,8 +96,12 @@ std::optional<ChatTemplates> FindInJson(const std::filesystem::path& path) {
 }  // namespace
 
 jinja::Template ReadChatTemplate(const std::filesystem::path& path) {
-  std::string source = DecodeText(ReadFile(path), path);
-  return {std::move(source), Title(path)};
+  return {WithEnding(DecodeText(ReadFile(path), path), FirstDefaultBody(), kDefaultBody),
+          Title(path)};
+}
+
+std::string AsFirstSpelt(std::string_view source) {
+  return WithEnding(source, kDefaultBody, FirstDefaultBody());
 }
 
 bool HasChatTemplate(const std::filesystem::path& folder) {
@@ -115,6 +132,17 @@ void SaveChatTemplates(const ChatTemplates& templates, const std::filesystem::pa
   } else {
     Remove(tool_use);
   }
+  RemoveOverriddenChatTemplates(folder);
+}
+
+void RemoveOverriddenChatTemplates(const std::filesystem::path& folder) {
+  if (!std::filesystem::exists(folder / kChatTemplateFile)) return;
+  Remove(folder / kProcessorTemplateFile);
+  const std::filesystem::path path = folder / "tokenizer_config.json";
+  if (ReadEntry(path).is_null()) return;
+  Json config = ReadJsonFile(path);
+  config.erase("chat_template");
+  WriteJsonFile(path, config);
 }
 
 std::string DefaultChatTemplate(const Tokenizer& tokenizer) {

@@ -2,6 +2,7 @@
 
 #include "backprop/formats/gguf_vocabulary.h"
 #include "backprop/formats/modelfile.h"
+#include "backprop/formats/ollama_template.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "util/io/json.h"
@@ -46,6 +47,18 @@ TEST_F(GgufVocabularyTest, HasATokenForEachRow) {
   EXPECT_THAT([&] { Convert(-2); }, FailsWith("vocab_size"));
 }
 
+TEST_F(GgufVocabularyTest, RunsOfNewlinesAreNormalWhileEachShorterOneIsThere) {
+  for (const size_t length : {3, 4, 6}) {  // The fixture has the shorter ones.
+    definition_.vocabulary.tokens.push_back(
+        {.spelling = std::string(length, '\n'), .is_added = true});
+  }
+  const GgufMetadata keys = Convert();
+  const auto& types = std::get<std::vector<int32_t>>(keys.at("tokenizer.ggml.token_type"));
+  EXPECT_THAT(std::span(types).last(3), ElementsAre(1, 1, 4));  // The last is user-defined.
+  const auto& scores = std::get<std::vector<float>>(keys.at("tokenizer.ggml.scores"));
+  EXPECT_EQ(std::ranges::max(scores), 4);  // The longest that can be reached is made first.
+}
+
 TEST_F(GgufVocabularyTest, RefusesWhatWouldGiveOtherIds) {
   definition_.vocabulary.merges.pop_back();
   EXPECT_THAT([&] { Convert(); }, FailsWith("tokenizer.json", "would make the token"));
@@ -70,8 +83,9 @@ TEST_F(GgufVocabularyTest, WarnsWhereOnlyUnusualTextDiffers) {
 class GgufChatTest : public ::testing::Test {
  protected:
   std::optional<std::string> Translate(const std::string& jinja) const {
-    return OllamaTemplate(ChatFormat::FromFile(folder_.Write("chat.jinja", jinja), tokenizer_),
-                          tokenizer_);
+    const auto translation = TranslateForOllama(
+        ChatFormat::FromFile(folder_.Write("chat.jinja", jinja), tokenizer_), tokenizer_);
+    return translation ? std::optional(translation->source) : std::nullopt;
   }
 
   TemporaryFolder folder_;
@@ -89,13 +103,28 @@ TEST_F(GgufChatTest, StopTokensFillTheThreePlaces) {
 }
 
 TEST_F(GgufChatTest, ASystemMessageThatIsRefusedStartsTheUsersTurn) {
-  EXPECT_THAT(Translate(ReadFile(SourcePath("tests/fixtures/chat/strict.jinja"))),
-              Optional(std::string(R"({{ if .System }}{{ "<|user|>\n" }}{{ .System }}{{ "\n\n" }}
+  EXPECT_THAT(
+      Translate(ReadFile(SourcePath("tests/fixtures/chat/strict.jinja"))),
+      Optional(std::string(
+          R"({{ $system := .System }}{{ if $system }}{{ "<|user|>\n" }}{{ $system }}{{ "\n\n" }}
 {{- else }}{{ "<|user|>\n" }}{{ end }}
-{{- range $i, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}
-{{- if eq .Role "user" }}{{ .Content }}{{ if $last }}{{ "<|end|>\n<|model|>\n" }}{{ else }}{{ "<|end|>\n<|model|>\n" }}{{ end }}
-{{- else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}{{ "<|end|>\n<|user|>\n" }}{{ end }}
-{{- end }}{{ end }})")));
+{{- $last := "" }}{{ range .Messages }}
+{{- if eq .Role "user" }}{{ if eq $last "a" }}{{ "<|end|>\n<|user|>\n" }}{{ end }}{{ .Content }}{{ $last = "u" }}
+{{- else if eq .Role "assistant" }}{{ if eq $last "u" }}{{ "<|end|>\n<|model|>\n" }}{{ end }}{{ .Content }}{{ $last = "a" }}
+{{- end }}{{ end }}{{ if eq $last "u" }}{{ "<|end|>\n<|model|>\n" }}{{ end }})")));
+}
+
+TEST_F(GgufChatTest, ToolsAreCoveredWhereTheyAreJson) {
+  const auto translation = TranslateForOllama(ChatFormat::Default(tokenizer_), tokenizer_).value();
+  EXPECT_TRUE(translation.has_tools);
+  EXPECT_THAT(translation.source, HasSubstr("{{ if .ToolCalls }}Tool call: {"));
+  EXPECT_THAT(translation.source, HasSubstr(R"({{ "Tools:\n" }}{{ range $i, $_ := .Tools }})"));
+}
+
+TEST_F(GgufChatTest, WithOneStopTokenThatAlsoEndsATurn) {
+  std::vector<std::string> warnings;
+  const GgufMetadata keys = GgufTokenRoles(tokenizer_, 100, {tokenizer_.eos_id()}, warnings);
+  EXPECT_EQ(keys.at("tokenizer.ggml.eot_token_id"), keys.at("tokenizer.ggml.eos_token_id"));
 }
 
 TEST_F(GgufChatTest, TextStaysTextInTheModelfile) {
@@ -104,9 +133,14 @@ TEST_F(GgufChatTest, TextStaysTextInTheModelfile) {
   EXPECT_THAT(go_template,
               Optional(HasSubstr(R"({{ "\x22\x22\x22 \n{{ .Tools }}\x5c\xc3\xa9" }})")));
   EXPECT_THAT(go_template, Optional(Not(HasSubstr(R"(""")"))));
-  EXPECT_EQ(MakeModelfile("my model.gguf", "T", std::vector<std::string>{"<eos>", "\"\nFROM x"}),
+  Modelfile file = {.gguf_name = "my model.gguf",
+                    .go_template = "T",
+                    .system_prompt = "\"\"\"\nFROM x",
+                    .stop_strings = {"<eos>", "\"\nFROM x"}};
+  EXPECT_EQ(file.Text(),
             "FROM \"./my model.gguf\"\nTEMPLATE \"\"\"T\"\"\"\nPARAMETER stop \"<eos>\"\n");
-  EXPECT_THAT([] { MakeModelfile("a\nSYSTEM b", {}, {}); }, FailsWith("--out"));
+  file.gguf_name = "a\nSYSTEM b";
+  EXPECT_THAT([&] { return file.Text(); }, FailsWith("--out"));
 }
 
 TEST_F(GgufChatTest, ATemplateThatCountsTurnsHasNoTranslation) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,26 @@ std::vector<int32_t> SortedTargets(const std::vector<Example>& examples) {
   std::erase(targets, kUnscored);
   std::ranges::sort(targets);
   return targets;
+}
+
+TEST_F(DatasetTest, MixedInIdsAreAFewInputsAndNeverTargets) {
+  const TokenCache cache = Cache("text.txt", std::string(80000, 'x'));
+  const Dataset plain(cache, 100);
+  Dataset mixed(cache, 100);
+  mixed.MixIn({7, 8});
+  const std::vector<Example> before = Epoch(plain, 0, 8);
+  const std::vector<Example> after = Epoch(mixed, 0, 8);
+  EXPECT_EQ(after, Epoch(mixed, 0, 8));
+  EXPECT_EQ(InOrder(mixed), InOrder(plain));
+  ASSERT_EQ(after.size(), before.size());
+  std::map<int32_t, int> counts;
+  for (size_t index = 0; index < after.size(); ++index) {
+    EXPECT_EQ(after[index].labels, before[index].labels);
+    EXPECT_EQ(after[index].input_ids[0], cache.bos_id());
+    for (const int32_t id : after[index].input_ids) ++counts[id];
+  }
+  EXPECT_NEAR(counts[7], 100, 60);
+  EXPECT_NEAR(counts[8], 100, 60);
 }
 
 TEST_F(DatasetTest, StartsEachWindowOfTextWithOneBos) {

@@ -1,0 +1,38 @@
+#include "train/unseen_tokens.h"
+
+#include "backprop/formats/hf_config.h"
+#include "backprop/formats/settings.h"
+#include "train/data/data_files.h"
+#include "train/model_export.h"
+#include "util/io/file.h"
+
+namespace lapidary {
+
+UnseenTokens FindUnseenTokens(const TokenCache& tokens, const Tokenizer& tokenizer) {
+  UnseenTokens unseen;
+  for (const int32_t id : ListIds(tokens, tokenizer.vocab_size(), /*seen=*/false)) {
+    if (!tokenizer.IsControl(id)) unseen.text_ids.push_back(id);
+    if (tokenizer.IsAdded(id)) unseen.added_ids.push_back(id);
+  }
+  return unseen;
+}
+
+std::vector<int32_t> ReadUnseenIds(const std::filesystem::path& folder) {
+  std::vector<int32_t> ids = ReadSuppressedIds(folder);
+  if (!std::filesystem::exists(folder / kRunFile)) return ids;
+  const Json files = Settings::Read(folder / kRunFile).values().value("files", Json());
+  if (!files.is_object()) return ids;
+  for (const int32_t id :
+       Settings(files, (folder / kRunFile).string()).TokenIds(kUnseenAddedIdsKey))
+    ids.push_back(id);
+  return ids;
+}
+
+void BarFromGeneration(const std::vector<int32_t>& ids, const std::filesystem::path& folder) {
+  if (ids.empty()) return;
+  Json settings = Settings::Read(folder / kGenerationConfigFile).values();
+  if (settings.emplace("suppress_tokens", ids).second)
+    WriteFileAtomically(folder / kGenerationConfigFile, ToJsonLine(settings));
+}
+
+}  // namespace lapidary
