@@ -11,16 +11,11 @@
 #include "evals/run_facts.h"
 #include "ops/ranks.h"
 #include "train/recipe.h"
+#include "train/ruin.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
 
 namespace lapidary {
-
-// Those of a model, by which a run is seen to have done harm.
-struct Losses {
-  double training = 0;  // On a few examples.
-  std::optional<double> validation;
-};
 
 // What a resume takes from the first start, so that it computes the same bits.
 struct RunRecord {

@@ -74,10 +74,14 @@ RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::str
   return facts;
 }
 
-Losses LossesOf(const Learner& learner, const Dataset& train, const Evaluation& evaluation) {
-  Losses losses = {.training = ProbeLoss(learner, train)};
-  if (evaluation.validation) losses.validation = evaluation.validation->loss();
-  return losses;
+void CheckSchedule(const Recipe& recipe, const LoopOptions& loop, const Dataset& validation) {
+  Require<UsageError>(!loop.early_stopping || (validation.size() > 0 && loop.eval_every != 0),
+                      "--early-stopping needs validations during the run: give --val-data or "
+                      "--val-fraction, and an --eval-every above 0");
+  if (recipe.warmup_steps > recipe.steps) {
+    Log("warning: the run ends before its {} --warmup-steps do, so the rate never reaches --lr",
+        recipe.warmup_steps);
+  }
 }
 
 // The options that were given, less those that only have a fingerprint.
@@ -256,10 +260,6 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                              .validation = datasets_[1],
                              .task = task_ ? &*task_ : nullptr,
                              .sample = draws ? &*sample_ : nullptr};
-  Require<UsageError>(!options_.loop.early_stopping ||
-                          (data.validation.size() > 0 && options_.loop.eval_every != 0),
-                      "--early-stopping needs validations during the run: give --val-data or "
-                      "--val-fraction, and an --eval-every above 0");
   const std::optional<RunRecord>& earlier = resumed();
   const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
   const Recipe recipe =
@@ -273,10 +273,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
       .settings = DescribeChoices(backend_, plan, recipe, data)};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
-  if (recipe.warmup_steps > recipe.steps) {
-    Log("warning: the run ends before its {} --warmup-steps do, so the rate never reaches --lr",
-        recipe.warmup_steps);
-  }
+  CheckSchedule(recipe, options_.loop, data.validation);
 
   Context context(backend_, plan.shape.dtype, plan.total);
   Learner learner(context, plan.shape, team_);
@@ -297,10 +294,27 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     TrainingData at_start = data;
     if (!is_tuned) at_start.sample = nullptr;
     before = EvaluateStart(learner, at_start);
-    record.start_losses = LossesOf(learner, data.train, before);
+    record.start_losses = MeasureLosses(learner, data.train, before);
   }
   folder_.Record(record);
 
+  RunResult result = CompleteWatched(learner, data, stages, record, start, std::move(description));
+  result.before = before;
+  if (!result.finished) return result;
+
+  if (is_tuned) ShowSample("after", result.last);
+  if (result.last.validation && tokens_[1].all_text())
+    result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
+  datasets_.clear();
+  tokens_.clear();
+  if (!options_.keeps_cache) folder_.RemoveCache();
+  return result;
+}
+
+RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& data,
+                                       const Stages& stages, const RunRecord& record,
+                                       const CheckpointLabel& start,
+                                       RunDescription description) const {
   std::optional<RunMonitor> monitor;
   if (team_.hosts.seat().leads())
     monitor.emplace(options_.out, std::move(description), StepsLogged(start));
@@ -316,15 +330,6 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     throw;
   }
   if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);
-  result.before = before;
-  if (!result.finished) return result;
-
-  if (is_tuned) ShowSample("after", result.last);
-  if (result.last.validation && tokens_[1].all_text())
-    result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
-  datasets_.clear();
-  tokens_.clear();
-  if (!options_.keeps_cache) folder_.RemoveCache();
   return result;
 }
 
@@ -360,7 +365,10 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   }
   result.last = *last;
   result.finished = true;
-  RefuseRuin(learner, record, result);
+  if (record.start_losses) {
+    RefuseRuin(learner, data.train, result.last, *record.start_losses, record.recipe.lr,
+               options_.keeps_last);
+  }
 
   const std::vector<Parameter> masters = learner.optimizer().Masters(learner.context());
   team_.hosts.LeadOnly([&] {
@@ -372,29 +380,6 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   });
   if (last_is_best && steps_done == record.recipe.steps) best.Discard();
   return result;
-}
-
-void TrainingRun::RefuseRuin(const Learner& learner, const RunRecord& record,
-                             const RunResult& result) const {
-  if (!record.start_losses) return;
-  const Losses& start = *record.start_losses;
-  const auto is_worse = [](double loss, double first) { return loss > 1.1 * first; };
-  const bool validates = start.validation && result.last.validation;
-  if (validates && !is_worse(result.last.validation->loss(), *start.validation)) return;
-  const double training = ProbeLoss(learner, datasets_[0]);
-  const std::string change = Format(
-      "training made the model worse, so none is saved: its {} loss went from {:.4f} to {:.4f}",
-      validates ? "validation" : "training", validates ? *start.validation : start.training,
-      validates ? result.last.validation->loss() : training);
-  Require(
-      !is_worse(training, start.training),
-      "{}. The rate is likely too high: start again in a new --out, with a lower --lr than {:g}",
-      change, record.recipe.lr);
-  Require(!validates || options_.keeps_last,
-          "{}. The training loss did not suffer, so either the model has overfitted, or the "
-          "validation data is unlike the training data. Start again in a new --out, with more data "
-          "or fewer --epochs, or add --keep-last to save the last model anyway",
-          change);
 }
 
 }  // namespace lapidary

@@ -14,6 +14,8 @@
 
 namespace lapidary {
 
+struct RunDescription;
+
 // What is left unset is chosen from the data and the model.
 struct RunOptions {
   DataOptions data;  // Its seed and excluded folder are set from the rest.
@@ -100,7 +102,10 @@ class TrainingRun {
   RunResult Complete(Learner& learner, const TrainingData& data, const Stages& stages,
                      const RunRecord& record, const CheckpointLabel& start,
                      RunMonitor* monitor) const;
-  void RefuseRuin(const Learner& learner, const RunRecord& record, const RunResult& result) const;
+  // The same, with the logs and the report.
+  RunResult CompleteWatched(Learner& learner, const TrainingData& data, const Stages& stages,
+                            const RunRecord& record, const CheckpointLabel& start,
+                            RunDescription description) const;
   void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
