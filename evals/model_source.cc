@@ -126,6 +126,7 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
     source.config.vocab_size = ReadPeftVocabSize(source.adapter, source.lora, source.base_config);
     const RunFacts facts = ReadRunFacts(source.adapter);
     source.config.max_positions = std::max(source.config.max_positions, facts.seq_len);
+    if (!base_dtype) base_dtype = facts.base_dtype;
   }
   source.config = WithStopTokens(source.config, source.generation_folder());
   if (base_dtype && IsBlock(*base_dtype)) source.base_dtype = base_dtype;

@@ -158,6 +158,7 @@ TEST_F(RunFolderTest, AnAdapterRunsOverTheBaseThatItWasTrainedOn) {
   tuning_.lora.rank = 2;
   tuning_.base_dtype = DType::kQ4_0;
   Tune();
+  EXPECT_EQ(ModelSource::Find(tuning_.out).base_dtype, DType::kQ4_0);
   EXPECT_EQ(ModelSource::Find(tuning_.out, DType::kQ8_0).base_dtype, DType::kQ8_0);
   EXPECT_EQ(ModelSource::Find(tuning_.out, DType::kF32).base_dtype, std::nullopt);
 

@@ -23,7 +23,7 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   parser.Flag("--profile", profile,
               "Also time each op of one step, beside the least it could take");
   AddOptimizerOptions(parser, recipe);
-  AddBaseDTypeOption(parser, base_dtype, /*for_training=*/true);
+  AddBaseDTypeOption(parser, base_dtype, /*has_model=*/false);
   AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
   SharedOptions shared(parser);

@@ -87,13 +87,14 @@ void AddBaseModelOption(Parser& parser, std::string& base_model) {
               "The model under an adapter. Default: the one that the adapter names");
 }
 
-void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype, bool for_training) {
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype, bool has_model) {
   std::vector<std::pair<std::string, std::optional<DType>>> choices = {
       {"q8_0", DType::kQ8_0}, {"q4_0", DType::kQ4_0}, {"nf4", DType::kNF4}};
-  if (!for_training) choices.emplace_back("none", DType::kF32);
-  parser.Choice("--base-dtype", base_dtype, choices,
-                Format("Compress the frozen weights to 8.5 or 4.5 bits each. Default: {}",
-                       for_training ? "they have --dtype" : "as an adapter was trained"));
+  if (has_model) choices.emplace_back("none", DType::kF32);
+  parser.Choice(
+      "--base-dtype", base_dtype, choices,
+      Format("Compress the frozen weights to 8.5 or 4.5 bits each. Default: {}",
+             has_model ? "as an adapter was trained, or else none" : "they have --dtype"));
 }
 
 void AddMemoryOptions(Parser& parser, MemoryOptions& options) {

@@ -37,8 +37,7 @@ void AddRankOptions(Parser& parser, SharedOptions& options);
 void AddModelOption(Parser& parser, std::string& model);
 // The next two are for ModelSource::Find.
 void AddBaseModelOption(Parser& parser, std::string& base_model);
-void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype,
-                        bool for_training = false);
+void AddBaseDTypeOption(Parser& parser, std::optional<DType>& base_dtype, bool has_model = true);
 void AddMemoryOptions(Parser& parser, MemoryOptions& options);
 void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::string& fallback);
 

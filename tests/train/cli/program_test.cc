@@ -201,6 +201,27 @@ TEST_F(ProgramTest, ALogNeverLandsInAnotherFileAndMayLieInTheRunsFolder) {
   EXPECT_TRUE(train("all closed", "<&- >&- 2>&-") == expected);
 }
 
+TEST_F(ProgramTest, AnAdapterIsMeasuredAndTunedFurtherOverItsCompressedBase) {
+  const Words data = {"--data", text_, "--seq-len", "8"};
+  RunForJson(Words{"train", "--steps", "1", "--out", "base"} + data);
+  const Words tune = Words{"finetune", "--steps", "1", "--lora-rank", "2"} + data;
+  RunForJson(tune + Words{"--model", "base", "--base-dtype", "q4_0", "--out", "first"});
+  const auto loss = [&](const Words& more) {
+    return RunForJson(Words{"eval", "--model", "first"} + data + more)["loss"];
+  };
+  EXPECT_EQ(loss({}), loss({"--base-dtype", "q4_0"}));
+  EXPECT_NE(loss({}), loss({"--base-dtype", "none"}));
+
+  const auto tuned_over = [&](const std::string& out, const Words& more) {
+    RunForJson(tune + Words{"--model", "first", "--out", out} + more);
+    return ReadJsonFile(folder_ / out / "lapidary_run.json")["facts"].value("base_dtype", "");
+  };
+  EXPECT_EQ(tuned_over("second", {}), "q4_0");
+  EXPECT_EQ(tuned_over("second", {}), "q4_0");
+  EXPECT_EQ(tuned_over("plain", {"--base-dtype", "none", "--base-model", "base"}), "");
+  EXPECT_EQ(tuned_over("plain", {}), "");
+}
+
 TEST_F(ProgramTest, InputPastALimitIsRefusedAtOnce) {
   const auto refusal = [&](const std::string& config) {
     folder_.Write("arch/config.json", config);
