@@ -20,6 +20,13 @@ GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& for
   return settings;
 }
 
+Example EncodeLastReply(Chat chat, const ChatFormat& format, bool parse_special) {
+  for (size_t index = 0; index + 1 < chat.messages.size(); ++index) {
+    if (IsScoredReply(chat.messages[index])) chat.messages[index]["weight"] = 0;
+  }
+  return format.Encode(chat, {.parse_special = parse_special}).examples.back();
+}
+
 Assistant::Assistant(Backend& backend, DType dtype, const ModelSource& source,
                      const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
                      GenerationOptions options)

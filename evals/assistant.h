@@ -31,6 +31,9 @@ class Assistant {
   Generator generator_;
 };
 
+// The chat as training encodes it, but with only its last reply scored.
+Example EncodeLastReply(Chat chat, const ChatFormat& format, bool parse_special);
+
 // Each with the chat format's terminators among its stop tokens.
 ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format);
 GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& format);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 
+#include "evals/assistant.h"
 #include "evals/continuation.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -22,26 +23,39 @@ struct EncodedQuestion {
 
 // The harness moves the prompt's last spaces to the choice, encodes the two together, and takes for
 // the choice what lies past the prompt's own count of tokens.
-EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
-                       const TaskLimits& limits) {
+Example EncodeContinuation(const ChoiceQuestion& question, const std::string& choice,
+                           const Tokenizer& tokenizer, bool parse_special) {
   const std::string_view prompt = TrimmedEnd(question.prompt);
-  const std::vector<int32_t> context = EncodeOpening(tokenizer, prompt, limits.parse_special);
-  const bool has_bos = tokenizer.bos_id() >= 0;
+  const std::vector<int32_t> context = EncodeOpening(tokenizer, prompt, parse_special);
+  const std::vector<int32_t> whole =
+      EncodeOpening(tokenizer, Format("{} {}", question.prompt, choice), parse_special);
+  const size_t taken =
+      prompt.empty() && tokenizer.bos_id() < 0 ? 0 : std::min(context.size(), whole.size());
+  Require(whole.size() > taken && !context.empty(), "a choice, or the prompt, has no tokens");
+  Example example = {.input_ids = context, .labels = std::vector(context.size(), kUnscored)};
+  for (std::vector<int32_t>* ids : {&example.input_ids, &example.labels})
+    ids->insert(ids->end(), whole.begin() + static_cast<int64_t>(taken), whole.end());
+  return example;
+}
+
+Example EncodeReply(Chat chat, const std::string& choice, const ChatFormat& format,
+                    bool parse_special) {
+  chat.messages.push_back({{"role", "assistant"}, {"content", choice}});
+  return EncodeLastReply(std::move(chat), format, parse_special);
+}
+
+EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
+                       const std::optional<ChatFormat>& format, const TaskLimits& limits) {
   EncodedQuestion encoded = {.label = question.label};
   for (const std::string& choice : question.choices) {
-    const std::vector<int32_t> whole =
-        EncodeOpening(tokenizer, Format("{} {}", question.prompt, choice), limits.parse_special);
-    const size_t taken = prompt.empty() && !has_bos ? 0 : std::min(context.size(), whole.size());
-    Example example = {.input_ids = context, .labels = std::vector(context.size(), kUnscored)};
-    const int64_t excess =
-        std::ssize(context) + std::ssize(whole) - static_cast<int64_t>(taken) - 1 - limits.length;
-    Require(whole.size() > taken && !context.empty(), "{}: a choice, or the prompt, has no tokens",
-            question.source);
-    Require(excess < std::ssize(context), "{}: a choice is longer than {} tokens: raise --seq-len",
-            question.source, limits.length);
+    Example example = format && question.chat
+                          ? EncodeReply(*question.chat, choice, *format, limits.parse_special)
+                          : EncodeContinuation(question, choice, tokenizer, limits.parse_special);
+    const int64_t excess = std::ssize(example.input_ids) - 1 - limits.length;
+    Require(excess < std::ranges::count(example.labels, kUnscored),
+            "a choice is longer than {} tokens: raise --seq-len", limits.length);
     for (std::vector<int32_t>* ids : {&example.input_ids, &example.labels}) {
-      ids->insert(ids->end(), whole.begin() + static_cast<int64_t>(taken), whole.end());
-      const auto start = ids->begin() + (has_bos ? 1 : 0);
+      const auto start = ids->begin() + (tokenizer.bos_id() >= 0 ? 1 : 0);
       ids->erase(start, start + std::max<int64_t>(excess, 0));
     }
     encoded.is_cut = encoded.is_cut || excess > 0;
@@ -137,12 +151,17 @@ void Judge(const EncodedQuestion& question, const std::vector<double>& scores, T
 }  // namespace
 
 Task MakeChoiceTask(const std::vector<ChoiceQuestion>& questions, const Tokenizer& tokenizer,
-                    const TaskLimits& limits) {
+                    const TaskLimits& limits, const std::optional<ChatFormat>& format) {
   constexpr int64_t kMostSequences = 128;
   const auto encoded = std::make_shared<std::vector<EncodedQuestion>>();
   int64_t longest = 1;
   for (const ChoiceQuestion& question : questions) {
-    for (const Example& choice : encoded->emplace_back(Encode(question, tokenizer, limits)).choices)
+    try {
+      encoded->push_back(Encode(question, tokenizer, format, limits));
+    } catch (const Error& error) {
+      Fail("{}: {}", question.source, error.what());
+    }
+    for (const Example& choice : encoded->back().choices)
       longest = std::max(longest, std::ssize(choice.input_ids) - 1);
   }
   if (const auto cut = std::ranges::count(*encoded, true, &EncodedQuestion::is_cut); cut > 0)

@@ -6,9 +6,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "evals/generation_options.h"
+#include "util/text/chat.h"
 #include "util/text/chat_format.h"
 
 namespace lapidary {
@@ -17,9 +19,13 @@ namespace lapidary {
 std::vector<int32_t> EncodeOpening(const Tokenizer& tokenizer, std::string_view text,
                                    bool parse_special);
 
+// A text to continue, a chat to answer, token ids to continue, or nothing, whose result is empty.
+using PromptText = std::variant<std::string, Chat, std::vector<int32_t>, std::monostate>;
+
 struct TextPrompts {
-  std::vector<std::string> texts;
-  std::optional<ChatFormat> format;  // With one, each text is a user's message.
+  std::vector<PromptText> texts;
+  std::vector<std::string> sources;  // For messages: empty, or one for each text.
+  std::optional<ChatFormat> format;  // Chats need one.
   int64_t batch_size = 1;
 };
 

@@ -1,6 +1,10 @@
 #include "evals/loaded_model.h"
 
+#include <algorithm>
+
+#include "backprop/formats/hf_weights.h"
 #include "util/error.h"
+#include "util/log.h"
 
 namespace lapidary {
 namespace {
@@ -27,6 +31,13 @@ LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& sourc
       model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
             source.base_dtype) {
   source.Load(context, model);
+  constexpr int64_t kHarmlessExcess = 32;
+  const int64_t known = source.config.max_positions;
+  if (job.max_positions > known + std::max(kHarmlessExcess, known / 4)) {
+    Log("this may take {} tokens at once, but the model was trained on at most {}, and does badly "
+        "far past that",
+        job.max_positions, known);
+  }
 }
 
 LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& source,
@@ -40,5 +51,15 @@ LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& s
                          ? "lower --batch-size, or use --kv-dtype int8 or --base-dtype q8_0"
                          : "ask for fewer tokens, or use --kv-dtype int8 or --base-dtype q8_0"}),
       decoder(context, model, shape) {}
+
+DType DecodingDType(DType preferred, const ModelSource& source) {
+  if (preferred != DType::kF32 || source.base_dtype) return preferred;
+  StoredTensors stored = OpenHfWeights(source.base_config, source.base.folder);
+  const bool is_bf16 = std::ranges::all_of(stored.tensors(), [](const auto& named) {
+    const Matrix& matrix = named.second.matrix;
+    return matrix.dtype == DType::kBF16 || matrix.rows == 1;
+  });
+  return is_bf16 ? DType::kBF16 : preferred;
+}
 
 }  // namespace lapidary

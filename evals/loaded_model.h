@@ -32,4 +32,8 @@ struct LoadedDecoder : LoadedModel {
   Decoder decoder;
 };
 
+// The type in which to generate if the user names none. Decoding is bound by reading the weights,
+// so those stored as bf16 stay so, even where the hardware would rather multiply fp32.
+DType DecodingDType(DType preferred, const ModelSource& source);
+
 }  // namespace lapidary

@@ -15,8 +15,11 @@
 namespace lapidary {
 
 struct MatchQuestion {
-  Chat chat;  // Up to the reply.
-  std::string answer;
+  // The indices of the messages that the model must write: each scored reply that calls a tool, and
+  // the last message if it is a reply.
+  std::vector<size_t> Turns() const;
+
+  Chat chat;           // With its replies.
   std::string source;  // For messages.
 };
 
@@ -36,6 +39,7 @@ struct MatchRules {
 };
 
 // Has the model reply greedily, and compares that with the answer. Reasoning in either is left out.
+// Each turn follows the record's own earlier ones, and a question is right if all of its turns are.
 Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
                    const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits);
 

@@ -70,6 +70,8 @@ int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double u
   }
   for (Candidate& candidate : candidates) candidate.weight = std::exp(candidate.weight);
   if (sampling.top_p < 1) KeepNucleus(candidates, sampling.top_p);
+  std::erase_if(candidates,
+                [&](const Candidate& candidate) { return candidate.weight < sampling.min_p; });
 
   double left = uniform * TotalOf(candidates);
   for (const auto& [weight, id] : candidates) {

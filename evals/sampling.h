@@ -13,6 +13,7 @@ struct Sampling {
   double temperature = 0;  // 0 takes the first of the likeliest.
   int64_t top_k = 0;       // Keeps so many of the likeliest; 0 for all.
   double top_p = 1;  // Keeps the fewest of the likeliest that have this share of what is left.
+  double min_p = 0;  // Keeps those that are at least this share as likely as the likeliest.
 };
 
 // Draws the token that follows `history`, given `uniform` in [0, 1). Spoils the logits.

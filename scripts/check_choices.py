@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from lm_eval.api.instance import Instance
@@ -36,19 +37,26 @@ def parse_args() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_lapidary(args: argparse.Namespace) -> list[float]:
+def run_lapidary(args: argparse.Namespace) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "predictions.jsonl"
         words = [args.lapidary, "eval", "--model", args.model, "--data", args.piqa]
         words += ["--task", "choice", "--limit", args.limit, "--predictions", saved]
         subprocess.run([*map(str, words), "--dtype", "fp32", "--device", "cpu"], check=True)
         lines = saved.read_text().splitlines()
-    return [value for line in lines for value in json.loads(line)["log_likelihoods"]]
+    return [json.loads(line) for line in lines]
 
 
 def main() -> int:
     args = parse_args()
-    records = [json.loads(line) for line in args.piqa.read_bytes().splitlines()[: args.limit]]
+    start = time.perf_counter()
+    predictions = run_lapidary(args)
+    our_seconds = time.perf_counter() - start
+    print(f"lapidary: {our_seconds:.1f} s")
+
+    ours = [value for prediction in predictions for value in prediction["log_likelihoods"]]
+    lines = args.piqa.read_bytes().splitlines()
+    records = [json.loads(lines[prediction["index"]]) for prediction in predictions]
     requests = [
         Instance(
             "loglikelihood", {}, (f"Question: {record['goal']}\nAnswer:", f" {record[key]}"), 0
@@ -56,10 +64,6 @@ def main() -> int:
         for record in records
         for key in ("sol1", "sol2")
     ]
-    start = time.perf_counter()
-    ours = run_lapidary(args)
-    our_seconds = time.perf_counter() - start
-    print(f"lapidary: {our_seconds:.1f} s")
 
     # transformers 5's GPT2Tokenizer leaves out the Digits step of SmolLM2's tokenizer.json.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(args.model)

@@ -90,14 +90,14 @@ Json EvaluateTask(Backend& backend, DType dtype, const ModelSource& source, cons
   greedy.stop_ids = source.config.eos_ids;
   Task task = data.For(
       tokenizer, [&] { return PromptingFormat(options.chat_template, source, tokenizer); }, greedy,
-      options.seq_len.value_or(source.config.max_positions));
+      options.seq_len.value_or(source.config.max_positions), options.is_chat_model);
   task.shape.dtype = options.kv_dtype;
   LoadedDecoder loaded(backend, dtype, source, task.shape);
 
   int64_t done = 0;
   Stopwatch since_report;
   const TaskScore score = task.run(loaded.decoder, 0, task.questions, [&](Json prediction) {
-    prediction["index"] = done++;
+    prediction["index"] = data.indices()[done++];
     if (sink) sink(prediction);
     if (since_report.Seconds() < kSecondsBetweenReports) return;
     Log("{} of {} questions", done, task.questions);

@@ -17,6 +17,7 @@ struct EvalOptions {
   ChatTemplateChoice chat_template;
   std::optional<int64_t> seq_len;
   std::optional<DType> kv_dtype;
+  bool is_chat_model = false;  // As for TaskData::For.
 };
 
 // Each loads the model, and returns the figures that docs/evaluation.md lists.

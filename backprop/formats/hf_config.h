@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "backprop/config.h"
@@ -33,14 +34,17 @@ bool IsMultimodal(const std::filesystem::path& folder);
 std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder);
 
 // What generation_config.json says of sampling. With do_sample, what it leaves out has
-// transformers' default, and with do_sample false, the temperature is 0.
+// transformers' default, and without it, the temperature is 0.
 struct SamplingChoices {
   std::optional<double> temperature;
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
   std::optional<double> repetition_penalty;
+  std::optional<double> min_p;
 };
 SamplingChoices ReadSamplingChoices(const std::filesystem::path& folder);
+// Its keys that would change what transformers generates, but are not implemented.
+std::vector<std::string> ReadUnappliedGenerationKeys(const std::filesystem::path& folder);
 
 // Writes config.json and generation_config.json, with keys that both versions read. Throws if the
 // config's family cannot express it.

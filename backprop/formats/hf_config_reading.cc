@@ -141,10 +141,29 @@ SamplingChoices ReadSamplingChoices(const std::filesystem::path& folder) {
   };
   read("temperature", choices.temperature, 0, 100);
   read("top_p", choices.top_p, 0, 1);
+  read("min_p", choices.min_p, 0, 1);
   read("repetition_penalty", choices.repetition_penalty, 0.01, 100);
   if (settings.Has("top_k")) choices.top_k = std::max(settings.Integer("top_k"), 0);
-  if (settings.Has("do_sample") && !settings.Flag("do_sample")) choices.temperature = 0;
+  if (!settings.Flag("do_sample")) choices.temperature = 0;
   return choices;
+}
+
+std::vector<std::string> ReadUnappliedGenerationKeys(const std::filesystem::path& folder) {
+  const Settings settings = ReadGenerationSettings(folder);
+  std::vector<std::string> keys;
+  const auto add_unless = [&](const Json& no_effect, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (!settings.Get(name).empty() && settings.Get(name) != no_effect) keys.emplace_back(name);
+    }
+  };
+  add_unless(0, {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length",
+                 "min_new_tokens", "penalty_alpha", "epsilon_cutoff", "eta_cutoff"});
+  add_unless(1, {"num_beams", "typical_p", "guidance_scale", "encoder_repetition_penalty"});
+  add_unless(nullptr,
+             {"top_h", "bad_words_ids", "force_words_ids", "sequence_bias", "begin_suppress_tokens",
+              "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty",
+              "stop_strings", "dola_layers", "watermarking_config"});
+  return keys;
 }
 
 std::vector<int32_t> ReadSuppressedIds(const std::filesystem::path& folder) {

@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "backprop/formats/hf_weights.h"
 #include "evals/generation_options.h"
+#include "evals/loaded_model.h"
 #include "evals/text_stream.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
@@ -43,6 +45,8 @@ TEST(SamplingTest, TopKActsBeforeTopPWhichKeepsTheTokenThatCrossesIt) {
   EXPECT_THAT(Counts({.temperature = 1, .top_p = 0.71}), ElementsAre(22, 44, 0, 34));
   EXPECT_THAT(Counts({.temperature = 1, .top_k = 3, .top_p = 0.71}), ElementsAre(0, 57, 0, 43));
   EXPECT_THAT(Counts({.temperature = 1, .top_p = 0}), ElementsAre(0, 100, 0, 0));
+  EXPECT_THAT(Counts({.temperature = 1, .min_p = 0.49}), ElementsAre(22, 45, 0, 33));
+  EXPECT_THAT(Counts({.temperature = 1, .min_p = 1}), ElementsAre(0, 100, 0, 0));
   EXPECT_THAT(Counts({.suppressed_ids = {1, 3}, .temperature = 1}), ElementsAre(67, 0, 33, 0));
 }
 
@@ -64,13 +68,35 @@ TEST(SamplingTest, OptionsBeatTheModelsChoicesWhichBeatTheDefaults) {
     return std::vector{sampling.temperature, static_cast<double>(sampling.top_k), sampling.top_p,
                        sampling.repetition_penalty};
   };
-  EXPECT_THAT(chosen("{}"), ElementsAre(0.8, 0, 1, 1));
+  EXPECT_THAT(chosen("{}"), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(chosen(R"({"temperature": 0.7})"), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(chosen("{}", {.top_p = 0.5}), ElementsAre(1, 0, 0.5, 1));
   EXPECT_THAT(chosen(R"({"do_sample": true, "top_p": 0.9})"), ElementsAre(1, 50, 0.9, 1));
   EXPECT_THAT(chosen(R"({"do_sample": false, "temperature": 2, "repetition_penalty": 1.1})"),
               ElementsAre(0, 0, 1, 1.1));
   EXPECT_THAT(chosen(R"({"do_sample": true, "top_k": 64})", {.temperature = 0.5, .top_k = 0}),
               ElementsAre(0.5, 0, 1, 1));
   EXPECT_THAT([&] { chosen(R"({"top_p": 95})"); }, FailsWith("generation_config.json", "top_p"));
+
+  folder.Write("generation_config.json", R"({"do_sample": true, "min_p": 0.25, "num_beams": 1,
+      "no_repeat_ngram_size": 3, "typical_p": 1.0, "bad_words_ids": [[4]], "sequence_bias": []})");
+  EXPECT_EQ(GenerationOptions().For(source).sampling.min_p, 0.25);
+  EXPECT_THAT(ReadUnappliedGenerationKeys(folder.path()),
+              ElementsAre("no_repeat_ngram_size", "bad_words_ids"));
+}
+
+TEST(DecodingDTypeTest, WeightsStoredAsBf16StaySo) {
+  TinyModel tiny;
+  const TemporaryFolder folder;
+  ModelSource source;
+  source.base.folder = folder.path();
+  source.base_config = tiny.Config();
+  for (const DType stored : {DType::kF32, DType::kBF16}) {
+    SaveHfWeights(tiny.test.context, source.base_config, tiny.test.model.parameters(), stored,
+                  folder.path());
+    EXPECT_EQ(DecodingDType(DType::kF32, source), stored);
+    EXPECT_EQ(DecodingDType(DType::kBF16, source), DType::kBF16);
+  }
 }
 
 TEST(TextStreamTest, NeverSplitsACharacterOrShowsAStopStringWhereverTokensEnd) {

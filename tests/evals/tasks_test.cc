@@ -4,6 +4,7 @@
 #include "evals/continuation.h"
 #include "evals/match_task.h"
 #include "evals/perplexity.h"
+#include "evals/tool_calls.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
 
@@ -50,7 +51,7 @@ TEST_F(TaskTest, ChoicesHaveTheFullForwardsLikelihoodsAtAnyBatchSize) {
         Run(MakeChoiceTask(questions, tokenizer, {.length = 99, .batch_size = batch_size}));
     TaskScore expected;
     for (size_t index = 0; index < questions.size(); ++index) {
-      const auto& [prompt, choices, label, source] = questions[index];
+      const auto& [prompt, choices, label, source, chat] = questions[index];
       std::vector<double> sums;
       std::vector<double> means;
       for (const std::string& choice : choices) {
@@ -98,8 +99,9 @@ TEST_F(TaskTest, EitherKindIsAbandonedAtTheStepAfterItIsToldToStop) {
   const TaskLimits limits = {
       .length = 99, .batch_size = 1, .should_stop = [&] { return steps_left-- <= 0; }};
   const ChoiceQuestion choice = {.prompt = "the stone", .choices = {"cuts", "turns"}};
-  MatchQuestion match = {.answer = "cuts"};
+  MatchQuestion match;
   match.chat.messages.push_back({{"role", "user"}, {"content", "the stone"}});
+  match.chat.messages.push_back({{"role", "assistant"}, {"content", "cuts"}});
   for (const Task& task :
        {MakeChoiceTask({choice, choice, choice}, tokenizer, limits),
         MakeMatchTask({match, match, match}, tokenizer, ChatFormat::Default(tokenizer),
@@ -111,6 +113,57 @@ TEST_F(TaskTest, EitherKindIsAbandonedAtTheStepAfterItIsToldToStop) {
       EXPECT_EQ(score.accuracy.count, steps);
     }
   }
+}
+
+TEST_F(TaskTest, WithAFormatAChoiceIsScoredAsTrainingScoresAReply) {
+  const ChatFormat format = ChatFormat::Default(tokenizer);
+  Chat chat;
+  for (const char* role : {"system", "user", "assistant", "user"})
+    chat.messages.push_back({{"role", role}, {"content", "the stone"}});
+  const ChoiceQuestion question = {
+      .prompt = "the stone", .choices = {"cuts", "turns"}, .chat = chat};
+  Run(MakeChoiceTask({question}, tokenizer, {.length = 199}, format));
+  const size_t prompt = format.EncodePrompt(chat).size();
+  chat.messages.push_back({{"role", "assistant"}, {"content", "turns"}});
+  const std::vector<int32_t> ids = format.Encode(chat, {}).examples.at(0).input_ids;
+  const size_t end =
+      std::find(ids.rbegin(), ids.rend(), format.terminator_id()).base() - ids.begin();
+  EXPECT_NEAR(predictions[0]["log_likelihoods"][1],
+              LogLikelihood({ids.begin(), ids.begin() + end}, end - prompt), 1e-10);
+}
+
+constexpr std::string_view kCalls =
+    R"([{"function": {"name": "cut", "arguments": {"gem": "op}al", "g": 2}}}])";
+
+TEST(ToolCallsTest, CallsInJsonAreComparedAsValues) {
+  const auto makes = [](std::string_view text) {
+    return MakesCalls(text, ParseOrderedJson(kCalls, ""), [](const OrderedJson& calls) {
+      return "<call>" + calls[0]["function"].dump();
+    });
+  };
+  const std::string right = R"(<call>{"arguments":{"g":2.0,  "gem":"op}al"},"name":"cut"})";
+  EXPECT_TRUE(makes("I will { try. " + right));
+  EXPECT_TRUE(
+      makes(R"([{"name": "cut", "parameters": "{\"gem\": \"op}al\", \"g\": 2}", "id": "a1"}])"));
+  EXPECT_FALSE(makes(right + right));
+  EXPECT_FALSE(makes(R"(<call>{"name": "cuts", "arguments": {"gem": "op}al", "g": 2}})"));
+  EXPECT_FALSE(makes(R"(<call>{"name": "cut", "arguments": {"gem": "op}al", "g": "2"}})"));
+  EXPECT_FALSE(makes(R"(<call>{"name": "cut", "arguments": {"gem": "op}al"}})"));
+  EXPECT_FALSE(makes(""));
+}
+
+TEST(ToolCallsTest, CallsInAnotherSyntaxMayHaveTheirArgumentsInAnyOrder) {
+  const auto render = [](const OrderedJson& calls) {
+    std::string text = "<function=" + calls[0]["function"]["name"].get<std::string>() + ">";
+    for (const auto& argument : calls[0]["function"]["arguments"].items())
+      text += Format("<{}={}>", argument.key(), argument.value().dump());
+    return text;
+  };
+  const OrderedJson calls = ParseOrderedJson(kCalls, "");
+  EXPECT_TRUE(MakesCalls(R"(<function=cut><gem="op}al"><g=2>)", calls, render));
+  EXPECT_TRUE(MakesCalls(R"(A gem. <function=cut><g=2><gem="op}al">)", calls, render));
+  EXPECT_FALSE(MakesCalls(R"(<function=cut><g=3><gem="op}al">)", calls, render));
+  EXPECT_FALSE(MakesCalls(R"(<function=saw><function=cut><gem="op}al"><g=2>)", calls, render));
 }
 
 TEST(ExtractAnswerTest, TakesTheLastMatchOrItsGroupAndReadsNumbers) {

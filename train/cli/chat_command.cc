@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "evals/assistant.h"
+#include "evals/run_facts.h"
 #include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
 #include "train/cli/decoding_options.h"
@@ -25,8 +26,18 @@ bool ReadMessage(std::string& line) {
   if (isatty(STDIN_FILENO) != 0) std::fputs("> ", stderr);
   if (!std::getline(std::cin, line)) return false;
   if (line.ends_with('\r')) line.pop_back();
-  Require(FindInvalidUtf8(line) == std::string::npos, "a message is not UTF-8 text");
   return true;
+}
+
+// Returns the chat with the user's line, less any turns that must go to make room.
+Chat WithMessage(Chat chat, const std::string& line, const Assistant& assistant) {
+  Require(FindInvalidUtf8(line) == std::string::npos, "it is not UTF-8 text");
+  chat.messages.push_back({{"role", "user"}, {"content", line}});
+  const size_t turns = chat.messages.size();
+  Require(assistant.MakeRoom(chat),
+          "it leaves no room for a reply: shorten it, or raise --seq-len");
+  if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
+  return chat;
 }
 
 }  // namespace
@@ -39,7 +50,7 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
   AddBaseDTypeOption(parser, base_dtype);
-  parser.Text("--system", system, "TEXT", "A system message to open each conversation");
+  AddSystemOption(parser, system);
   AddChatTemplateOptions(parser, chat_template);
   AddGenerationOptions(parser, options, "The most tokens in a reply. Default: 512");
   SharedOptions shared(parser);
@@ -50,14 +61,17 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   const Runtime runtime(shared);
   const ModelSource source = ModelSource::Find(model, base_dtype);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
+  const std::string system_prompt = ChooseSystemPrompt(system, ReadRunFacts(model));
+  LogSampling(options, source);
   Assistant assistant(
-      *runtime.backend, runtime.dtype, source, tokenizer,
-      PromptingFormat(chat_template, source, tokenizer),
+      *runtime.backend, shared.dtype.value_or(DecodingDType(runtime.dtype, source)), source,
+      tokenizer, PromptingFormat(chat_template, source, tokenizer),
       shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)), options);
   if (isatty(STDIN_FILENO) != 0) Log("Each line is a message. /new starts again, and Ctrl-D ends.");
 
   Chat opening;
-  if (system) opening.messages.push_back({{"role", "system"}, {"content", *system}});
+  if (!system_prompt.empty())
+    opening.messages.push_back({{"role", "system"}, {"content", system_prompt}});
   Chat chat = opening;
   for (std::string line; ReadMessage(line);) {
     if (line == "/new") {
@@ -65,10 +79,14 @@ int ChatCommand(Parser& parser, Arguments arguments) {
       assistant.Forget();
     }
     if (line == "/new" || line.empty()) continue;
-    chat.messages.push_back({{"role", "user"}, {"content", line}});
-    const size_t turns = chat.messages.size();
-    Require(assistant.MakeRoom(chat), "the message leaves no room for a reply: raise --seq-len");
-    if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
+    try {
+      chat = WithMessage(chat, line, assistant);
+    } catch (const Error& error) {
+      Log("that line is left out of the conversation, because {}", error.what());
+      // It still has a line of output, so that a script's replies keep their places.
+      Print(shared.json ? ToJsonLine({{"error", error.what()}}) : "\n");
+      continue;
+    }
     const auto [text, token_ids, stopped] =
         assistant.Answer(chat, shared.json ? TextSink() : PrintGenerated);
     Print(shared.json ? ToJsonLine({{"text", text}, {"token_ids", token_ids}, {"stopped", stopped}})

@@ -1,7 +1,11 @@
 #include "train/cli/decoding_options.h"
 
 #include "evals/generation_options.h"
+#include "evals/run_facts.h"
 #include "train/cli/shared_options.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/text/utf8.h"
 
 namespace lapidary {
 
@@ -16,11 +20,13 @@ void AddGenerationOptions(Parser& parser, GenerationOptions& options,
   parser.Integer("--max-tokens", options.max_tokens, {.min = 0, .max = kSeqLenRange.max},
                  max_tokens_help);
   parser.Real("--temperature", options.sampling.temperature, {.min = 0, .max = 100},
-              "0 always takes the likeliest token. Default: the model's, or 0.8");
+              "0 always takes the likeliest token. Default: 0, unless the model asks to sample");
   parser.Integer("--top-k", options.sampling.top_k, {.min = 0, .max = INT32_MAX},
                  "Draw from so many of the likeliest tokens; 0 for all. Default: the model's");
   parser.Real("--top-p", options.sampling.top_p, {.min = 0, .max = 1},
               "Draw from the likeliest tokens that make up this share. Default: the model's");
+  parser.Real("--min-p", options.sampling.min_p, {.min = 0, .max = 1},
+              "Draw from tokens at least this share as likely as the best. Default: the model's");
   parser.Real("--repetition-penalty", options.sampling.repetition_penalty,
               {.min = 0.01, .max = 100},
               "Above 1, tokens that have appeared are less likely. Default: the model's");
@@ -28,6 +34,30 @@ void AddGenerationOptions(Parser& parser, GenerationOptions& options,
   parser.Flag("--parse-special", options.parse_special,
               "Read control strings such as <eos> in the prompt as control tokens");
   AddKvDTypeOption(parser, options.kv_dtype);
+}
+
+void LogSampling(const GenerationOptions& options, const ModelSource& source) {
+  const double temperature = options.For(source).sampling.temperature;
+  if (temperature > 0) {
+    Log("sampling at temperature {} with seed {}; --temperature 0 always takes the likeliest token",
+        temperature, options.seed);
+  }
+  std::string keys;
+  for (const std::string& key : ReadUnappliedGenerationKeys(source.generation_folder()))
+    keys += (keys.empty() ? "" : ", ") + key;
+  if (!keys.empty())
+    Log("settings in {} that only transformers applies: {}", kGenerationConfigFile, keys);
+}
+
+void AddSystemOption(Parser& parser, std::optional<std::string>& system) {
+  parser.Text("--system", system, "TEXT",
+              "The system message, or '' for none. Default: the one that all training chats had");
+}
+
+std::string ChooseSystemPrompt(const std::optional<std::string>& system, const RunFacts& run) {
+  if (!system) return run.system_prompt.value_or("");
+  Require<UsageError>(FindInvalidUtf8(*system) == std::string::npos, "--system is not UTF-8 text");
+  return *system;
 }
 
 void AddTaskOptions(Parser& parser, TaskOptions& options, const std::string& prefix) {
@@ -39,7 +69,7 @@ void AddTaskOptions(Parser& parser, TaskOptions& options, const std::string& pre
   parser.Text("--pattern", options.pattern, "REGEX",
               "Compare only the last match in the reply and in the answer, or its group");
   parser.Integer(prefix + "limit", options.limit, {.min = 1, .max = INT32_MAX},
-                 "Ask only the task's first so many questions");
+                 "Ask only a seeded sample of so many questions");
   parser.Integer(prefix + "max-tokens", options.max_tokens, {.min = 1, .max = kSeqLenRange.max},
                  "The most in a reply. Default: enough for the answers, and for reasoning");
 }

@@ -1,8 +1,10 @@
+#include "evals/run_facts.h"
 #include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
 #include "train/cli/data_options.h"
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
+#include "train/data/run_columns.h"
 #include "train/evaluation.h"
 #include "util/error.h"
 #include "util/io/file.h"
@@ -21,6 +23,21 @@ void RequireReplaceable(const std::filesystem::path& path) {
           "--predictions {} exists, and holds something else: name another file", path.string());
 }
 
+// What the user has not said is as it was in the run.
+void CompleteFromRun(const RunFacts& run, DataOptions& data) {
+  if (data.data.empty()) {
+    Require<UsageError>(!run.val_data.empty(),
+                        "--data is required, unless --model is a run that had --val-data");
+    data.data = run.val_data;
+    Log("evaluating on the run's --val-data: {}{}", data.data.front().string(),
+        data.data.size() > 1 ? " ..." : "");
+  }
+  const ColumnOptions columns = ColumnsAsTrained(run, data.data, data.reading());
+  data.prompt_column = columns.prompt;
+  data.response_column = columns.response;
+  data.text_column = columns.text;
+}
+
 }  // namespace
 
 int EvalCommand(Parser& parser, Arguments arguments) {
@@ -35,6 +52,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   parser.Text("--baseline", baseline, "DIR|HUB_ID", "A second model, for a before-and-after table");
   AddBaseDTypeOption(parser, base_dtype);
   AddDataOptions(parser, data);
+  parser.Optional("--data");
   AddChatTemplateOptions(parser, options.chat_template);
   AddTaskOptions(parser, task, "--");
   parser.Text("--predictions", predictions, "FILE", "Save a task's predictions, as JSONL");
@@ -47,9 +65,14 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   RefuseUnfinishedRun(model);
   if (baseline) RefuseUnfinishedRun(*baseline);
 
+  const RunFacts run = ReadRunFacts(model);
+  CompleteFromRun(run, data);
+  options.is_chat_model = run.trained_on_chats.value_or(false) || options.chat_template.is_given();
+
   std::optional<TaskData> questions;
   std::optional<Corpus> corpus;
   task.data = data.data;
+  task.seed = shared.seed;
   task.reading = data.reading();
   task.parse_special = data.parse_special;
   if (task.kind || TaskData::HasChoices(task)) {

@@ -61,6 +61,8 @@ class Parser {
   void Flag(const std::string& name, bool& target, const std::string& help);
 
   void Required(const std::string& name) { required_.push_back(name); }
+  // For a command that has a default for an option that others require.
+  void Optional(const std::string& name) { std::erase(required_, name); }
   // Giving both is an error, except that one as a flag replaces the other in the file.
   void Exclusive(const std::string& first, const std::string& second);
 

@@ -1,10 +1,7 @@
 #include "train/data/choice_records.h"
 
-#include <algorithm>
-#include <charconv>
-#include <cmath>
-
 #include "util/error.h"
+#include "util/text/records/choices.h"
 #include "util/text/records/columns.h"
 #include "util/text/records/messages.h"
 #include "util/text/utf8.h"
@@ -69,73 +66,113 @@ std::string WithoutMarks(std::string_view raw) {
 
 std::string AsQuestion(std::string_view text) { return Format("Question: {}\nAnswer:", text); }
 
-// As the Allen Institute has it, or as Hugging Face does. Returns the choices' letters.
-std::vector<std::string> ReadArc(const Fields& fields, ChoiceQuestion& question) {
-  const OrderedJson inner = fields.Get("question");
-  if (!inner.is_object()) {
-    const OrderedJson columns = fields.Get("choices");
-    question.prompt = AsQuestion(fields.Text("question"));
-    question.choices = Fields(columns, question.source).Texts("text");
-    return Fields(columns, question.source).Texts("label");
-  }
-  question.prompt = AsQuestion(Fields(inner, question.source).Text("stem"));
-  std::vector<std::string> letters;
-  for (const OrderedJson& choice : Fields(inner, question.source).List("choices")) {
-    question.choices.push_back(Fields(choice, question.source).Text("text"));
-    letters.push_back(Fields(choice, question.source).Text("label"));
-  }
-  return letters;
+// OpenBookQA in the Allen Institute's layout differs from ARC only in its ids, such as "7-980".
+bool HasOpenBookId(const Fields& fields) {
+  const OrderedJson id = fields.Get("id");
+  return id.is_string() &&
+         id.get<std::string>().find_first_not_of("0123456789-") == std::string::npos;
 }
 
-// Each is -1 if the label names no choice in that way.
-int64_t AsNumber(std::string_view label, int64_t choices) {
-  double number = -1;  // A data frame may have saved 1 as 1.0.
-  const bool is_number = std::from_chars(label.begin(), label.end(), number).ptr == label.end();
-  const bool counts =
-      number >= 0 && number < static_cast<double>(choices) && number == std::floor(number);
-  return is_number && counts ? static_cast<int64_t>(number) : -1;
+void AskByLetters(const LetteredChoices& choices, std::string_view opening, std::string_view text,
+                  ChoiceQuestion& question) {
+  question.prompt = std::string(opening) + choices.After(text);
+  question.choices.clear();
+  for (int64_t index = 0; index < std::ssize(choices.texts); ++index)
+    question.choices.push_back(LetteredChoices::Letter(index));
 }
-int64_t AsName(std::string_view label, const std::vector<std::string>& names) {
-  const auto found = std::ranges::find(names, label, Trimmed);
-  return found == names.end() ? -1 : found - names.begin();
+
+// ARC, OpenBookQA or CommonsenseQA, as the Allen Institute has them or as Hugging Face does.
+// Returns the names by which "answerKey" knows the choices.
+std::vector<std::string> ReadKeyed(const Fields& fields, ChoiceQuestion& question) {
+  const OrderedJson nested = fields.Get("question");
+  const Fields inner(nested, question.source);
+  const bool is_open_book =
+      nested.is_object() ? HasOpenBookId(fields) : fields.Has("question_stem");
+  LetteredChoices choices;
+  std::string text;
+  if (nested.is_object()) {
+    text = inner.Text("stem");
+    for (const OrderedJson& choice : inner.List("choices")) {
+      choices.texts.push_back(Fields(choice, question.source).Text("text"));
+      choices.labels.push_back(Fields(choice, question.source).Text("label"));
+    }
+  } else {
+    const OrderedJson columns = fields.Get("choices");
+    text = fields.Text(is_open_book ? "question_stem" : "question");
+    choices.texts = Fields(columns, question.source).Texts("text");
+    choices.labels = Fields(columns, question.source).Texts("label");
+  }
+  question.prompt = is_open_book ? text : AsQuestion(text);
+  question.choices = choices.texts;
+  if (fields.Has("question_concept") || inner.Has("question_concept"))
+    AskByLetters(choices, "Question: ", text, question);
+  return choices.labels;
+}
+
+// Nothing unless the record has the form of MMLU.
+std::optional<LetteredChoices> MmluChoices(const Fields& fields) {
+  if (!fields.Has("question") || fields.Has("prompt") || fields.Has("answerKey"))
+    return std::nullopt;
+  return LetteredChoices::Read(fields.Get(fields.Has("choices") ? "choices" : "options"));
+}
+
+std::string MmluOpening(const Fields& fields) {
+  if (!fields.Has("subject")) return "";
+  return Format("The following are multiple choice questions (with answers) about {}.\n\n",
+                Replaced(fields.Text("subject"), "_", " "));
 }
 
 // As in the harness, a string is a choice and a number counts. A table's cell could be either.
-int64_t AsNameOrNumber(std::string_view label, const ChoiceQuestion& question, bool in_table) {
-  const int64_t named = AsName(label, question.choices);
-  const int64_t counted = AsNumber(label, std::ssize(question.choices));
-  Require(!in_table || named < 0 || counted < 0 || named == counted,
+std::optional<int64_t> AsNameOrNumber(std::string_view label, const ChoiceQuestion& question,
+                                      bool in_table) {
+  const std::optional<int64_t> named = FindChoiceName(label, question.choices);
+  const std::optional<int64_t> counted = ReadChoiceNumber(label, std::ssize(question.choices));
+  Require(!in_table || !named || !counted || named == counted,
           "{}: the label {} is both a choice and the number of another: save the file as JSON, in "
-          "which "
-          "a number counts from 0 and a string is a choice",
+          "which a number counts from 0 and a string is a choice",
           question.source, label);
-  return named >= 0 ? named : counted;
+  return named ? named : counted;
+}
+
+std::string_view LabelColumn(const Fields& fields) {
+  if (!fields.Has("prompt") && fields.Has("answerKey")) return "answerKey";
+  return fields.Has("answer") && MmluChoices(fields) ? "answer" : "label";
 }
 
 }  // namespace
 
+bool IsGeneralChoiceRecord(const OrderedJson& record) {
+  const Fields fields(record, "");
+  return fields.Has("prompt") && fields.Has("choices");
+}
+
 bool IsChoiceRecord(const OrderedJson& record) {
   const Fields fields(record, "");
-  return (fields.Has("prompt") && fields.Has("choices")) || fields.Has("endings") ||
-         fields.Has("answerKey") || fields.Has("sol1");
+  return IsGeneralChoiceRecord(record) || fields.Has("endings") || fields.Has("answerKey") ||
+         fields.Has("sol1") || MmluChoices(fields);
 }
 
 bool HasLabel(const OrderedJson& record) {
   const Fields fields(record, "");
-  return fields.Has("label") || fields.Has("answerKey");
+  return fields.Has(LabelColumn(fields));
 }
 
 ChoiceQuestion ParseChoiceRecord(const OrderedJson& record, const std::optional<std::string>& label,
                                  const std::string& source) {
   Require(IsChoiceRecord(record),
-          R"({} needs "prompt", "choices" and "label", or the form of HellaSwag, ARC or PIQA)",
+          R"({} needs "prompt", "choices" and "label", or the form of MMLU, HellaSwag, ARC, )"
+          "OpenBookQA, CommonsenseQA or PIQA",
           source);
   const Fields fields(record, source);
   ChoiceQuestion question = {.source = source};
-  std::vector<std::string> letters;
-  const bool is_arc = !fields.Has("prompt") && fields.Has("answerKey");
-  if (is_arc) {
-    letters = ReadArc(fields, question);
+  std::vector<std::string> keys;
+  const std::string_view column = LabelColumn(fields);
+  const bool is_keyed = column == "answerKey";
+  const std::optional<LetteredChoices> mmlu = MmluChoices(fields);
+  if (is_keyed) {
+    keys = ReadKeyed(fields, question);
+  } else if (mmlu) {
+    AskByLetters(*mmlu, MmluOpening(fields), fields.Text("question"), question);
   } else if (fields.Has("prompt")) {
     question.prompt = fields.Text("prompt");
     question.choices = fields.Texts("choices");
@@ -151,17 +188,19 @@ ChoiceQuestion ParseChoiceRecord(const OrderedJson& record, const std::optional<
   Require(question.choices.size() > 1, "{} needs a list of two or more choices", source);
   Require(label || HasLabel(record),
           R"({} has no "label": name a file with one on each line as --labels)", source);
-  const std::string given(Trimmed(label ? *label : fields.Text(is_arc ? "answerKey" : "label")));
-  if (is_arc) {
-    question.label = AsName(given, letters);
+  const std::string given(Trimmed(label ? *label : fields.Text(column)));
+  std::optional<int64_t> index = ReadChoiceNumber(given, std::ssize(question.choices));
+  if (is_keyed) {
+    index = FindChoiceName(given, keys);
+  } else if (mmlu && !(label && index)) {
+    index = mmlu->Find(label ? OrderedJson(given) : fields.Get(column));
   } else if (!label && fields.Has("prompt") && fields.Get("label").is_string()) {
-    question.label = AsNameOrNumber(given, question, fields.Get("choices").is_string());
-  } else {
-    question.label = AsNumber(given, std::ssize(question.choices));
+    index = AsNameOrNumber(given, question, fields.Get("choices").is_string());
   }
+  question.label = index.value_or(-1);
   Require(question.label >= 0 && question.label < std::ssize(question.choices),
           "{}: the label {} is none of its {} choices{}", source, QuoteName(given),
-          question.choices.size(), is_arc ? "" : ", which are counted from 0");
+          question.choices.size(), is_keyed ? "" : ", which are counted from 0");
   return question;
 }
 

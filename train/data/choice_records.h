@@ -8,8 +8,9 @@
 
 namespace lapidary {
 
-// Whether the record is prompt, choices and label, or in a published form of HellaSwag, ARC or
-// PIQA.
+// Whether the record has "prompt" and "choices".
+bool IsGeneralChoiceRecord(const OrderedJson& record);
+// Whether it has those, or the published form of a benchmark that docs/evaluation.md lists.
 bool IsChoiceRecord(const OrderedJson& record);
 bool HasLabel(const OrderedJson& record);
 

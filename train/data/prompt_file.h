@@ -1,12 +1,22 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <vector>
+
+#include "evals/continuation.h"
+#include "train/data/data_format.h"
+#include "util/text/record.h"
 
 namespace lapidary {
 
-// Each record's "prompt", or of running text, each line that is not blank.
-std::vector<std::string> ReadPrompts(const std::filesystem::path& path);
+// What the model is to be given of a record: all but its last reply. Nothing if that asks nothing.
+PromptText WithoutReply(Record record);
+// A text becomes a user's message. Token ids, and nothing, give no chat.
+std::optional<Chat> AsChat(const PromptText& text);
+
+// How files of prompts are read.
+ReadingOptions PromptReading(ColumnOptions columns = {});
+
+// A prompt for each record, or for each line of running text, blank or not. It sets no format.
+TextPrompts ReadPrompts(const std::filesystem::path& path, const ColumnOptions& columns = {});
 
 }  // namespace lapidary

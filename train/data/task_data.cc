@@ -1,10 +1,10 @@
 #include "train/data/task_data.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "train/data/choice_records.h"
 #include "train/data/data_files.h"
+#include "train/data/prompt_file.h"
 #include "train/data/tally.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -55,36 +55,58 @@ OrderedJson FirstRecord(const DataFile& file, const ReadingOptions& options) {
   return first;
 }
 
-void ReadChoices(const DataFile& file, const TaskOptions& options, size_t limit, BadItems& bad,
-                 std::vector<ChoiceQuestion>& questions) {
-  const fs::path labels_file = options.labels.value_or(LabelsBeside(file.path));
-  const bool labels_are_apart =
-      options.labels || (fs::exists(labels_file) && !HasLabel(FirstRecord(file, options.reading)));
+bool EndsAsInGsm8k(const MatchQuestion& question) {
+  const OrderedJson& content = question.chat.messages.back().at("content");
+  const std::string_view answer =
+      content.is_string() ? Trimmed(content.get_ref<const std::string&>()) : "";
+  return answer.substr(answer.rfind('\n') + 1).starts_with("#### ");
+}
+
+template <typename Item>
+void KeepAt(const std::vector<int64_t>& positions, std::vector<Item>& items) {
+  if (items.empty()) return;
+  std::vector<Item> kept;
+  kept.reserve(positions.size());
+  for (const int64_t position : positions) kept.push_back(std::move(items[position]));
+  items = std::move(kept);
+}
+
+}  // namespace
+
+int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad) {
+  const fs::path labels_file = options_.labels.value_or(LabelsBeside(file.path));
+  const bool labels_are_apart = options_.labels || (fs::exists(labels_file) &&
+                                                    !HasLabel(FirstRecord(file, options_.reading)));
   const std::vector<std::string> labels =
       labels_are_apart ? ReadLabels(labels_file) : std::vector<std::string>();
   const auto read = [&](const RawRecord& raw, int64_t index) {
-    if (questions.size() == limit || (labels_are_apart && index >= std::ssize(labels))) return true;
+    if (labels_are_apart && index >= std::ssize(labels)) return true;
     const std::string source = raw.place.In(file.path);
-    questions.push_back(
-        ParseChoiceRecord(ParseOrderedJson(raw.json, source),
-                          labels_are_apart ? std::optional(labels[index]) : std::nullopt, source));
+    const OrderedJson record = ParseOrderedJson(raw.json, source);
+    ChoiceQuestion question = ParseChoiceRecord(
+        record, labels_are_apart ? std::optional(labels[index]) : std::nullopt, source);
+    if (IsGeneralChoiceRecord(record))
+      question.chat = AsChat(WithoutReply(ParseRecord(raw, {.needs_reply = false}, file.path)));
+    choices_.push_back(std::move(question));
+    indices_.push_back(first + index);
     return true;
   };
-  const int64_t records = ForEachRecord(*OpenRecords(file, ForChoices(options.reading)), bad, read);
+  const int64_t records =
+      ForEachRecord(*OpenRecords(file, ForChoices(options_.reading)), bad, read);
   Require(!labels_are_apart || std::ssize(labels) == records,
           "{} has {} labels, but {} has {} records", labels_file.string(), labels.size(),
           file.path.string(), records);
+  return records;
 }
 
-void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t limit, BadItems& bad,
-                 std::vector<MatchQuestion>& questions) {
+int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad) {
   Tally rejected;
-  ForEachRecord(*OpenRecords(file, options), bad, [&](const RawRecord& raw, int64_t) {
-    if (questions.size() == limit) return false;
-    const Record record = ParseRecord(raw, options.columns, file.path);
-    MatchQuestion question = {.chat = record.chat.value_or(Chat()),
-                              .source = raw.place.In(file.path)};
-    OrderedJson& messages = question.chat.messages;
+  const auto read = [&](const RawRecord& raw, int64_t index) {
+    const Record record = ParseRecord(raw, options_.reading.columns, file.path);
+    MatchQuestion question;
+    question.chat = record.chat.value_or(Chat());
+    question.source = raw.place.In(file.path);
+    const OrderedJson& messages = question.chat.messages;
     const bool ends_masked = !messages.empty() && messages.back().at("role") == "assistant" &&
                              !IsScoredReply(messages.back());
     if (record.flaw == Flaw::kRejected || ends_masked) {
@@ -95,25 +117,35 @@ void ReadMatches(const DataFile& file, const ReadingOptions& options, size_t lim
             "{} has an empty prompt or answer; if this is a test split without labels, name the "
             "validation split's files instead",
             question.source);
-    Require(record.flaw == Flaw::kNone && messages.size() > 1 &&
-                messages.back().at("role") == "assistant" &&
-                !messages.back().contains("tool_calls"),
-            "{} needs a prompt and an answer, or messages that end with the assistant's text",
+    Require(record.flaw == Flaw::kNone && !question.Turns().empty(),
+            "{} needs a prompt and an answer, or messages that end with the assistant's reply",
             question.source);
-    question.answer = messages.back().value("content", "");
-    messages.erase(messages.size() - 1);
-    questions.push_back(std::move(question));
+    matches_.push_back(std::move(question));
+    indices_.push_back(first + index);
     return true;
-  });
+  };
+  const int64_t records = ForEachRecord(*OpenRecords(file, options_.reading), bad, read);
   rejected.Report("questions left out, as their last replies are rejected or masked");
+  return records;
 }
 
-bool EndsAsInGsm8k(const MatchQuestion& question) {
-  const std::string_view answer = Trimmed(question.answer);
-  return answer.substr(answer.rfind('\n') + 1).starts_with("#### ");
+void TaskData::KeepSample(int64_t size) {
+  constexpr int64_t kMostShown = 20;
+  const int64_t count = std::ssize(indices_);
+  if (size >= count) return;
+  const Random random = Random(options_.seed).Fork("questions");
+  std::vector<int64_t> positions(size);
+  for (int64_t draw = 0; draw < size; ++draw) positions[draw] = random.Shuffled(count, draw);
+  std::ranges::sort(positions);
+  KeepAt(positions, choices_);
+  KeepAt(positions, matches_);
+  KeepAt(positions, indices_);
+  std::string shown;
+  for (int64_t draw = 0; draw < std::min(size, kMostShown); ++draw)
+    shown += Format(" {}", indices_[draw]);
+  Log("asking a sample of {} of the {} questions, with the indices{}{}", size, count, shown,
+      size > kMostShown ? " ..." : "");
 }
-
-}  // namespace
 
 bool TaskData::HasChoices(const TaskOptions& options) {
   try {
@@ -146,16 +178,12 @@ TaskData::TaskData(const TaskOptions& options) : options_(options) {
   const std::vector<DataFile> files = FindQuestions(options, /*is_quiet=*/false);
   Require<UsageError>(!options.labels || (is_choice && files.size() == 1),
                       "--labels is for --task choice, with one file of questions");
-  const size_t limit = options.limit.value_or(std::numeric_limits<int64_t>::max());
+  int64_t records = 0;
   BadItems bad(options.reading.skip_bad);
   for (const DataFile& file : files) {
     Require(file.format != DataFormat::kRunningText,
             "{} is running text, but a task needs records, as in JSONL or CSV", file.path.string());
-    if (is_choice) {
-      ReadChoices(file, options, limit, bad, choices_);
-    } else {
-      ReadMatches(file, options.reading, limit, bad, matches_);
-    }
+    records += is_choice ? ReadChoices(file, records, bad) : ReadMatches(file, records, bad);
   }
   bad.Report();
   Require(!choices_.empty() || !matches_.empty(), "{} has no questions",
@@ -164,15 +192,23 @@ TaskData::TaskData(const TaskOptions& options) : options_(options) {
     Log("the answers end as GSM8K's do, so the last numbers are compared");
     pattern_.emplace(std::string(kNumberPattern), /*anchored=*/false);
   }
+  if (options.limit) KeepSample(*options.limit);
 }
 
 Task TaskData::For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
-                   const GenerationSettings& generation, int64_t length) const {
+                   const GenerationSettings& generation, int64_t length, bool is_chat_model) const {
   const TaskLimits limits = {.length = length,
                              .batch_size = options_.batch_size,
                              .parse_special = options_.parse_special,
                              .should_stop = generation.should_stop};
-  if (!choices_.empty()) return MakeChoiceTask(choices_, tokenizer, limits);
+  if (!choices_.empty()) {
+    const bool as_replies =
+        is_chat_model && std::ranges::any_of(choices_, [](const ChoiceQuestion& question) {
+          return question.chat.has_value();
+        });
+    return MakeChoiceTask(choices_, tokenizer, limits,
+                          as_replies ? std::optional(format()) : std::nullopt);
+  }
   return MakeMatchTask(
       matches_, tokenizer, format(),
       {.pattern = pattern_, .max_tokens = options_.max_tokens, .generation = generation}, limits);

@@ -22,15 +22,25 @@ class TaskData {
   // Those that it would read, with their files of labels.
   static std::vector<DataFile> Files(const TaskOptions& options);
 
-  // Only TaskKind::kMatch asks for the chat format. `generation` is greedy, and either kind of task
+  // Of each question's record among those of all the files, from 0.
+  const std::vector<int64_t>& indices() const { return indices_; }
+
+  // Matches use the chat format, and so do general records with choices if `is_chat_model`.
+  // `generation` is greedy, and either kind of task
   // obeys its should_stop.
   Task For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
-           const GenerationSettings& generation, int64_t length) const;
+           const GenerationSettings& generation, int64_t length, bool is_chat_model = false) const;
 
  private:
+  // Each returns the number of records in the file, whose first has the index `first`.
+  int64_t ReadChoices(const DataFile& file, int64_t first, BadItems& bad);
+  int64_t ReadMatches(const DataFile& file, int64_t first, BadItems& bad);
+  void KeepSample(int64_t size);
+
   TaskOptions options_;
   std::vector<ChoiceQuestion> choices_;
   std::vector<MatchQuestion> matches_;
+  std::vector<int64_t> indices_;
   std::optional<Regex> pattern_;
 };
 

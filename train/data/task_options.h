@@ -17,7 +17,8 @@ struct TaskOptions {
   std::vector<std::filesystem::path> data;
   std::optional<std::filesystem::path> labels;
   std::optional<std::string> pattern;
-  std::optional<int64_t> limit;  // On the questions.
+  std::optional<int64_t> limit;  // The size of a sample of the questions, drawn by `seed`.
+  uint64_t seed = 0;
   std::optional<int64_t> max_tokens;
   int64_t batch_size = 0;
   ReadingOptions reading;

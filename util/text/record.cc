@@ -1,6 +1,7 @@
 #include "util/text/record.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <limits>
 #include <utility>
@@ -66,6 +67,17 @@ void ReadIdsAndLabels(Fields& fields, std::string_view source, Record& record) {
   }
 }
 
+// Whether the record has nothing that makes its prompt a chat, not even the column's name.
+bool IsBarePrompt(Fields& fields, const ColumnOptions& options) {
+  const std::string name = fields.NameOf(Use::kPrompt);
+  const bool is_neutral = name == "prompt" || name == "text" || !options.prompt.empty();
+  constexpr std::array kChatUses = {
+      Use::kInput,  Use::kContext, Use::kChoices, Use::kReply,     Use::kChosen,
+      Use::kSystem, Use::kHistory, Use::kTools,   Use::kArguments, Use::kThinkingSwitch};
+  return is_neutral && !HoldsMessages(*fields.Find(Use::kPrompt)) &&
+         std::ranges::none_of(kChatUses, [&](Use use) { return fields.Has(use); });
+}
+
 }  // namespace
 
 std::string Record::AllText() const {
@@ -91,8 +103,8 @@ Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
   if (fields.Has(Use::kIds)) {
     ReadIdsAndLabels(fields, source, record);
     if (record.input_ids.empty()) record.flaw = Flaw::kEmpty;
-  } else if (fields.Has(Use::kText)) {
-    record.text = fields.Read(Use::kText, ReadText);
+  } else if (fields.Has(Use::kText) || (!options.needs_reply && IsBarePrompt(fields, options))) {
+    record.text = fields.Read(fields.Has(Use::kText) ? Use::kText : Use::kPrompt, ReadText);
     if (record.text.empty()) record.flaw = Flaw::kEmpty;
   } else {
     ReadChatRecord(fields, record);

@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "tests/train/cli/program.h"
 #include "util/text/text_reader.h"
 
@@ -6,9 +8,23 @@ namespace {
 
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 class EvaluationTest : public ProgramTest {
  protected:
+  static std::vector<Json> JsonLines(const Exit& exit) {
+    EXPECT_EQ(exit.status, 0) << exit.err;
+    std::vector<Json> lines;
+    std::istringstream stream(exit.out);
+    for (std::string line; std::getline(stream, line);) lines.push_back(ParseJson(line, "stdout"));
+    return lines;
+  }
+
+  Exit Chat(const std::string& input, const Words& options) const {
+    folder_.Write("input", input);
+    return Wait(Spawn(Words{"sh", "-c", R"("$0" chat --json "$@" <input)", Program()} + options));
+  }
+
   std::string sums_ = folder_.Write("sums.jsonl", R"({"question": "opal", "answer": "so\n#### 7"}
 {"question": "stone", "answer": "then\n#### 1,200"})");
   std::string choices_ = folder_.Write("choices.csv", R"(prompt,choices,label
@@ -25,7 +41,7 @@ TEST_F(EvaluationTest, ATaskDuringTrainingChangesNoWeightAndAgreesWithEval) {
   EXPECT_EQ(ReadFile(folder_ / "asked/model.safetensors"),
             ReadFile(folder_ / "plain/model.safetensors"));
   const std::vector<std::string> metrics = ReadLines(folder_ / "asked/metrics.jsonl");
-  EXPECT_THAT(metrics[0], ::testing::Not(HasSubstr("task_accuracy")));
+  EXPECT_THAT(metrics[0], Not(HasSubstr("task_accuracy")));
   EXPECT_THAT(metrics[1], HasSubstr("task_accuracy"));
 
   const Words eval = {"eval",   "--model", "asked", "--data",
@@ -47,16 +63,109 @@ TEST_F(EvaluationTest, GenerateTakesAFileOfPrompts) {
   RunForJson(Train("model") + Words{"--steps", "1"});
   const Words generate = {"generate",     "--model", "model",   "--temperature", "0",
                           "--max-tokens", "5",       "--dtype", "fp32",          "--json"};
-  EXPECT_EQ(
-      Run(generate + Words{"--prompts", folder_.Write("prompts.txt", "opal\nthe wheel\n")}).out,
-      Run(generate + Words{"--prompt", "opal"}).out +
-          Run(generate + Words{"--prompt", "the wheel"}).out);
+  std::vector<Json> alone = {RunForJson(generate + Words{"--prompt", "opal"}),
+                             {{"text", ""}, {"token_ids", Json::array()}, {"stopped", false}},
+                             RunForJson(generate + Words{"--prompt", "the wheel"})};
+  for (size_t index = 0; index < alone.size(); ++index) alone[index]["index"] = index;
+  EXPECT_EQ(JsonLines(Run(generate +
+                          Words{"--prompts", folder_.Write("prompts.txt", "opal\n\nthe wheel\n")})),
+            alone);
+  EXPECT_EQ(Run(generate).err.find("sampling"), std::string::npos);
+  EXPECT_THAT(Run(generate + Words{"--temperature", "0.5"}).err,
+              HasSubstr("sampling at temperature 0.5"));
+  EXPECT_THAT(Run(generate).err, Not(HasSubstr("far past")));
+  EXPECT_THAT(Run(generate + Words{"--prompt", MadeUpText(20)}).err, HasSubstr("far past"));
+  EXPECT_THAT(Run({"eval", "--model", "model", "--data", text_, "--seq-len", "200"}).err,
+              HasSubstr("far past"));
   EXPECT_THAT(Run(generate + Words{"--kv-dtype", "int8"}).err, HasSubstr("multiple of 32"));
   EXPECT_THAT(Wait(Spawn(Words{"env", "LAPIDARY_TRACE=1", Program()} + generate)).err,
               HasSubstr("\nPagedAttention query=fp32[1,"));
 }
 
+TEST_F(EvaluationTest, AChatGoesOnAfterALineThatItRefuses) {
+  RunForJson(Train("model") + Words{"--steps", "1"});
+  const Words options = {"--model",      "model", "--seq-len",     "96",
+                         "--max-tokens", "3",     "--temperature", "0"};
+  const std::vector<Json> plain = JsonLines(Chat("opal\nwheel\n", options));
+  const std::vector<Json> broken =
+      JsonLines(Chat("opal\ncaf\xE9\n" + std::string(999, '%') + "\nwheel\n", options));
+  ASSERT_EQ(broken.size(), 4);
+  EXPECT_THAT(broken[1].value("error", ""), HasSubstr("UTF-8"));
+  EXPECT_THAT(broken[2].value("error", ""), HasSubstr("--seq-len"));
+  EXPECT_EQ(plain, (std::vector{broken[0], broken[3]}));
+}
+
 using SlowEvaluationTest = EvaluationTest;
+
+TEST_F(SlowEvaluationTest, ARunIsPromptedAndEvaluatedAsItWasTrained) {
+  RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "64"});
+  const std::string data =
+      folder_.Write("tickets.csv", "system,body,team\nsort,opal,wheel\nsort,stone,cuts\n");
+  RunForJson({"finetune", "--model", "base", "--data", data, "--val-data", data, "--out", "tuned",
+              "--prompt-column", "body", "--response-column", "team", "--steps", "60",
+              "--batch-size", "2", "--lr", "0.003"});
+  const Words generate = {"generate", "--model",      "tuned", "--temperature",
+                          "0",        "--max-tokens", "9",     "--json"};
+  for (const std::string& file : {data, folder_.Write("new.csv", "body\nopal\nstone\n").string()}) {
+    const std::vector<Json> results = JsonLines(Run(generate + Words{"--prompts", file}));
+    ASSERT_EQ(results.size(), 2);
+    EXPECT_EQ(results[0]["text"], "wheel");
+    EXPECT_EQ(results[1]["text"], "cuts");
+  }
+
+  // Many hot draws show any change in the prompt.
+  const Words hot = {"--model", "tuned", "--temperature", "4", "--max-tokens", "8"};
+  std::string lines;
+  for (int line = 0; line < 24; ++line) lines += "the\n";
+  const std::string prompts = folder_.Write("prompts.txt", lines);
+  const auto draw = [&](const Words& more) {
+    return JsonLines(Run(Words{"generate", "--json", "--prompts", prompts} + hot + more));
+  };
+  EXPECT_EQ(draw({}), draw({"--chat", "--system", "sort"}));
+  EXPECT_NE(draw({}), draw({"--system", ""}));
+  EXPECT_NE(draw({"--raw"}), draw({"--system", ""}));
+  EXPECT_EQ(Chat(lines, hot).out, Chat(lines, hot + Words{"--system", "sort"}).out);
+  EXPECT_NE(Chat(lines, hot).out, Chat(lines, hot + Words{"--system", ""}).out);
+
+  const Words eval = {"eval", "--model", "tuned"};
+  EXPECT_EQ(RunForJson(eval + Words{"--task", "match"})["accuracy"], 1);
+  EXPECT_EQ(RunForJson(eval + Words{"--data", sums_, "--task", "match"})["questions"], 2);
+  EXPECT_EQ(Run({"eval", "--model", "base"}).status, 2);
+  const std::string choice = folder_.Write(
+      "choice.jsonl",
+      R"({"system": "sort", "prompt": "opal", "choices": ["wheel", "cuts"], "label": 0})");
+  RunForJson(eval + Words{"--data", choice, "--predictions", "out.jsonl"});
+  const std::string first = folder_.Write("first.csv", "system,body,team\nsort,opal,wheel\n");
+  const Json loss = RunForJson(eval + Words{"--data", first});
+  EXPECT_NEAR(ReadJsonFile(folder_ / "out.jsonl")["log_likelihoods"][0],
+              -loss["loss"].get<double>() * loss["tokens"].get<double>(), 0.01);
+}
+
+TEST_F(SlowEvaluationTest, MatchScoresEachCallOfATool) {
+  const auto chat = [&](const std::string& name, std::string_view call) {
+    return folder_
+        .Write(name, Format(R"({{"messages": [{{"role": "user", "content": "opal"}},
+        {{"role": "assistant", "tool_calls": [{}]}}, {{"role": "tool", "content": "1"}},
+        {{"role": "assistant", "content": "the"}}]}})",
+                            call))
+        .string();
+  };
+  RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "192"});
+  RunForJson({"finetune", "--model", "base", "--out", "tuned", "--steps", "80", "--batch-size", "1",
+              "--lr", "0.003", "--val-fraction", "0", "--data",
+              chat("train.json", R"({"name": "cut", "arguments": {"a": 1, "b": 2}})")});
+  const auto calls_rightly = [&](std::string_view call) {
+    const Json figures = RunForJson({"eval", "--model", "tuned", "--task", "match", "--data",
+                                     chat("test.json", call), "--predictions", "out.jsonl"});
+    const Json prediction = ReadJsonFile(folder_ / "out.jsonl");
+    const bool is_right = prediction.at("earlier_calls").at(0).at("correct");
+    EXPECT_EQ(figures["accuracy"], is_right && prediction["prediction"] == "the" ? 1 : 0);
+    return is_right;
+  };
+  EXPECT_TRUE(calls_rightly(R"({"name": "cut", "arguments": {"b": 2.0, "a": 1}})"));
+  EXPECT_FALSE(calls_rightly(R"({"name": "cat", "arguments": {"a": 1, "b": 2}})"));
+  EXPECT_FALSE(calls_rightly(R"({"name": "cut", "arguments": {"a": 1, "b": 3}})"));
+}
 
 TEST_F(SlowEvaluationTest, MatchShowsWhatFineTuningTaught) {
   RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "64"});

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "train/data/choice_records.h"
@@ -34,6 +36,35 @@ TEST(ChoiceRecordsTest, PublishedFormsGetTheHarnesssPrompts) {
       Parsed(
           R"({"activity_label": "Gems", "ctx_a": "[header] Polish [title] Wet it. [step] Now", "ctx_b": "élan OF [x", "endings": [" one [a] two", "three"], "label": "1"})"),
       "Gems: Polish. Wet it. Now Élan of [x|one two|three|1");
+}
+
+TEST(ChoiceRecordsTest, MmluAndCommonsenseQaAreAskedByLettersAndOpenBookQaByItsStem) {
+  EXPECT_EQ(
+      Parsed(
+          R"({"question": " Sum? ", "subject": "gem_lore", "choices": ["1", "0"], "answer": 1})"),
+      "The following are multiple choice questions (with answers) about gem lore.\n\n"
+      "Sum?\nA. 1\nB. 0\nAnswer:|A|B|1");
+  EXPECT_EQ(Parsed(R"({"question": "Sum?", "choices": "[1, 0]", "answer": "B"})"),
+            "Sum?\nA. 1\nB. 0\nAnswer:|A|B|1");
+  constexpr std::string_view kColumns =
+      R"("choices": {"text": ["talc", "ruby"], "label": ["A", "B"]})";
+  constexpr std::string_view kRows =
+      R"("choices": [{"text": "talc", "label": "A"}, {"text": "ruby", "label": "B"}])";
+  for (
+      const std::string& record :
+      {Format(R"({{"question": "Red?", "question_concept": "gem", {}, "answerKey": "B"}})",
+              kColumns),
+       Format(
+           R"({{"question": {{"stem": "Red?", "question_concept": "gem", {}}}, "answerKey": "B"}})",
+           kRows)}) {
+    EXPECT_EQ(Parsed(record), "Question: Red?\nA. talc\nB. ruby\nAnswer:|A|B|1");
+  }
+  for (const std::string& record :
+       {Format(R"({{"question_stem": "Red is", {}, "answerKey": "B"}})", kColumns),
+        Format(R"({{"id": "7-12", "question": {{"stem": "Red is", {}}}, "answerKey": "B"}})",
+               kRows)}) {
+    EXPECT_EQ(Parsed(record), "Red is|talc|ruby|1");
+  }
 }
 
 TEST(ChoiceRecordsTest, ALabelIsANumberOrAChoice) {
@@ -76,15 +107,71 @@ TEST(TaskDataTest, LabelsBesideTheQuestionsMustBeAsMany) {
       FailsWith("a.jsonl line 1", "an answer"));
 }
 
-TEST(PromptFileTest, ReadsLinesOrRecords) {
+TEST(TaskDataTest, ALimitTakesASeededSampleOfAllTheQuestions) {
   const TemporaryFolder folder;
-  EXPECT_THAT(ReadPrompts(folder.Write("a.txt", "one, two\r\n\r\n café\r")),
-              ElementsAre("one, two", " café"));
-  EXPECT_THAT(ReadPrompts(folder.Write("a.jsonl", R"({"id": 1, "prompt": "one\ntwo"})")),
-              ElementsAre("one\ntwo"));
-  EXPECT_THAT(ReadPrompts(folder.Write("a.csv", "id;Prompt\n1;\"a;b\"\n")), ElementsAre("a;b"));
-  EXPECT_THAT([&] { ReadPrompts(folder.Write("b.jsonl", R"({"text": "one"})")); },
-              FailsWith("line 1", "prompt"));
+  std::string rows = "question,answer\n";
+  for (int row = 0; row < 48; ++row) rows += Format("q{},{}\n", row, row / 6);
+  TaskOptions options = {.data = {folder.Write("sorted.csv", rows)}, .limit = 12};
+  const std::vector<int64_t> indices = TaskData(options).indices();
+  EXPECT_EQ(std::set(indices.begin(), indices.end()).size(), 12);
+  EXPECT_TRUE(std::ranges::is_sorted(indices));
+  std::set<int64_t> classes;
+  for (const int64_t index : indices) classes.insert(index / 6);
+  EXPECT_GE(classes.size(), 5);
+  EXPECT_EQ(TaskData(options).indices(), indices);
+  options.seed = 1;
+  EXPECT_NE(TaskData(options).indices(), indices);
+}
+
+std::string Described(const PromptText& text) {
+  if (const auto* plain = std::get_if<std::string>(&text)) return *plain;
+  if (const auto* ids = std::get_if<std::vector<int32_t>>(&text)) return Json(*ids).dump();
+  const auto* chat = std::get_if<Chat>(&text);
+  if (chat == nullptr) return "nothing";
+  std::string described;
+  for (const OrderedJson& message : chat->messages)
+    described += Format("{}:{}|", message.value("role", ""), message.value("content", ""));
+  return described + (chat->tools.is_null() ? "" : "tools") +
+         (chat->arguments.is_null() ? "" : chat->arguments.dump());
+}
+
+std::vector<std::string> Prompts(const std::string& name, std::string_view content,
+                                 const ColumnOptions& columns = {}) {
+  const TemporaryFolder folder;
+  std::vector<std::string> described;
+  std::ranges::transform(ReadPrompts(folder.Write(name, content), columns).texts,
+                         std::back_inserter(described), Described);
+  return described;
+}
+
+TEST(PromptFileTest, EveryLineOrRecordHasItsPlace) {
+  EXPECT_THAT(Prompts("a.txt", "one, two\r\n\r\n café\r"),
+              ElementsAre("one, two", "nothing", " café"));
+  EXPECT_THAT(
+      Prompts("a.jsonl",
+              R"({"id": 1, "prompt": "one\ntwo"} {} {"question": " "} {"text": "b", "kind": 1})"),
+      ElementsAre("one\ntwo", "nothing", "nothing", "b"));
+  EXPECT_THAT(Prompts("a.csv", "id;Prompt\n1;\"a;b\"\n2;\n3;c\n"),
+              ElementsAre("a;b", "nothing", "c"));
+  EXPECT_THAT(Prompts("a.csv", "body,team\nlate,post\n", {.prompt = "body"}), ElementsAre("late"));
+  EXPECT_THAT([] { Prompts("b.jsonl", R"({"body": "one"})"); },
+              FailsWith("line 1", "--prompt-column"));
+}
+
+TEST(PromptFileTest, RecordsAreReadAsForTrainingWithTheirRepliesWithheld) {
+  EXPECT_THAT(Prompts("a.jsonl", R"(
+{"instruction": "I", "input": "N", "output": "secret", "system": "S", "history": [["q", "a"]]}
+{"instruction": "I", "input": "N"}
+{"prompt": "P", "tools": [{"name": "cut"}], "enable_thinking": false}
+{"messages": [{"role": "user", "content": "U"}, {"role": "assistant", "content": "secret"}]}
+{"conversations": [{"from": "human", "value": "U"}]}
+{"prompt": "P", "chosen": "secret", "rejected": "secret"}
+{"input_ids": [2, 7, 8, 9], "labels": [-100, -100, 8, 9]}
+{"input_ids": [2, 7]})"),
+              ElementsAre("system:S|user:q|assistant:a|user:I\n\nN|", "user:I\n\nN|",
+                          R"(user:P|tools{"enable_thinking":false})", "user:U|", "user:U|",
+                          "user:P|", "[2,7]", "[2,7]"));
+  EXPECT_THAT(Prompts("a.csv", "Tickets\nsystem,question\nS,Q\n"), ElementsAre("system:S|user:Q|"));
 }
 
 }  // namespace

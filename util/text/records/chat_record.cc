@@ -5,6 +5,7 @@
 
 #include "util/error.h"
 #include "util/text/reasoning.h"
+#include "util/text/records/choices.h"
 #include "util/text/records/messages.h"
 #include "util/text/records/parts.h"
 #include "util/text/records/tools.h"
@@ -178,7 +179,26 @@ class ChatRecordReader {
       if (IsBlank(part) || (use == Use::kContext && prompt.empty())) continue;
       prompt += (prompt.empty() ? "" : "\n\n") + part;
     }
+    if (fields_.Has(Use::kChoices) && !prompt.empty()) ListChoices(prompt);
     messages().push_back(MakeMessage("user", std::move(prompt)));
+  }
+
+  // The choices follow the prompt, and a reply that names one becomes its letter.
+  void ListChoices(std::string& prompt) {
+    const std::optional<LetteredChoices> choices =
+        LetteredChoices::Read(*fields_.Find(Use::kChoices));
+    if (!choices) return;
+    prompt = choices->After(prompt);
+    if (!fields_.IsFilled(reply_use_)) return;
+    OrderedJson& reply = *fields_.Find(reply_use_);
+    const std::optional<int64_t> index = choices->Find(reply);
+    const bool is_number =
+        reply.is_number() ||
+        (reply.is_string() && ReadChoiceNumber(reply.get<std::string>(), INT32_MAX));
+    Require(index || !is_number,
+            "{}: the answer {} is none of its {} choices, which are counted from 0",
+            fields_.source(), reply.dump(), choices->texts.size());
+    if (index) reply = LetteredChoices::Letter(*index);
   }
 
   void ReadReply() {

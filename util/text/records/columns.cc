@@ -26,6 +26,7 @@ constexpr auto kKnownUses = std::to_array<KnownUse>({
     {Use::kPrompt, "the prompt", " prompt instruction question query problem user human "},
     {Use::kInput, "more of the prompt", " input "},
     {Use::kContext, "more of the prompt", " context "},
+    {Use::kChoices, "the choices", " choices options "},
     {Use::kReply, "the reply", " completion response output answer reply solution assistant "},
     {Use::kSystem, "the system message",
      " system system_prompt system_instruction systeminstruction "},
@@ -99,8 +100,9 @@ class Recogniser {
  private:
   void ChooseByNames() {
     if (!Has(Use::kPrompt)) Replace(Use::kInput, Use::kPrompt);
+    if (!options_->needs_reply && !Has(Use::kPrompt)) Replace(Use::kText, Use::kPrompt);
     // Files that mix shapes have every shape's columns in every row, and fill only one's.
-    const bool is_pair = Has(Use::kPrompt) && Has(Use::kReply);
+    const bool is_pair = Has(Use::kPrompt) && HasReplyIfNeeded();
     const bool is_blank = !IsFilled(Use::kText) && !is_pair;
     if (IsFilled(Use::kIds) || (Has(Use::kIds) && is_blank && !IsFilled(Use::kMessages))) {
       Keep({Use::kIds, Use::kLabels, Use::kAttentionMask});
@@ -116,7 +118,7 @@ class Recogniser {
       KeepPair(Use::kReply);
     } else if (Has(Use::kText)) {
       Keep({Use::kText});
-      if (Has(Use::kIgnored) && !options_->any_metadata) {
+      if (Has(Use::kIgnored) && !options_->any_metadata && options_->needs_reply) {
         Refuse(R"(it is unclear whether "text" is a prompt or plain text)");
       }
     } else {
@@ -139,9 +141,11 @@ class Recogniser {
       KeepPair(Use::kChosen);
       return;
     }
-    if (!Has(Use::kReply)) Refuse("it is unclear which column is the reply");
+    if (!HasReplyIfNeeded()) Refuse("it is unclear which column is the reply");
     KeepPair(Use::kReply);
   }
+
+  bool HasReplyIfNeeded() const { return Has(Use::kReply) || !options_->needs_reply; }
 
   // Preference data often keeps the reply that it began with, which may be the rejected one.
   bool IsReplyChosen() const {
@@ -152,7 +156,8 @@ class Recogniser {
   }
 
   void KeepPair(Use reply) {
-    Keep({Use::kPrompt, Use::kInput, Use::kContext, reply, Use::kHistory, Use::kReasoning},
+    Keep({Use::kPrompt, Use::kInput, Use::kContext, Use::kChoices, reply, Use::kHistory,
+          Use::kReasoning},
          kChatExtras);
   }
 
@@ -169,7 +174,7 @@ class Recogniser {
     for (const Use use : uses_) {
       if (use == Use::kIgnored || use == Use::kMetadata) continue;
       if (use == Use::kMedia || use == Use::kReasoning || use == Use::kVerdict ||
-          std::ranges::count(uses_, use) < 2)
+          use == Use::kChoices || std::ranges::count(uses_, use) < 2)
         continue;
       for (size_t index = 0; index < uses_.size(); ++index) {
         if (uses_[index] == use && columns_[index].is_null) uses_[index] = Use::kMetadata;
@@ -208,10 +213,10 @@ class Recogniser {
   }
 
   [[noreturn]] void Refuse(std::string_view cause) const {
-    Fail(
-        "{}: {}. The columns are {}. Name a prompt and its reply with --prompt-column NAME "
-        "--response-column NAME, or plain text with --text-column NAME",
-        source_, cause, AllNames());
+    Fail("{}: {}. The columns are {}. {}", source_, cause, AllNames(),
+         options_->needs_reply ? "Name a prompt and its reply with --prompt-column NAME "
+                                 "--response-column NAME, or plain text with --text-column NAME"
+                               : "Name the prompt with --prompt-column NAME");
   }
 
   std::span<const Column> columns_;
@@ -242,7 +247,8 @@ bool NamesAShape(std::span<const std::string> names, const ColumnOptions& option
   const auto has = [&](Use use) { return std::ranges::count(uses, use) > 0; };
   return has(Use::kText) || has(Use::kIds) || has(Use::kMessages) ||
          (has(Use::kChosen) && has(Use::kRejected)) ||
-         ((has(Use::kReply) || has(Use::kChosen)) && (has(Use::kPrompt) || has(Use::kInput)));
+         ((has(Use::kReply) || has(Use::kChosen) || !options.needs_reply) &&
+          (has(Use::kPrompt) || has(Use::kInput)));
 }
 
 bool IsKnownColumn(std::string_view name) {

@@ -16,6 +16,9 @@ struct ColumnOptions {
   std::string text;
   // A "text" column is read as plain text whatever unknown columns stand beside it.
   bool any_metadata = false;
+  // Without this, a prompt alone is a record too. It is a chat, unless it is only a text under the
+  // name "prompt" or "text", or one that the user has named.
+  bool needs_reply = true;
 
   bool any_named() const { return !prompt.empty() || !response.empty() || !text.empty(); }
 };
@@ -38,6 +41,7 @@ enum class Use : uint8_t {
   kPrompt,
   kInput,
   kContext,
+  kChoices,
   kReply,
   kSystem,
   kHistory,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "util/error.h"
+#include "util/text/records/choices.h"
 #include "util/text/records/values.h"
 #include "util/text/utf8.h"
 
@@ -45,15 +46,30 @@ Fields::Fields(OrderedJson object, const ColumnOptions& options, std::string_vie
   }
   uses_ = RecogniseColumns(columns_, options, source);
   SettleByValues();
+  if (Has(Use::kChoices) && !ListsChoices())
+    std::ranges::replace(uses_, Use::kChoices, Use::kIgnored);
+}
+
+// A "prompt" is complete as it stands, unless its reply means nothing without the list.
+bool Fields::ListsChoices() {
+  if (!Has(Use::kPrompt) || Find(Use::kPrompt)->is_structured()) return false;
+  if (NameOf(Use::kPrompt) != "prompt") return true;
+  if (!IsFilled(Use::kReply)) return false;
+  const OrderedJson& reply = *Find(Use::kReply);
+  const std::optional<LetteredChoices> choices = LetteredChoices::Read(*Find(Use::kChoices));
+  return choices && choices->Find(reply) &&
+         !(reply.is_string() && FindChoiceName(reply.get<std::string>(), choices->texts));
 }
 
 size_t Fields::IndexOf(Use use) const { return std::ranges::find(uses_, use) - uses_.begin(); }
 
-// Leaves a verdict as a boolean, and at most one column for it and one for the reasoning.
+// Leaves a verdict as a boolean, and at most one column each for it, the reasoning and the choices.
 void Fields::SettleByValues() {
   for (size_t index = 0; index < uses_.size(); ++index) {
     Use& use = uses_[index];
-    if (use != Use::kMedia && use != Use::kReasoning && use != Use::kVerdict) continue;
+    if (use != Use::kMedia && use != Use::kReasoning && use != Use::kVerdict &&
+        use != Use::kChoices)
+      continue;
     OrderedJson& value = *values_[index];
     if (columns_[index].is_empty) {
       use = Use::kMetadata;
@@ -62,6 +78,8 @@ void Fields::SettleByValues() {
            QuoteName(columns_[index].name));
     } else if (use == Use::kReasoning) {
       if (!IsReasoning(value) || IndexOf(use) < index) use = Use::kIgnored;
+    } else if (use == Use::kChoices) {
+      if (!LetteredChoices::Read(value) || IndexOf(use) < index) use = Use::kIgnored;
     } else if (const std::optional<bool> verdict = ReadVerdict(columns_[index].name, value)) {
       OrderedJson& first = *values_[IndexOf(use)];
       first = *verdict && (&first == &value || first == true);

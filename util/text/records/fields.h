@@ -24,6 +24,10 @@ class Fields {
 
   bool Has(Use use) const { return IndexOf(use) < uses_.size(); }
   bool IsFilled(Use use) const { return Has(use) && !columns_[IndexOf(use)].is_empty; }
+  // As NormalName gives it. Empty if there is no such column.
+  std::string NameOf(Use use) const {
+    return Has(use) ? NormalName(columns_[IndexOf(use)].name) : "";
+  }
   // Null if there is no such column.
   OrderedJson* Find(Use use) { return Has(use) ? values_[IndexOf(use)] : nullptr; }
 
@@ -39,6 +43,7 @@ class Fields {
  private:
   size_t IndexOf(Use use) const;
   void SettleByValues();
+  bool ListsChoices();
 
   OrderedJson object_;
   std::string_view source_;

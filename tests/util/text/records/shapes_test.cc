@@ -36,6 +36,21 @@ std::string Exchange(std::string_view reply, std::string_view columns = "") {
 
 constexpr std::string_view kPair = R"({"prompt": "Q", "completion": "A"})";
 
+TEST(Shapes, ChoicesAreListedAndTheAnswerIsALetter) {
+  ExpectAsClean(R"({"prompt": "Q\nA. 1\nB. 0\nAnswer:", "completion": "B"})",
+                {R"({"question": "Q", "choices": ["1", "0"], "answer": 1})",
+                 R"({"question": "Q", "choices": ["1", "0"], "answer": "0"})",
+                 R"({"question": "Q", "choices": "[1, 0]", "answer": "1"})",
+                 R"({"question": "Q", "options": [1, 0], "answer": "B"})",
+                 R"({"question": "Q", "choices": {"text": [1, 0], "label": [1, 2]}, "answer": 2})",
+                 R"({"prompt": "Q", "choices": [1, 0], "completion": 1})"});
+  ExpectAsClean(R"({"prompt": "Q", "completion": "no"})",
+                {R"({"prompt": "Q", "choices": ["yes", "no"], "completion": "no"})",
+                 R"({"question": "Q", "options": {"seed": 1}, "answer": "no"})"});
+  EXPECT_THAT([] { Parse(R"({"question": "Q", "choices": ["a", "b"], "answer": 2})"); },
+              FailsWith("line 7", "counted from 0"));
+}
+
 TEST(Shapes, ReasoningInAColumnOrAPart) {
   ExpectAsClean(
       Exchange(R"("content": "A", "reasoning_content": "R")"),

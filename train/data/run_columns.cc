@@ -1,0 +1,49 @@
+#include "train/data/run_columns.h"
+
+#include "train/data/data_files.h"
+#include "util/error.h"
+#include "util/io/json.h"
+
+namespace lapidary {
+namespace {
+
+// Whether there are records, and each file's first has the columns that `reading` names.
+bool HaveColumns(const std::vector<std::filesystem::path>& paths, const ReadingOptions& reading) {
+  bool has_records = false;
+  try {
+    for (const DataFile& file :
+         FindDataFiles(paths, reading, {.purpose = Purpose::kTest, .is_quiet = true})) {
+      if (file.format == DataFormat::kRunningText || file.format == DataFormat::kDocuments)
+        continue;
+      const std::unique_ptr<RecordReader> reader = OpenRecords(file, reading);
+      const std::optional<RawRecord> first = reader->Next();
+      if (!first) continue;
+      const OrderedJson record = ParseOrderedJson(first->json, "");
+      std::vector<std::string> names;
+      for (const auto& member : record.items()) names.push_back(member.key());
+      if (!NamesAShape(names, reading.columns)) return false;
+      has_records = true;
+    }
+  } catch (const Error&) {
+    return false;  // Whatever reads it next names the fault.
+  }
+  return has_records;
+}
+
+}  // namespace
+
+ColumnOptions ColumnsAsTrained(const RunFacts& run, const std::vector<std::filesystem::path>& paths,
+                               const ReadingOptions& reading) {
+  if (reading.columns.any_named()) return reading.columns;
+  ReadingOptions trial = reading;
+  ColumnOptions& columns = trial.columns;
+  columns.prompt = run.prompt_column;
+  columns.response = run.response_column;
+  columns.text = run.text_column;
+  if (columns.any_named() && HaveColumns(paths, trial)) return columns;
+  columns.response.clear();
+  if (!columns.needs_reply && columns.any_named() && HaveColumns(paths, trial)) return columns;
+  return reading.columns;
+}
+
+}  // namespace lapidary
