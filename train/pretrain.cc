@@ -108,8 +108,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
     }
   });
   UnseenTokens unseen;
-  if (tokenizer)
-    team.hosts.Patiently([&] { unseen = FindUnseenTokens(run.train_tokens(), *tokenizer); });
+  team.hosts.Patiently([&] { unseen = FindUnseenTokens(run.train_tokens(), tokenizer); });
   if (tokenizer && !resumed) files[kUnseenAddedIdsKey] = unseen.added_ids;
   // A run that began without meeting unseen tokens goes on without, and bars them instead.
   const bool meets_unseen = files.contains(kUnseenAddedIdsKey);

@@ -8,11 +8,12 @@
 
 namespace lapidary {
 
-UnseenTokens FindUnseenTokens(const TokenCache& tokens, const Tokenizer& tokenizer) {
+UnseenTokens FindUnseenTokens(const TokenCache& tokens, const std::optional<Tokenizer>& tokenizer) {
+  if (!tokenizer) return {};
   UnseenTokens unseen;
-  for (const int32_t id : ListIds(tokens, tokenizer.vocab_size(), /*seen=*/false)) {
-    if (!tokenizer.IsControl(id)) unseen.text_ids.push_back(id);
-    if (tokenizer.IsAdded(id)) unseen.added_ids.push_back(id);
+  for (const int32_t id : ListIds(tokens, tokenizer->vocab_size(), /*seen=*/false)) {
+    if (!tokenizer->IsControl(id)) unseen.text_ids.push_back(id);
+    if (tokenizer->IsAdded(id)) unseen.added_ids.push_back(id);
   }
   return unseen;
 }

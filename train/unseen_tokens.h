@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "train/data/token_cache.h"
@@ -15,7 +16,8 @@ struct UnseenTokens {
   std::vector<int32_t> added_ids;  // Those that a chat template may bring into use later.
 };
 
-UnseenTokens FindUnseenTokens(const TokenCache& tokens, const Tokenizer& tokenizer);
+// None without a tokenizer, since nothing then turns a prompt into ids.
+UnseenTokens FindUnseenTokens(const TokenCache& tokens, const std::optional<Tokenizer>& tokenizer);
 
 // Where RunRecord::files has the added ones.
 inline constexpr const char* kUnseenAddedIdsKey = "unseen_added_ids";

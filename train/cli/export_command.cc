@@ -37,9 +37,11 @@ Json ToJson(const ExportReport& report) {
 
 int ExportCommand(Parser& parser, Arguments arguments) {
   std::string model;
+  std::string base_model;
   std::optional<std::string> format;
   ExportOptions options;
   AddModelOption(parser, model);
+  AddBaseModelOption(parser, base_model);
   parser.Choice(
       "--format", format, {{"hf", "hf"}, {"gguf", "gguf"}, {"adapter", "adapter"}},
       "hf is a folder for transformers, gguf a file for llama.cpp and Ollama, and adapter "
@@ -67,8 +69,8 @@ int ExportCommand(Parser& parser, Arguments arguments) {
 
   if (format == "adapter") {
     Require<UsageError>(
-        options.dtype == DType::kF32 && options.data.empty(),
-        "--format adapter copies the adapter as it is: leave out --dtype and --data");
+        options.dtype == DType::kF32 && options.data.empty() && base_model.empty(),
+        "--format adapter copies the adapter as it is: leave out --dtype, --data and --base-model");
     ExportAdapter(ModelSource::Find(model), options.out);
     Log("saved the adapter in {}", options.out.string());
     if (shared.json) Print(ToJsonLine({{"out", options.out.string()}}));
@@ -78,7 +80,7 @@ int ExportCommand(Parser& parser, Arguments arguments) {
   if (shared.device == "auto") shared.device = "cpu";  // It has more memory, and the work is small.
   Runtime runtime(shared);
   const ExportReport report = (is_gguf ? ExportGguf : ExportForTransformers)(
-      *runtime.backend, runtime.pool, ModelSource::Find(model), options);
+      *runtime.backend, runtime.pool, ModelSource::Find(model, {}, base_model), options);
   Json json = ToJson(report);
   json["out"] = options.out.string();
   Log("saved the model in {}, and read it back", options.out.string());
