@@ -85,7 +85,7 @@ void DescribeSampling(const ModelSource& source, int64_t context_length, GgufMet
   state("temp", "temperature", static_cast<float>(sampling.temperature));
   state("top_k", "top_k", static_cast<uint32_t>(sampling.top_k));
   state("top_p", "top_p", static_cast<float>(sampling.top_p));
-  state("min_p", "min_p", 0.0F);
+  state("min_p", "min_p", static_cast<float>(sampling.min_p));
   state("penalty_repeat", "repeat_penalty", static_cast<float>(sampling.repetition_penalty));
   if (sampling.repetition_penalty != 1)
     state("penalty_last_n", "repeat_last_n", static_cast<uint32_t>(context_length));
