@@ -126,8 +126,8 @@ TEST_F(TaskTest, WithAFormatAChoiceIsScoredAsTrainingScoresAReply) {
   const size_t prompt = format.EncodePrompt(chat).size();
   chat.messages.push_back({{"role", "assistant"}, {"content", "turns"}});
   const std::vector<int32_t> ids = format.Encode(chat, {}).examples.at(0).input_ids;
-  const size_t end =
-      std::find(ids.rbegin(), ids.rend(), format.terminator_id()).base() - ids.begin();
+  size_t end = ids.size();
+  while (ids.at(end - 1) != format.terminator_id()) --end;
   EXPECT_NEAR(predictions[0]["log_likelihoods"][1],
               LogLikelihood({ids.begin(), ids.begin() + end}, end - prompt), 1e-10);
 }
