@@ -25,6 +25,11 @@ QWEN_PATTERN = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 LLAMA3_PATTERN = QWEN_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 LLAMA2_NORMALIZER = {
     "type": "Sequence",
@@ -108,6 +113,7 @@ VARIANTS: dict[str, dict[str, Json]] = {
         "qwen": QWEN,
         "qwen_flags": QWEN | FLAGGED,
         "inverted": split_by(LLAMA3_PATTERN, invert=True),
+        "tekken": split_by(TEKKEN_PATTERN) | {"model": {"ignore_merges": True}},
         "llama3": split_by(LLAMA3_PATTERN)
         | {
             "model": {"ignore_merges": True},

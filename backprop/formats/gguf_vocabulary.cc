@@ -51,6 +51,11 @@ std::string PreTokenizerName(const Pipeline& pipeline, const std::string& source
   const bool is_llama3 = pipeline.pattern.find("{1,3}") != std::string::npos;
   RequirePossible(pipeline.prefix == Pipeline::Prefix::kNever, source,
                   "it has no add_prefix_space for ByteLevel");
+  if (pipeline.pattern == kTekkenWordPattern) {
+    RequirePossible(pipeline.ignore_merges && pipeline.digits == Pipeline::Digits::kUncut, source,
+                    "it has Tekken's pattern only with ignore_merges, and without Digits");
+    return "tekken";
+  }
   RequirePossible(is_llama3 || !pipeline.ignore_merges, source,
                   "it has ignore_merges only with Llama 3's pattern");
   if (is_gpt2 && pipeline.digits == Pipeline::Digits::kSingle) return "smollm";

@@ -125,7 +125,7 @@ int InspectCommand(Parser& parser, Arguments arguments) {
     return 0;
   }
   for (const std::string& shape : corpus.census().DescribeShapes()) {
-    Print(Format("data       {}\n", shape));
+    Print(Format("data       {}\n", ForTerminal(shape)));
   }
   if (format) {
     Print(Format("template   {}\n", format->is_default()

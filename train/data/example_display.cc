@@ -3,37 +3,27 @@
 #include <span>
 #include <string_view>
 
-#include "util/format.h"
+#include "util/log.h"
 #include "util/text/utf8.h"
 
 namespace lapidary {
 namespace {
 
-// Controls, those that reorder or break a line, and the marks that are used here.
-bool NeedsEscape(int32_t code_point) {
-  const auto within = [&](int32_t low, int32_t high) {
-    return code_point >= low && code_point <= high;
-  };
-  return code_point < ' ' || within(0x7F, 0x9F) || within(0x2028, 0x202E) ||
-         within(0x2066, 0x2069) || within(U'‹', U'›') || within(U'⟦', U'⟧');
-}
-
+// Also of the marks that are used here.
 std::string Escape(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
     const auto [code_point, bytes] = FirstCharacter(text);
-    if (code_point < 0) {
-      shown += Format("\\x{:02x}", static_cast<uint8_t>(text.front()));
-    } else if (code_point == '\n') {
+    if (code_point == '\n') {
       shown += "\\n\n";
     } else if (code_point == '\t') {
       shown += "\\t";
     } else if (code_point == '\\') {
       shown += "\\\\";
-    } else if (NeedsEscape(code_point)) {
+    } else if (std::u32string_view(U"‹›⟦⟧").find(code_point) != std::u32string_view::npos) {
       shown += Format("\\u{:04x}", code_point);
     } else {
-      shown += text.substr(0, bytes);
+      shown += ForTerminal(text.substr(0, bytes));
     }
     text.remove_prefix(bytes);
   }

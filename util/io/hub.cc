@@ -29,7 +29,8 @@ constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 
 // In the order of downloading. Those that a model may do without come before those that
 // FirstMissing insists on, so that an interrupted download never passes for a whole one.
-constexpr std::array kSmallFiles = {kChatTemplateFile,
+constexpr std::array kSmallFiles = {kToolUseTemplateFile,
+                                    kChatTemplateFile,
                                     kProcessorTemplateFile,
                                     kGenerationConfig,
                                     "special_tokens_map.json",
@@ -38,7 +39,6 @@ constexpr std::array kSmallFiles = {kChatTemplateFile,
                                     kTokenizer,
                                     kAdapterConfig,
                                     kConfig};
-constexpr int64_t kMaxSmallFileBytes = 256'000'000;
 
 std::set<std::string> ShardNames(const HubSnapshot& snapshot) {
   const std::filesystem::path path = snapshot.folder() / kWeightsIndex;
@@ -79,7 +79,7 @@ std::optional<std::string> FirstMissing(const HubSnapshot& snapshot, ModelFiles 
       return kSentencePieceModel;
     }
   }
-  for (const char* name : {kTokenizer, kTokenizerConfig, kChatTemplateFile}) {
+  for (const char* name : {kTokenizer, kTokenizerConfig, kChatTemplateFile, kToolUseTemplateFile}) {
     if (snapshot.Lacks(name)) return name;
   }
   if (snapshot.Lacks(kProcessorTemplateFile) && !HasTemplate(snapshot))
@@ -116,9 +116,6 @@ bool Fetch(HubClient& client, const HubSnapshot& snapshot, const std::string& na
   if (snapshot.Has(name)) return true;
   const std::optional<HubFile> file = client.Describe(snapshot.commit(), name);
   if (!file) return false;
-  Require(name.ends_with(".safetensors") || file->size <= kMaxSmallFileBytes,
-          "{} has {}, over the limit of {}", name, FormatBytes(file->size),
-          FormatBytes(kMaxSmallFileBytes));
   snapshot.Download(client, *file);
   return true;
 }
@@ -174,6 +171,17 @@ HubSnapshot FindSnapshot(const std::string& id, ModelFiles files, const std::str
   return snapshot;
 }
 
+ModelLocation FindOnHub(const std::string& name, ModelFiles files, const std::string& revision) {
+  Require(revision.empty() || IsHubRevision(revision), "{} is not a valid revision of {}", revision,
+          name);
+  try {
+    const HubSnapshot snapshot = FindSnapshot(name, files, revision.empty() ? "main" : revision);
+    return {.folder = snapshot.folder(), .name = name, .revision = snapshot.commit()};
+  } catch (const Error& failure) {
+    Fail("cannot get the model {}: {}", name, std::string_view(failure.what()));
+  }
+}
+
 }  // namespace
 
 ModelLocation FindModel(const std::string& name, ModelFiles files, const std::string& revision) {
@@ -184,18 +192,16 @@ ModelLocation FindModel(const std::string& name, ModelFiles files, const std::st
     return {.folder = folder, .name = folder.string(), .revision = ""};
   }
   Require(!std::filesystem::exists(status), "{} is a file: name the model's folder", name);
+  const size_t at = name.find('@');
+  if (at != std::string::npos && revision.empty() && IsHubId(name.substr(0, at))) {
+    Require(at + 1 < name.size(), "{} names no revision after its @", name);
+    return FindOnHub(name.substr(0, at), files, name.substr(at + 1));
+  }
   Require(
       IsHubId(name),
       "cannot open the model folder {}: {}; name a folder, or a Hugging Face model as owner/name",
       name, error.message());
-  Require(revision.empty() || IsHubRevision(revision), "{} is not a valid revision of {}", revision,
-          name);
-  try {
-    const HubSnapshot snapshot = FindSnapshot(name, files, revision.empty() ? "main" : revision);
-    return {.folder = snapshot.folder(), .name = name, .revision = snapshot.commit()};
-  } catch (const Error& failure) {
-    Fail("cannot get the model {}: {}", name, std::string_view(failure.what()));
-  }
+  return FindOnHub(name, files, revision);
 }
 
 }  // namespace lapidary

@@ -16,7 +16,8 @@ struct ModelLocation {
 
 // `name` is a folder, or the id of a model or adapter on the Hugging Face hub, as in owner/name.
 // An id is looked up in the standard cache, and what is missing there is downloaded into it.
-// `revision` is a branch, tag or commit, by default main; a folder has none.
+// `revision` is a branch, tag or commit, by default main; a folder has none. It may also follow
+// the id, as in owner/name@v1.
 ModelLocation FindModel(const std::string& name, ModelFiles files = ModelFiles::kAll,
                         const std::string& revision = "");
 

@@ -90,17 +90,17 @@ void HubSnapshot::Download(HubClient& client, const HubFile& file) const {
   const std::filesystem::path blob = repository_ / "blobs" / file.digest;
   if (!IsFile(blob)) DownloadHubFile(client, file, blob);
   if (Has(file.name)) return;
-  CreateFolder(folder());
   const std::filesystem::path link = folder() / file.name;
-  const std::string target = "../../blobs/" + file.digest;
+  CreateFolder(link.parent_path());
+  const std::filesystem::path target = blob.lexically_relative(link.parent_path());
   unlink(link.c_str());  // It may point to a blob that is gone.
   if (symlink(target.c_str(), link.c_str()) != 0) FailOnFile("link", link);
 }
 
 void HubSnapshot::NoteAbsence(const std::string& name) const {
-  const std::filesystem::path notes = repository_ / ".no_exist" / commit_;
-  CreateFolder(notes);
-  const Descriptor note(notes / name, O_WRONLY | O_CREAT);
+  const std::filesystem::path path = repository_ / ".no_exist" / commit_ / name;
+  CreateFolder(path.parent_path());
+  const Descriptor note(path, O_WRONLY | O_CREAT);
 }
 
 void HubSnapshot::SaveAs(const std::string& revision) const {

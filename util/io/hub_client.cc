@@ -14,13 +14,31 @@
 namespace lapidary {
 namespace {
 
+// The server has said how long to wait.
+class RateLimited : public TransientError {
+ public:
+  RateLimited(const std::string& message, int64_t wait) : TransientError(message), seconds(wait) {}
+
+  int64_t seconds;
+};
+
 // Waits before the next attempt, or rethrows the current exception when there have been enough.
 // The user's patience with a silent server also sets the patience with a failing one.
-void BackOff(size_t failures, std::string_view message) {
+void BackOff(size_t failures, const TransientError& error) {
   constexpr std::array kShareOfTimeout = {0.0, 0.025, 0.1};
   constexpr double kMaxSeconds = 5;
+  constexpr size_t kMostWaitsAsTold = 5;
+  constexpr int64_t kLongestWaitAsTold = 300;  // The hub counts requests over five minutes.
+  std::string_view message = error.what();
+  message = message.substr(0, message.rfind(": "));  // Without its remedy.
+  if (const auto* const limit = dynamic_cast<const RateLimited*>(&error)) {
+    if (failures >= kMostWaitsAsTold || limit->seconds > kLongestWaitAsTold) throw;
+    Log("  {}: waiting {} s, as it asks", message, limit->seconds);
+    std::this_thread::sleep_for(std::chrono::seconds(limit->seconds));
+    return;
+  }
   if (failures >= kShareOfTimeout.size()) throw;
-  Log("  {}: retrying", message.substr(0, message.rfind(": ")));  // Without its remedy.
+  Log("  {}: retrying", message);
   std::this_thread::sleep_for(std::chrono::duration<double>(
       std::min(kShareOfTimeout[failures] * HubStallSeconds(), kMaxSeconds)));
 }
@@ -37,6 +55,26 @@ int64_t ParseSize(const std::string& text) {
   int64_t size = -1;
   const char* const end = text.data() + text.size();
   return std::from_chars(text.data(), end, size).ptr == end ? size : -1;
+}
+
+// From Retry-After, or else from the t of RateLimit: "resolvers";r=0;t=55. Negative if neither
+// says.
+int64_t SecondsToWait(const HttpResponse& response) {
+  const int64_t seconds = ParseSize(response.Header("retry-after"));
+  if (seconds >= 0 || response.status != 429) return seconds;
+  std::string limit = response.Header("ratelimit");
+  std::erase(limit, ' ');
+  const size_t found = limit.find(";t=");
+  if (found == std::string::npos) return -1;
+  limit.erase(0, found + 3);
+  return ParseSize(limit.substr(0, limit.find_first_of(";,")));
+}
+
+void RequireWithinLimit(const std::string& name, int64_t size) {
+  constexpr int64_t kMaxSmallFileBytes = 256'000'000;
+  Require(name.ends_with(".safetensors") || size <= kMaxSmallFileBytes,
+          "{} has {}, over the limit of {}", name, FormatBytes(size),
+          FormatBytes(kMaxSmallFileBytes));
 }
 
 }  // namespace
@@ -61,8 +99,7 @@ std::optional<HubFile> HubClient::Describe(const std::string& revision, const st
   for (size_t failures = 0;; ++failures) {
     try {
       facts = {};
-      const HttpResponse response =
-          http_.Send({.url = Url(revision, name), .token = token_, .receive = {}, .follow = note});
+      const HttpResponse response = Ask({.url = Url(revision, name), .follow = note});
       const std::string code = response.Header("x-error-code");
       if (response.status == 404 && (code.empty() || code == "EntryNotFound")) return std::nullopt;
       if (response.status >= 400) FailOnStatus(response, revision);
@@ -71,21 +108,68 @@ std::optional<HubFile> HubClient::Describe(const std::string& revision, const st
       facts.headers.emplace("x-linked-size", response.Header("content-length"));
       break;
     } catch (const TransientError& error) {
-      BackOff(failures, error.what());
+      BackOff(failures, error);
     }
   }
   HubFile file{.name = name,
                .commit = facts.Header("x-repo-commit"),
                .digest = Unquote(facts.Header("x-linked-etag")),
                .size = ParseSize(facts.Header("x-linked-size"))};
-  Require(IsSha1Digest(file.commit) && file.size >= 0 &&
+  const bool lacks_size = facts.Header("x-linked-size").empty();
+  Require(IsSha1Digest(file.commit) && (file.size >= 0 || lacks_size) &&
               (IsSha1Digest(file.digest) || IsSha256Digest(file.digest)),
           "{} gives no valid commit, checksum and size for {}, as a Hugging Face hub would: check "
           "HF_ENDPOINT and any proxy",
           origin_, name);
   Require(!IsSha1Digest(revision) || file.commit == revision,
           "{} offers {} from another commit than {}", origin_, name, revision);
+  if (lacks_size) file.size = MeasureByDownload(file);
+  RequireWithinLimit(name, file.size);
   return file;
+}
+
+HttpResponse HubClient::Ask(HttpRequest request) {
+  request.token = token_;
+  HttpResponse response = http_.Send(request);
+  if (!RejectsToken(response)) return response;
+  request.token.clear();
+  HttpResponse anonymous = http_.Send(request);
+  if (anonymous.status == 401 || anonymous.status == 403) return response;
+  Log("{} rejects the access token, so it is not used; for private and gated models, set HF_TOKEN "
+      "to a new one",
+      origin_);
+  token_.clear();
+  return anonymous;
+}
+
+// Some mirrors give no size in answer to HEAD. A GET is cut off as soon as it has told one.
+int64_t HubClient::MeasureByDownload(const HubFile& file) {
+  struct Told : std::exception {};
+  int64_t size = 0;
+  const auto count = [&](const HttpResponse& response, std::string_view bytes) {
+    const int64_t told = ParseSize(response.Header("content-length"));
+    size = told >= 0 ? told : size + std::ssize(bytes);
+    if (told >= 0) throw Told();
+    RequireWithinLimit(file.name, size);
+  };
+  for (size_t failures = 0;; ++failures) {
+    try {
+      size = 0;
+      const HttpResponse response = Ask({.url = Url(file.commit, file.name), .receive = count});
+      if (response.status / 100 != 2) FailOnStatus(response, file.commit);
+      return size;
+    } catch (const Told&) {
+      return size;
+    } catch (const TransientError& error) {
+      BackOff(failures, error);
+    }
+  }
+}
+
+bool HubClient::RejectsToken(const HttpResponse& response) const {
+  return response.status == 401 && !token_.empty() &&
+         (response.Header("x-error-code") != "RepoNotFound" ||
+          response.Header("x-error-message").starts_with("Invalid credentials"));
 }
 
 void HubClient::Read(const HubFile& file, int64_t first_byte,
@@ -121,7 +205,7 @@ void HubClient::Read(const HubFile& file, int64_t first_byte,
     } catch (const TransientError& error) {
       if (position > farthest) failures = 0;
       farthest = std::max(farthest, position);
-      BackOff(failures++, error.what());
+      BackOff(failures++, error);
     }
   }
 }
@@ -143,14 +227,19 @@ std::string HubClient::Url(const std::string& revision, const std::string& name)
 void HubClient::FailOnStatus(const HttpResponse& response, const std::string& revision) const {
   const int64_t status = response.status;
   const std::string code = response.Header("x-error-code");
-  const bool bad_token = response.Header("x-error-message").starts_with("Invalid credentials");
+  const bool needs_token = code == "GatedRepo" || status == 401;
+  Require(
+      !needs_token || !HubTokenIsWithheld(),
+      "{} has no such public model, and HF_HUB_DISABLE_IMPLICIT_TOKEN keeps any token from being "
+      "sent: check the spelling, or unset that for a private or gated model",
+      origin_);
   Require(code != "GatedRepo", "the model is gated: accept its licence at {}/{}, and {}", origin_,
           id_,
           token_.empty() ? Format("set HF_TOKEN to a token from {}/settings/tokens", origin_)
                          : "check that HF_TOKEN is a valid token of that account, which may read "
                            "gated models");
   Require(code != "RevisionNotFound", "{} has no revision {} of it", origin_, revision);
-  Require(status != 401 || token_.empty() || (code == "RepoNotFound" && !bad_token),
+  Require(!RejectsToken(response),
           "{0} rejects the access token: set HF_TOKEN to a new one from {0}/settings/tokens",
           origin_);
   if (code == "RepoNotFound" || status == 401) FailAsNotFound();
@@ -158,6 +247,11 @@ void HubClient::FailOnStatus(const HttpResponse& response, const std::string& re
           "there is no such folder, and {} refuses access to such a model (HTTP 403): check the "
           "spelling, and that HF_TOKEN is a token that may read it",
           origin_);
+  if (const int64_t wait = SecondsToWait(response); wait >= 0 && (status == 429 || status == 503)) {
+    throw RateLimited(
+        Format("{} is limiting requests (HTTP {}): try again in {} s", origin_, status, wait),
+        wait);
+  }
   Require<TransientError>(status != 408 && status != 429 && status < 500,
                           "{} is busy or out of order (HTTP {}): try again later", origin_, status);
   Fail("{} answers with HTTP {}: check HF_ENDPOINT and any proxy", origin_, status);

@@ -23,7 +23,7 @@ class HubClient {
  public:
   explicit HubClient(std::string id);
 
-  // Nothing if the repository has no such file.
+  // Nothing if the repository has no such file. Only weights may be large.
   std::optional<HubFile> Describe(const std::string& revision, const std::string& name);
 
   // Passes on the file from `first_byte` to its end, each piece with its position. That goes back
@@ -34,6 +34,10 @@ class HubClient {
   [[noreturn]] void FailAsNotFound() const;
 
  private:
+  // The hub refuses a stale token even for a public model, so this then tries without one.
+  HttpResponse Ask(HttpRequest request);
+  int64_t MeasureByDownload(const HubFile& file);
+  bool RejectsToken(const HttpResponse& response) const;
   std::string Url(const std::string& revision, const std::string& name) const;
   [[noreturn]] void FailOnStatus(const HttpResponse& response, const std::string& revision) const;
 

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <initializer_list>
 
@@ -22,18 +23,44 @@ std::string Variable(std::initializer_list<const char*> names) {
   return "";
 }
 
-std::filesystem::path ExpandHome(const std::string& path) {
-  if (path != "~" && !path.starts_with("~/")) return std::filesystem::absolute(path);
+bool IsOn(std::initializer_list<const char*> names) {
+  const std::string value = Variable(names);
+  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
+                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
+}
+
+// $NAME and ${NAME}, as a .env file or a service's settings leave them. An unset one stays.
+std::string ExpandVariables(std::string_view text) {
+  std::string expanded;
+  for (size_t at = 0; (at = text.find('$')) != std::string_view::npos;) {
+    expanded += text.substr(0, at);
+    text.remove_prefix(at);
+    const bool is_braced = text.starts_with("${") && text.find('}') != std::string_view::npos;
+    const auto in_name = [](uint8_t byte) { return std::isalnum(byte) != 0 || byte == '_'; };
+    const size_t size =
+        is_braced ? text.find('}') + 1
+                  : std::find_if_not(text.begin() + 1, text.end(), in_name) - text.begin();
+    const std::string name(is_braced ? text.substr(2, size - 3) : text.substr(1, size - 1));
+    const char* const value = std::getenv(name.c_str());
+    expanded += value != nullptr ? value : text.substr(0, size);
+    text.remove_prefix(size);
+  }
+  return expanded += text;
+}
+
+std::filesystem::path Expand(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/"))
+    return std::filesystem::absolute(ExpandVariables(path));
   const std::string home = Variable({"HOME"});
   Require(!home.empty(), "HOME is not set: set HF_HOME to a folder for downloaded models");
-  return home + path.substr(1);
+  return home + ExpandVariables(path.substr(1));
 }
 
 std::filesystem::path HubHome() {
   const std::string home = Variable({"HF_HOME"});
-  if (!home.empty()) return ExpandHome(home);
+  if (!home.empty()) return Expand(home);
   const std::string caches = Variable({"XDG_CACHE_HOME"});
-  return ExpandHome(caches.empty() ? "~/.cache" : caches) / "huggingface";
+  return Expand(caches.empty() ? "~/.cache" : caches) / "huggingface";
 }
 
 std::string CleanToken(std::string token, const std::string& source) {
@@ -49,14 +76,12 @@ std::string CleanToken(std::string token, const std::string& source) {
 
 std::filesystem::path HubCacheFolder() {
   const std::string cache = Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
-  return cache.empty() ? HubHome() / "hub" : ExpandHome(cache);
+  return cache.empty() ? HubHome() / "hub" : Expand(cache);
 }
 
-bool HubIsOffline() {
-  const std::string value = Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
-  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
-                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
-}
+bool HubIsOffline() { return IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
+
+bool HubTokenIsWithheld() { return IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}); }
 
 std::string HubEndpoint() {
   std::string endpoint = Variable({"HF_ENDPOINT"});
@@ -68,10 +93,11 @@ std::string HubEndpoint() {
 }
 
 std::string HubToken() {
+  if (HubTokenIsWithheld()) return "";
   const std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (!token.empty()) return CleanToken(token, "HF_TOKEN");
   const std::string named = Variable({"HF_TOKEN_PATH"});
-  const std::filesystem::path file = named.empty() ? HubHome() / "token" : ExpandHome(named);
+  const std::filesystem::path file = named.empty() ? HubHome() / "token" : Expand(named);
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(file, ignored)) return "";
   return CleanToken(ReadFile(file), file.string());

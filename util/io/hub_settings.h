@@ -9,7 +9,8 @@ namespace lapidary {
 std::filesystem::path HubCacheFolder();
 bool HubIsOffline();
 std::string HubEndpoint();  // Without a final slash.
-std::string HubToken();     // Empty if there is none.
+std::string HubToken();     // Empty if there is none, or it is withheld.
+bool HubTokenIsWithheld();
 double HubStallSeconds();
 
 }  // namespace lapidary

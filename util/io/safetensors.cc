@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "util/error.h"
@@ -37,13 +38,25 @@ Matrix Flatten(DType dtype, std::span<const int64_t> shape) {
   return Matrix::Dense(nullptr, dtype, rows, cols);
 }
 
-// `tensor` names the file and the tensor, here and below.
-DType ReadDType(const Json& entry, const std::string& tensor) {
-  const Json name = entry.value("dtype", Json());
-  for (const auto& [dtype, known] : kDTypeNames) {
-    if (name.is_string() && name.get<std::string_view>() == known) return dtype;
-  }
+// The format's other types, each between spaces. Checkpoints hold them in parts that are not used.
+constexpr std::string_view kOtherDTypes =
+    " BOOL U8 I8 U16 I16 U32 U64 I64 C64 F4 F6_E2M3 F6_E3M2 F8_E4M3 F8_E5M2 F8_E8M0 F8_E4M3FNUZ "
+    "F8_E5M2FNUZ ";
+
+[[noreturn]] void FailOnDType(const std::string& tensor, const Json& name) {
   Fail("{} has dtype {}, but only F64, F32, F16, BF16 and I32 can be read", tensor, Excerpt(name));
+}
+
+// Nothing for one of the other types. `tensor` names the file and the tensor, here and below.
+std::optional<DType> ReadDType(const Json& entry, const std::string& tensor) {
+  const Json name = entry.value("dtype", Json());
+  if (!name.is_string()) FailOnDType(tensor, name);
+  for (const auto& [dtype, known] : kDTypeNames) {
+    if (name.get<std::string_view>() == known) return dtype;
+  }
+  if (kOtherDTypes.find(' ' + name.get<std::string>() + ' ') == std::string_view::npos)
+    FailOnDType(tensor, name);
+  return std::nullopt;
 }
 
 std::vector<int64_t> ReadSizes(const Json& entry, const char* key, const std::string& tensor) {
@@ -56,22 +69,31 @@ std::vector<int64_t> ReadSizes(const Json& entry, const char* key, const std::st
   return sizes.get<std::vector<int64_t>>();
 }
 
-Matrix ReadTensor(const Json& entry, std::span<const std::byte> data, const std::string& tensor) {
+struct StoredTensor {
+  std::optional<Matrix> matrix;  // Unless its type cannot be read.
+  std::span<const std::byte> bytes;
+};
+
+StoredTensor ReadTensor(const Json& entry, std::span<const std::byte> data,
+                        const std::string& tensor) {
   Require(entry.is_object(), "{} is not described by an object", tensor);
   const std::vector<int64_t> shape = ReadSizes(entry, "shape", tensor);
   int64_t room = kMaxElements;
   for (const int64_t size : shape) room /= std::max<int64_t>(size, 1);
   Require(room > 0, "{} has a shape of more than {} elements", tensor, kMaxElements);
-  Matrix matrix = Flatten(ReadDType(entry, tensor), shape);
+  const std::optional<DType> dtype = ReadDType(entry, tensor);
+  Matrix matrix = Flatten(dtype.value_or(DType::kI32), shape);
 
   const std::vector<int64_t> offsets = ReadSizes(entry, "data_offsets", tensor);
-  Require(offsets.size() == 2 && offsets[1] - offsets[0] == matrix.bytes(),
+  Require(offsets.size() == 2 &&
+              (dtype ? offsets[1] - offsets[0] == matrix.bytes() : offsets[0] <= offsets[1]),
           "{} has data_offsets that do not span the {} bytes of its shape", tensor, matrix.bytes());
   Require(offsets[1] <= std::ssize(data),
           "{} ends {} bytes past the end of the file, which is cut short: fetch or save it again",
           tensor, offsets[1] - std::ssize(data));
   matrix.data = const_cast<std::byte*>(data.data() + offsets[0]);
-  return matrix;
+  return {.matrix = dtype ? std::optional(matrix) : std::nullopt,
+          .bytes = data.subspan(offsets[0], offsets[1] - offsets[0])};
 }
 
 TensorMetadata ReadMetadata(const Json& entry, const std::string& source) {
@@ -82,12 +104,9 @@ TensorMetadata ReadMetadata(const Json& entry, const std::string& source) {
   return entry.get<TensorMetadata>();
 }
 
-bool CoverExactly(const std::map<std::string, Matrix>& tensors, std::span<const std::byte> data) {
-  std::vector<std::pair<const std::byte*, int64_t>> extents;
-  extents.reserve(tensors.size());
-  for (const auto& [name, matrix] : tensors) {
-    extents.emplace_back(matrix.Address(0, 0), matrix.bytes());
-  }
+using Extents = std::vector<std::pair<const std::byte*, size_t>>;
+
+bool CoverExactly(Extents extents, std::span<const std::byte> data) {
   std::ranges::sort(extents);
   const std::byte* next = data.data();
   for (const auto& [start, bytes] : extents) {
@@ -116,18 +135,30 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
 
   const Json header = ParseJson(text.substr(kLengthBytes, header_bytes), "the header of " + source);
   const std::span<const std::byte> data = file_.bytes().subspan(kLengthBytes + header_bytes);
+  Extents extents;
   for (const auto& [name, entry] : header.items()) {
     if (name == kMetadataKey) {
       metadata_ = ReadMetadata(entry, source);
-    } else {
-      tensors_[name] = ReadTensor(entry, data, Format("{}: tensor {}", source, Excerpt(name)));
+      continue;
     }
+    const auto [matrix, bytes] =
+        ReadTensor(entry, data, Format("{}: tensor {}", source, Excerpt(name)));
+    tensors_[name] = matrix.value_or(Matrix::Dense(nullptr, DType::kI32, 0, 0));
+    if (!matrix) unreadable_types_[name] = entry.at("dtype");
+    extents.emplace_back(bytes.data(), bytes.size());
   }
-  Require(CoverExactly(tensors_, data),
+  Require(CoverExactly(std::move(extents), data),
           "{} is damaged: its tensors overlap, or leave bytes that belong to none", source);
 }
 
+void SafetensorsFile::RequireReadable(const std::string& name) const {
+  const auto found = unreadable_types_.find(name);
+  if (found != unreadable_types_.end())
+    FailOnDType(Format("{}: tensor {}", path_.string(), Excerpt(name)), found->second);
+}
+
 Matrix SafetensorsFile::Get(const std::string& name, int64_t rows, int64_t cols) const {
+  RequireReadable(name);
   const auto found = tensors_.find(name);
   Require(found != tensors_.end(), "{} has no tensor {}", path_.string(), name);
   const Matrix& matrix = found->second;

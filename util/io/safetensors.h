@@ -32,7 +32,10 @@ class SafetensorsFile {
   const std::filesystem::path& path() const { return path_; }
   const TensorMetadata& metadata() const { return metadata_; }
   // Each is [the product of the leading dimensions, the last], read-only and perhaps unaligned.
+  // One of a type that cannot be read, such as I64 or BOOL, is an empty matrix of integers.
   const std::map<std::string, Matrix>& tensors() const { return tensors_; }
+  // Throws if the tensor is of such a type.
+  void RequireReadable(const std::string& name) const;
   // Throws unless the tensor is there with that shape.
   Matrix Get(const std::string& name, int64_t rows, int64_t cols) const;
   // Says that these rows of a tensor have been read, so that they stop counting as this process's
@@ -44,6 +47,7 @@ class SafetensorsFile {
   MappedFile file_;
   TensorMetadata metadata_;
   std::map<std::string, Matrix> tensors_;
+  std::map<std::string, std::string> unreadable_types_;  // By tensor.
 };
 
 // Writes the file atomically. fill(i, host) supplies tensor i, viewed as the reader views it.

@@ -94,6 +94,18 @@ TEST_F(DataProgramTest, StandardInputIsReadLikeAFileExceptByARun) {
               HasSubstr("save it to a file"));
 }
 
+TEST_F(DataProgramTest, NoNameOrTextInAFileCanCommandTheTerminal) {
+  const std::string record =
+      R"({"\u001b[2J\u009b": 1, "prompt": "\u001b[2J\u009b", "response": "a"})";
+  folder_.Write("set/\x1B[2J\xC2\x9B\x9B.jsonl", record);
+  folder_.Write("role.jsonl", R"({"messages": [{"role": "\u009b2J", "content": "a"}]})");
+  for (const char* data : {"set", "role.jsonl"}) {
+    const Exit exit = Run({"inspect", "--model", "base", "--seq-len", "99", "--data", data});
+    EXPECT_THAT(exit.err, HasSubstr("\\u009b"));
+    EXPECT_EQ((exit.out + exit.err).find_first_of("\x1B\x9B"), std::string::npos) << exit.err;
+  }
+}
+
 TEST_F(DataProgramTest, EveryTextFileMayBeUtf16) {
   const Words inspect = {"inspect", "--model", "base", "--json"};
   folder_.Write("a.jsonl", "{\"prompt\": \"café\", \"completion\": \"🌳\"}\n");

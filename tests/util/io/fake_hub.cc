@@ -12,7 +12,8 @@ namespace lapidary::testing {
 namespace {
 
 std::string FileName(const ServedRequest& request) {
-  return request.path.substr(request.path.rfind('/') + 1);
+  const size_t folder = request.path.find("additional_chat_templates/");
+  return request.path.substr(std::min(folder, request.path.rfind('/') + 1));
 }
 
 ServedReply Refusal(int status, const std::string& code) {
@@ -30,7 +31,8 @@ FakeHubTest::FakeHubTest()
   for (int i = 0; i < 2000; ++i) files_["model.safetensors"] += Format("{:04},", i);
   for (const char* name :
        {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_HUB_OFFLINE",
-        "TRANSFORMERS_OFFLINE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"}) {
+        "TRANSFORMERS_OFFLINE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
     SetVariable(name, "");
   }
   SetVariable("HOME", home_.path());
@@ -72,8 +74,9 @@ std::filesystem::path FakeHubTest::WeightsBlob() const {
 
 std::map<std::string, std::string> FakeHubTest::CachedFiles() const {
   std::map<std::string, std::string> files;
-  for (const auto& entry : std::filesystem::directory_iterator(Snapshot())) {
-    files[entry.path().filename()] = ReadFile(entry.path());
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(Snapshot())) {
+    if (entry.is_directory()) continue;
+    files[entry.path().lexically_relative(Snapshot())] = ReadFile(entry.path());
   }
   return files;
 }

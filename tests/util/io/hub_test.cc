@@ -251,6 +251,72 @@ TEST_F(HubTest, TheTokenReachesOnlyTheHub) {
   EXPECT_THAT(Failure("acme/other"), ::testing::EndsWith("an access token and nothing else"));
 }
 
+TEST_F(HubTest, NoTokenIsSentIfTheUserWithholdsIt) {
+  home_.Write("hf/token", "from_file");
+  SetVariable("HF_TOKEN", "hf_secret");
+  SetVariable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  FindModel(kId);
+  EXPECT_THAT(Failure("acme/private"), HasSubstr("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+  EXPECT_THAT(hub_.TakeRequests(),
+              ::testing::Each(::testing::Field(&ServedRequest::authorization, "")));
+}
+
+TEST_F(HubTest, AStaleTokenDoesNotKeepAPublicModelAway) {
+  SetVariable("HF_TOKEN", "hf_stale");
+  tamper_ = [](const ServedRequest& request, ServedReply& reply) {
+    if (!request.authorization.empty()) reply = {.status = 401};
+  };
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(Failure(), "");
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("rejects the access token"));
+  EXPECT_EQ(CachedFiles(), files_);
+  EXPECT_THAT(Failure("acme/private"), HasSubstr("rejects the access token"));
+}
+
+TEST_F(HubTest, WaitsAsLongAsARateLimitAsks) {
+  BeImpatient();
+  const auto failure_after = [&](int refusals, const std::string& header,
+                                 const std::string& value) {
+    EmptyCache();
+    tamper_ = [=](const ServedRequest&, ServedReply& reply) mutable {
+      if (refusals-- > 0) reply = {.status = 429, .headers = {{header, value}}};
+    };
+    return Failure();
+  };
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(failure_after(1, "Retry-After", "1"), "");
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("waiting 1 s"));
+  EXPECT_EQ(failure_after(5, "RateLimit", R"("resolvers";r=0; t=0)"), "");
+  EXPECT_THAT(failure_after(6, "Retry-After", "0"), HasSubstr("limiting requests"));
+  EXPECT_THAT(failure_after(1, "Retry-After", "3600"), HasSubstr("try again in 3600 s"));
+}
+
+TEST_F(HubTest, NeedsNoSizeFromAMirror) {
+  for (const bool get_has_size : {true, false}) {
+    EmptyCache();
+    tamper_ = [=](const ServedRequest& request, ServedReply& reply) {
+      reply.headers.erase("X-Linked-Size");
+      if (request.method == "HEAD" || !get_has_size) reply.headers["Content-Length"] = "";
+    };
+    EXPECT_EQ(Failure(), "");
+    EXPECT_EQ(CachedFiles(), files_);
+  }
+}
+
+TEST_F(HubTest, FetchesTheTemplateForTools) {
+  files_["additional_chat_templates/tool_use.jinja"] = "{{ tools }}";
+  FindModel(kId, ModelFiles::kAll);
+  EXPECT_EQ(CachedFiles(), files_);
+}
+
+TEST_F(HubTest, ARevisionMayFollowTheId) {
+  const ModelLocation location = FindModel("acme/tiny@refs/pr/7");
+  EXPECT_EQ(location.name, kId);
+  EXPECT_EQ(ReadFile(Repository() / "refs/refs/pr/7"), location.revision);
+  EXPECT_THAT(Failure("acme/tiny@v2"), HasSubstr("no revision v2"));
+  EXPECT_THAT(Failure("acme/tiny@../x"), HasSubstr("not a valid revision"));
+}
+
 TEST_F(HubTest, ExplainsRefusals) {
   BeImpatient();
   const auto failure_on = [&](int status, const std::string& header, const std::string& value) {
@@ -334,6 +400,9 @@ TEST_F(HubTest, ReadsTheStandardVariables) {
   EXPECT_EQ(HubCacheFolder(), home_ / "caches/huggingface/hub");
   SetVariable("HF_HOME", "~/models");
   EXPECT_EQ(HubCacheFolder(), home_ / "models/hub");
+  SetVariable("HF_HOME", "$HOME/a${XDG_CACHE_HOME}/$LAPIDARY_UNSET$");
+  EXPECT_EQ(HubCacheFolder(),
+            (home_ / "a").string() + (home_ / "caches/$LAPIDARY_UNSET$/hub").string());
   SetVariable("HF_HUB_CACHE", home_ / "own");
   EXPECT_EQ(HubCacheFolder(), home_ / "own");
 

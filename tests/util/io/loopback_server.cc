@@ -75,6 +75,7 @@ void LoopbackServer::Serve(int connection) {
   }
   ServedReply reply = answer_(request);
   reply.headers.emplace("Content-Length", std::to_string(reply.body.size()));
+  std::erase_if(reply.headers, [](const auto& header) { return header.second.empty(); });
   text = Format("HTTP/1.1 {} Reply\r\nConnection: close\r\n", reply.status);
   for (const auto& [name, value] : reply.headers) text += Format("{}: {}\r\n", name, value);
   text += "\r\n";

@@ -19,7 +19,8 @@ struct ServedRequest {
 
 struct ServedReply {
   int status = 200;
-  std::map<std::string, std::string> headers{};  // Content-Length is the body's unless given.
+  // Content-Length is the body's unless given. An empty one is not sent.
+  std::map<std::string, std::string> headers{};
   std::string body{};
   size_t cut_after = std::string::npos;  // Sends only this much of the body.
   bool hang = false;                     // Then waits for the client to give up.

@@ -101,6 +101,14 @@ TEST_F(SafetensorsTest, SaysWhatElseTheFileIs) {
               FailsWith("levels deep"));
 }
 
+TEST_F(SafetensorsTest, RefusesATensorOfAnotherTypeOnlyIfItIsUsed) {
+  const std::string entries =
+      Entry("a", "I64", "[1]", "[0,8]") + "," + Entry("b", "F32", "[1]", "[8,12]");
+  const SafetensorsFile file(folder.Write("t", FileBytes("{" + entries + "}", 12)));
+  EXPECT_EQ(BytesOf(file.Get("b", 1, 1)), "xxxx");
+  EXPECT_THAT([&] { file.Get("a", 1, 1); }, FailsWith("dtype \"I64\""));
+}
+
 TEST_F(SafetensorsTest, RefusesEveryTruncation) {
   const std::string whole = ReadFile(WriteSample());
   for (size_t size = 9; size < whole.size(); ++size) {
@@ -111,7 +119,7 @@ TEST_F(SafetensorsTest, RefusesEveryTruncation) {
 TEST_F(SafetensorsTest, RefusesImpossibleEntries) {
   EXPECT_THAT(OpeningEntries(R"("a":3)", 0), FailsWith("\"a\"", "object"));
   EXPECT_THAT(OpeningEntries(R"("__metadata__":{"a":1})", 0), FailsWith("__metadata__"));
-  EXPECT_THAT(OpeningEntries(Entry("a", "U8", "[4]", "[0,4]"), 4), FailsWith("dtype \"U8\""));
+  EXPECT_THAT(OpeningEntries(Entry("a", "U9", "[4]", "[0,4]"), 4), FailsWith("dtype \"U9\""));
   for (const char* shape : {"[-1]", "[1.5]", "4", "[[1]]", "[18446744073709551615]"}) {
     EXPECT_THAT(OpeningEntries(Entry("a", "F32", shape, "[0,4]"), 4), FailsWith("list of sizes"));
   }

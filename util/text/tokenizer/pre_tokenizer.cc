@@ -29,8 +29,8 @@ bool IsKnownWordPattern(std::string_view pattern) {
   // Qwen takes digits singly, and Llama 3 in threes.
   const std::string before = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})";
   const std::string after = R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  return pattern == kGpt2WordPattern || pattern == before + after ||
-         pattern == before + "{1,3}" + after;
+  return pattern == kGpt2WordPattern || pattern == kTekkenWordPattern ||
+         pattern == before + after || pattern == before + "{1,3}" + after;
 }
 
 PreTokenizer::PreTokenizer(Pipeline pipeline) : pipeline_(std::move(pipeline)) {
@@ -90,8 +90,10 @@ void PreTokenizer::SplitByPattern(const TracedText& text, const WordVisitor& on_
 }
 
 bool AlwaysSplitsWords(std::string_view two_characters) {
-  // Punctuation may lead letters or take line ends, and white space looks ahead.
-  static const Regex boundary(R"(\p{L}\P{L}|\p{N}\P{N}|[^\s\p{L}\p{N}](?:\p{N}|[^\S\r\n]))");
+  // Punctuation may lead letters or take line ends, and white space looks ahead. In Tekken's
+  // pattern, a combining mark continues a word.
+  static const Regex boundary(
+      R"(\p{L}[^\p{L}\p{M}]|\p{N}\P{N}|[^\s\p{L}\p{N}](?:\p{N}|[^\S\r\n]))");
   return boundary.MatchLength(two_characters) > 0;
 }
 

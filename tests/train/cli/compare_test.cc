@@ -1,0 +1,24 @@
+#include "tests/train/cli/program.h"
+
+namespace lapidary::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+TEST_F(ProgramTest, CompareShowsEachRunsResultAndOnlyTheOptionsThatDiffer) {
+  const Json first = RunForJson(Train("a") + Words{"--steps", "4", "--lr", "0.001"});
+  const Json second = RunForJson(Train("b") + Words{"--steps", "4", "--lr", "0.002"});
+  const std::string lines = Run({"compare", "a", "b", "--json"}).out;
+  const Json a = ParseJson(lines.substr(0, lines.find('\n')), "a");
+  const Json b = ParseJson(lines.substr(lines.find('\n')), "b");
+  EXPECT_EQ(a.at("val_loss"), first.at("val_loss"));
+  EXPECT_EQ(b.at("val_loss"), second.at("val_loss"));
+  EXPECT_EQ(b.at("steps"), 4);
+  EXPECT_EQ(b.at("options").at("--lr"), 0.002);
+  EXPECT_FALSE(b.at("options").contains("--batch-size"));
+  EXPECT_THAT(Run({"compare", "a", "b"}).out, ::testing::ContainsRegex("--lr +0.001 +0.002\n"));
+  EXPECT_THAT(Run({"compare", "a", "nowhere"}).err, HasSubstr("nowhere holds no run"));
+}
+
+}  // namespace
+}  // namespace lapidary::testing
