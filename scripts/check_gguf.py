@@ -226,7 +226,7 @@ def compare(args: argparse.Namespace, ours: Lapidary) -> list[bool]:
         results.append(report(agree, f"{dtype} perplexity", detail))
 
     sampling = ["--temperature", 0, "--max-tokens", args.max_tokens, "--dtype", "fp32"]
-    new_ids = ours.run("generate", "--prompt", args.prompt, *sampling)["token_ids"]
+    new_ids = ours.run("generate", "--raw", "--prompt", args.prompt, *sampling)["token_ids"]
     their_ids = theirs.greedy(args.prompt, args.max_tokens)[len(theirs.ids(args.prompt)) :]
     if len(new_ids) < args.max_tokens:
         new_ids.pop()  # The stop token.

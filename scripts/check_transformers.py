@@ -97,7 +97,9 @@ def main() -> int:
     # The same loss to the last bit, from text and from the other tokenizer's ids, means equal ids.
     from_ids = evaluate_ids(args, windows)
     sampling = ["--temperature", 0, "--max-tokens", args.max_tokens]
-    our_ids = run_lapidary(args, "generate", "--prompt", args.prompt, *sampling)["token_ids"]
+    our_ids = run_lapidary(args, "generate", "--raw", "--prompt", args.prompt, *sampling)[
+        "token_ids"
+    ]
 
     results = [
         compare("tokens", tokens, len(ids), tokens == len(ids)),

@@ -41,7 +41,7 @@ def run(*words: object) -> subprocess.CompletedProcess[str]:
 def time_lapidary(args: argparse.Namespace, dtype: str) -> float:
     words = ["--model", args.model, "--prompt", args.prompt, "--max-tokens", args.tokens]
     words += ["--temperature", 0, "--device", "cpu", "--threads", args.threads, *OPTIONS[dtype]]
-    log = run(args.lapidary, "generate", *words).stderr
+    log = run(args.lapidary, "generate", "--raw", *words).stderr
     found = re.search(rf"^{args.tokens} tokens, ([\d.]+) a second", log, re.MULTILINE)
     if not found:
         sys.exit(f"the model stopped early; choose another --prompt:\n{log}")

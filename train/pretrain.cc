@@ -4,6 +4,7 @@
 
 #include "backprop/presets.h"
 #include "evals/assistant.h"
+#include "evals/run_facts.h"
 #include "train/blueprint.h"
 #include "train/data/data_files.h"
 #include "train/model_export.h"
@@ -18,7 +19,7 @@ void WarnOfUnusedWeights(const std::string& arch) {
   const std::filesystem::path folder = arch;
   if (FindPreset(arch) || !std::filesystem::is_directory(folder)) return;
   const auto is_trained = [](const std::filesystem::path& file) {
-    return file.extension() == ".safetensors" || file.filename() == kRunFile;
+    return file.extension() == ".safetensors" || file.filename() == kRunRecordFile;
   };
   if (std::ranges::none_of(std::filesystem::directory_iterator(folder), is_trained)) return;
   Log("--arch takes only the shape of {0}, and training starts from random weights; to go on from "

@@ -59,7 +59,8 @@ Json DescribeRun(const fs::path& folder) {
 std::string Cell(const Json& value) {
   if (value.is_null()) return "-";
   if (value.is_number_float()) return Format("{:.5g}", value.get<double>());
-  if (!value.is_array()) return ForTerminal(value.is_string() ? value.get<std::string>() : value.dump());
+  if (!value.is_array())
+    return ForTerminal(value.is_string() ? value.get<std::string>() : value.dump());
   std::string words;
   for (const Json& item : value) words += (words.empty() ? "" : " ") + Cell(item);
   return words;

@@ -178,7 +178,7 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
   greedy.should_stop = [this] { return IsInterrupted(); };
   return data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
-      options_.recipe.seq_len.value_or(config.max_positions));
+      options_.recipe.seq_len.value_or(config.max_positions), corpus_.has_chats());
 }
 
 MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,

@@ -2,7 +2,7 @@
 
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/settings.h"
-#include "train/data/data_files.h"
+#include "evals/run_facts.h"
 #include "train/model_export.h"
 #include "util/io/file.h"
 
@@ -20,11 +20,11 @@ UnseenTokens FindUnseenTokens(const TokenCache& tokens, const std::optional<Toke
 
 std::vector<int32_t> ReadUnseenIds(const std::filesystem::path& folder) {
   std::vector<int32_t> ids = ReadSuppressedIds(folder);
-  if (!std::filesystem::exists(folder / kRunFile)) return ids;
-  const Json files = Settings::Read(folder / kRunFile).values().value("files", Json());
+  if (!std::filesystem::exists(folder / kRunRecordFile)) return ids;
+  const Json files = Settings::Read(folder / kRunRecordFile).values().value("files", Json());
   if (!files.is_object()) return ids;
   for (const int32_t id :
-       Settings(files, (folder / kRunFile).string()).TokenIds(kUnseenAddedIdsKey))
+       Settings(files, (folder / kRunRecordFile).string()).TokenIds(kUnseenAddedIdsKey))
     ids.push_back(id);
   return ids;
 }

@@ -34,6 +34,7 @@ const SafetensorsFile& StoredTensors::AddFile(const std::filesystem::path& path,
     const std::optional<std::string> name =
         TextModelName(stored.substr(stored.starts_with(prefix) ? prefix.size() : 0));
     if (!name) continue;
+    file.RequireReadable(stored);
     Require(IsFloat(matrix.dtype), "{}: tensor {} holds integers, but weights must be floats",
             path.string(), stored);
     Require(tensors_.emplace(*name, Tensor{.file = &file, .matrix = matrix}).second,

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "evals/run_facts.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/models.h"
@@ -119,7 +120,7 @@ class SlowDurabilityTest : public ::testing::Test {
     if (!HoldsModel(folder)) return files;
     for (const fs::path& path : fs::directory_iterator(folder)) {
       const bool is_part = path.extension() == ".json" || path.extension() == ".safetensors";
-      if (is_part && path.filename() != kRunFile) files[path.filename()] = ReadFile(path);
+      if (is_part && path.filename() != kRunRecordFile) files[path.filename()] = ReadFile(path);
     }
     return files;
   }

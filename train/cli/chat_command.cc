@@ -49,6 +49,8 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   GenerationOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  std::string base_model;
+  AddBaseModelOption(parser, base_model);
   AddBaseDTypeOption(parser, base_dtype);
   AddSystemOption(parser, system);
   AddChatTemplateOptions(parser, chat_template);
@@ -56,10 +58,9 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seed = shared.seed;
-  RefuseUnfinishedRun(model);
 
   const Runtime runtime(shared);
-  const ModelSource source = ModelSource::Find(model, base_dtype);
+  const ModelSource source = ModelSource::Find(model, base_dtype, base_model);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   const std::string system_prompt = ChooseSystemPrompt(system, ReadRunFacts(model));
   LogSampling(options, source);

@@ -17,6 +17,7 @@ int ExportCommand(Parser& parser, Arguments arguments);
 int EvalCommand(Parser& parser, Arguments arguments);
 int GenerateCommand(Parser& parser, Arguments arguments);
 int InspectCommand(Parser& parser, Arguments arguments);
+int CompareCommand(Parser& parser, Arguments arguments);
 int GradcheckCommand(Parser& parser, Arguments arguments);
 int BenchCommand(Parser& parser, Arguments arguments);
 

@@ -49,6 +49,8 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   EvalOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  std::string base_model;
+  AddBaseModelOption(parser, base_model);
   parser.Text("--baseline", baseline, "DIR|HUB_ID", "A second model, for a before-and-after table");
   AddBaseDTypeOption(parser, base_dtype);
   AddDataOptions(parser, data);
@@ -62,8 +64,6 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seq_len = shared.seq_len;
-  RefuseUnfinishedRun(model);
-  if (baseline) RefuseUnfinishedRun(*baseline);
 
   const RunFacts run = ReadRunFacts(model);
   CompleteFromRun(run, data);
@@ -95,7 +95,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
       return EvaluateLoss(*runtime.backend, runtime.dtype, runtime.pool, source, *corpus, options);
     return EvaluateTask(*runtime.backend, runtime.dtype, source, questions.value(), options, sink);
   };
-  const ModelSource source = ModelSource::Find(model, base_dtype);
+  const ModelSource source = ModelSource::Find(model, base_dtype, base_model);
   const Json before = baseline ? evaluate(ModelSource::Find(*baseline, base_dtype), {}) : Json();
   Json figures = evaluate(source, [&](const Json& prediction) {
     if (saved) saved->Write(ToJsonLine(prediction));

@@ -65,7 +65,6 @@ int ExportCommand(Parser& parser, Arguments arguments) {
   Require<UsageError>(!options.out.empty(), "--out is empty: name a folder or a file");
   const bool is_gguf = format ? format == "gguf" : options.out.extension() == ".gguf";
   options.seed = shared.seed;
-  RefuseUnfinishedRun(model);
 
   if (format == "adapter") {
     Require<UsageError>(

@@ -93,6 +93,8 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   GenerationOptions options;
   std::optional<DType> base_dtype;
   AddModelOption(parser, model);
+  std::string base_model;
+  AddBaseModelOption(parser, base_model);
   AddBaseDTypeOption(parser, base_dtype);
   parser.Text("--prompt", prompt, "TEXT", "The text to continue or answer. Default: none");
   parser.Text(
@@ -116,7 +118,6 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seed = shared.seed;
-  RefuseUnfinishedRun(model);
   const RunFacts run = ReadRunFacts(model);
   Require<UsageError>(prompt_file || columns.prompt.empty(),
                       "--prompt-column needs a file, as --prompts");
@@ -129,7 +130,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   as_chat ? MakeChats(prompts, ChooseSystemPrompt(system, run)) : MakeRaw(prompts);
 
   const Runtime runtime(shared);
-  const ModelSource source = ModelSource::Find(model, base_dtype);
+  const ModelSource source = ModelSource::Find(model, base_dtype, base_model);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   if (as_chat) prompts.format = PromptingFormat(chat_template, source, tokenizer);
   LogSampling(options, source);

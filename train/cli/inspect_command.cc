@@ -89,6 +89,8 @@ int InspectCommand(Parser& parser, Arguments arguments) {
   std::optional<int64_t> limit;
   parser.Text("--model", model, "DIR|HUB_ID", "Only its tokenizer and chat template are needed");
   parser.Required("--model");
+  std::string base_model;
+  AddBaseModelOption(parser, base_model);
   AddDataOptions(parser, data);
   AddChatTemplateOptions(parser, chat_template);
   std::vector<std::string> add_tokens;
@@ -99,7 +101,7 @@ int InspectCommand(Parser& parser, Arguments arguments) {
   if (!parser.Parse(arguments)) return 0;
 
   const Corpus corpus(data);
-  const ModelFolders folders = ModelFolders::Find(model, ModelFiles::kWithoutWeights);
+  const ModelFolders folders = ModelFolders::Find(model, ModelFiles::kWithoutWeights, base_model);
   TextCodec codec = TextCodec::For(corpus, folders, chat_template, add_tokens);
   if (!codec.tokenizer && std::filesystem::exists(folders.tokenizer_folder() / "tokenizer.json")) {
     codec.tokenizer = Tokenizer::Load(folders.tokenizer_folder());  // To show what ids stand for.

@@ -119,8 +119,6 @@ Runtime::Runtime(const SharedOptions& options)
       gpus(ConnectIfGpus(*backend, ranks)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 
-void RefuseUnfinishedRun(const std::filesystem::path& model) { RequireWeightsInRun(model); }
-
 void Print(std::string_view text) {
   if (text.empty() || is_silent) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -129,13 +127,7 @@ void Print(std::string_view text) {
 }
 
 void PrintGenerated(std::string_view text) {
-  std::string shown(text);
-  if (isatty(STDOUT_FILENO) != 0) {
-    std::erase_if(shown, [](char byte) {
-      return static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t';
-    });
-  }
-  Print(shown);
+  Print(isatty(STDOUT_FILENO) != 0 ? ForTerminal(text) : std::string(text));
 }
 
 }  // namespace lapidary

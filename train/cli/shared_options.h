@@ -54,9 +54,6 @@ struct Runtime {
   DType dtype;
 };
 
-// Throws if --model names a run that has saved nothing yet.
-void RefuseUnfinishedRun(const std::filesystem::path& model);
-
 // Writes a result to stdout, at once.
 void Print(std::string_view text);
 // The same for a model's text, which must not send commands to a terminal.

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "evals/run_facts.h"
 #include "train/data/data_set_layout.h"
 #include "train/data/tally.h"
 #include "util/io/input.h"
@@ -147,7 +148,7 @@ class Finder {
     const fs::file_status status = fs::status(path, unresolved);
     if (fs::is_directory(status)) {
       const fs::path real = fs::canonical(path);
-      if (InRunFolder(real) || fs::exists(path / kRunFile) || !folders_.insert(real).second)
+      if (InRunFolder(real) || fs::exists(path / kRunRecordFile) || !folders_.insert(real).second)
         return {};
       return Walk(path, root);
     }

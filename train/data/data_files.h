@@ -8,9 +8,6 @@
 
 namespace lapidary {
 
-// Marks a folder as the output of a run.
-inline constexpr const char* kRunFile = "lapidary_run.json";
-
 // Decides which splits a data set gives, if it has any.
 enum class Purpose : uint8_t {
   kTraining,

@@ -26,8 +26,7 @@ class TaskData {
   const std::vector<int64_t>& indices() const { return indices_; }
 
   // Matches use the chat format, and so do general records with choices if `is_chat_model`.
-  // `generation` is greedy, and either kind of task
-  // obeys its should_stop.
+  // `generation` is greedy, and either kind of task obeys its should_stop.
   Task For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
            const GenerationSettings& generation, int64_t length, bool is_chat_model = false) const;
 

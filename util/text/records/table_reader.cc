@@ -94,7 +94,7 @@ std::string_view SeparatorsOf(int32_t sheet) { return sheet > 0 ? "," : kSeparat
 
 TableReader::TableReader(const std::filesystem::path& path, const ColumnOptions& options,
                          int32_t sheet)
-    : text_(OpenTable(path, sheet)), sheet_(sheet) {
+    : text_(OpenTable(path, sheet)), sheet_(sheet), keeps_blank_rows_(!options.needs_reply) {
   ReadHeader(options);
   const std::string header_place = Here();
   Require(!header_.is_cut, "{}: the header is over the limit of {} KiB or {} cells", header_place,
@@ -154,7 +154,7 @@ std::optional<RawRecord> TableReader::Next() {
     const RecordPlace place = {.line = line_, .sheet = sheet_};
     Skip(row);
     if (!fault.empty()) Fail<BadItem>("{}: {}", place.In(text_.path()), fault);
-    if (row.FilledCells() == 0 || RepeatsHeader(row, place)) continue;
+    if ((row.FilledCells() == 0 && !keeps_blank_rows_) || RepeatsHeader(row, place)) continue;
     WriteJson(row);
     return RawRecord{.json = json_, .place = place};
   }

@@ -36,6 +36,7 @@ class TableReader : public RecordReader {
 
   TextReader text_;
   int32_t sheet_;
+  bool keeps_blank_rows_;  // Among prompts, so that results keep the places of their rows.
   char separator_ = ',';
   int64_t line_ = 1;
   int64_t title_rows_ = 0;
