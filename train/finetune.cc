@@ -148,6 +148,11 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                                options.base_model);
   });
   LoraConfig lora = options.lora.Resolve(source.lora);
+  Require(
+      !lora.present() || !source.adapter.empty() || source.made.empty(),
+      "an adapter needs a base that stays, but the run {} will remove that checkpoint as it goes "
+      "on: save it with lapidary export --model {} --out BASE, and name that as --model",
+      options.model, options.model);
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
   team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });

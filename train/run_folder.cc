@@ -71,6 +71,12 @@ std::filesystem::path WeightsIn(const std::filesystem::path& folder) {
   return folder / (IsAdapterFolder(folder) ? kAdapterWeightsFile : kWeightsFile);
 }
 
+constexpr const char* kPlainSplitKey = "splits_plainly";
+
+bool HasPlainSplit(const Json& run) {
+  return run.contains("recipe") && (!run.contains(kRunFactsKey) || run.contains(kPlainSplitKey));
+}
+
 RunRecord ReadRecord(const Json& run, bool data_is_same) {
   RunRecord record;
   record.recipe = run.at("recipe");
@@ -80,6 +86,7 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
   record.files = run.at("files");
   record.first_steps = run.at("first_steps");
   record.model_steps = run.at("model_steps");
+  record.splits_plainly = HasPlainSplit(run);
   record.chosen_step = run.value("chosen_step", record.model_steps);
   if (run.contains("model_checksum")) record.model_checksum = run["model_checksum"].get<uint64_t>();
   if (data_is_same && run.contains("start_loss")) {
@@ -90,6 +97,12 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
 }
 
 }  // namespace
+
+bool SplitsPlainly(const std::filesystem::path& folder) {
+  return std::filesystem::is_regular_file(folder / kRunRecordFile) &&
+         !ListCheckpoints(folder / "checkpoints").empty() &&
+         HasPlainSplit(ReadJsonFile(folder / kRunRecordFile));
+}
 
 bool HoldsLog(const std::filesystem::path& folder) {
   return std::ranges::any_of(std::filesystem::directory_iterator(folder), IsLog);
@@ -202,6 +215,7 @@ void RunFolder::Record(const RunRecord& record) const {
               {"model_steps", record.model_steps},
               {"chosen_step", record.chosen_step},
               {kRunFactsKey, ToJson(record.facts)}};
+  if (record.splits_plainly) run[kPlainSplitKey] = true;
   if (record.model_checksum) run["model_checksum"] = *record.model_checksum;
   if (const auto& losses = record.start_losses) {
     run["start_loss"] = losses->training;

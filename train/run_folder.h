@@ -28,6 +28,7 @@ struct RunRecord {
   Json files;
   int64_t first_steps = 0;  // The length that the run began with.
   int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
+  bool splits_plainly = false;
   int64_t chosen_step = 0;  // Whose weights that model has.
   std::optional<uint64_t> model_checksum;
   std::optional<Losses> start_losses;  // Before the first step, unless the data has changed since.
@@ -42,6 +43,9 @@ inline constexpr const char* kDataRequest = "the data or its split";
 
 // Where a run has its tokens, and files that are not yet in their places.
 inline constexpr const char* kCacheFolder = "cache";
+
+// Whether the folder has a run to resume that began as DataOptions::splits_plainly describes.
+bool SplitsPlainly(const std::filesystem::path& folder);
 
 // Whether the folder holds what looks like the program's own output.
 bool HoldsLog(const std::filesystem::path& folder);

@@ -47,8 +47,9 @@ TaskOptions WholeTask(const RunOptions& options) {
   return task;
 }
 
-std::optional<TaskData> ReadTask(const RunOptions& options) {
-  const TaskOptions task = WholeTask(options);
+std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus) {
+  TaskOptions task = WholeTask(options);
+  task.system_prompt = corpus.census().shared_system_prompt().value_or("");
   if (task.data.empty()) {
     Require<UsageError>(
         !task.kind && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
@@ -103,6 +104,7 @@ Corpus RunOptions::ReadCorpus(Ranks& ranks, bool pretraining) const {
   whole.pretraining = pretraining;
   std::unique_ptr<Corpus> corpus;
   ranks.Patiently([&] {
+    whole.splits_plainly = SplitsPlainly(out);
     whole.task_files = TaskData::Files(WholeTask(*this));
     corpus = std::make_unique<Corpus>(whole);
   });
@@ -116,7 +118,7 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       team_(team),
       options_(options),
       corpus_(corpus),
-      task_data_(ReadTask(options)),
+      task_data_(ReadTask(options, corpus)),
       folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
               team.hosts, corpus.FileDigests(), options.data.may_have_changed) {}
 

@@ -2,6 +2,7 @@
 # install_test.sh BUILD_FOLDER CMAKE COMPILER NINJA: packs the build, unpacks it elsewhere, and uses it.
 set -euo pipefail
 build=$1 cmake=$2 compiler=$3
+fixtures=$(dirname "$(readlink -f "$0")")/../fixtures/data
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -15,12 +16,16 @@ rm -r packed
 manual=$home/share/doc/lapidary
 
 lapidary() { env -i "$home/bin/lapidary" "$@"; }
-strays=$(ldd "$home/lib/lapidary/lapidary" | grep '=>' | grep -vF "$home/" |
+shopt -s nullglob
+strays=$(ldd "$home"/lib/lapidary/{lapidary,liblapidary_[aw]*.so} | grep '=>' | grep -vF "$home/" |
   grep -Ev 'lib(c|m|dl|rt|pthread|resolv|util)\.so' || true)
 [[ -z $strays ]] || { echo "the program needs libraries from outside the archive: $strays" && exit 1; }
 
 lapidary train --data "$manual/docs" --steps 2 --out base --json
 lapidary finetune --model base --data "$manual/examples/finetune/chats.jsonl" --lora-rank 4 --steps 2 --out tuned
+if [[ -f $build/liblapidary_arrow.so ]]; then
+  lapidary inspect --model tuned --data "$fixtures/chats-zstd.parquet" | grep '7 records'
+fi
 lapidary eval --model tuned --baseline base --data "$manual/examples/finetune/chats.jsonl"
 lapidary export --model tuned --out tuned.gguf
 for command in $(lapidary --help | sed -n 's/^  \([a-z]*\) .*/\1/p'); do

@@ -56,6 +56,8 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   AddDataOptions(parser, data);
   parser.Optional("--data");
   AddChatTemplateOptions(parser, options.chat_template);
+  std::optional<std::string> system;
+  AddSystemOption(parser, system);
   AddTaskOptions(parser, task, "--");
   parser.Text("--predictions", predictions, "FILE", "Save a task's predictions, as JSONL");
   parser.Integer("--batch-size", task.batch_size, {.min = 1, .max = 4096},
@@ -67,6 +69,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
 
   const RunFacts run = ReadRunFacts(model);
   CompleteFromRun(run, data);
+  task.system_prompt = data.system_prompt = ChooseSystemPrompt(system, run);
   options.is_chat_model = run.trained_on_chats.value_or(false) || options.chat_template.is_given();
 
   std::optional<TaskData> questions;

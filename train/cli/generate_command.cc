@@ -38,9 +38,7 @@ void MakeChats(TextPrompts& prompts, const std::string& system) {
   for (PromptText& text : prompts.texts) {
     std::optional<Chat> chat = AsChat(text);
     if (!chat) continue;
-    OrderedJson& messages = chat->messages;
-    if (!system.empty() && messages.front().at("role") != "system")
-      messages.insert(messages.begin(), OrderedJson{{"role", "system"}, {"content", system}});
+    AddSystemPrompt(*chat, system);
     text = std::move(*chat);
   }
 }

@@ -38,14 +38,16 @@ struct SplitFiles {
 };
 
 SplitFiles FindSplitFiles(const DataOptions& options, const ReadingOptions& reading) {
-  FileSearch search = {.purpose = Purpose::kValidation, .run_folder = options.run_folder};
+  FileSearch search = {.purpose = Purpose::kValidation,
+                       .run_folder = options.run_folder,
+                       .knows_layouts = !options.splits_plainly};
   SplitFiles files;
   files.validation = FindDataFiles(options.val_data, reading, search);
   for (DataFile& file : files.validation) file.is_validation = true;
   const bool validates = options.val_data.empty() && !options.val_fraction;
   search.purpose = validates ? Purpose::kTrainingAndValidation : Purpose::kTraining;
   if (options.evaluating) search.purpose = Purpose::kTest;
-  search.taken = options.task_files;
+  if (search.knows_layouts) search.taken = options.task_files;
   search.taken.insert(search.taken.end(), files.validation.begin(), files.validation.end());
   for (DataFile& file : FindDataFiles(options.data, reading, search))
     (file.is_validation ? files.validation : files.training).push_back(std::move(file));
@@ -68,13 +70,15 @@ Corpus::Corpus(const DataOptions& options)
       parse_special_(options.parse_special),
       score_prompts_(options.score_prompts),
       pretraining_(options.pretraining),
-      reading_(options.reading()) {
+      system_prompt_(options.system_prompt),
+      reading_(options.reading()),
+      has_copies_in_validation_(options.splits_plainly) {
   Check(options);
   const SplitFiles files = FindSplitFiles(options, reading_);
   HeldOutKeys validation_keys;
-  AddKeys(files.validation, validation_keys);
+  if (!options.splits_plainly) AddKeys(files.validation, validation_keys);
   HeldOutKeys held_out_keys = validation_keys;
-  AddKeys(options.task_files, held_out_keys);
+  if (!options.splits_plainly) AddKeys(options.task_files, held_out_keys);
   // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
   if (!ScanTraining(files.training, held_out_keys) && totals_.copies.count() > 0) {
     has_copies_in_validation_ = !ScanTraining(files.training, validation_keys);
@@ -242,7 +246,9 @@ Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
   // A table with "text" beside other columns is more likely a set of labels than a corpus.
   columns.any_metadata =
       pretraining_ && file.format != DataFormat::kTable && file.format != DataFormat::kWorkbook;
-  return ParseRecord(raw, columns, file.path);
+  Record record = ParseRecord(raw, columns, file.path);
+  if (record.chat) AddSystemPrompt(*record.chat, system_prompt_);
+  return record;
 }
 
 void Corpus::HoldOut(const DataOptions& options) {
@@ -256,6 +262,7 @@ void Corpus::HoldOut(const DataOptions& options) {
                static_cast<double>(options.default_val_bytes) / static_cast<double>(bytes)));
   if (fraction == 0) return;
   JoinOpenings(openings_, keys_);
+  if (options.splits_plainly) ForgetCopies();
   const int64_t records = std::ssize(keys_);
   held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {
@@ -273,6 +280,12 @@ void Corpus::HoldOut(const DataOptions& options) {
     }
   }
   HoldOutText(fraction, is_held_out);
+}
+
+void Corpus::ForgetCopies() {
+  uint64_t next = 0;
+  for (uint64_t& key : keys_) key = next++;
+  for (Source& source : sources_) source.key = next++;
 }
 
 // The copies of a text are divided alike, and one that is also a record goes where that does.

@@ -45,6 +45,10 @@ struct DataOptions {
   std::filesystem::path run_folder;  // Never read as data. With one, no file may be a pipe.
   std::vector<DataFile> task_files;  // Neither they nor copies of their records are trained on.
   bool may_have_changed = false;  // A run resumes even if this is not the data that it began with.
+  // As a run that was stored with no facts began: a folder gives all its files, and the split takes
+  // no heed of copies.
+  bool splits_plainly = false;
+  std::string system_prompt;  // For the chats that have none.
 
   ReadingOptions reading() const;
 };
@@ -84,7 +88,7 @@ class Corpus {
   bool parse_special() const { return parse_special_; }
   bool score_prompts() const { return score_prompts_; }
   bool skips_bad() const { return reading_.skip_bad; }
-  // Only where --val-data holds all of the training data, which is then used as asked.
+  // Only where --val-data holds all of the training data, or the split is plain.
   bool has_copies_in_validation() const { return has_copies_in_validation_; }
   // What the files were read as, and the records that were dropped.
   const RecordCensus& census() const { return totals_.census; }
@@ -144,6 +148,7 @@ class Corpus {
   void ScanRunningText(Source& source, PassProgress& progress);
   void ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgress& progress);
   void HoldOut(const DataOptions& options);
+  void ForgetCopies();
   void HoldOutText(double fraction, const std::vector<bool>& is_record_held_out);
   void MeasureValidation();
   // Stops at the first record for which `visit` returns false.
@@ -157,6 +162,7 @@ class Corpus {
   bool parse_special_;
   bool score_prompts_;
   bool pretraining_;
+  std::string system_prompt_;
   ReadingOptions reading_;
   std::vector<Source> sources_;
   Totals totals_;

@@ -42,7 +42,10 @@ Sibling AsSibling(const fs::path& path, std::span<const Found> files) {
 class Finder {
  public:
   Finder(const ReadingOptions& options, const FileSearch& search)
-      : options_(&options), purpose_(search.purpose), bad_(options.skip_bad) {
+      : options_(&options),
+        purpose_(search.purpose),
+        knows_layouts_(search.knows_layouts),
+        bad_(options.skip_bad) {
     if (!search.run_folder.empty() && fs::exists(search.run_folder))
       run_folder_ = fs::canonical(search.run_folder);
     for (const DataFile& file : search.taken) {
@@ -132,7 +135,7 @@ class Finder {
     for (const fs::path& path : entries) {
       std::vector<Found> files = WalkEntry(path, root);
       owners.resize(all.size() + files.size(), siblings.size());
-      siblings.push_back(AsSibling(path, files));
+      siblings.push_back(knows_layouts_ ? AsSibling(path, files) : Sibling());
       std::ranges::move(files, std::back_inserter(all));
     }
     const std::vector<NamedSplit> splits = SplitsOf(siblings);
@@ -191,7 +194,7 @@ class Finder {
     };
     const std::span added = std::span(files_).subspan(first);
     const bool has_records = !std::ranges::all_of(added, is_text);
-    is_data_set = has_records || (is_data_set && !options_->as_text);
+    is_data_set = knows_layouts_ && (has_records || (is_data_set && !options_->as_text));
     const auto descriptions = std::ranges::remove_if(added, [&](const DataFile& file) {
       const bool is_loading_script = has_card && has_records && file.path.extension() == ".py";
       if (!is_data_set || !is_text(file) || !(DescribesData(file.path) || is_loading_script))
@@ -281,6 +284,7 @@ class Finder {
 
   const ReadingOptions* options_;
   Purpose purpose_;
+  bool knows_layouts_;
   fs::path run_folder_;
   std::set<fs::path> taken_;
   std::set<fs::path> folders_;

@@ -20,8 +20,9 @@ struct FileSearch {
   Purpose purpose = Purpose::kTraining;
   std::filesystem::path run_folder;  // Nothing in it is read.
   std::vector<DataFile>
-      taken;              // For another use, so no folder gives them, unless it has no others.
-  bool is_quiet = false;  // For a first look at files that are searched for again.
+      taken;                  // For another use, so no folder gives them, unless it has no others.
+  bool is_quiet = false;      // For a first look at files that are searched for again.
+  bool knows_layouts = true;  // Otherwise splits and READMEs are files like any other.
 };
 
 // The data files that `paths` name and that their folders hold, each once, in a fixed order. Each

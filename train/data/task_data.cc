@@ -87,6 +87,7 @@ int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad
         record, labels_are_apart ? std::optional(labels[index]) : std::nullopt, source);
     if (IsGeneralChoiceRecord(record))
       question.chat = AsChat(WithoutReply(ParseRecord(raw, {.needs_reply = false}, file.path)));
+    if (question.chat) AddSystemPrompt(*question.chat, options_.system_prompt);
     choices_.push_back(std::move(question));
     indices_.push_back(first + index);
     return true;
@@ -105,6 +106,7 @@ int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad
     const Record record = ParseRecord(raw, options_.reading.columns, file.path);
     MatchQuestion question;
     question.chat = record.chat.value_or(Chat());
+    AddSystemPrompt(question.chat, options_.system_prompt);
     question.source = raw.place.In(file.path);
     const OrderedJson& messages = question.chat.messages;
     const bool ends_masked = !messages.empty() && messages.back().at("role") == "assistant" &&

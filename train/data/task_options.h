@@ -24,6 +24,7 @@ struct TaskOptions {
   ReadingOptions reading;
   Purpose purpose = Purpose::kTest;
   bool parse_special = false;
+  std::string system_prompt;  // For the chats that have none.
 };
 
 }  // namespace lapidary

@@ -14,6 +14,13 @@ struct Chat {
       arguments;  // Null, or an object of the template's variables, such as "enable_thinking".
 };
 
+// Unless it is empty, or the chat has its own.
+inline void AddSystemPrompt(Chat& chat, const std::string& prompt) {
+  if (prompt.empty() || chat.messages.empty() || chat.messages.front().at("role") == "system")
+    return;
+  chat.messages.insert(chat.messages.begin(), OrderedJson{{"role", "system"}, {"content", prompt}});
+}
+
 // Of a message as a record gives it, in which every way to mask a reply has become its "weight".
 inline bool IsScoredReply(const OrderedJson& message) {
   const auto weight = message.find("weight");

@@ -66,6 +66,45 @@ TEST_F(DataProgramTest, ATaskAsksOnlyForRepliesThatAreGood) {
   EXPECT_EQ(score.at("questions"), 2);
 }
 
+// The fixture is a run that was stopped half-way, on a folder with splits and copies. It must never
+// be made again.
+TEST_F(DataProgramTest, AStoredRunKeepsTheSplitThatItBeganWith) {
+  const std::filesystem::path fixture = SourcePath("tests/fixtures/plain_split");
+  std::filesystem::copy(fixture / "run", folder_ / "run", std::filesystem::copy_options::recursive);
+  const Words train = {
+      "train",     "--data", fixture / "data", "--arch", SourcePath("tests/fixtures/version1"),
+      "--seq-len", "16",     "--batch-size",   "2",      "--out",
+      "run",       "--steps"};
+  EXPECT_THAT(Run(train + Words{"6"}).err, HasSubstr("3 of 6 steps are done"));
+  std::ifstream recorded(fixture / "run/metrics.jsonl");
+  std::ifstream resumed(folder_ / "run/metrics.jsonl");
+  const auto loss = [](std::istream& lines) {
+    std::string line;
+    std::getline(lines, line);
+    return ParseJson(line, "metrics.jsonl").at("loss").get<double>();
+  };
+  for (int step = 0; step < 6; ++step) EXPECT_NEAR(loss(resumed), loss(recorded), 1e-4) << step;
+  EXPECT_THAT(Run(train + Words{"7"}).err, HasSubstr("6 of 7 steps are done"));
+}
+
+TEST_F(DataProgramTest, EvalGivesChatsTheRunsSystemPrompt) {
+  folder_.Write("with.csv",
+                "system,prompt,completion\nDouble it.,1,2\nDouble it.,2,4\nDouble it.,3,6\n");
+  folder_.Write("without.jsonl", Pairs(1, 3));
+  ASSERT_EQ(Finetune("run", {"--data", "with.csv"}).status, 0);
+  const Words eval = {"eval", "--model", "run", "--data"};
+  const Json expected = RunForJson(eval + Words{"with.csv"});
+  EXPECT_EQ(RunForJson(eval + Words{"without.jsonl"}), expected);
+  EXPECT_NE(RunForJson(eval + Words{"without.jsonl", "--system", ""}), expected);
+}
+
+TEST_F(DataProgramTest, NoAdapterIsTrainedOverACheckpoint) {
+  const Exit exit = Finetune("run", {"--data", folder_.Write("a.jsonl", Pairs(1, 3)), "--model",
+                                     "base/checkpoints/step-00000001.safetensors"});
+  EXPECT_EQ(exit.status, 1);
+  EXPECT_THAT(exit.err, HasSubstr("lapidary export"));
+}
+
 TEST_F(DataProgramTest, ARunGoesOnWithOtherDataOnlyWhenAsked) {
   const Words data = {"--data", folder_.Write("a.jsonl", Pairs(10, 8))};
   ASSERT_EQ(Finetune("run", data).status, 0);
