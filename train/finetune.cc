@@ -99,6 +99,22 @@ void LoadWeights(Learner& learner, const ModelSource& source, const TextCodec& c
   });
 }
 
+// A run removes its checkpoints as it goes on, so the base of an adapter gets a second name there,
+// which no run removes.
+std::filesystem::path KeepCheckpoint(const std::filesystem::path& checkpoint) {
+  const uint64_t checksum = Hasher().Add(MappedFile(checkpoint).bytes()).digest();
+  std::filesystem::path kept = checkpoint;
+  kept.replace_filename(Format("kept-{:016x}.safetensors", checksum));
+  if (std::filesystem::exists(kept)) return kept;
+  std::error_code error;
+  std::filesystem::create_hard_link(checkpoint, kept, error);
+  Require(!error,
+          "cannot keep {} as the adapter's base ({}): export it, and name the export as --model",
+          checkpoint.string(), error.message());
+  Log("the adapter's base is kept as {}, which also serves as --model", kept.string());
+  return kept;
+}
+
 // With a row for every token, and stopping at whatever ends the examples.
 ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
   ModelConfig config = source.config;
@@ -148,11 +164,8 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                                options.base_model);
   });
   LoraConfig lora = options.lora.Resolve(source.lora);
-  Require(
-      !lora.present() || !source.adapter.empty() || source.made.empty(),
-      "an adapter needs a base that stays, but the run {} will remove that checkpoint as it goes "
-      "on: save it with lapidary export --model {} --out BASE, and name that as --model",
-      options.model, options.model);
+  if (lora.present() && source.adapter.empty() && !source.made.empty())
+    team.hosts.LeadFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
   team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });

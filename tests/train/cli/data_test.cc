@@ -98,11 +98,15 @@ TEST_F(DataProgramTest, EvalGivesChatsTheRunsSystemPrompt) {
   EXPECT_NE(RunForJson(eval + Words{"without.jsonl", "--system", ""}), expected);
 }
 
-TEST_F(DataProgramTest, NoAdapterIsTrainedOverACheckpoint) {
-  const Exit exit = Finetune("run", {"--data", folder_.Write("a.jsonl", Pairs(1, 3)), "--model",
-                                     "base/checkpoints/step-00000001.safetensors"});
-  EXPECT_EQ(exit.status, 1);
-  EXPECT_THAT(exit.err, HasSubstr("lapidary export"));
+TEST_F(DataProgramTest, AnAdaptersCheckpointOutlastsItsRun) {
+  const std::string checkpoint = "base/checkpoints/step-00000001.safetensors";
+  const Words data = {"--data", folder_.Write("a.jsonl", Pairs(1, 3))};
+  ASSERT_EQ(Finetune("run", data + Words{"--model", checkpoint}).status, 0);
+  const Words eval = Words{"eval", "--model", "run"} + data;
+  const Json before = RunForJson(eval);
+  ASSERT_EQ(Run(Train("base") + Words{"--steps", "4", "--save-every", "1"}).status, 0);
+  ASSERT_FALSE(std::filesystem::exists(folder_ / checkpoint));
+  EXPECT_EQ(RunForJson(eval), before);
 }
 
 TEST_F(DataProgramTest, ARunGoesOnWithOtherDataOnlyWhenAsked) {
