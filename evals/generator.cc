@@ -66,6 +66,23 @@ void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_t
   if (on_text && !piece.empty()) on_text(piece);
 }
 
+void Generator::Step(std::vector<Job>& jobs, const TextSink& on_text) {
+  std::vector<Feed> feeds;
+  for (const Job& job : jobs) {
+    auto& [sequence, tokens] = *job.slot;
+    if (!job.done())
+      feeds.push_back(
+          {.sequence = &sequence, .tokens = std::span(tokens).subspan(sequence.length())});
+  }
+  std::vector<double> logits = decoder_.Logits(feeds);
+  const size_t vocabulary = logits.size() / std::max<size_t>(feeds.size(), 1);
+  size_t row = 0;
+  for (Job& job : jobs) {
+    if (!job.done())
+      Advance(job, std::span(logits).subspan(vocabulary * row++, vocabulary), on_text);
+  }
+}
+
 void Generator::Generate(std::span<const Prompt> prompts,
                          const std::function<void(size_t, Completion)>& on_done,
                          const TextSink& on_text) {
@@ -83,19 +100,8 @@ void Generator::Generate(std::span<const Prompt> prompts,
     for (; started < prompts.size() && !idle.empty(); ++started, idle.pop_back())
       jobs.push_back(Start(*idle.back(), started, prompts[started]));
 
-    std::vector<Feed> feeds;
-    for (const Job& job : jobs) {
-      auto& [sequence, tokens] = *job.slot;
-      if (!job.done())
-        feeds.push_back(
-            {.sequence = &sequence, .tokens = std::span(tokens).subspan(sequence.length())});
-    }
-    std::vector<double> logits = decoder_.Logits(feeds);
-    const size_t vocabulary = logits.size() / std::max<size_t>(feeds.size(), 1);
-    size_t row = 0;
+    Step(jobs, on_text);
     for (Job& job : jobs) {
-      if (!job.done())
-        Advance(job, std::span(logits).subspan(vocabulary * row++, vocabulary), on_text);
       if (!job.done()) continue;
       waiting[job.index] = job.completion;
       idle.push_back(job.slot);

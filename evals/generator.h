@@ -66,6 +66,8 @@ class Generator {
 
   Job Start(Slot& slot, size_t index, const Prompt& prompt) const;
   void Advance(Job& job, std::span<double> logits, const TextSink& on_text) const;
+  // Gives each unfinished job its next token.
+  void Step(std::vector<Job>& jobs, const TextSink& on_text);
 
   Decoder& decoder_;
   Tokenizer tokenizer_;
