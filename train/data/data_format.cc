@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "train/data/tally.h"
+#include "train/data/word_list.h"
 #include "util/io/input.h"
 #include "util/io/json.h"
 #include "util/text/records/binary_formats.h"
@@ -30,10 +31,6 @@ constexpr std::string_view kArchives = " .zip .tar .tgz .txz .7z .rar .bz2 .lz4 
 constexpr std::string_view kOtherSheets = " .xls .xlsb .ods .numbers ";
 constexpr std::string_view kOtherData =
     " .pkl .pickle .npy .npz .h5 .hdf5 .orc .avro .sqlite .tfrecord .tfrecords .mds ";
-
-bool IsAmong(const std::string& extension, std::string_view list) {
-  return !extension.empty() && list.find(' ' + extension + ' ') != std::string_view::npos;
-}
 
 std::string LowercaseExtension(const fs::path& path) {
   std::string extension = path.extension().string();

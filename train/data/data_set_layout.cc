@@ -6,17 +6,13 @@
 #include <string_view>
 
 #include "train/data/data_format.h"
+#include "train/data/word_list.h"
 #include "util/text/text_reader.h"
 
 namespace lapidary {
 namespace {
 
 namespace fs = std::filesystem;
-
-// `list` has each word between spaces.
-bool IsAmong(std::string_view word, std::string_view list) {
-  return !word.empty() && list.find(Format(" {} ", word)) != std::string_view::npos;
-}
 
 // The runs of letters and digits in a name, in lower case.
 std::vector<std::string> WordsOf(std::string_view name) {
