@@ -79,5 +79,6 @@ lapidary_script_test(OllamaSlowTest.AnswersAndCallsToolsAsTrained server_test.sh
 lapidary_script_test(InstallSlowTest.TheArchiveTrainsAndLinksElsewhere install_test.sh
   ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER} ${CMAKE_MAKE_PROGRAM})
 lapidary_script_test(ExamplesSlowTest.RunInMiniature examples_test.sh ${PROJECT_BINARY_DIR}/lapidary)
+lapidary_script_test(TutorialsSlowTest.RunAsWritten tutorials_test.sh ${PROJECT_BINARY_DIR}/lapidary ${MPIEXEC_EXECUTABLE})
 lapidary_script_test(RealModelSlowTest.MatchesTransformersAndLearnsAStyle real_model_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)
