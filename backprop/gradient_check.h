@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "backprop/batch.h"
+#include "backprop/batch/batch.h"
 #include "backprop/config.h"
 #include "backprop/lora_config.h"
-#include "backprop/parameter.h"
+#include "backprop/weights/parameter.h"
 #include "util/random.h"
 
 namespace lapidary {

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "backprop/block.h"
-#include "backprop/embedding.h"
-#include "backprop/head.h"
+#include "backprop/layers/block.h"
+#include "backprop/layers/embedding.h"
+#include "backprop/layers/head.h"
 
 namespace lapidary {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "backprop/linear.h"
-#include "backprop/shared_keys.h"
+#include "backprop/batch/prefix_kv.h"
+#include "backprop/layers/linear.h"
 
 // What torch.nn.MultiheadAttention computes, over packed sequences. The language models do not use
 // it: it is for other models that are built from this library. examples/attention shows how.

@@ -1,1 +1,1 @@
-lapidary_library(evals PUBLIC lapidary_backprop)
+lapidary_library(evals FOLDERS generation tasks PUBLIC lapidary_backprop)

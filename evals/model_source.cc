@@ -7,12 +7,12 @@
 #include "backprop/formats/peft.h"
 #include "evals/checkpoint_model.h"
 #include "evals/run_facts.h"
+#include "util/chat/chat_source.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
 #include "util/log.h"
-#include "util/text/chat_source.h"
 
 namespace lapidary {
 

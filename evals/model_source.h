@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backprop/model.h"
-#include "util/io/hub.h"
+#include "util/hub/hub.h"
 
 namespace lapidary {
 

@@ -1,5 +1,5 @@
 lapidary_library(ops
-  FOLDERS reference cpu
+  FOLDERS reference cpu distributed
   PUBLIC lapidary_compression
   PRIVATE Eigen3::Eigen hwy::hwy ${CMAKE_DL_LIBS})
 
@@ -16,4 +16,4 @@ set_source_files_properties(cpu/kernels.cc
   PROPERTIES COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled})")
 
 add_subdirectory(cuda)
-add_subdirectory(mpi)
+add_subdirectory(distributed/mpi)

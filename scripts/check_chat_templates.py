@@ -40,7 +40,7 @@ class Reply(NamedTuple):
 
 
 def default_template(adds_bos: bool) -> str:
-    source = (ROOT / "util/text/chat_source.cc").read_text()
+    source = (ROOT / "util/chat/chat_source.cc").read_text()
     body = source.split('kDefaultBody = R"(')[1].split(')";')[0]
     return "{{- bos_token }}\n" * adds_bos + body
 

@@ -6,7 +6,7 @@
 
 #include "backprop/presets.h"
 #include "compression/blocks.h"
-#include "evals/task.h"
+#include "evals/tasks/task.h"
 #include "util/error.h"
 #include "util/integer.h"
 

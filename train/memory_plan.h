@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "train/learner.h"
+#include "train/step/learner.h"
 
 namespace lapidary {
 

@@ -1,6 +1,6 @@
 #include "util/log.h"
 
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

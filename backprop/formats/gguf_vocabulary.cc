@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "util/text/tokenizer/bpe.h"
-#include "util/text/tokenizer/pre_tokenizer.h"
-#include "util/text/tokenizer/word_encoder.h"
+#include "util/tokenizer/bpe.h"
+#include "util/tokenizer/pre_tokenizer.h"
+#include "util/tokenizer/word_encoder.h"
 
 namespace lapidary {
 namespace {

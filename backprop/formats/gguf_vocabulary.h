@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "util/io/gguf.h"
-#include "util/text/tokenizer.h"
-#include "util/text/tokenizer/tokenizer_json.h"
+#include "util/tokenizer/tokenizer.h"
+#include "util/tokenizer/tokenizer_json.h"
 
 namespace lapidary {
 

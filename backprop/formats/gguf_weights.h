@@ -4,8 +4,8 @@
 #include <span>
 
 #include "backprop/formats/gguf_config.h"
-#include "backprop/parameter.h"
-#include "backprop/rounding.h"
+#include "backprop/weights/parameter.h"
+#include "backprop/weights/rounding.h"
 
 namespace lapidary {
 

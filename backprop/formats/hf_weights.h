@@ -6,7 +6,7 @@
 #include "backprop/config.h"
 #include "backprop/formats/hf_names.h"
 #include "backprop/formats/stored_tensors.h"
-#include "backprop/parameter.h"
+#include "backprop/weights/parameter.h"
 #include "ops/context.h"
 
 namespace lapidary {

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "util/chat/chat.h"
 #include "util/error.h"
-#include "util/text/chat.h"
-#include "util/text/spaced_json.h"
+#include "util/io/spaced_json.h"
 
 namespace lapidary {
 namespace {

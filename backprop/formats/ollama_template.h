@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "util/text/chat_format.h"
+#include "util/chat/chat_format.h"
 
 // Ollama's chat templates are Go's, not Jinja.
 namespace lapidary {

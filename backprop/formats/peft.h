@@ -8,7 +8,7 @@
 #include "backprop/config.h"
 #include "backprop/formats/stored_tensors.h"
 #include "backprop/lora_config.h"
-#include "backprop/parameter.h"
+#include "backprop/weights/parameter.h"
 #include "ops/context.h"
 
 // LoRA adapters as the PEFT library saves them.

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "backprop/compressor.h"
+#include "backprop/formats/compressor.h"
 #include "backprop/formats/hf_names.h"
 #include "compression/float16.h"
 #include "util/error.h"

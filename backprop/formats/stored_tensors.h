@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "backprop/parameter.h"
+#include "backprop/weights/parameter.h"
 #include "ops/context.h"
 #include "util/io/safetensors.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "ops/backend.h"
-#include "ops/ranks.h"
+#include "ops/distributed/process_group.h"
 
 namespace lapidary {
 

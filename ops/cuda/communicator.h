@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "ops/ranks.h"
+#include "ops/distributed/process_group.h"
 
 namespace lapidary::cuda {
 

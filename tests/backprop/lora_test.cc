@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "backprop/initialize.h"
+#include "backprop/batch/packing.h"
 #include "backprop/merge.h"
-#include "backprop/packing.h"
 #include "backprop/presets.h"
+#include "backprop/weights/initialize.h"
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/models.h"

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "backprop/packing.h"
+#include "backprop/batch/packing.h"
 #include "backprop/presets.h"
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"

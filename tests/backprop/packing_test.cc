@@ -1,4 +1,4 @@
-#include "backprop/packing.h"
+#include "backprop/batch/packing.h"
 
 #include <gmock/gmock.h>
 

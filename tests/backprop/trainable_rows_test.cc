@@ -1,9 +1,9 @@
-#include "backprop/trainable_rows.h"
+#include "backprop/layers/trainable_rows.h"
 
 #include <gmock/gmock.h>
 
+#include "backprop/batch/packing.h"
 #include "backprop/merge.h"
-#include "backprop/packing.h"
 #include "backprop/presets.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"

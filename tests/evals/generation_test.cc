@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "backprop/formats/hf_weights.h"
-#include "evals/generation_options.h"
+#include "evals/generation/generation_options.h"
+#include "evals/generation/text_stream.h"
 #include "evals/loaded_model.h"
-#include "evals/text_stream.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary::testing {
 namespace {

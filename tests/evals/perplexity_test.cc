@@ -1,4 +1,4 @@
-#include "evals/perplexity.h"
+#include "evals/tasks/perplexity.h"
 
 #include <gmock/gmock.h>
 

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
-#include "evals/choice_task.h"
-#include "evals/continuation.h"
-#include "evals/match_task.h"
-#include "evals/perplexity.h"
-#include "evals/tool_calls.h"
+#include "evals/generation/continuation.h"
+#include "evals/tasks/choice_task.h"
+#include "evals/tasks/match_task.h"
+#include "evals/tasks/perplexity.h"
+#include "evals/tasks/tool_calls.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
 

@@ -4,7 +4,7 @@
 #include "tests/support/models.h"
 #include "tests/support/wrapped_backend.h"
 #include "util/io/file.h"
-#include "util/text/tokenizer.h"
+#include "util/tokenizer/tokenizer.h"
 
 namespace lapidary::testing {
 

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "ops/ranks.h"
+#include "ops/distributed/process_group.h"
 
 namespace lapidary::testing {
 

@@ -4,11 +4,11 @@
 
 #include <sstream>
 
-#include "evals/continuation.h"
+#include "evals/generation/continuation.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/models.h"
 #include "tests/train/training_data.h"
-#include "train/pretrain.h"
+#include "train/run/pretrain.h"
 
 namespace lapidary::testing {
 

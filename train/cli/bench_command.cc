@@ -1,8 +1,8 @@
 #include "backprop/presets.h"
-#include "train/agreement.h"
-#include "train/benchmark.h"
+#include "train/bench/benchmark.h"
 #include "train/cli/commands.h"
 #include "train/cli/run_options.h"
+#include "train/run/agreement.h"
 #include "util/io/json.h"
 #include "util/log.h"
 

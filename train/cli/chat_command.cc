@@ -4,17 +4,17 @@
 #include <cstdio>
 #include <iostream>
 
-#include "evals/assistant.h"
+#include "evals/generation/chat_session.h"
 #include "evals/run_facts.h"
 #include "train/cli/chat_template_options.h"
 #include "train/cli/commands.h"
 #include "train/cli/decoding_options.h"
 #include "train/cli/shared_options.h"
 #include "train/data/text_codec.h"
+#include "util/chat/chat.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/text/chat.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

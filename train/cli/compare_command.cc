@@ -1,7 +1,7 @@
 #include "train/cli/commands.h"
 #include "train/cli/shared_options.h"
-#include "train/run_comparison.h"
-#include "train/run_folder.h"
+#include "train/run/run_comparison.h"
+#include "train/run/run_folder.h"
 #include "util/log.h"
 
 namespace lapidary {

@@ -1,11 +1,11 @@
 #include "train/cli/decoding_options.h"
 
-#include "evals/generation_options.h"
+#include "evals/generation/generation_options.h"
 #include "evals/run_facts.h"
 #include "train/cli/shared_options.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "evals/continuation.h"
+#include "evals/generation/continuation.h"
 #include "evals/loaded_model.h"
 #include "evals/run_facts.h"
 #include "train/cli/chat_template_options.h"
@@ -15,7 +15,7 @@
 #include "util/io/json.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "ops/launch.h"
+#include "ops/distributed/launch.h"
 #include "train/cli/commands.h"
 #include "train/cli/shared_options.h"
 #include "util/error.h"

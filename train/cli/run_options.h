@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/cli/shared_options.h"
-#include "train/finetune.h"
+#include "train/run/finetune.h"
 
 // What the commands that train have in common.
 namespace lapidary {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "ops/backend.h"
-#include "ops/ranks.h"
+#include "ops/distributed/process_group.h"
 #include "train/cli/parser.h"
 #include "train/memory_plan.h"
 #include "util/thread_pool.h"

@@ -1,12 +1,12 @@
-#include "evals/continuation.h"
+#include "evals/generation/continuation.h"
 #include "train/cli/commands.h"
 #include "train/cli/run_options.h"
 #include "train/cli/stop_signals.h"
-#include "train/pretrain.h"
+#include "train/run/pretrain.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
-#include "util/text/tokenizer_training.h"
+#include "util/tokenizer/tokenizer_training.h"
 
 namespace lapidary {
 namespace {

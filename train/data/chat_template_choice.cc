@@ -1,12 +1,12 @@
 #include "train/data/chat_template_choice.h"
 
 #include "train/data/corpus.h"
+#include "util/chat/chat_preamble.h"
+#include "util/chat/chat_source.h"
+#include "util/chat/reasoning.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/text/chat_preamble.h"
-#include "util/text/chat_source.h"
-#include "util/text/reasoning.h"
-#include "util/text/records/values.h"
+#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "util/text/chat_format.h"
+#include "util/chat/chat_format.h"
 
 namespace lapidary {
 

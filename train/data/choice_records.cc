@@ -1,10 +1,10 @@
 #include "train/data/choice_records.h"
 
 #include "util/error.h"
-#include "util/text/records/choices.h"
-#include "util/text/records/columns.h"
-#include "util/text/records/messages.h"
-#include "util/text/utf8.h"
+#include "util/records/choices.h"
+#include "util/records/columns.h"
+#include "util/records/messages.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "evals/choice_task.h"
+#include "evals/tasks/choice_task.h"
 #include "util/io/json.h"
 
 namespace lapidary {

@@ -8,9 +8,9 @@
 #include "util/io/input.h"
 #include "util/log.h"
 #include "util/random.h"
-#include "util/text/record.h"
-#include "util/text/text_reader.h"
-#include "util/text/utf8.h"
+#include "util/records/record.h"
+#include "util/records/text_reader.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

@@ -11,10 +11,10 @@
 
 #include "train/data/data_files.h"
 #include "train/data/hold_out.h"
-#include "train/data/record_census.h"
+#include "train/data/record_stats.h"
 #include "train/data/tally.h"
 #include "util/hash.h"
-#include "util/text/records/raw_record.h"
+#include "util/records/raw_record.h"
 
 namespace lapidary {
 

@@ -12,9 +12,9 @@
 #include "train/data/data_set_layout.h"
 #include "train/data/tally.h"
 #include "util/io/input.h"
-#include "util/text/records/binary_formats.h"
-#include "util/text/records/table_reader.h"
-#include "util/text/text_reader.h"
+#include "util/records/binary_formats.h"
+#include "util/records/table_reader.h"
+#include "util/records/text_reader.h"
 
 namespace lapidary {
 namespace {

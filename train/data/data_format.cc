@@ -8,12 +8,12 @@
 #include "train/data/word_list.h"
 #include "util/io/input.h"
 #include "util/io/json.h"
-#include "util/text/records/binary_formats.h"
-#include "util/text/records/column_choice.h"
-#include "util/text/records/document_reader.h"
-#include "util/text/records/json_reader.h"
-#include "util/text/records/table_reader.h"
-#include "util/text/text_reader.h"
+#include "util/records/binary_formats.h"
+#include "util/records/column_choice.h"
+#include "util/records/document_reader.h"
+#include "util/records/json_reader.h"
+#include "util/records/table_reader.h"
+#include "util/records/text_reader.h"
 
 namespace lapidary {
 namespace {

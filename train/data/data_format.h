@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "util/text/records/columns.h"
-#include "util/text/records/raw_record.h"
+#include "util/records/columns.h"
+#include "util/records/raw_record.h"
 
 // What one file holds, which follows from its name and its content alone, and how to read that.
 namespace lapidary {

@@ -7,7 +7,7 @@
 
 #include "train/data/data_format.h"
 #include "train/data/word_list.h"
-#include "util/text/text_reader.h"
+#include "util/records/text_reader.h"
 
 namespace lapidary {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "train/data/token_cache.h"
-#include "util/text/example.h"
+#include "util/example.h"
 
 namespace lapidary {
 

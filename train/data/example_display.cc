@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "util/log.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "util/text/example.h"
-#include "util/text/tokenizer.h"
+#include "util/example.h"
+#include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <ranges>
 
-#include "util/text/record.h"
+#include "util/records/record.h"
 
 namespace lapidary {
 namespace {

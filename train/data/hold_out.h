@@ -8,7 +8,7 @@
 
 #include "util/hash.h"
 #include "util/random.h"
-#include "util/text/utf8.h"
+#include "util/utf8.h"
 
 // What goes to validation, for a fraction in (0, 1). Something is always left for training.
 namespace lapidary {

@@ -7,9 +7,9 @@
 #include "train/data/tally.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/text/records/messages.h"
-#include "util/text/records/values.h"
-#include "util/text/text_reader.h"
+#include "util/records/messages.h"
+#include "util/records/text_reader.h"
+#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "evals/continuation.h"
+#include "evals/generation/continuation.h"
 #include "train/data/data_format.h"
-#include "util/text/record.h"
+#include "util/records/record.h"
 
 namespace lapidary {
 

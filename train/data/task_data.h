@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "evals/choice_task.h"
-#include "evals/match_task.h"
+#include "evals/tasks/choice_task.h"
+#include "evals/tasks/match_task.h"
 #include "train/data/task_options.h"
 
 namespace lapidary {

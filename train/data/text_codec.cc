@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "backprop/formats/hf_config.h"
+#include "util/chat/chat_source.h"
 #include "util/io/scratch_folder.h"
 #include "util/io/template_files.h"
-#include "util/text/chat_source.h"
 
 namespace lapidary {
 namespace {

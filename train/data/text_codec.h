@@ -10,7 +10,7 @@
 #include "evals/model_source.h"
 #include "train/data/chat_template_choice.h"
 #include "train/data/token_cache.h"
-#include "util/text/chat_format.h"
+#include "util/chat/chat_format.h"
 
 namespace lapidary {
 

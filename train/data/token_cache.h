@@ -11,8 +11,8 @@
 #include "train/data/corpus.h"
 #include "train/data/token_files.h"
 #include "util/io/file.h"
-#include "util/text/tokenizer.h"
 #include "util/thread_pool.h"
+#include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
 

@@ -11,7 +11,7 @@
 #include "util/hash.h"
 #include "util/io/file.h"
 #include "util/io/file_checksum.h"
-#include "util/text/record.h"
+#include "util/records/record.h"
 
 namespace lapidary {
 namespace {

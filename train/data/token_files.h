@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "train/data/corpus.h"
-#include "util/text/chat_format.h"
-#include "util/text/tokenizer.h"
+#include "util/chat/chat_format.h"
 #include "util/thread_pool.h"
+#include "util/tokenizer/tokenizer.h"
 
 // The two files behind a TokenCache, in the machine's byte order. Both end with the same
 // TokenSummary, so a pair that is damaged or comes from two different runs is recognised.

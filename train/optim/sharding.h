@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backprop/parameter.h"
-#include "ops/ranks.h"
+#include "backprop/weights/parameter.h"
+#include "ops/distributed/process_group.h"
 
 namespace lapidary {
 

@@ -1,5 +1,5 @@
-// The communicator against the double, in two processes. tests/train/two_gpu_ranks_test.cc has what
-// also runs on hardware.
+// The communicator against the double, in two processes. tests/train/step/two_gpu_ranks_test.cc has
+// what also runs on hardware.
 
 #include <chrono>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 #include <sstream>
 
 #include "tests/train/cli/program.h"
-#include "util/text/text_reader.h"
+#include "util/records/text_reader.h"
 
 namespace lapidary::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "util/format.h"
-#include "util/text/tokenizer.h"
+#include "util/tokenizer/tokenizer.h"
 
 namespace lapidary::testing {
 namespace {

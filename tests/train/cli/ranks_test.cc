@@ -7,8 +7,8 @@
 #include "tests/support/models.h"
 #include "tests/train/cli/program.h"
 #include "tests/train/overfitting_data.h"
-#include "train/checkpoint.h"
-#include "train/trainer.h"
+#include "train/run/checkpoint.h"
+#include "train/run/trainer.h"
 #include "util/format.h"
 #include "util/io/safetensors.h"
 

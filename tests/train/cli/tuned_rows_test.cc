@@ -8,7 +8,7 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "backprop/formats/stored_table.h"
-#include "backprop/initialize.h"
+#include "backprop/weights/initialize.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/models.h"
 #include "tests/train/cli/program.h"

@@ -7,8 +7,8 @@
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
 #include "tests/support/wrapped_backend.h"
-#include "train/device_check.h"
 #include "train/memory_plan.h"
+#include "train/step/device_check.h"
 
 namespace lapidary::testing {
 namespace {

@@ -9,7 +9,7 @@
 #include "tests/support/files.h"
 #include "train/data/token_cache.h"
 #include "util/format.h"
-#include "util/text/tokenizer_training.h"
+#include "util/tokenizer/tokenizer_training.h"
 
 namespace lapidary::testing {
 

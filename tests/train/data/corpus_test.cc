@@ -14,7 +14,7 @@
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "util/random.h"
-#include "util/text/record.h"
+#include "util/records/record.h"
 
 namespace lapidary {
 namespace {

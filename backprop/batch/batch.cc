@@ -1,0 +1,116 @@
+#include "backprop/batch/batch.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+std::vector<int32_t> Counting(int64_t first, int64_t count) {
+  std::vector<int32_t> values(count);
+  std::iota(values.begin(), values.end(), static_cast<int32_t>(first));
+  return values;
+}
+
+void RequireBelow(const std::vector<int32_t>& values, int64_t limit, std::string_view what) {
+  for (const int32_t value : values) {
+    Require(value >= 0 && value < limit, "{} {} is outside the model's range of 0 to {}", what,
+            value, limit - 1);
+  }
+}
+
+SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
+  if (batch.prefix == 0) return {};
+  const std::vector<int32_t>& offsets = batch.document_offsets;
+  std::vector<int32_t> rows = Counting(0, batch.prefix);
+  for (size_t document = 1; document + 1 < offsets.size(); ++document) {
+    for (int32_t row = 0; row < batch.prefix; ++row) rows.push_back(row);
+    for (int32_t row = offsets[document]; row < offsets[document + 1]; ++row) rows.push_back(row);
+  }
+  return SharedKeys::Upload(context, rows);
+}
+
+Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions) {
+  if (!batch.dropout_key) return {};
+  Require(batch.prefix == 0, "examples cannot share a prefix when each has its own dropout");
+  std::vector<int32_t> examples;
+  auto example = static_cast<int32_t>(batch.first_example);
+  for (const int32_t end : std::span(batch.document_offsets).subspan(1))
+    examples.resize(end, example++);
+  return {.examples = context.Upload(examples),
+          .positions = positions,
+          .key = *batch.dropout_key,
+          .first_example = batch.first_example,
+          .stream_rate = batch.stream_dropout};
+}
+
+}  // namespace
+
+Batch Batch::SharedPrefix(std::span<const int32_t> tokens) {
+  if (tokens.empty()) return {};
+  Batch batch = Unscored(tokens);
+  batch.prefix = batch.size();
+  return batch;
+}
+
+Batch Batch::Unscored(std::span<const int32_t> tokens) {
+  Batch batch;
+  batch.Continue(tokens, 0);
+  return batch;
+}
+
+void Batch::Continue(std::span<const int32_t> more, int64_t cached,
+                     std::span<const int32_t> successors) {
+  for (size_t index = 0; index < more.size(); ++index) {
+    if (!successors.empty() && successors[index] != kUnscored) {
+      scored_rows.push_back(static_cast<int32_t>(size()));
+      targets.push_back(successors[index]);
+    }
+    tokens.push_back(more[index]);
+    positions.push_back(static_cast<int32_t>(cached + index));
+  }
+  document_offsets.push_back(static_cast<int32_t>(size()));
+}
+
+void Batch::Append(const Example& example) {
+  Require(example.input_ids.size() >= 2 && example.labels.size() == example.input_ids.size(),
+          "an example needs two or more ids and a label for each, but has {} and {}",
+          example.input_ids.size(), example.labels.size());
+  const std::span inputs(example.input_ids.begin(), example.input_ids.end() - 1);
+  Continue(inputs.subspan(prefix), prefix, std::span(example.labels).subspan(prefix + 1));
+}
+
+int64_t CountScored(const Example& example) {
+  if (example.labels.empty()) return 0;
+  return std::count_if(example.labels.begin() + 1, example.labels.end(),
+                       [](int32_t label) { return label != kUnscored; });
+}
+
+DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size,
+                        int64_t max_positions) {
+  if (!context.planning()) {
+    RequireBelow(batch.tokens, vocab_size, "token id");
+    RequireBelow(batch.targets, vocab_size, "label");
+    RequireBelow(batch.positions, max_positions, "position");
+  }
+  // A document has a key for every position up to its last token's, wherever that was computed.
+  std::vector<int32_t> key_offsets = {0};
+  for (const int32_t end : std::span(batch.document_offsets).subspan(1)) {
+    key_offsets.push_back(key_offsets.back() + batch.positions[end - 1] + 1);
+  }
+  const Matrix positions = context.Upload(batch.positions);
+  return {.tokens = context.Upload(batch.tokens),
+          .token_order = context.Upload(SortingOrder(batch.tokens)),
+          .layout = {.positions = positions,
+                     .query_offsets = context.Upload(batch.document_offsets),
+                     .key_offsets = context.Upload(key_offsets),
+                     .shared = UploadSharedKeys(context, batch),
+                     .noise = UploadNoise(context, batch, positions)},
+          .scored_rows = context.Upload(batch.scored_rows),
+          .scored_order = context.Upload(Counting(0, std::ssize(batch.targets))),
+          .targets = context.Upload(batch.targets)};
+}
+
+}  // namespace lapidary

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backprop/batch/prefix_kv.h"
+#include "ops/context.h"
+#include "util/example.h"
+
+namespace lapidary {
+
+// Documents laid end to end. Nothing is padded, and attention never crosses from one to the next.
+struct Batch {
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> positions;               // Of each token within its document.
+  std::vector<int32_t> document_offsets = {0};  // Where each starts, then the end.
+  std::vector<int32_t> scored_rows;             // The tokens whose successor is scored, rising,
+  std::vector<int32_t> targets;                 // and those successors.
+
+  // If not 0, the first document has this many tokens, and every other continues it.
+  int64_t prefix = 0;
+  // Dropout acts only with a key, and draws by each document's number among the step's examples.
+  std::optional<uint64_t> dropout_key;
+  int64_t first_example = 0;
+  double stream_dropout = 0;  // The rate on the embedding and on each branch.
+
+  // Unscored tokens that the examples to come all start with, and that are computed only once.
+  static Batch SharedPrefix(std::span<const int32_t> tokens);
+  // One document, of which nothing is scored.
+  static Batch Unscored(std::span<const int32_t> tokens);
+
+  void Append(const Example& example);
+  // A document that follows `cached` tokens in a KV cache. `successors` is empty, or has for each
+  // of its tokens the next one, or kUnscored.
+  void Continue(std::span<const int32_t> more, int64_t cached,
+                std::span<const int32_t> successors = {});
+  int64_t size() const { return std::ssize(tokens); }
+};
+
+int64_t CountScored(const Example& example);
+
+// What dropout draws its masks from. Absent outside training.
+struct Noise {
+  Matrix examples;   // [1, tokens]; int32
+  Matrix positions;  // [1, tokens]; int32
+  uint64_t key = 0;
+  int64_t first_example = 0;
+  double stream_rate = 0;
+
+  bool present() const { return examples.present(); }
+};
+
+// Where each token stands, as attention and dropout need it. All int32, on the device.
+struct TokenLayout {
+  Matrix positions;      // [1, tokens]
+  Matrix query_offsets;  // [1, documents + 1]
+  Matrix key_offsets;    // [1, documents + 1]; counts shared tokens too. A KV cache has its own
+  SharedKeys shared;
+  Noise noise;
+};
+
+// Where a list of ids names trainable rows. Absent if it names none. All [1, uses] and int32.
+struct RowUses {
+  Matrix places;  // In the list, rising
+  Matrix rows;    // Among the trainable ones
+  Matrix order;   // Of `rows`, as GatherBackwardOp wants it
+
+  bool present() const { return places.present(); }
+};
+
+// A Batch in the arena. All int32.
+struct DeviceBatch {
+  Matrix tokens;       // [1, tokens]
+  Matrix token_order;  // [1, tokens]; as GatherBackwardOp wants it
+  TokenLayout layout;
+  Matrix scored_rows;   // [1, scored]
+  Matrix scored_order;  // [1, scored]; 0, 1, 2, ..., since the rows already rise
+  Matrix targets;       // [1, scored]
+  // Left to the model: the tokens that have trainable rows in its embedding, and the targets that
+  // have them in its head.
+  RowUses token_uses;
+  RowUses target_uses;
+};
+
+// Throws if an id or a position lies outside the model's tables, which a device may not check.
+DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size,
+                        int64_t max_positions);
+
+}  // namespace lapidary

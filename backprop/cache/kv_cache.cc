@@ -1,0 +1,108 @@
+#include "backprop/cache/kv_cache.h"
+
+#include <algorithm>
+
+#include "util/error.h"
+#include "util/integer.h"
+
+namespace lapidary {
+namespace {
+
+int64_t PagesFor(const CacheShape& shape, int64_t window, int64_t pass_tokens) {
+  // A sequence's first and last pages may be partly filled, and so may one where it was copied.
+  constexpr int64_t kPartPages = 3;
+  int64_t rows = shape.sequences * shape.length;
+  if (window > 0) rows = std::min(rows, shape.sequences * window + pass_tokens);
+  const int64_t pages = rows / kPageRows + kPartPages * shape.sequences;
+  Require(pages <= INT32_MAX / kPageRows, "a KV cache cannot hold {} sequences of {} tokens",
+          shape.sequences, shape.length);
+  return pages;
+}
+
+}  // namespace
+
+void LayerCache::Attend(Context& context, AttentionOp op) const {
+  context.Run(ScatterOp{.input = op.key, .indices = new_rows, .table = keys});
+  context.Run(ScatterOp{.input = op.value, .indices = new_rows, .table = values});
+  if (op.query.rows == op.sequences()) {
+    context.Run(PagedAttentionOp{.query = op.query,
+                                 .key = keys,
+                                 .value = values,
+                                 .key_rows = key_rows,
+                                 .key_offsets = key_offsets,
+                                 .output = op.output,
+                                 .query_heads = op.settings.query_heads,
+                                 .kv_heads = op.settings.kv_heads,
+                                 .scale = op.settings.scale,
+                                 .softcap = op.settings.softcap});
+    return;
+  }
+  // Many queries use each key, so one layer's are worth collecting for the tiled kernels.
+  const Arena::Scope scope(context.arena());
+  op.key = context.Allocate(op.query.dtype, key_rows.cols, keys.cols);
+  op.value = context.Allocate(op.query.dtype, key_rows.cols, values.cols);
+  op.key_offsets = key_offsets;
+  context.Run(GatherOp{.table = keys, .indices = key_rows, .output = op.key});
+  context.Run(GatherOp{.table = values, .indices = key_rows, .output = op.value});
+  context.Run(op);
+}
+
+KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& shape,
+                 int64_t pass_tokens)
+    : length_(shape.length) {
+  const DType dtype = shape.dtype.value_or(context.dtype());
+  for (const LayerConfig& layer : config.layers) {
+    Require<UsageError>(!IsBlock(dtype) || layer.head_size % kBlockElements == 0,
+                        "--kv-dtype needs heads whose size is a multiple of {}, not {}",
+                        kBlockElements, layer.head_size);
+    const size_t pool = std::ranges::find(windows_, layer.window) - windows_.begin();
+    if (pool == windows_.size()) {
+      windows_.push_back(layer.window);
+      pools_.emplace_back(PagesFor(shape, layer.window, pass_tokens));
+    }
+    const int64_t cols = config.kv_heads * layer.head_size;
+    layers_.push_back({.keys = context.Allocate(dtype, pools_[pool].rows(), cols),
+                       .values = context.Allocate(dtype, pools_[pool].rows(), cols),
+                       .pool = pool});
+  }
+}
+
+std::vector<LayerCache> KvCache::Extend(Context& context, std::span<const Growth> growths) {
+  for (const auto& [sequence, tokens] : growths) {
+    Require(sequence->length_ + tokens <= length_, "{} tokens do not fit a KV cache of {}",
+            sequence->length_ + tokens, length_);
+    if (sequence->by_window_.empty())
+      sequence->by_window_ = std::vector<PageList>(windows_.begin(), windows_.end());
+  }
+  std::vector<LayerCache> by_pool;
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    std::vector<int32_t> new_rows;
+    std::vector<int32_t> key_rows;
+    std::vector<int32_t> key_offsets = {0};
+    for (const auto& [sequence, tokens] : growths) {
+      PageList& pages = sequence->by_window_[pool];
+      for (int64_t token = 0; token < tokens; ++token)
+        new_rows.push_back(pages.Append(pools_[pool]));
+      pages.ListRows(pages.FirstSeen(sequence->length_), key_rows);
+      key_offsets.push_back(static_cast<int32_t>(key_rows.size()));
+    }
+    by_pool.push_back({.new_rows = context.Upload(new_rows),
+                       .key_rows = context.Upload(key_rows),
+                       .key_offsets = context.Upload(key_offsets)});
+  }
+  // Only a later pass can take these pages, and a device runs passes in order.
+  for (const auto& [sequence, tokens] : growths) {
+    sequence->length_ += tokens;
+    for (PageList& pages : sequence->by_window_) pages.DropUnseen();
+  }
+
+  std::vector<LayerCache> caches;
+  for (const Layer& layer : layers_) {
+    LayerCache& cache = caches.emplace_back(by_pool[layer.pool]);
+    cache.keys = layer.keys;
+    cache.values = layer.values;
+  }
+  return caches;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "backprop/layers/feed_forward.h"
+#include "backprop/layers/pre_norm.h"
+#include "backprop/layers/residual_join.h"
+#include "backprop/layers/self_attention.h"
+
+namespace lapidary {
+
+struct ForwardLayer {
+  PreNormActivations attention_norm;
+  SelfAttentionActivations attention;
+  ResidualJoinActivations attention_join;
+  PreNormActivations feed_forward_norm;
+  FeedForwardActivations feed_forward;
+  ResidualJoinActivations feed_forward_join;
+
+  const Matrix& input() const { return attention_norm.residual; }
+};
+
+// One transformer block: two branches that each read the residual stream and add to it.
+struct Block {
+  PreNorm attention_norm;
+  SelfAttention attention;
+  ResidualJoin attention_join;
+  PreNorm feed_forward_norm;
+  FeedForward feed_forward;
+  ResidualJoin feed_forward_join;
+
+  static Block Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
+                       const Matrix& rope_table, const std::string& prefix);
+
+  // `input` and `output` are the stream before and after: [tokens, width], wide.
+  ForwardLayer Forward(Context& context, const Matrix& input, const TokenLayout& layout,
+                       const Matrix& output, const LayerCache& cache = {}) const;
+  // `d_residual` enters as the output's gradient and leaves as the input's.
+  void Backward(Context& context, const ForwardLayer& saved, const Matrix& d_residual) const;
+};
+
+}  // namespace lapidary

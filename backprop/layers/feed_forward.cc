@@ -1,0 +1,56 @@
+#include "backprop/layers/feed_forward.h"
+
+namespace lapidary {
+namespace {
+
+Matrix GateOf(const Matrix& gate_up) { return gate_up.Cols(0, gate_up.cols / 2); }
+Matrix UpOf(const Matrix& gate_up) { return gate_up.Cols(gate_up.cols / 2, gate_up.cols / 2); }
+
+Matrix Gated(Context& context, const Matrix& gate_up, Activation activation) {
+  const Matrix gated = context.AllocateLike(GateOf(gate_up));
+  context.Run(GateOp{
+      .gate = GateOf(gate_up), .up = UpOf(gate_up), .output = gated, .activation = activation});
+  return gated;
+}
+
+}  // namespace
+
+FeedForward FeedForward::Declare(ParameterStore& store, const ModelConfig& config,
+                                 const std::string& prefix) {
+  const int64_t size = config.feed_forward_size;
+  const bool has_bias = config.feed_forward_bias;
+  return {
+      .gate_up = Linear::Declare(
+          store, {{.name = prefix + "gate", .size = size}, {.name = prefix + "up", .size = size}},
+          config.width, has_bias),
+      .down =
+          Linear::Declare(store, {{.name = prefix + "down", .size = config.width}}, size, has_bias),
+      .activation = config.activation};
+}
+
+FeedForwardActivations FeedForward::Forward(Context& context, const Matrix& input,
+                                            const Noise& noise) const {
+  FeedForwardActivations saved;
+  saved.gate_up = gate_up.Forward(context, input, noise);
+  saved.down = down.Allocate(context, input.rows, noise);
+  const Arena::Scope scope(context.arena());
+  down.Compute(context, Gated(context, saved.gate_up.output, activation), saved.down);
+  return saved;
+}
+
+Matrix FeedForward::Backward(Context& context, const FeedForwardActivations& saved,
+                             const Matrix& d_output) const {
+  LinearActivations saved_down = saved.down;
+  saved_down.input = Gated(context, saved.gate_up.output, activation);
+  const Matrix d_gated = down.Backward(context, saved_down, d_output);
+  const Matrix d_gate_up = context.AllocateLike(saved.gate_up.output);
+  context.Run(GateBackwardOp{.gate = GateOf(saved.gate_up.output),
+                             .up = UpOf(saved.gate_up.output),
+                             .d_output = d_gated,
+                             .d_gate = GateOf(d_gate_up),
+                             .d_up = UpOf(d_gate_up),
+                             .activation = activation});
+  return gate_up.Backward(context, saved.gate_up, d_gate_up);
+}
+
+}  // namespace lapidary

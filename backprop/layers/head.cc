@@ -1,0 +1,210 @@
+#include "backprop/layers/head.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "util/integer.h"
+
+namespace lapidary {
+namespace {
+
+// Some of a batch's scored tokens.
+struct Scored {
+  Matrix hidden;   // [count, width]
+  Matrix targets;  // [1, count]
+  Matrix losses;   // [1, count]
+};
+
+// Calls score(chunk) for chunks of the scored rows. Where `d_hidden` is present, that returns the
+// gradient of chunk.hidden.
+template <typename Score>
+void ForEachChunk(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                  const Matrix& losses, const Matrix& d_hidden, int64_t chunk_rows,
+                  const Score& score) {
+  for (int64_t first = 0; first < batch.targets.cols; first += chunk_rows) {
+    const Arena::Scope scope(context.arena());
+    const int64_t count = std::min(chunk_rows, batch.targets.cols - first);
+    const Matrix rows = batch.scored_rows.Cols(first, count);
+    const Matrix chosen = context.Allocate(hidden.dtype, count, hidden.cols);
+    context.Run(GatherOp{.table = hidden, .indices = rows, .output = chosen});
+    const Matrix d_chosen = score(Scored{.hidden = chosen,
+                                         .targets = batch.targets.Cols(first, count),
+                                         .losses = losses.Cols(first, count)});
+    if (!d_hidden.present()) continue;
+    context.Run(GatherBackwardOp{.d_output = d_chosen,
+                                 .indices = rows,
+                                 .order = batch.scored_order.Cols(0, count),
+                                 .d_table = d_hidden});
+  }
+}
+
+// Its output is the logits, before any cap.
+LinearActivations Project(const Head& head, Context& context, const Matrix& hidden) {
+  const LinearActivations saved = head.projection.Forward(context, hidden);
+  for (const auto& [first_id, first_row, count] : head.rows.runs) {
+    context.Run(MatmulOp{.a = hidden,
+                         .b = head.rows.weight.value.Rows(first_row, count),
+                         .c = saved.output.Cols(first_id, count),
+                         .transpose_b = true});
+  }
+  return saved;
+}
+
+// With a `loss_scale` it differentiates too, and returns the gradient of scored.hidden.
+Matrix ScoreWholeRows(const Head& head, Context& context, const Scored& scored,
+                      std::optional<double> loss_scale) {
+  const LinearActivations saved = Project(head, context, scored.hidden);
+  const Matrix d_logits = loss_scale ? saved.output : Matrix{};  // In place.
+  context.Run(CrossEntropyOp{.logits = saved.output,
+                             .targets = scored.targets,
+                             .losses = scored.losses,
+                             .d_logits = d_logits,
+                             .softcap = head.softcap,
+                             .gradient_scale = loss_scale.value_or(0)});
+  return loss_scale ? head.projection.Backward(context, saved, d_logits) : Matrix{};
+}
+
+// Some of the vocabulary, with the weights that make its logits.
+struct Slice {
+  int64_t first_entry = 0;
+  Matrix weights;                    // [entries, width]
+  std::optional<int64_t> first_row;  // If they are trainable rows, where they lie among those.
+};
+
+// The whole vocabulary in order. Each run of trainable rows is a slice, so none has both kinds.
+std::vector<Slice> CutIntoSlices(const Head& head, int64_t most_entries) {
+  const Matrix& table = head.projection.weight.value;
+  std::vector<Slice> slices;
+  int64_t next = 0;
+  const auto cut_table_up_to = [&](int64_t end) {
+    for (; next < end; next += slices.back().weights.rows) {
+      slices.push_back(
+          {.first_entry = next, .weights = table.Rows(next, std::min(most_entries, end - next))});
+    }
+  };
+  for (const auto& [first_id, first_row, count] : head.rows.runs) {
+    cut_table_up_to(first_id);
+    slices.push_back({.first_entry = first_id,
+                      .weights = head.rows.weight.value.Rows(first_row, count),
+                      .first_row = first_row});
+    next += count;
+  }
+  cut_table_up_to(table.rows);
+  return slices;
+}
+
+// The same for a frozen head, as ops/sliced_loss.h lays out. `uses` are those of the targets.
+//
+// A trainable row needs its logit's gradient from every scored token, and so its softmax weight.
+// That is kept in an extra column of `sums`, which later slices rescale like the rest, and which
+// SlicedLossOp then turns into the gradient, bar the target's own term.
+Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, const RowUses& uses,
+                     double loss_scale) {
+  const Matrix& table = head.projection.weight.value;
+  const Weight& rows = head.rows.weight;
+  const int64_t count = scored.hidden.rows;
+  const int64_t width = table.cols;
+  constexpr int64_t kAlignedColumns = 64;  // Matmuls stay on their fast paths.
+  const int64_t columns = width + RoundUp(rows.value.rows, kAlignedColumns);
+  SoftmaxSliceOp softmax = {.targets = scored.targets,
+                            .largest = context.AllocateLike(scored.losses),
+                            .total = context.AllocateLike(scored.losses),
+                            .target_logits = context.AllocateLike(scored.losses),
+                            .sums = context.Allocate(context.wide(), count, columns),
+                            .softcap = head.softcap};
+  const Matrix row_sums = softmax.sums.Cols(0, width);
+  context.Run(FillOp{.output = softmax.largest, .value = std::numeric_limits<float>::lowest()});
+  context.Run(FillOp{.output = softmax.total});
+  context.Run(FillOp{.output = softmax.sums});
+  for (const auto& [first_entry, weights, first_row] :
+       CutIntoSlices(head, context.traits().head_slice_entries)) {
+    const Arena::Scope scope(context.arena());
+    const Matrix logits = context.Allocate(context.dtype(), count, weights.rows);
+    softmax.first_entry = first_entry;
+    softmax.logits = logits;
+    context.Run(MatmulOp{.a = scored.hidden, .b = weights, .c = logits, .transpose_b = true});
+    context.Run(softmax);
+    context.Run(MatmulOp{.a = logits, .b = weights, .c = row_sums, .accumulate = true});
+    if (!first_row) continue;
+    context.Run(
+        ConvertOp{.input = logits, .output = softmax.sums.Cols(width + *first_row, logits.cols)});
+  }
+
+  const Matrix d_columns = context.Allocate(scored.hidden.dtype, count, columns);
+  const Matrix d_scored = d_columns.Cols(0, width);
+  if (rows.present()) context.Run(FillOp{.output = d_columns.Cols(width, columns - width)});
+  context.Run(GatherOp{.table = table, .indices = scored.targets, .output = d_scored});
+  head.rows.Forward(context, uses, d_scored);
+  SlicedLossOp loss = {.target_rows = d_columns,
+                       .largest = softmax.largest,
+                       .total = softmax.total,
+                       .target_logits = softmax.target_logits,
+                       .sums = softmax.sums,
+                       .losses = scored.losses,
+                       .d_input = d_columns,
+                       .softcap = head.softcap,
+                       .gradient_scale = loss_scale};
+  context.Run(loss);
+  if (rows.present())
+    rows.AddGradient(context, d_columns.Cols(width, rows.value.rows), scored.hidden);
+  if (!uses.present()) return d_scored;
+
+  // The target's term is symmetric: its row's gradient is (p - 1) z' times the hidden state.
+  context.Run(FillOp{.output = row_sums});
+  loss.sums = row_sums;
+  loss.target_rows = scored.hidden;
+  loss.d_input = context.AllocateLike(scored.hidden);
+  context.Run(loss);
+  head.rows.Backward(context, uses, loss.d_input);
+  return d_scored;
+}
+
+}  // namespace
+
+Head Head::Declare(ParameterStore& store, const ModelConfig& config, const Embedding& embedding) {
+  Head head = {.softcap = config.final_softcap};
+  if (config.tied_head) {
+    head.projection.weight = embedding.table;
+    head.rows = embedding.rows;
+  } else {
+    const Weight table =
+        store.AddMatrix("head", config.vocab_size, config.width, Parameter::Kind::kTable);
+    head.projection.weight = table;
+    head.rows = TrainableRows::Declare(store, "head", table.value, store.lora().head_rows);
+  }
+  return head;
+}
+
+void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                   const Matrix& losses) const {
+  ForEachChunk(
+      context, batch, hidden, losses, {}, context.traits().head_chunk_rows,
+      [&](const Scored& scored) { return ScoreWholeRows(*this, context, scored, std::nullopt); });
+}
+
+Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                                const Matrix& losses, double loss_scale) const {
+  const Matrix d_hidden = context.AllocateLike(hidden);
+  context.Run(FillOp{.output = d_hidden});
+  const bool frozen = !projection.weight.gradient.present();
+  ForEachChunk(
+      context, batch, hidden, losses, d_hidden,
+      frozen ? batch.targets.cols : context.traits().head_chunk_rows, [&](const Scored& scored) {
+        return frozen ? ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale)
+                      : ScoreWholeRows(*this, context, scored, loss_scale);
+      });
+  return d_hidden;
+}
+
+std::vector<double> Head::Logits(Context& context, const Matrix& hidden) const {
+  const Arena::Scope scope(context.arena());
+  std::vector<double> logits = context.Download<double>(Project(*this, context, hidden).output);
+  if (softcap > 0) {
+    for (double& logit : logits) logit = softcap * std::tanh(logit / softcap);
+  }
+  return logits;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "backprop/batch/batch.h"
+#include "backprop/config.h"
+#include "backprop/layers/embedding.h"
+#include "backprop/layers/linear.h"
+
+namespace lapidary {
+
+// Turns final hidden states [tokens, width] into losses. The logits of a whole batch never exist:
+// 8,192 tokens by 262,144 entries would be 2^31 elements. So the head works on a chunk of the
+// scored rows at a time, and its backward pass runs on each chunk while the logits are there.
+// A frozen head, as under LoRA, takes all the rows and a slice of the vocabulary at a time instead.
+struct Head {
+  Linear projection;  // [vocabulary, width]
+  TrainableRows rows;
+  double softcap = 0;
+
+  static Head Declare(ParameterStore& store, const ModelConfig& config, const Embedding& embedding);
+
+  // Writes each scored token's loss to `losses` [1, scored], wide.
+  void Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+               const Matrix& losses) const;
+  // Also differentiates loss_scale * sum(losses), and returns the gradient of `hidden`.
+  Matrix ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                            const Matrix& losses, double loss_scale) const;
+
+  // The soft-capped logits of a few rows, one after another, on the host.
+  std::vector<double> Logits(Context& context, const Matrix& hidden) const;
+};
+
+}  // namespace lapidary

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "backprop/config.h"
+#include "backprop/weights/parameter.h"
+#include "ops/context.h"
+#include "util/random.h"
+#include "util/thread_pool.h"
+
+namespace lapidary {
+
+// Gives the parameters their values before any training. Each element depends only on
+// `random`, the parameter's name and its index, so every device and thread count starts alike.
+void InitializeParameters(Context& context, const ModelConfig& config,
+                          std::span<const Parameter> parameters, const Random& random,
+                          ThreadPool& pool);
+
+}  // namespace lapidary

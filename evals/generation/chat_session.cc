@@ -1,0 +1,58 @@
+#include "evals/generation/chat_session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "util/chat/chat.h"
+
+namespace lapidary {
+
+ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format) {
+  for (const int32_t id : format.stop_ids()) {
+    if (std::ranges::count(config.eos_ids, id) == 0) config.eos_ids.push_back(id);
+  }
+  return config;
+}
+
+GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& format) {
+  for (const int32_t id : format.stop_ids()) settings.stop_ids.push_back(id);
+  settings.is_reply = true;
+  return settings;
+}
+
+Example EncodeLastReply(Chat chat, const ChatFormat& format, bool parse_special) {
+  for (size_t index = 0; index + 1 < chat.messages.size(); ++index) {
+    if (IsScoredReply(chat.messages[index])) chat.messages[index]["weight"] = 0;
+  }
+  return format.Encode(chat, {.parse_special = parse_special}).examples.back();
+}
+
+Assistant::Assistant(Backend& backend, DType dtype, const ModelSource& source,
+                     const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
+                     GenerationOptions options)
+    : format_(std::move(format)),
+      options_(std::move(options)),
+      loaded_(backend, dtype, source, {.length = capacity, .dtype = options_.kv_dtype}),
+      generator_(loaded_.decoder, tokenizer, ForReplies(options_.For(source), format_)) {}
+
+bool Assistant::MakeRoom(Chat& chat) const {
+  const int64_t capacity = loaded_.decoder.shape().length;
+  const int64_t wanted = std::min(options_.max_tokens.value_or(kDefaultMaxTokens), capacity / 4);
+  OrderedJson& messages = chat.messages;
+  const int64_t first = messages.at(0).at("role") == "system" ? 1 : 0;
+  while (true) {
+    const int64_t room = capacity - std::ssize(format_.EncodePrompt(chat, options_.parse_special));
+    if (room >= wanted || std::ssize(messages) < first + 3) return room > 0;
+    messages.erase(messages.begin() + first, messages.begin() + first + 2);
+  }
+}
+
+Completion Assistant::Answer(const Chat& chat, const TextSink& on_text) {
+  return generator_.Generate(
+      {.tokens = format_.EncodePrompt(chat, options_.parse_special),
+       .max_tokens = options_.max_tokens.value_or(kDefaultMaxTokens),
+       .random = Random(options_.seed).Fork("sampling").Fork(chat.messages.size())},
+      on_text);
+}
+
+}  // namespace lapidary

@@ -1,0 +1,123 @@
+#include "evals/generation/generator.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "evals/generation/text_stream.h"
+#include "util/error.h"
+
+namespace lapidary {
+
+struct Generator::Job {
+  Slot* slot;
+  size_t index;
+  const Prompt* prompt;
+  int64_t max_tokens;
+  Random random;
+  TextStream stream;
+  Completion completion;
+
+  bool done() const { return completion.stopped || std::ssize(completion.token_ids) >= max_tokens; }
+};
+
+Generator::Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings settings)
+    : decoder_(decoder),
+      tokenizer_(std::move(tokenizer)),
+      settings_(std::move(settings)),
+      slots_(decoder.shape().sequences) {}
+
+Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) const {
+  const int64_t length = std::ssize(prompt.tokens);
+  const int64_t capacity = decoder_.shape().length;
+  Require(length <= capacity, "the prompt has {} tokens, but there is room for {}: raise --seq-len",
+          length, capacity);
+  // The last token is always fed, for its logits.
+  const int64_t common =
+      std::ranges::mismatch(slot.tokens, prompt.tokens).in1 - slot.tokens.begin();
+  slot.sequence.Rewind(std::min(common, std::max<int64_t>(length - 1, 0)));
+  slot.tokens = prompt.tokens;
+  return {.slot = &slot,
+          .index = index,
+          .prompt = &prompt,
+          .max_tokens = std::min(prompt.max_tokens, capacity - length),
+          .random = prompt.random,
+          .stream = TextStream(settings_.stop_strings)};
+}
+
+void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_text) const {
+  auto& [text, token_ids, stopped] = job.completion;
+  const int32_t token = SampleToken(logits, settings_.sampling,
+                                    job.random.Uniform(token_ids.size()), job.slot->tokens);
+  token_ids.push_back(token);
+  job.slot->tokens.push_back(token);
+  stopped = std::ranges::count(settings_.stop_ids, token) > 0;
+  std::string piece = stopped ? "" : tokenizer_.Decode({&token, 1});
+  if (settings_.is_reply && token_ids.size() == 1 && piece.starts_with(' ')) piece.erase(0, 1);
+  piece = job.stream.Append(piece);
+  stopped = stopped || job.stream.stopped();
+  const Prompt& prompt = *job.prompt;
+  if (prompt.extension && std::ssize(token_ids) == prompt.max_tokens) {
+    job.max_tokens = std::min(prompt.max_tokens + prompt.extension(token_ids),
+                              decoder_.shape().length - std::ssize(prompt.tokens));
+  }
+  if (job.done()) piece += job.stream.Finish();
+  text += piece;
+  if (on_text && !piece.empty()) on_text(piece);
+}
+
+void Generator::Step(std::vector<Job>& jobs, const TextSink& on_text) {
+  std::vector<Feed> feeds;
+  for (const Job& job : jobs) {
+    auto& [sequence, tokens] = *job.slot;
+    if (!job.done())
+      feeds.push_back(
+          {.sequence = &sequence, .tokens = std::span(tokens).subspan(sequence.length())});
+  }
+  std::vector<double> logits = decoder_.Logits(feeds);
+  const size_t vocabulary = logits.size() / std::max<size_t>(feeds.size(), 1);
+  size_t row = 0;
+  for (Job& job : jobs) {
+    if (!job.done())
+      Advance(job, std::span(logits).subspan(vocabulary * row++, vocabulary), on_text);
+  }
+}
+
+void Generator::Generate(std::span<const Prompt> prompts,
+                         const std::function<void(size_t, Completion)>& on_done,
+                         const TextSink& on_text) {
+  std::vector<Slot*> idle;
+  idle.reserve(slots_.size());
+  for (Slot& slot : slots_) idle.push_back(&slot);
+  std::vector<Job> jobs;
+  std::map<size_t, Completion> waiting;  // For earlier ones to end.
+  for (size_t started = 0, reported = 0; reported < prompts.size();) {
+    if (settings_.should_stop && settings_.should_stop()) {
+      for (Job& job : jobs) waiting[job.index] = std::move(job.completion);
+      for (; reported < prompts.size(); ++reported) on_done(reported, std::move(waiting[reported]));
+      return;
+    }
+    for (; started < prompts.size() && !idle.empty(); ++started, idle.pop_back())
+      jobs.push_back(Start(*idle.back(), started, prompts[started]));
+
+    Step(jobs, on_text);
+    for (Job& job : jobs) {
+      if (!job.done()) continue;
+      waiting[job.index] = job.completion;
+      idle.push_back(job.slot);
+    }
+    std::erase_if(jobs, std::mem_fn(&Job::done));
+    for (; waiting.contains(reported); ++reported)
+      on_done(reported, std::move(waiting.extract(reported).mapped()));
+  }
+}
+
+Completion Generator::Generate(const Prompt& prompt, const TextSink& on_text) {
+  Completion result;
+  Generate(
+      {&prompt, 1},
+      [&](size_t /*index*/, Completion completion) { result = std::move(completion); }, on_text);
+  return result;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "evals/decoder.h"
+#include "evals/generation/sampling.h"
+#include "util/random.h"
+#include "util/tokenizer/tokenizer.h"
+
+namespace lapidary {
+
+struct GenerationSettings {
+  Sampling sampling;
+  std::vector<int32_t> stop_ids;
+  std::vector<std::string> stop_strings;
+  // The space after a role's name is usually part of a reply's first token, and is then dropped.
+  bool is_reply = false;
+  // If set, it is asked before each step. Once it says yes, every completion comes back as it
+  // stands.
+  std::function<bool()> should_stop;
+};
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  int64_t max_tokens = 0;
+  Random random{0};
+  // If set, it is asked once, with the first max_tokens new ids, how many more there may be.
+  std::function<int64_t(std::span<const int32_t>)> extension;
+};
+
+struct Completion {
+  std::string text;                // Valid UTF-8, without what stopped it.
+  std::vector<int32_t> token_ids;  // With the stop token, if the model wrote one.
+  bool stopped = false;            // Otherwise it ran out of room, or was abandoned.
+};
+
+// Gets a completion's text as it comes, in whole characters.
+using TextSink = std::function<void(std::string_view)>;
+
+// Continues prompts, as many at a time as the decoder has sequences. When one ends the next takes
+// its place, and keeps as much of its cache as the two have in common.
+class Generator {
+ public:
+  Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings settings);
+
+  // Calls on_done(index, completion) in the prompts' order.
+  void Generate(std::span<const Prompt> prompts,
+                const std::function<void(size_t, Completion)>& on_done,
+                const TextSink& on_text = {});
+  Completion Generate(const Prompt& prompt, const TextSink& on_text = {});
+
+  // Empties the cache.
+  void Forget() { slots_.assign(slots_.size(), {}); }
+
+ private:
+  struct Slot {
+    CachedSequence sequence;
+    std::vector<int32_t> tokens;  // Those in the cache, then those to be fed.
+  };
+  struct Job;
+
+  Job Start(Slot& slot, size_t index, const Prompt& prompt) const;
+  void Advance(Job& job, std::span<double> logits, const TextSink& on_text) const;
+  // Gives each unfinished job its next token.
+  void Step(std::vector<Job>& jobs, const TextSink& on_text);
+
+  Decoder& decoder_;
+  Tokenizer tokenizer_;
+  GenerationSettings settings_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace lapidary

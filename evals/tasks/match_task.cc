@@ -1,0 +1,210 @@
+#include "evals/tasks/match_task.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "evals/generation/chat_session.h"
+#include "evals/generation/reasoned_reply.h"
+#include "evals/tasks/tool_calls.h"
+#include "util/chat/reasoning.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/utf8.h"
+
+namespace lapidary {
+namespace {
+
+// A model may have been taught to reason though its template knows nothing of that.
+int64_t RoomToReason(const ChatFormat& format, int64_t max_tokens) {
+  return std::max<int64_t>(format.reasoning().is_expected ? 2048 : 512, max_tokens);
+}
+
+class Matcher {
+ public:
+  Matcher(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
+          const ChatFormat& format, MatchRules rules, TaskLimits limits)
+      : tokenizer_(tokenizer),
+        format_(format),
+        replies_(tokenizer, format.reasoning()),
+        rules_(std::move(rules)),
+        limits_(std::move(limits)) {
+    for (const MatchQuestion& question : questions) {
+      try {
+        for (const size_t message : question.Turns()) AddTurn(question.chat, message);
+      } catch (const Error& error) {
+        Fail("{}: {}", question.source, error.what());
+      }
+      starts_.push_back(turns_.size());
+    }
+    AllotTokens();
+  }
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+
+  int64_t longest() const { return longest_; }
+
+  TaskScore Run(Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) const {
+    TaskScore total;
+    GenerationSettings settings = ForReplies(rules_.generation, format_);
+    settings.should_stop = [&] {
+      return total.is_abandoned = limits_.should_stop && limits_.should_stop();
+    };
+    int64_t cut = 0;
+    Json earlier;
+    const auto on_done = [&](size_t index, const Completion& reply) {
+      if (total.is_abandoned) return;
+      const size_t turn = starts_[first] + index;
+      const std::optional<std::string> given = replies_.Answer(prompts_[turn].tokens, reply);
+      if (!reply.stopped && (rules_.pattern || !given || !turns_[turn].calls.is_null())) ++cut;
+      Json prediction = Judge(turns_[turn], given);
+      prediction["text"] = reply.text;
+      if (turn + 1 < starts_[first + total.accuracy.count + 1]) {
+        earlier.push_back(std::move(prediction));
+        return;
+      }
+      for (const Json& call : earlier) {
+        if (call.at("correct") == false) prediction["correct"] = false;
+      }
+      if (!earlier.is_null()) prediction["earlier_calls"] = std::exchange(earlier, nullptr);
+      total.accuracy.Add(prediction["correct"] == true);
+      if (sink) sink(prediction);
+    };
+    Generator(decoder, tokenizer_, settings)
+        .Generate(std::span(prompts_).subspan(starts_[first], starts_[end] - starts_[first]),
+                  on_done);
+    if (cut > 0) Log("replies that were cut off before the model stopped: {}", cut);
+    return total;
+  }
+
+ private:
+  struct Turn {
+    std::string answer;  // What is compared, unless there are calls.
+    OrderedJson calls;
+    Chat history;        // Kept only beside calls.
+    int64_t tokens = 0;  // Enough to write it.
+  };
+
+  void AddTurn(Chat chat, size_t message) {
+    const OrderedJson reply = chat.messages.at(message);
+    chat.messages.erase(chat.messages.begin() + static_cast<int64_t>(message), chat.messages.end());
+    Prompt& prompt = prompts_.emplace_back();
+    prompt.tokens = format_.EncodePrompt(chat, limits_.parse_special);
+    Require(std::ssize(prompt.tokens) < limits_.length,
+            "the prompt has {} tokens, but there is room for {}: raise --seq-len",
+            prompt.tokens.size(), limits_.length);
+
+    Turn& turn = turns_.emplace_back();
+    const std::string content = reply.value("content", "");
+    turn.tokens = std::ssize(tokenizer_.Encode(content));
+    if (reply.contains("tool_calls")) {
+      turn.calls = reply.at("tool_calls");
+      turn.history = std::move(chat);
+      // The same values may be spaced more widely.
+      turn.tokens += 2 * std::ssize(WriteCalls(turn, turn.calls).token_ids);
+      return;
+    }
+    const std::string_view answer =
+        SplitReasoning(content).value_or(ReasonedText{.answer = content}).answer;
+    // An answer that is given bare need not have the form that replies do.
+    turn.answer = ExtractAnswer(answer, rules_.pattern).value_or(std::string(Trimmed(answer)));
+  }
+
+  void AllotTokens() {
+    constexpr int64_t kRoomToExplain = 256;
+    constexpr int64_t kSlack = 8;  // For other spellings, spaces and the terminator.
+    int64_t enough = rules_.pattern ? kRoomToExplain : 0;
+    for (const Turn& turn : turns_) enough = std::max(enough, turn.tokens + kSlack);
+    const int64_t max_tokens = rules_.max_tokens.value_or(enough);
+    const int64_t more_tokens = rules_.max_tokens ? 0 : RoomToReason(format_, max_tokens);
+    for (Prompt& prompt : prompts_) {
+      prompt.max_tokens = max_tokens;
+      longest_ = std::max(
+          longest_, std::min(std::ssize(prompt.tokens) + max_tokens + more_tokens, limits_.length));
+      const bool is_opened = replies_.Reasons(prompt.tokens, {});
+      prompt.extension = [this, is_opened, more_tokens](std::span<const int32_t> written) {
+        return is_opened || replies_.Reasons({}, written) ? more_tokens : 0;
+      };
+    }
+  }
+
+  // What training would teach the model to write for these calls.
+  Completion WriteCalls(const Turn& turn, const OrderedJson& calls) const {
+    Chat chat = turn.history;
+    chat.messages.push_back({{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}});
+    Completion reply;
+    reply.token_ids = EncodeLastReply(std::move(chat), format_, limits_.parse_special).labels;
+    std::erase(reply.token_ids, kUnscored);
+    reply.text = tokenizer_.Decode(reply.token_ids);
+    return reply;
+  }
+
+  Json Judge(const Turn& turn, const std::optional<std::string>& given) const {
+    if (turn.calls.is_null()) {
+      const std::optional<std::string> answer =
+          given ? ExtractAnswer(*given, rules_.pattern) : std::nullopt;
+      return {{"answer", turn.answer},
+              {"prediction", answer ? Json(*answer) : Json()},
+              {"correct", answer == turn.answer}};
+    }
+    const auto render = [&](const OrderedJson& calls) {
+      const Completion reply = WriteCalls(turn, calls);
+      return replies_.Answer({}, reply).value_or(reply.text);
+    };
+    Json prediction;
+    if (given) prediction = FindJsonCalls(*given);
+    if (given && prediction.empty()) prediction = Trimmed(*given);
+    return {{"answer", NamesAndArguments(turn.calls)},
+            {"prediction", prediction},
+            {"correct", given && MakesCalls(*given, turn.calls, render)}};
+  }
+
+  Tokenizer tokenizer_;
+  ChatFormat format_;
+  ReasonedReplies replies_;
+  MatchRules rules_;
+  TaskLimits limits_;
+  std::vector<Turn> turns_;
+  std::vector<Prompt> prompts_;       // One for each turn.
+  std::vector<size_t> starts_ = {0};  // Each question's first turn, and then the number of turns.
+  int64_t longest_ = 1;
+};
+
+}  // namespace
+
+std::vector<size_t> MatchQuestion::Turns() const {
+  std::vector<size_t> turns;
+  for (size_t index = 1; index < chat.messages.size(); ++index) {
+    const OrderedJson& message = chat.messages[index];
+    if (IsScoredReply(message) &&
+        (message.contains("tool_calls") || index + 1 == chat.messages.size()))
+      turns.push_back(index);
+  }
+  return turns;
+}
+
+std::optional<std::string> ExtractAnswer(std::string_view text,
+                                         const std::optional<Regex>& pattern) {
+  if (!pattern) return std::string(Trimmed(text));
+  const std::optional<std::string_view> found = pattern->FindLast(text);
+  if (!found) return std::nullopt;
+  std::string answer(Trimmed(*found));
+  if (answer.find_first_not_of("-0123456789,.") != std::string::npos) return answer;
+  std::erase(answer, ',');
+  const size_t last = answer.find_last_not_of('0');
+  if (last != std::string::npos && last == answer.find('.')) answer.resize(last);
+  return answer;
+}
+
+Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
+                   const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits) {
+  constexpr int64_t kMostSequences = 32;
+  const auto matcher = std::make_shared<const Matcher>(questions, tokenizer, format, rules, limits);
+  const int64_t count = std::ssize(questions);
+  return {
+      .questions = count,
+      .shape = {.sequences = std::min(count, limits.Sequences(matcher->longest(), kMostSequences)),
+                .length = matcher->longest()},
+      .run = std::bind_front(&Matcher::Run, matcher)};
+}
+
+}  // namespace lapidary

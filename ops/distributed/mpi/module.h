@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/distributed/launch.h"
+
+namespace lapidary::mpi {
+
+// The functions of ops/distributed/launch.h, as the module exports them.
+struct Module {
+  Ranks& (*join)(const Launch& launch, double timeout);
+  void (*leave)();
+  void (*abort)(int status);
+};
+
+extern "C" const Module kLapidaryMpi;
+
+}  // namespace lapidary::mpi

@@ -1,0 +1,141 @@
+// MPI's own error handler ends the job with a message, so no status is checked here.
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+
+#include "ops/distributed/mpi/module.h"
+#include "ops/distributed/mpi/requests.h"
+#include "util/error.h"
+
+namespace lapidary::mpi {
+namespace {
+
+// For the calls that have no form that returns at once.
+void WithinTimeout(double timeout, const char* what, const std::function<void()>& call) {
+  std::promise<void> done;
+  const std::jthread watch([&, ended = done.get_future()] {
+    if (ended.wait_for(std::chrono::duration<double>(timeout)) == std::future_status::ready) return;
+    std::fprintf(stderr, "lapidary: another rank did not %s within %g s (--rank-timeout)\n", what,
+                 timeout);
+    std::_Exit(1);
+  });
+  call();
+  done.set_value();
+}
+
+// Calls visit(data, count) on runs of at most a million elements.
+template <typename Visit>
+void ForEachRun(const Matrix& matrix, const Visit& visit) {
+  constexpr int64_t kRun = 1 << 20;
+  Require(matrix.dense(), "a collective needs dense rows");
+  for (int64_t first = 0; first < matrix.size(); first += kRun) {
+    visit(matrix.Address(0, first), static_cast<int>(std::min(kRun, matrix.size() - first)));
+  }
+}
+
+class MpiRanks final : public Ranks {
+ public:
+  explicit MpiRanks(double timeout) : timeout_(timeout) {
+    WithinTimeout(timeout, "start", [&] {
+      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support_);
+      MPI_Comm_rank(MPI_COMM_WORLD, &seat_.rank);
+      MPI_Comm_size(MPI_COMM_WORLD, &seat_.ranks);
+      MPI_Comm host = MPI_COMM_NULL;
+      MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+      MPI_Comm_rank(host, &seat_.local_rank);
+      MPI_Comm_size(host, &seat_.local_ranks);
+      MPI_Comm_free(&host);
+    });
+  }
+
+  bool allows_threads() const { return thread_support_ >= MPI_THREAD_SERIALIZED; }
+  Seat seat() const override { return seat_; }
+  double timeout() const override { return timeout_; }
+
+  void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
+    const auto count = static_cast<int>(own.size());
+    requests_.Add([=](MPI_Request* request) {
+      MPI_Iallgather(own.data(), count, MPI_BYTE, all.data(), count, MPI_BYTE, MPI_COMM_WORLD,
+                     request);
+    });
+    Wait();
+  }
+
+  void Reduce(std::span<const Shard> shards) override {
+    for (const Shard& shard : shards) {
+      Require(shard.matrix.dtype == DType::kF32, "gradients are summed in fp32");
+      ForEachRun(shard.matrix, [&](void* data, int count) {
+        requests_.Add(
+            [=, owner = shard.owner, owns = shard.owner == seat_.rank](MPI_Request* request) {
+              MPI_Ireduce(owns ? MPI_IN_PLACE : data, owns ? data : nullptr, count, MPI_FLOAT,
+                          MPI_SUM, owner, MPI_COMM_WORLD, request);
+            });
+      });
+    }
+  }
+
+  void Broadcast(std::span<const Shard> shards) override {
+    for (const Shard& shard : shards) {
+      ForEachRun(shard.matrix, [&](void* data, int count) {
+        const auto bytes = static_cast<int>(count * SizeOf(shard.matrix.dtype));
+        requests_.Add([=, owner = shard.owner](MPI_Request* request) {
+          MPI_Ibcast(data, bytes, MPI_BYTE, owner, MPI_COMM_WORLD, request);
+        });
+      });
+    }
+  }
+
+  void AllReduce(const Matrix& matrix) override {
+    Require(matrix.dtype == DType::kF64, "totals are summed in fp64");
+    ForEachRun(matrix, [&](void* data, int count) {
+      requests_.Add([=](MPI_Request* request) {
+        MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, request);
+      });
+    });
+  }
+
+  void Wait() override {
+    if (!requests_.Wait(timeout_)) FailToHear();
+  }
+  void Abandon() noexcept override { requests_.Abandon(); }
+
+ private:
+  double timeout_;
+  int thread_support_ = MPI_THREAD_SINGLE;
+  Seat seat_;
+  Requests requests_;
+};
+
+std::unique_ptr<MpiRanks> joined;
+
+Ranks& Join(const Launch& launch, double timeout) {
+  Require(joined == nullptr, "MPI can be started only once");
+  joined = std::make_unique<MpiRanks>(timeout);
+  Require(joined->seat().ranks == launch.ranks,
+          "{} says that {} processes were started, but MPI reaches {}: start them with the mpirun "
+          "that lapidary was built with, or with srun --mpi=pmix",
+          launch.variable, launch.ranks, joined->seat().ranks);
+  Require(joined->allows_threads(), "this MPI does not allow MPI_THREAD_SERIALIZED");
+  return *joined;
+}
+
+void Leave() {
+  WithinTimeout(joined->timeout(), "finish", MPI_Finalize);
+  joined.reset();
+}
+
+void Abort(int status) {
+  joined->Abandon();
+  MPI_Abort(MPI_COMM_WORLD, status);
+}
+
+}  // namespace
+
+const Module kLapidaryMpi = {.join = Join, .leave = Leave, .abort = Abort};
+
+}  // namespace lapidary::mpi

@@ -1,0 +1,321 @@
+#include <gmock/gmock.h>
+
+#include <numbers>
+
+#include "backprop/formats/gguf_weights.h"
+#include "backprop/formats/hf_weights.h"
+#include "backprop/formats/peft.h"
+#include "backprop/presets.h"
+#include "evals/loaded_model.h"
+#include "evals/run_facts.h"
+#include "ops/cpu/backend.h"
+#include "tests/support/matchers.h"
+#include "tests/support/models.h"
+#include "train/export/gguf_export.h"
+#include "train/export/hf_export.h"
+#include "util/chat/chat.h"
+#include "util/chat/chat_format.h"
+#include "util/chat/chat_source.h"
+#include "util/hash.h"
+#include "util/io/staging_folder.h"
+#include "util/tokenizer/tokenizer.h"
+
+namespace lapidary::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class ExportTest : public ::testing::Test {
+ protected:
+  ExportTest() {
+    folder_.Write("base/tokenizer.json",
+                  ReadFile(SourcePath("tests/fixtures/tokenizers/byte_fallback.json")));
+  }
+
+  // Some rows are whole blocks, and the embedding has rows to spare.
+  ModelConfig Config(const std::string& family) const {
+    ModelConfig config = AwkwardConfig(family);
+    config.width = 32;
+    config.vocab_size = Tokenizer::Load(folder_ / "base").vocab_size() + 3;
+    config.tied_head = config.tied_head || family == "gemma2";
+    return config;
+  }
+
+  // Saves random weights, which are exact in bf16, and an adapter if `alpha` is not 0.
+  ModelSource Save(const ModelConfig& config, double alpha = 0) {
+    const LoraConfig lora = {.rank = alpha == 0 ? 0 : 3, .alpha = alpha};
+    TestModel test(MakeCpuBackend(pool_), DType::kF32, config, lora);
+    const fs::path base = folder_ / "base";
+    WriteHfConfig(config, DType::kF32, base);
+    SaveHfWeights(test.context, config, test.model.base_parameters(), DType::kF32, base);
+    if (alpha == 0) return ModelSource::Find(base);
+    CreateFolder(folder_ / "adapter");
+    SavePeftAdapter(test.context, {.lora = lora, .base_model = base}, config,
+                    test.model.adapter_parameters(), DType::kF32, base, folder_ / "adapter");
+    return ModelSource::Find(folder_ / "adapter");
+  }
+
+  ExportReport Export(const ModelSource& source, DType dtype = DType::kF32) {
+    fs::remove_all(out_.parent_path());
+    return ExportGguf(*backend_, pool_, source, {.out = out_, .dtype = dtype});
+  }
+
+  // Exports with a fault between the config and the file.
+  void ExportWith(const ModelSource& source, const std::function<void(GgufConfig&)>& fault) {
+    const GgufConfig right(source.config, DType::kQ4_0);
+    GgufConfig wrong = right;
+    wrong.metadata["tokenizer.ggml.tokens"] = std::vector<std::string>(source.config.vocab_size);
+    fault(wrong);
+    const StagingFolder staging(folder_ / "faulty.gguf");
+    const fs::path out = staging.path() / "faulty.gguf";
+    ExportAndCheck(
+        *backend_, pool_, source, {.out = out, .dtype = right.dtype},
+        {.context_length = right.context_length,
+         .rounding = [&](const Parameter& weight) { return GgufRounding(right, weight); },
+         .write = [&](Context& context, auto all) { SaveGguf(context, wrong, all, out); },
+         .read_config = [&] { return ReadGgufConfig(GgufFile(out)); },
+         .read_weights =
+             [&](Context& context, const Model& model) {
+               LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
+             }});
+    Rename(out, folder_ / "faulty.gguf");
+  }
+
+  TemporaryFolder folder_;
+  fs::path out_ = folder_ / "out/model.gguf";
+  ThreadPool pool_{1};
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
+};
+
+TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
+  for (const char* family : {"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3"}) {
+    const ExportReport report = Export(Save(Config(family), 2));
+    EXPECT_EQ(report.exported.tokens, 128) << family;
+    EXPECT_LT(report.exported.kl, 1e-9) << family;
+    EXPECT_EQ(report.exported.top_agreement, 1) << family;
+    EXPECT_GT(report.base.value().kl, 1e-3) << family;
+  }
+}
+
+TEST_F(ExportTest, NarrowerTypesDivergeMore) {
+  const ModelSource source = Save(Config("gemma2"), 2);
+  double kl = 1e-10;
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kQ8_0, DType::kQ4_0}) {
+    const double wider = std::exchange(kl, Export(source, dtype).exported.kl);
+    EXPECT_GT(kl, wider) << Name(dtype);
+  }
+  const GgufFile file(out_);
+  EXPECT_EQ(file.tensors().at("blk.0.attn_q.weight").dtype, DType::kQ4_0);
+  EXPECT_EQ(file.tensors().at("token_embd.weight").dtype, DType::kQ8_0);
+  EXPECT_EQ(file.tensors().at("blk.0.ffn_down.weight").dtype, DType::kF16);
+  EXPECT_EQ(file.tensors().at("output_norm.weight").dtype, DType::kF32);
+}
+
+TEST_F(ExportTest, WarnsWhenRoundingErasesALightAdapter) {
+  const ModelSource light = Save(Config("llama"), 2e-3);
+  const auto warnings = [&](const ModelSource& source, DType dtype, const char* out) {
+    return ExportForTransformers(*backend_, pool_, source, {.out = folder_ / out, .dtype = dtype})
+        .warnings;
+  };
+  EXPECT_THAT(warnings(light, DType::kBF16, "a"), ElementsAre(HasSubstr("erased")));
+  EXPECT_THAT(warnings(light, DType::kF32, "b"), ElementsAre());
+  EXPECT_THAT(warnings(Save(Config("llama"), 2), DType::kBF16, "c"), ElementsAre());
+}
+
+TEST_F(ExportTest, AFaultIsToldFromFourBitRoundingAndLeavesNoFile) {
+  ModelConfig config = Config("gemma3");
+  config.layers[0].window = config.layers[2].window = 50;  // Longer than any probe.
+  const ModelSource source = Save(config);
+  const std::vector<std::function<void(GgufConfig&)>> faults = {
+      [](GgufConfig& file) { file.model.norm_gain_offset = 2; },
+      [](GgufConfig& file) { file.model.query_scalar = 10.5; },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.rope.scaling.factor"); },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.rope.freq_base_swa"); },
+      [](GgufConfig& file) { file.metadata.erase("gemma3.final_logit_softcapping"); },
+      [](GgufConfig& file) { file.metadata["gemma3.attention.sliding_window"] = uint32_t{51}; },
+      [](GgufConfig& file) { file.architecture.family = Family::kLlama; }};
+  for (const auto& fault : faults) {
+    EXPECT_THAT([&] { ExportWith(source, fault); }, FailsWith("faulty.gguf was wrong"));
+    EXPECT_FALSE(fs::exists(folder_ / "faulty.gguf"));
+  }
+  ExportWith(source, [](GgufConfig&) {});
+  EXPECT_TRUE(fs::exists(folder_ / "faulty.gguf"));
+}
+
+TEST_F(ExportTest, RefusesWhatLlamaCppCannotComputeBeforeWriting) {
+  const auto expect_refusal = [&](const char* family, const char* cause,
+                                  const std::function<void(ModelConfig&)>& edit) {
+    ModelSource source = {.config = Config(family)};
+    edit(source.config);
+    EXPECT_THAT([&] { Export(source); }, FailsWith(cause, "--format hf"));
+    EXPECT_FALSE(fs::exists(out_.parent_path()));
+  };
+  expect_refusal("gemma2", "untied", [](auto& config) { config.tied_head = false; });
+  expect_refusal("gemma2", "softcapping", [](auto& config) { config.final_softcap = 0; });
+  expect_refusal("gemma1", "SiLU", [](auto& config) { config.activation = Activation::kSilu; });
+  expect_refusal("qwen3", "attention_bias", [](auto& config) { config.output_bias = true; });
+  expect_refusal("qwen3", "llama3", [](auto& config) { config.layers[0].rope.ramp.emplace(); });
+  expect_refusal("gemma3", "layer_types",
+                 [](auto& config) { std::swap(config.layers[0], config.layers[1]); });
+  expect_refusal("gemma3", "local layers", [](auto& config) {
+    config.layers[0].rope.scaling = config.layers[2].rope.scaling = 2;
+  });
+}
+
+TEST_F(ExportTest, AWindowThatLlamaCppLacksBecomesTheContextLength) {
+  EXPECT_THAT(Export(Save(Config("qwen2"))).warnings, ElementsAre(HasSubstr("5 tokens")));
+  EXPECT_EQ(ReadGgufConfig(GgufFile(out_)).max_positions, 5);
+}
+
+TEST_F(ExportTest, AFailureWhileWritingLeavesNothing) {
+  const ModelSource source = Save(Config("gemma3"), 1e8);
+  EXPECT_THAT([&] { Export(source, DType::kF16); }, FailsWith("too large for fp16"));
+  EXPECT_TRUE(fs::is_empty(out_.parent_path()));
+  const ExportOptions options = {.out = folder_ / "merged", .dtype = DType::kF16};
+  EXPECT_THAT([&] { ExportForTransformers(*backend_, pool_, source, options); },
+              FailsWith("too large for fp16"));
+  EXPECT_FALSE(fs::exists(options.out));
+}
+
+TEST_F(ExportTest, OverwritesNoFile) {
+  const ModelSource source = Save(Config("gemma1"));
+  const auto again = [&] { ExportGguf(*backend_, pool_, source, {.out = out_}); };
+  again();
+  EXPECT_THAT(again, FailsWith("model.gguf already exists"));
+  fs::remove(out_);
+  again();  // The Modelfile is still as it would be written.
+  fs::remove(out_);
+  WriteFileAtomically(ModelfilePath(out_), "edited");
+  EXPECT_THAT(again, FailsWith("Modelfile already exists"));
+  EXPECT_EQ(ReadFile(ModelfilePath(out_)), "edited");
+}
+
+TEST_F(ExportTest, ComparesOnTheScoredTokensOfTheData) {
+  const fs::path data = folder_.Write(
+      "data.jsonl", R"({"input_ids": [5, 6, 7, 8, 9], "labels": [-100, -100, 7, 8, -100]})");
+  EXPECT_EQ(ExportGguf(*backend_, pool_, Save(Config("qwen3")), {.out = out_, .data = {data}})
+                .exported.tokens,
+            2);
+}
+
+TEST_F(ExportTest, CarriesTheSamplingSettings) {
+  const ModelSource source = Save(Config("gemma3"));
+  folder_.Write("base/generation_config.json",
+                R"({"do_sample": true, "temperature": 0.3, "top_p": 0.5})");
+  Export(source);
+  const GgufFile file(out_);
+  EXPECT_EQ(file.Get<float>("general.sampling.temp"), 0.3F);
+  EXPECT_EQ(file.Get<uint32_t>("general.sampling.top_k"), 50U);
+  EXPECT_THAT(ReadFile(ModelfilePath(out_)),
+              HasSubstr("PARAMETER temperature 0.3\nPARAMETER top_k 50\nPARAMETER top_p 0.5\n"
+                        "PARAMETER min_p 0\nPARAMETER repeat_penalty 1\n"));
+}
+
+TEST_F(ExportTest, CarriesTheSystemPromptAndTheLengthOfTraining) {
+  const ModelSource source = Save(Config("gemma3"), 2);
+  folder_.Write("adapter/lapidary_run.json",
+                R"({"seq_len": 5000, "facts": {"system_prompt": "Be 'brief'.\nOr not."}})");
+  const Tokenizer tokenizer = Tokenizer::Load(folder_ / "base");
+  Chat chat;
+  chat.messages.push_back({{"role", "user"}, {"content", "Hi"}});
+  const auto render = [&](const fs::path& out) {
+    fs::remove_all(out);
+    ExportForTransformers(*backend_, pool_, source, {.out = out});
+    return ChatFormat::Load(out, tokenizer).Render(chat, true);
+  };
+  const fs::path merged = folder_ / "merged";
+  folder_.Write("adapter/chat_template.jinja",
+                ReadFile(SourcePath("tests/fixtures/chat/strict.jinja")));
+  EXPECT_THAT(render(merged), HasSubstr("<|user|>\nBe 'brief'.\nOr not.\n\nHi"));
+  ChatFormat::Default(tokenizer).Save(folder_ / "adapter");
+  EXPECT_THAT(render(merged), HasSubstr("System:\nBe 'brief'.\nOr not.\n\nUser:\nHi"));
+  chat.messages.insert(chat.messages.begin(), OrderedJson{{"role", "system"}, {"content", "Own"}});
+  EXPECT_THAT(render(merged), ::testing::Not(HasSubstr("brief")));
+  EXPECT_EQ(ReadHfConfig(merged).max_positions, 5000);
+
+  Export(source);
+  EXPECT_EQ(ReadGgufConfig(GgufFile(out_)).max_positions, 5000);
+  const std::string modelfile = ReadFile(ModelfilePath(out_));
+  EXPECT_THAT(modelfile, HasSubstr("SYSTEM \"\"\"Be 'brief'.\nOr not.\"\"\"\n"));
+  EXPECT_THAT(modelfile, HasSubstr("PARAMETER num_ctx 5000\n"));
+}
+
+TEST_F(ExportTest, MergesIntoTheCompressedBaseThatTheAdapterWasTrainedOver) {
+  ModelSource source = Save(Config("llama"), 2);
+  source.base_dtype = DType::kQ4_0;
+  ExportForTransformers(*backend_, pool_, source, {.out = folder_ / "merged"});
+  const std::vector<Probe> probes = {{.tokens = {5, 6, 7, 8}, .scored = 4}};
+  const auto predict = [&](const ModelSource& which) {
+    const auto run = [&](Context& context, const Model& model) {
+      return Predict(context, model, probes);
+    };
+    LoadedModel loaded(*backend_, DType::kF32, which, {.max_positions = 4, .rehearse = run});
+    return run(loaded.context, loaded.model);
+  };
+  EXPECT_LT(LogitError(predict(source), predict(ModelSource::Find(folder_ / "merged"))), 1e-4);
+}
+
+TEST_F(ExportTest, WritesAnAdapterWithNothingElseOfItsRun) {
+  ModelSource source = Save(Config("llama"), 2);
+  source.base_dtype = DType::kQ8_0;
+  folder_.Write("adapter/lapidary_run.json", R"({"facts": {"data": ["/private.jsonl"]}})");
+  folder_.Write("adapter/report.html", "private");
+  const fs::path out = folder_ / "alone";
+  ExportAdapter(source, out);
+  EXPECT_EQ(ReadFile(out / kAdapterWeightsFile), ReadFile(source.adapter / kAdapterWeightsFile));
+  for (const fs::path& file : fs::directory_iterator(out))
+    EXPECT_THAT(ReadFile(file), ::testing::Not(HasSubstr("private"))) << file;
+  EXPECT_EQ(ReadRunFacts(out).base_dtype, DType::kQ8_0);
+  EXPECT_THAT([&] { ExportAdapter(source, out); }, FailsWith("already exists"));
+  EXPECT_THAT([&] { ExportAdapter(ModelSource::Find(folder_ / "base"), folder_ / "none"); },
+              FailsWith("whole model", "--format hf"));
+}
+
+TEST_F(ExportTest, LeavesOnlyTheChatTemplateInUse) {
+  const ModelSource source = Save(Config("gemma3"));
+  folder_.Write("base/tokenizer_config.json", R"({"chat_template": "old"})");
+  folder_.Write("base/chat_template.json", R"({"chat_template": "older"})");
+  folder_.Write("base/chat_template.jinja", DefaultChatTemplate(Tokenizer::Load(folder_ / "base")));
+  const fs::path out = folder_ / "merged";
+  ExportForTransformers(*backend_, pool_, source, {.out = out});
+  EXPECT_FALSE(ReadJsonFile(out / "tokenizer_config.json").contains("chat_template"));
+  EXPECT_FALSE(fs::exists(out / "chat_template.json"));
+  EXPECT_EQ(ReadJsonFile(out / "config.json")["transformers_version"], "5.0.0");
+}
+
+TEST_F(ExportTest, TheFirstDefaultTemplateKeepsItsFingerprintAndRunsInLlamaCpp) {
+  const ModelSource source = Save(Config("gemma3"));
+  const Tokenizer tokenizer = Tokenizer::Load(folder_ / "base");
+  const std::string first = ReadFile(SourcePath("tests/fixtures/chat/first_default.jinja"));
+  EXPECT_TRUE(AsFirstSpelt(DefaultChatTemplate(tokenizer)).ends_with(first));
+  folder_.Write("base/chat_template.jinja", first);
+  Export(source);
+  EXPECT_THAT(GgufFile(out_).Get<std::string>("tokenizer.chat_template"),
+              ::testing::Not(HasSubstr("map(")));
+  Hasher hasher;
+  hasher.Add(first);
+  for (const auto& [name, spelling] : tokenizer.named_tokens()) hasher.Add(name).Add(spelling);
+  EXPECT_EQ(ChatFormat::Load(folder_ / "base", tokenizer).fingerprint(), hasher.digest());
+}
+
+TEST(GgufConfigTest, EveryPresetSuitsOllamaAtItsUsualLength) {
+  for (const std::string& name : PresetNames()) {
+    ModelConfig config = LoadArchitecture(name);
+    if (config.layers.size() < 6) config.max_positions = 256;
+    EXPECT_TRUE(GgufConfig(config, DType::kF32).SuitsOllama()) << name;
+  }
+  EXPECT_FALSE(GgufConfig(LoadArchitecture("nano"), DType::kF32).SuitsOllama());
+}
+
+TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {
+  // From (1/4, 3/4) to (2/3, 1/3), and between two that are equal but for a shift.
+  const Divergence found =
+      Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::numbers::ln2_v<float>, 0}, {5, 6}});
+  EXPECT_NEAR(found.kl, (0.25 * std::log(3.0 / 8) + 0.75 * std::log(9.0 / 4)) / 2, 1e-7);
+  EXPECT_EQ(found.top_agreement, 0.5);
+}
+
+}  // namespace
+}  // namespace lapidary::testing

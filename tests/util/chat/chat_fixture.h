@@ -1,0 +1,114 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/support/files.h"
+#include "util/chat/chat.h"
+#include "util/chat/chat_format.h"
+#include "util/io/file.h"
+
+namespace lapidary::testing {
+
+using Said = std::pair<std::string, std::string>;
+
+inline std::filesystem::path ChatFixture(std::string_view name) {
+  return SourcePath("tests/fixtures/chat") / name;
+}
+
+// A token for each byte. Its pad token is its EOS.
+inline const Tokenizer& Bytes() {
+  static const Tokenizer tokenizer = Tokenizer::Load(ChatFixture(""));
+  return tokenizer;
+}
+
+// The same with other control tokens, and with or without a BOS of its own.
+inline Tokenizer BytesWith(const std::vector<std::string>& controls, bool adds_bos) {
+  Json json = ReadJsonFile(ChatFixture("tokenizer.json"));
+  for (const std::string& control : controls) {
+    Json added = json["added_tokens"][0];
+    added["content"] = control;
+    added["id"] = json["model"]["vocab"].size();
+    json["model"]["vocab"][control] = added["id"];
+    json["added_tokens"].push_back(added);
+  }
+  if (!adds_bos) json["post_processor"] = nullptr;
+  return {{.tokenizer_json = json.dump(),
+           .tokenizer_config_json = ReadFile(ChatFixture("tokenizer_config.json"))},
+          "folder"};
+}
+
+inline ChatFormat Named(const std::string& name) {
+  if (name == "default") return ChatFormat::Default(Bytes());
+  const bool is_basic = std::filesystem::exists(ChatFixture(name));
+  return ChatFormat::FromFile(ChatFixture(is_basic ? name : "habits/" + name), Bytes());
+}
+
+inline ChatFormat FromSource(std::string_view source, const Tokenizer& tokenizer = Bytes()) {
+  const TemporaryFolder folder;
+  return ChatFormat::FromFile(folder.Write("a.jinja", source), tokenizer);
+}
+
+inline Chat ChatOf(std::initializer_list<Said> messages) {
+  Chat chat;
+  for (const auto& [role, content] : messages) {
+    chat.messages.push_back({{"role", role}, {"content", content}});
+  }
+  return chat;
+}
+
+inline Chat Parsed(const char* messages) { return {OrderedJson::parse(messages)}; }
+
+inline Chat WithToolCall() {
+  return Parsed(R"([{"role": "user", "content": "Q"},
+      {"role": "assistant", "content": null,
+       "tool_calls": [{"id": "7", "function": {"name": "f", "arguments": {"x": 1}}}]},
+      {"role": "tool", "content": "R"}, {"role": "assistant", "content": "A"}])");
+}
+
+// Control tokens are between « and ».
+inline std::string Shown(std::span<const int32_t> ids, const Tokenizer& tokenizer = Bytes()) {
+  std::string text;
+  for (const int32_t id : ids) {
+    text += tokenizer.IsControl(id) ? "«" + tokenizer.Spelling(id) + "»" : tokenizer.Spelling(id);
+  }
+  return text;
+}
+
+inline std::string Tokens(const ChatFormat& format, const Chat& chat, bool parse_special = false) {
+  return Shown(format.Encode(chat, {.parse_special = parse_special}).examples.back().input_ids);
+}
+
+// A run of scored tokens, and all that comes before it.
+struct ScoredRun {
+  std::vector<int32_t> prompt;
+  std::vector<int32_t> reply;
+};
+
+inline std::vector<ScoredRun> ScoredRuns(const ChatFormat& format, const Chat& chat) {
+  std::vector<ScoredRun> runs;
+  for (const auto& [ids, labels] : format.Encode(chat, {}).examples) {
+    EXPECT_EQ(labels.size(), ids.size());
+    for (size_t i = 0; i < labels.size(); ++i) {
+      if (labels[i] == kUnscored) continue;
+      EXPECT_EQ(labels[i], ids[i]);
+      if (i == 0 || labels[i - 1] == kUnscored)
+        runs.emplace_back().prompt.assign(ids.begin(), ids.begin() + i);
+      runs.back().reply.push_back(ids[i]);
+    }
+  }
+  return runs;
+}
+
+inline std::vector<std::string> Scored(const ChatFormat& format, const Chat& chat,
+                                       const Tokenizer& tokenizer = Bytes()) {
+  std::vector<std::string> replies;
+  for (const ScoredRun& run : ScoredRuns(format, chat))
+    replies.push_back(Shown(run.reply, tokenizer));
+  return replies;
+}
+
+}  // namespace lapidary::testing

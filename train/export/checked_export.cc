@@ -1,0 +1,177 @@
+#include "train/export/checked_export.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "backprop/formats/peft.h"
+#include "backprop/merge.h"
+#include "evals/decoder.h"
+#include "evals/loaded_model.h"
+#include "train/export/export_probes.h"
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+constexpr int64_t kSampledTokens = 128;
+constexpr int64_t kLongestProbe = 1024;
+// Of LogitError, between two models that differ only in the order of their fp32 arithmetic.
+constexpr double kTolerance = 1e-3;
+// Rounding gets a warning if its KL divergence is above this share of the adapter's own,
+constexpr double kErasedShare = 0.25;
+// or above so many nats.
+constexpr double kLargeKl = 0.1;
+constexpr double kNegligibleKl = 1e-9;
+
+// What the model does before it is written.
+struct Expectation {
+  std::vector<Probe> probes;
+  Predictions trained;  // With the adapter apart.
+  Predictions rounded;  // Merged, and rounded as the files are.
+  std::optional<Divergence> base;
+};
+
+// The longest probe that there may be, for planning memory.
+std::vector<Probe> Longest(int64_t tokens) {
+  return {{.tokens = std::vector<int32_t>(tokens), .scored = std::min(tokens, Probe::kMaxScored)}};
+}
+
+Predictions PredictWithoutAdapter(Context& context, const Model& model, const ModelSource& source,
+                                  std::span<const Probe> probes) {
+  ClearAdapters(context, model, source.lora);
+  Predictions predictions = Predict(context, model, probes);
+  LoadPeftWeights(context, model.adapter_parameters(), source.adapter);
+  return predictions;
+}
+
+// Of a merged model.
+void Round(Context& context, const Model& model, const LoraConfig& lora,
+           const ExportFormat& format) {
+  for (const Parameter& parameter : model.base_parameters()) {
+    format.rounding(parameter).Apply(context, parameter.value);
+  }
+  ClearAdapters(context, model, lora);  // Its trainable rows take the rounded values too.
+}
+
+// Gives a model that was loaded in fp32 the base that its adapter was trained over.
+void CompressAsTrained(Context& context, Backend& backend, const Model& model,
+                       const ModelSource& source) {
+  if (!source.base_dtype) return;
+  std::map<std::string, DType> dtypes;
+  Context::Plan(backend, DType::kF32, [&](Context& planning) {
+    const Model compressed(planning, source.config, 1, Model::Mode::kFrozen, source.lora,
+                           source.base_dtype);
+    for (const Parameter& parameter : compressed.base_parameters())
+      dtypes[parameter.name] = parameter.value.dtype;
+  });
+  for (const Parameter& parameter : model.base_parameters())
+    Rounding{dtypes.at(parameter.name)}.Apply(context, parameter.value);
+}
+
+Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
+                  const ExportOptions& options, const ExportFormat& format) {
+  Expectation expected;
+  auto& [probes, trained, rounded, base] = expected;
+  int64_t capacity = std::min(format.context_length, kLongestProbe);
+  std::vector<std::vector<int32_t>> prompts;
+  if (options.data.empty()) {
+    prompts = DefaultPrompts(source, capacity);
+    const auto longest = std::ranges::max(prompts, {}, &std::vector<int32_t>::size);
+    capacity = std::min(capacity, std::ssize(longest) + Probe::kMaxScored);
+  } else {
+    probes = ProbesFromData(options.data, source, capacity, pool);
+  }
+
+  const auto rehearse = [&](Context& context, const Model& model) {
+    CompressAsTrained(context, backend, model, source);
+    Predict(context, model, Longest(capacity));
+    MergeAdapters(context, model, source.lora);
+    Round(context, model, source.lora, format);
+    Decoder::Rehearse(context, model, {.length = capacity});
+  };
+  ModelSource uncompressed = source;  // Nothing can be merged into blocks.
+  uncompressed.base_dtype.reset();
+  LoadedModel loaded(
+      backend, DType::kF32, uncompressed,
+      {.max_positions = capacity, .rehearse = rehearse, .remedy = "export it on a larger machine"});
+  auto& [context, model] = loaded;
+  CompressAsTrained(context, backend, model, source);
+  if (probes.empty()) {
+    probes = SampleProbes(context, model, prompts, kSampledTokens, capacity,
+                          Random(options.seed).Fork("export"));
+  }
+  trained = Predict(context, model, probes);
+  Require(std::isfinite(LogitError(trained, trained)),
+          "the model's output is not finite: its weights are damaged or its training diverged");
+  if (source.lora.present()) {
+    base = Compare(trained, PredictWithoutAdapter(context, model, source, probes));
+    MergeAdapters(context, model, source.lora);
+    const double error = LogitError(trained, Predict(context, model, probes));
+    Require(error <= kTolerance, "merging the adapter changed the logits by {:.2g}", error);
+  }
+  format.write(context, model.base_parameters());
+  Round(context, model, source.lora, format);
+  rounded = Predict(context, model, probes);
+  return expected;
+}
+
+Predictions ReadBack(Backend& backend, const ModelConfig& original, const ExportFormat& format,
+                     std::span<const Probe> probes) {
+  const ModelConfig config = format.read_config();
+  // The probes may be too short to show a wrong window.
+  const auto reach = [&](const LayerConfig& layer) {
+    return layer.window == 0 ? format.context_length
+                             : std::min(layer.window, format.context_length);
+  };
+  Require(config.vocab_size == original.vocab_size &&
+              config.max_positions == format.context_length &&
+              std::ranges::equal(config.layers, original.layers, {}, reach, reach),
+          "its vocabulary, context length or windows are not the model's");
+
+  int64_t capacity = 0;
+  for (const Probe& probe : probes) capacity = std::max(capacity, std::ssize(probe.tokens));
+  Context context(backend, DType::kF32, Context::Plan(backend, DType::kF32, [&](Context& planning) {
+                    Predict(planning, Model(planning, config, capacity, Model::Mode::kFrozen),
+                            Longest(capacity));
+                  }));
+  const Model model(context, config, capacity, Model::Mode::kFrozen);
+  format.read_weights(context, model);
+  return Predict(context, model, probes);
+}
+
+std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) {
+  const double kl = report.exported.kl;
+  const char* wider = dtype == DType::kQ4_0 ? "q8_0" : "f32";
+  if (report.base && kl > std::max(kErasedShare * report.base->kl, kNegligibleKl)) {
+    return {Format(
+        "rounding to {} has erased or drowned much of the fine-tune: it moves the model by {:.2g} "
+        "nats a token, and the adapter by {:.2g}; use --dtype {}",
+        Name(dtype), kl, report.base->kl, wider)};
+  }
+  if (kl <= kLargeKl) return {};
+  return {Format("rounding to {} changes the model noticeably; --dtype {} is closer", Name(dtype),
+                 wider)};
+}
+
+}  // namespace
+
+ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSource& source,
+                            const ExportOptions& options, const ExportFormat& format) {
+  const Expectation expected = Write(backend, pool, source, options, format);
+  Predictions actual;
+  try {
+    actual = ReadBack(backend, source.config, format, expected.probes);
+    const double error = LogitError(expected.rounded, actual);
+    Require(error <= kTolerance, "its logits are off by {:.2g}, beyond what rounding explains",
+            error);
+  } catch (const Error& error) {
+    Fail("{} was wrong when read back, and has not been kept: {}", options.out.string(),
+         error.what());
+  }
+  ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
+  report.warnings = JudgeRounding(report, options.dtype);
+  return report;
+}
+
+}  // namespace lapidary

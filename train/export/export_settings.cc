@@ -1,0 +1,58 @@
+#include "train/export/export_settings.h"
+
+#include <algorithm>
+
+#include "evals/run_facts.h"
+#include "train/data/text_codec.h"
+#include "util/chat/chat_renderer.h"
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+jinja::Template WithSystemPrompt(const jinja::Template& chat_template, const Tokenizer& tokenizer,
+                                 const std::string& prompt) {
+  const auto probe = ChatRenderer(chat_template, tokenizer, /*needs_tools=*/false)
+                         .TryProbe(ProbeMessages({"system", "user", "assistant"}));
+  // As in training, a system message that the template cannot take starts the user's turn.
+  const std::string messages =
+      probe && probe->Find(ChatPart::Kind::kContent, 0) != nullptr
+          ? Format("[{{'role': 'system', 'content': {}}}] + messages", Json(prompt).dump())
+          : Format("[{{'role': 'user', 'content': {} + messages[0].content}}] + messages[1:]",
+                   Json(prompt + "\n\n").dump());
+  return {Format("{{%- if messages and messages[0].role == 'user' %}}\n"
+                 "  {{%- set messages = {} %}}\n{{%- endif %}}\n{}",
+                 messages, chat_template.source()),
+          chat_template.name()};
+}
+
+}  // namespace
+
+ExportSettings ExportSettings::Of(const ModelSource& source) {
+  const RunFacts facts = ReadRunFacts(source.adapter.empty() ? source.base.folder : source.adapter);
+  return {.system_prompt = facts.system_prompt.value_or(""), .trained_length = facts.seq_len};
+}
+
+ModelSource ExportSettings::Lengthened(ModelSource source) const {
+  source.config.max_positions = std::max(source.config.max_positions, trained_length);
+  return source;
+}
+
+std::optional<ChatTemplates> ExportSettings::Templates(const ModelSource& source) const {
+  std::optional<ChatTemplates> templates = FindChatTemplates(source.template_folder());
+  if (!templates || system_prompt.empty()) return templates;
+  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
+  auto& [usual, tool_use] = *templates;
+  usual = WithSystemPrompt(usual, tokenizer, system_prompt);
+  if (tool_use) tool_use = WithSystemPrompt(*tool_use, tokenizer, system_prompt);
+  return templates;
+}
+
+void ExportSettings::WriteTextFiles(const ModelSource& source,
+                                    const std::filesystem::path& folder) const {
+  CopyTextFiles(source, folder);
+  if (system_prompt.empty()) return;  // The template may then be beyond our interpreter.
+  if (const auto templates = Templates(source)) SaveChatTemplates(*templates, folder);
+}
+
+}  // namespace lapidary

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "evals/model_source.h"
+#include "util/chat/chat_source.h"
+
+namespace lapidary {
+
+// What a model's run knew, and an export must carry in its own files.
+struct ExportSettings {
+  static ExportSettings Of(const ModelSource& source);
+
+  // With a context of at least the length trained, at which servers would otherwise refuse prompts.
+  ModelSource Lengthened(ModelSource source) const;
+  // The model's, in which a chat that has no system message gets the one of training.
+  std::optional<ChatTemplates> Templates(const ModelSource& source) const;
+  // The tokenizer, and those templates.
+  void WriteTextFiles(const ModelSource& source, const std::filesystem::path& folder) const;
+
+  std::string system_prompt;  // Empty unless every training chat had it.
+  int64_t trained_length = 0;
+};
+
+}  // namespace lapidary

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ops/distributed/process_group.h"
+#include "util/io/json.h"
+
+namespace lapidary {
+
+// The words of "--lr was 1 and is now 2; --arch has changed".
+struct Wording {
+  std::string_view first = "was";
+  std::string_view second = "and is now";
+  std::string_view differs = "has changed";
+};
+
+// Says how two objects of options differ.
+std::string Differences(const Json& first, const Json& second, const Wording& wording = {});
+
+// Collective: throws on every rank unless all have the same options.
+void RequireAgreement(Ranks& ranks, const Json& options);
+
+// Collective: the lead's value.
+Json FromLead(Ranks& ranks, const Json& value);
+
+}  // namespace lapidary

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "train/run/pretrain.h"
+#include "util/tokenizer/tokenizer.h"
+
+namespace lapidary {
+
+// The shape of a model to train from scratch, and the tokenizer that goes with it.
+struct Blueprint {
+  ModelConfig config;
+  std::optional<Tokenizer> tokenizer;
+};
+
+// Trains a tokenizer if the data has text and none is given.
+Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, const Scale& scale,
+                          std::optional<Tokenizer> tokenizer);
+
+// Returns a description of the files, with which RequireUnchanged refuses any that has been edited.
+nlohmann::json WriteBlueprint(const Blueprint& blueprint, const std::filesystem::path& folder);
+Blueprint ReadBlueprint(const std::filesystem::path& folder);
+void RequireUnchanged(const Blueprint& read, const std::filesystem::path& folder,
+                      const nlohmann::json& files);
+
+}  // namespace lapidary

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "train/run/examination.h"
+
+// How a run finds out that it has made its model worse. Both functions are collective.
+namespace lapidary {
+
+struct Losses {
+  double training = 0;  // On a few examples.
+  std::optional<double> validation;
+};
+
+// `evaluation` is of the learner's weights, here and below.
+Losses MeasureLosses(const Learner& learner, const Dataset& train, const Evaluation& evaluation);
+
+// Throws, with the likely cause, if the loss is over a tenth worse than at the `start`. With
+// `keeps_last`, a validation loss that has suffered alone is accepted.
+void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& evaluation,
+                const Losses& start, double learning_rate, bool keeps_last);
+
+}  // namespace lapidary

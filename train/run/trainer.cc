@@ -1,0 +1,261 @@
+#include "train/run/trainer.h"
+
+#include <algorithm>
+#include <bitset>
+#include <cmath>
+
+#include "train/optim/schedule.h"
+#include "train/run/checkpoint.h"
+#include "train/watch/progress.h"
+#include "train/watch/run_monitor.h"
+#include "util/error.h"
+#include "util/integer.h"
+#include "util/log.h"
+#include "util/random.h"
+
+namespace lapidary {
+namespace {
+
+constexpr double kSecondsBetweenSaves = 300;
+
+bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
+
+bool SaveIsDue(const LoopOptions& options, int64_t step, const Stopwatch& since_save) {
+  return options.save_every ? IsDue(step, *options.save_every)
+                            : since_save.Seconds() >= kSecondsBetweenSaves;
+}
+
+struct Wishes {
+  bool stop = false;
+  bool save = false;
+};
+
+// Signals and clocks differ between ranks, so all do what any one wishes.
+Wishes Agree(Ranks& ranks, Wishes wishes) {
+  for (const Wishes& other : ranks.AllGather(wishes)) {
+    wishes.stop |= other.stop;
+    wishes.save |= other.save;
+  }
+  return wishes;
+}
+
+void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
+  const auto& [validation, task, sample] = evaluation;
+  if (step == steps || (!validation && !task)) return;  // The caller reports the last.
+  progress.EndLine();
+  Log("step {}/{}{}{}", step, steps,
+      validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
+      task ? Format("  task accuracy {:.4f}", task->value()) : "");
+}
+
+// A step that is taken but not yet logged. If its evaluation is interrupted, this goes into the
+// checkpoint's notes, and the resume begins with that evaluation.
+Json DescribeStep(int64_t step, const StepResult& result, double learning_rate, double seconds) {
+  Json metrics = {{"step", step},
+                  {"loss", result.loss},
+                  {"grad_norm", result.grad_norm},
+                  {"lr", learning_rate},
+                  {"tokens", result.tokens}};
+  if (!std::isfinite(result.grad_norm)) metrics["skipped"] = true;
+  return {{"metrics", metrics}, {"seconds", seconds}};
+}
+
+// Takes the recipe's steps. One whose gradient is not finite has changed nothing, and is passed
+// over if that looks like the fault of its batch, rather than of the weights.
+class Stepper {
+ public:
+  Stepper(Learner& learner, const Recipe& recipe, const Dataset& data)
+      : learner_(learner), recipe_(recipe), data_(data) {}
+
+  StepResult Take(int64_t step, double learning_rate, Progress& progress) {
+    const std::vector<Example> examples = data_.Step(step - 1, recipe_.batch_size, recipe_.seed);
+    const uint64_t dropout_key = Random(recipe_.seed).Fork("dropout").Bits(step);
+    const StepResult result = learner_.Step(examples,
+                                            {.learning_rate = learning_rate,
+                                             .weight_decay = recipe_.weight_decay,
+                                             .max_norm = recipe_.grad_clip},
+                                            dropout_key);
+    skipped_ <<= 1;
+    skipped_[0] = !std::isfinite(result.grad_norm);
+    if (!skipped_[0] && std::isfinite(result.loss)) return result;
+
+    culprit_ = learner_.Diagnose(examples, dropout_key).value_or("the gradients' sum");
+    if (!skipped_[0] || skipped_.count() > kMostSkipped) GiveUp(step);
+    progress.EndLine();
+    Log("warning: step {} is skipped, since {} is not finite", step, culprit_);
+    return result;
+  }
+
+  // Where a run ends on a skipped step, no later one tells whose fault that was. So the batch
+  // before it is tried again.
+  void RequireSoundWeights(int64_t step) {
+    if (!skipped_[0]) return;
+    if (step == 1 || skipped_[1] ||
+        learner_.Diagnose(data_.Step(step - 2, recipe_.batch_size, recipe_.seed), 0)) {
+      GiveUp(step);
+    }
+  }
+
+  bool skipped_last() const { return skipped_[0]; }
+
+ private:
+  static constexpr size_t kMostSkipped = 4;  // Of the last so many:
+  static constexpr size_t kRecentSteps = 20;
+
+  [[noreturn]] void GiveUp(int64_t step) const {
+    Fail(
+        "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
+        "--lr than {:g}",
+        step, culprit_, recipe_.lr);
+  }
+
+  Learner& learner_;
+  const Recipe& recipe_;
+  const Dataset& data_;
+  std::bitset<kRecentSteps> skipped_;
+  std::string culprit_;
+};
+
+// Every method that measures, saves or agrees is collective.
+class Loop {
+ public:
+  Loop(Learner& learner, const Recipe& recipe, const TrainingData& data, int64_t steps_done,
+       const LoopOutputs& outputs, const LoopOptions& options)
+      : learner_(learner),
+        recipe_(recipe),
+        data_(data),
+        outputs_(outputs),
+        options_(options),
+        eval_every_(options.StepsBetweenEvaluations(recipe.steps)),
+        step_(steps_done),
+        stepper_(learner, recipe, data.train),
+        progress_(steps_done, recipe.steps) {}
+
+  LoopResult Run(const std::string& unlogged_step) {
+    if (!unlogged_step.empty()) {
+      if (!EvaluateAndLog(ParseJson(unlogged_step, "the checkpoint's notes"))) return Result(false);
+      Sync();
+    }
+    while (!IsOver()) {
+      if (!Advance()) return Result(false);
+    }
+    return Result(true);
+  }
+
+ private:
+  LoopResult Result(bool finished) const {
+    return {.steps_done = step_, .finished = finished, .last = evaluation_};
+  }
+
+  // It follows from the step and the best model alone, so a resume finds the same.
+  bool IsOver() const {
+    const int64_t best = outputs_.best.step();
+    return step_ >= recipe_.steps ||
+           (options_.early_stopping && best > 0 && IsDue(step_, eval_every_) &&
+            (step_ - best) / eval_every_ >= *options_.early_stopping);
+  }
+
+  // Takes a step, and does what is due after it. Returns false if the run is to stop unfinished.
+  bool Advance() {
+    const Json taken = TakeStep();
+    if (step_ == recipe_.steps) stepper_.RequireSoundWeights(step_);
+    const bool wants_stop = options_.should_stop && options_.should_stop(step_);
+    // After a skipped step the weights are in doubt, so nothing is done that can wait.
+    const bool is_sound = !stepper_.skipped_last();
+    if (step_ != recipe_.steps && !(is_sound && IsDue(step_, eval_every_))) {
+      LogStep(taken, {});
+    } else if (!EvaluateAndLog(taken)) {
+      Save(taken.dump());
+      return false;
+    }
+
+    const auto [stop, save] =
+        Agree(learner_.ranks(), {.stop = wants_stop || options_.is_interrupted(),
+                                 .save = is_sound && SaveIsDue(options_, step_, since_save_)});
+    if (!stop && !save && !IsOver()) return true;
+    if (step_ != recipe_.steps) stepper_.RequireSoundWeights(step_);
+    Save("");
+    return IsOver() || !Agree(learner_.ranks(), {.stop = stop || options_.is_interrupted()}).stop;
+  }
+
+  Json TakeStep() {
+    const Schedule schedule = {.shape = Schedule::ParseShape(recipe_.schedule),
+                               .peak = recipe_.lr,
+                               .warmup_steps = recipe_.warmup_steps,
+                               .total_steps = recipe_.steps};
+    const double learning_rate = schedule.LearningRate(step_++);
+    evaluation_.reset();
+    const Stopwatch stopwatch;
+    const StepResult result = stepper_.Take(step_, learning_rate, progress_);
+    const double seconds = stopwatch.Seconds();
+    if (!stepper_.skipped_last()) progress_.Report(step_, result, seconds);
+    return DescribeStep(step_, result, learning_rate, seconds);
+  }
+
+  // Returns false, having logged nothing, if it is interrupted.
+  bool EvaluateAndLog(const Json& taken) {
+    TrainingData data = data_;
+    if (!outputs_.saves_samples && step_ != recipe_.steps) data.sample = nullptr;
+    evaluation_ = Evaluate(learner_, data, options_.is_interrupted);
+    if (!evaluation_) return false;
+    const Evaluation& evaluation = *evaluation_;
+    if (evaluation.validation && step_ != recipe_.steps)
+      outputs_.best.Offer(step_, evaluation.validation->loss());
+    LogEvaluation(step_, recipe_.steps, evaluation, progress_);
+    LogStep(taken, evaluation);
+    return true;
+  }
+
+  void LogStep(const Json& taken, const Evaluation& evaluation) const {
+    if (outputs_.monitor == nullptr) return;
+    const auto& [validation, task, sample] = evaluation;
+    Json metrics = taken.at("metrics");
+    if (validation) metrics["val_loss"] = validation->loss();
+    if (task) metrics["task_accuracy"] = task->value();
+    outputs_.monitor->Record(
+        metrics, taken.at("seconds"),
+        sample && outputs_.saves_samples ? std::optional(sample->text) : std::nullopt);
+  }
+
+  void Sync() const {
+    if (outputs_.monitor != nullptr) outputs_.monitor->Sync();
+  }
+
+  void Save(const std::string& unlogged_step) {
+    Sync();
+    SaveCheckpoint(learner_, CheckpointKind::kStep, {.step = step_, .notes = unlogged_step},
+                   outputs_.checkpoints);
+    since_save_.Restart();
+  }
+
+  Learner& learner_;
+  const Recipe& recipe_;
+  const TrainingData& data_;
+  const LoopOutputs& outputs_;
+  const LoopOptions& options_;
+  int64_t eval_every_;
+  int64_t step_;
+  Stepper stepper_;
+  Progress progress_;
+  Stopwatch since_save_;
+  std::optional<Evaluation> evaluation_;  // Of the weights as they are.
+};
+
+}  // namespace
+
+int64_t LoopOptions::StepsBetweenEvaluations(int64_t steps) const {
+  // Early stopping needs to look more often, or little of the run would be left to save.
+  return eval_every.value_or(DivideRoundingUp(steps, early_stopping ? 20 : 5));
+}
+
+int64_t StepsLogged(const CheckpointLabel& start) {
+  return start.step - (start.notes.empty() ? 0 : 1);
+}
+
+LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
+                           const CheckpointLabel& start, const LoopOutputs& outputs,
+                           const LoopOptions& options) {
+  return Loop(learner, recipe, data, start.step, outputs, options).Run(start.notes);
+}
+
+}  // namespace lapidary

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "train/data/task_data.h"
+#include "train/data/text_codec.h"
+#include "train/memory_plan.h"
+#include "train/run/run_folder.h"
+#include "train/run/trainer.h"
+
+namespace lapidary {
+
+struct RunDescription;
+
+// What is left unset is chosen from the data and the model.
+struct RunOptions {
+  DataOptions data;  // Its seed and excluded folder are set from the rest.
+  ChatTemplateChoice chat_template;
+  std::filesystem::path out;
+  std::optional<DType> dtype;
+  std::optional<DType> base_dtype;  // Only under LoRA.
+  std::optional<DType> save_dtype;
+  RecipeOptions recipe;
+  MemoryOptions memory;
+  LoopOptions loop;
+  TaskOptions task;            // Without data, there is none.
+  bool keeps_last = false;     // Its result is the last model, rather than the best validated.
+  bool saves_samples = false;  // Both they and the cache give the data away.
+  bool keeps_cache = false;
+  std::vector<std::string> command;  // Only for the record.
+
+  Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
+};
+
+struct RunResult {
+  bool finished = false;  // Otherwise it was asked to stop, and has saved a checkpoint.
+  bool saved = false;     // Not if the finished model was there already.
+  int64_t steps_done = 0;
+  int64_t planned_steps = 0;  // More than those done, if it stopped early.
+  int64_t chosen_step = 0;    // Whose weights the model has.
+  Evaluation before;          // Not on a resume.
+  Evaluation last;            // Of the model.
+  std::optional<double> validation_bits_per_byte;
+};
+
+// What pretraining and fine-tuning share: the way from the user's files to trained weights, in a
+// folder that can be resumed. Its methods are called in the order that they stand in.
+class TrainingRun {
+ public:
+  // What the two do differently.
+  struct Stages {
+    std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
+    // Loads the weights, unless the checkpoint that is about to be loaded has them.
+    std::function<void(Learner&)> start;
+    // After the last step, on the lead alone. `is_current` says that a model in the folder has
+    // those weights. Returns whether it wrote anything.
+    std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
+    std::string base;                   // The model that a fine-tune starts from, for the record.
+    std::vector<int32_t> mixed_in_ids;  // For the training split's Dataset::MixIn.
+  };
+
+  // Checks the folder, and writes nothing. `request` is what else decides the result, by content
+  // rather than by path. The other arguments must outlive this.
+  TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
+              Json request, const Team& team);
+
+  // Runs `work` on the lead, and once that has claimed and filled the folder, on the other ranks.
+  // The next two methods belong in it.
+  void Prepare(const std::function<void()>& work) const;
+
+  // Refuses a model that cannot be trained here, before tokenizing, which can take hours.
+  void CheckDevice(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len) const;
+  // The folder must have been claimed.
+  void Tokenize(const TextCodec& codec);
+  // `files` goes into the run's record. A run that finishes has no tokens afterwards.
+  RunResult Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                  const Json& files, const Stages& stages);
+
+  RunFolder& folder() { return folder_; }
+  const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
+  const TokenCache& train_tokens() const { return tokens_.at(0); }
+  const TokenCache& validation_tokens() const { return tokens_.at(1); }
+
+ private:
+  MemoryOptions memory() const;
+  // Collective: one that fits every rank.
+  MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
+                         const Recipe& recipe) const;
+  // Collective. Shows the room that the run needs on disk, and throws if that is lacking.
+  void CheckDisk(const Learner& learner, const Recipe& recipe, int64_t steps_done) const;
+  // Loads the checkpoint, if there is one.
+  CheckpointLabel Resume(const Learner& learner, const Recipe& recipe) const;
+  // Whether the run is to stop at once: on a signal, or because its tokens are no longer whole.
+  bool IsInterrupted() const;
+  // The next three are collective.
+  Evaluation EvaluateStart(const Learner& learner, const TrainingData& data) const;
+  // Runs the steps that are left, and saves the model if they come to their end.
+  RunResult Complete(Learner& learner, const TrainingData& data, const Stages& stages,
+                     const RunRecord& record, const CheckpointLabel& start,
+                     RunMonitor* monitor) const;
+  // The same, with the logs and the report.
+  RunResult CompleteWatched(Learner& learner, const TrainingData& data, const Stages& stages,
+                            const RunRecord& record, const CheckpointLabel& start,
+                            RunDescription description) const;
+  void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
+  Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
+  MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                  const Recipe& recipe, const MemoryOptions& memory) const;
+
+  Backend& backend_;
+  ThreadPool& pool_;
+  Team team_;
+  const RunOptions& options_;
+  const Corpus& corpus_;
+  std::optional<TaskData> task_data_;
+  std::optional<Task> task_;
+  TextCodec codec_;
+  std::optional<Sample> sample_;
+  RunFolder folder_;
+  std::vector<TokenCache> tokens_;  // For training, then validation.
+  std::vector<Dataset> datasets_;
+};
+
+}  // namespace lapidary

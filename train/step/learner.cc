@@ -1,0 +1,158 @@
+#include "train/step/learner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "backprop/weights/initialize.h"
+#include "evals/tasks/perplexity.h"
+#include "train/step/diagnosis.h"
+#include "train/step/gradient_reducer.h"
+#include "util/error.h"
+
+namespace lapidary {
+namespace {
+
+// A run of the examples with about an equal share of the tokens. It may be empty.
+std::span<const Example> ShareOf(std::span<const Example> examples, const Seat& seat) {
+  int64_t total = 0;
+  for (const Example& example : examples) total += std::ssize(example.input_ids);
+  size_t first = 0;
+  size_t end = 0;
+  int64_t before = 0;
+  for (const Example& example : examples) {
+    const int64_t size = std::ssize(example.input_ids);
+    const int64_t owner = (before + size / 2) * seat.ranks / total;
+    first += owner < seat.rank ? 1 : 0;
+    end += owner <= seat.rank ? 1 : 0;
+    before += size;
+  }
+  return examples.subspan(first, end - first);
+}
+
+}  // namespace
+
+Packing StepShape::ForTraining(uint64_t dropout_key) const {
+  if (dropout == 0 && lora.dropout == 0 && config.attention_dropout == 0) return ForEvaluation();
+  return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key, .stream_dropout = dropout};
+}
+
+Learner::Learner(Context& context, const StepShape& shape, const Team& team)
+    : context_(context),
+      team_(team),
+      shape_(shape),
+      model_(context, shape.config,
+             std::max({shape.seq_len, shape.task.length, shape.sample.length}),
+             Model::Mode::kTrainable, shape.lora, shape.base_dtype),
+      optimizer_(context, model_, shape.rule, shape.small_moments, shape.seat, team.devices),
+      total_loss_(context.Allocate(DType::kF64, 1, 1)) {
+  Require(context.planning() || team.hosts.seat().ranks == shape.seat.ranks,
+          "the step was planned for {} ranks", shape.seat.ranks);
+}
+
+void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
+  optimizer_.Assign(context_,
+                    [&](std::span<const Parameter> parameters) { Draw(parameters, seed, pool); });
+}
+
+void Learner::Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadPool& pool) const {
+  InitializeParameters(context_, shape_.config, parameters, Random(seed).Fork("weights"), pool);
+}
+
+void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks) {
+  if (batch.size() == 0) return;
+  const Arena::Scope scope(context_.arena());
+  const ForwardPass pass =
+      model_.Forward(context_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
+  context_.Run(
+      SumOp{.input = model_.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
+}
+
+void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {
+  GradientReducer reducer(context_, model_, optimizer_.sharding(), team_.devices,
+                          std::move(tokens));
+  Accumulate(batch, loss_scale, reducer.Hooks(batch));
+  reducer.Finish();
+  team_.devices.AllReduce(total_loss_);
+}
+
+void Learner::ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
+                           const std::function<void(const Batch&)>& use) const {
+  const std::span<const Example> own = ShareOf(examples, shape_.seat);
+  Packing packing = shape_.ForTraining(dropout_key);
+  packing.first_example = own.data() - examples.data();
+  packing.Pack(std::ssize(own), [&](int64_t index) { return own[index]; }, use);
+}
+
+std::optional<std::string> Learner::Diagnose(std::span<const Example> examples,
+                                             uint64_t dropout_key) {
+  int64_t scored = 0;
+  for (const Example& example : examples) scored += CountScored(example);
+  std::string own;
+  team_.hosts.Patiently([&] {
+    ForEachBatch(examples, dropout_key, [&](const Batch& batch) {
+      if (own.empty())
+        own = FindNonFinite(context_, model_, batch, 1 / static_cast<double>(scored));
+    });
+  });
+  for (const std::string& found : team_.hosts.AllGatherText(own)) {
+    if (!found.empty()) return found;
+  }
+  return std::nullopt;
+}
+
+void Learner::Differentiate(std::span<const Example> examples, double loss_scale,
+                            uint64_t dropout_key) {
+  context_.Run(FillOp{.output = model_.gradients()});
+  context_.Run(FillOp{.output = total_loss_});
+  Batch latest;
+  ForEachBatch(examples, dropout_key,
+               [&](const Batch& batch) { Accumulate(std::exchange(latest, batch), loss_scale); });
+  if (shape_.seat.ranks == 1) {
+    Accumulate(latest, loss_scale);
+  } else {
+    AccumulateLast(latest, loss_scale, DistinctTokens(examples, shape_.config.vocab_size));
+  }
+}
+
+StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings& settings,
+                         uint64_t dropout_key) {
+  // Every scored token of the step weighs the same, whichever micro-batch it falls in.
+  StepResult result;
+  int64_t scored = 0;
+  for (const Example& example : examples) {
+    scored += CountScored(example);
+    result.tokens += std::ssize(example.input_ids) - 1;
+  }
+  Require(scored > 0, "a training step needs at least one scored token");
+  const double loss_scale = 1 / static_cast<double>(scored);
+
+  Matrix squared_norm;
+  try {
+    Differentiate(examples, loss_scale, dropout_key);
+    squared_norm = optimizer_.Update(context_, settings);
+  } catch (...) {
+    team_.devices.Abandon();
+    throw;
+  }
+  result.loss = context_.Download<double>(total_loss_)[0] * loss_scale;
+  result.grad_norm = std::sqrt(context_.Download<double>(squared_norm)[0]);
+  return result;
+}
+
+void Learner::Rehearse() {
+  Require(context_.planning(), "a rehearsal belongs inside Context::Plan");
+  const Batch largest = shape_.ForTraining(0).Largest();
+  Accumulate(largest, 1);
+  if (shape_.seat.ranks > 1) {
+    AccumulateLast(largest, 1, std::vector<int32_t>(GradientReducer::MostTokens(shape_.config)));
+  }
+  optimizer_.Update(context_, {});
+  FindNonFinite(context_, model_, largest, 1);
+  ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
+  for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
+    if (decoder.length > 0) Decoder::Rehearse(context_, model_, decoder);
+  }
+}
+
+}  // namespace lapidary

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "backprop/batch/packing.h"
+#include "backprop/model.h"
+#include "train/optim/optimizer.h"
+#include "util/thread_pool.h"
+
+namespace lapidary {
+
+// What decides a training step's memory.
+struct StepShape {
+  ModelConfig config;
+  LoraConfig lora;
+  DType dtype = DType::kF32;
+  std::optional<DType> base_dtype;
+  Optimizer::Rule rule = Optimizer::Rule::kAdamW;
+  bool small_moments = false;  // As in Optimizer.
+  double dropout = 0;          // On the embedding and on each branch.
+  int64_t seq_len = 0;         // The most positions in an example.
+  int64_t micro_batch_tokens = 0;
+  bool recompute = false;
+  bool share_prefix = false;  // As in Packing. Dropout rules it out.
+  Seat seat;
+  // Of decoders that run between steps, if they have a length.
+  CacheShape task;
+  CacheShape sample;
+
+  Packing ForTraining(uint64_t dropout_key) const;
+  Packing ForEvaluation() const {
+    return {.max_tokens = micro_batch_tokens, .share_prefix = share_prefix};
+  }
+};
+
+struct StepResult {
+  double loss = 0;       // The mean over the step's scored tokens.
+  double grad_norm = 0;  // Before clipping. If it is not finite, the step changed nothing.
+  int64_t tokens = 0;    // The examples' positions, scored or not.
+};
+
+// A model and its optimizer on a device: the training step, for the trainer and the benchmark.
+class Learner {
+ public:
+  // Planning needs no team.
+  Learner(Context& context, const StepShape& shape, const Team& team = {});
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  // Gives the trainable parameters their starting values.
+  void Initialize(uint64_t seed, ThreadPool& pool);
+  // The same values, into parameters that Optimizer::Assign hands out.
+  void Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadPool& pool) const;
+  // One update from all the examples, however many micro-batches they take. Every rank is given
+  // them all, and computes its share. Alone, the host waits for the device only at the end.
+  StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
+                  uint64_t dropout_key = 0);
+  // Collective: names the first tensor that is not finite in such a step, which is not taken.
+  std::optional<std::string> Diagnose(std::span<const Example> examples, uint64_t dropout_key);
+  // Asks the arena for the most that any step, or any evaluation between steps, can need.
+  void Rehearse();
+
+  Context& context() const { return context_; }
+  Ranks& ranks() const { return team_.hosts; }
+  const StepShape& shape() const { return shape_; }
+  const Model& model() const { return model_; }
+  const Optimizer& optimizer() const { return optimizer_; }
+
+ private:
+  void Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks = {});
+  // Also sums the ranks' gradients. `tokens` are as GradientReducer wants them.
+  void AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens);
+  // This rank's share of the examples.
+  void ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
+                    const std::function<void(const Batch&)>& use) const;
+  void Differentiate(std::span<const Example> examples, double loss_scale, uint64_t dropout_key);
+
+  Context& context_;
+  Team team_;
+  StepShape shape_;
+  Model model_;
+  Optimizer optimizer_;
+  Matrix total_loss_;  // [1, 1]; fp64
+};
+
+}  // namespace lapidary

@@ -1,0 +1,115 @@
+#include "util/records/record.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <limits>
+#include <utility>
+
+#include "util/error.h"
+#include "util/example.h"
+#include "util/records/chat_record.h"
+#include "util/records/messages.h"
+
+namespace lapidary {
+namespace {
+
+OrderedJson ParseObject(const RawRecord& raw, std::string_view source) {
+  try {
+    return ParseOrderedJson(raw.json, source);
+  } catch (const Error& error) {
+    // The parser counts lines within what it was given, which would contradict the file's lines.
+    constexpr std::string_view kOwnCount = "error at line ";
+    std::string message = error.what();
+    const size_t found = message.find(kOwnCount, source.size());
+    if (found == std::string::npos) throw;
+    const char* const digits = &message[found + kOwnCount.size()];
+    int64_t line = 0;
+    const char* const end = std::from_chars(digits, message.data() + message.size(), line).ptr;
+    message.replace(found + kOwnCount.size(), end - digits,
+                    std::to_string(raw.place.line + line - 1));
+    throw Error(message);
+  }
+}
+
+std::vector<int32_t> ReadIds(Fields& fields, Use use, std::string_view source) {
+  const OrderedJson list = fields.Read(use, ReadList);
+  const bool is_labels = use == Use::kLabels;
+  std::vector<int32_t> ids;
+  ids.reserve(list.size());
+  for (const OrderedJson& id : list) {
+    const bool valid = id.is_number_unsigned()
+                           ? id.get<uint64_t>() < std::numeric_limits<int32_t>::max()
+                           : is_labels && id.is_number_integer() && id == kUnscored;
+    if (!valid) {
+      Fail(
+          "{}: {}[{}] is {}, but must be a token id: an integer, not negative and below 2^31 - 1{}",
+          source, is_labels ? "labels" : "input_ids", ids.size(), Excerpt(Json(id)),
+          is_labels ? ", or -100 for no score" : "");
+    }
+    ids.push_back(id.get<int32_t>());
+  }
+  return ids;
+}
+
+void ReadIdsAndLabels(Fields& fields, std::string_view source, Record& record) {
+  record.input_ids = ReadIds(fields, Use::kIds, source);
+  record.labels = ReadIds(fields, Use::kLabels, source);
+  if (record.labels.empty()) {
+    const OrderedJson mask = fields.Read(Use::kAttentionMask, ReadList);
+    Require(std::ranges::none_of(mask, [](const OrderedJson& entry) { return entry == 0; }),
+            "{}: attention_mask shows padding, which would be trained on; tokenize without padding",
+            source);
+  } else {
+    Require(record.labels.size() == record.input_ids.size(),
+            "{}: there are {} labels for {} input_ids; give one for each, -100 for no score",
+            source, record.labels.size(), record.input_ids.size());
+  }
+}
+
+// Whether the record has nothing that makes its prompt a chat, not even the column's name.
+bool IsBarePrompt(Fields& fields, const ColumnOptions& options) {
+  const std::string name = fields.NameOf(Use::kPrompt);
+  const bool is_neutral = name == "prompt" || name == "text" || !options.prompt.empty();
+  constexpr std::array kChatUses = {
+      Use::kInput,  Use::kContext, Use::kChoices, Use::kReply,     Use::kChosen,
+      Use::kSystem, Use::kHistory, Use::kTools,   Use::kArguments, Use::kThinkingSwitch};
+  return is_neutral && !HoldsMessages(*fields.Find(Use::kPrompt)) &&
+         std::ranges::none_of(kChatUses, [&](Use use) { return fields.Has(use); });
+}
+
+}  // namespace
+
+std::string Record::AllText() const {
+  if (!chat) return text;
+  std::string all = chat->tools.is_null() ? "" : chat->tools.dump() + '\n';
+  for (const OrderedJson& message : chat->messages) {
+    const OrderedJson& content = message.at("content");
+    if (content.is_string()) all += content.get_ref<const std::string&>();
+    if (content.is_structured()) all += content.dump();
+    if (message.contains("tool_calls")) all += message.at("tool_calls").dump();
+    all += '\n';
+  }
+  return all;
+}
+
+Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
+                   const std::filesystem::path& path) {
+  const std::string source = raw.place.In(path);
+  Fields fields(ParseObject(raw, source), options, source);
+  Record record;
+  record.shape = fields.DescribeShape();
+  record.ignored_columns = fields.DescribeIgnored();
+  if (fields.Has(Use::kIds)) {
+    ReadIdsAndLabels(fields, source, record);
+    if (record.input_ids.empty()) record.flaw = Flaw::kEmpty;
+  } else if (fields.Has(Use::kText) || (!options.needs_reply && IsBarePrompt(fields, options))) {
+    record.text = fields.Read(fields.Has(Use::kText) ? Use::kText : Use::kPrompt, ReadText);
+    if (record.text.empty()) record.flaw = Flaw::kEmpty;
+  } else {
+    ReadChatRecord(fields, record);
+  }
+  return record;
+}
+
+}  // namespace lapidary

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/chat/chat.h"
+#include "util/records/columns.h"
+#include "util/records/raw_record.h"
+
+namespace lapidary {
+
+// Why a record is of no use.
+enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply, kRejected };
+
+// One of: text, a chat, or ids with optional labels.
+struct Record {
+  std::string text;
+  std::optional<Chat> chat;
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;  // Empty, or one for each id.
+
+  Flaw flaw = Flaw::kNone;
+  std::string shape;                // What its columns were taken for, in words.
+  std::string ignored_columns;      // Those that might matter, quoted.
+  std::string unknown_keys;         // Of its messages, quoted.
+  bool has_rejected_reply = false;  // Beside the one that was read. It is left out.
+
+  // The text, or the chat's tools and its messages' content and calls, with a newline after each.
+  std::string AllText() const;
+};
+
+// Recognises the record's shape. Errors name `path` and the place in it.
+Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
+                   const std::filesystem::path& path);
+
+}  // namespace lapidary

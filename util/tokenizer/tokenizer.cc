@@ -1,0 +1,241 @@
+#include "util/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "util/error.h"
+#include "util/hash.h"
+#include "util/io/file.h"
+#include "util/tokenizer/bpe.h"
+#include "util/tokenizer/pre_tokenizer.h"
+#include "util/tokenizer/segmenter.h"
+#include "util/tokenizer/tokenizer_config.h"
+#include "util/tokenizer/tokenizer_edits.h"
+#include "util/tokenizer/tokenizer_json.h"
+#include "util/tokenizer/word_encoder.h"
+#include "util/utf8.h"
+
+namespace lapidary {
+namespace {
+
+// In the order of kTokenizerFileNames.
+constexpr std::array kFileContents = {
+    &TokenizerFiles::tokenizer_model, &TokenizerFiles::added_tokens_json,
+    &TokenizerFiles::special_tokens_map_json, &TokenizerFiles::tokenizer_config_json,
+    &TokenizerFiles::tokenizer_json};
+static_assert(kFileContents.size() == kTokenizerFileNames.size());
+
+std::string WithSpaces(std::string_view spelling) {
+  std::string text;
+  for (size_t at = 0; (at = spelling.find(kSpaceMark)) != std::string_view::npos;) {
+    text.append(spelling.substr(0, at)).push_back(' ');
+    spelling.remove_prefix(at + kSpaceMark.size());
+  }
+  return text.append(spelling);
+}
+
+}  // namespace
+
+struct Tokenizer::Model : TokenizerDefinition {
+  Model(TokenizerFiles source_files, const std::filesystem::path& folder,
+        const std::string& source);
+
+  int32_t IdOf(std::string_view spelling) const;
+  int32_t IdOfRole(const std::string& role) const;
+  std::string Decoded(const Token& token) const;
+  Encoding Encode(const TracedText& text, Place place,
+                  std::function<bool(ByteRange)> is_control) const;
+
+  TokenizerFiles files;
+  Segmenter segmenter;
+  PreTokenizer pre_tokenizer;
+  Bpe bpe;
+  mutable WordMemory word_memory;
+  std::map<std::string, std::string> named_tokens;
+  int32_t eos_id = -1;
+  int32_t pad_id = -1;
+  uint64_t fingerprint = 0;
+};
+
+Tokenizer::Model::Model(TokenizerFiles source_files, const std::filesystem::path& folder,
+                        const std::string& source)
+    : TokenizerDefinition(ParseTokenizerJson(source_files.tokenizer_json, source)),
+      files(std::move(source_files)),
+      segmenter(vocabulary, pipeline),
+      pre_tokenizer(pipeline),
+      bpe(vocabulary, pipeline, source) {
+  TokenizerConfig config = ReadTokenizerConfig(files, *this, folder);
+  files.tokenizer_config_json = std::move(config.portable_json);
+  named_tokens = std::move(config.named_tokens);
+  eos_id = IdOfRole("eos_token");
+  pad_id = IdOfRole("pad_token");
+  fingerprint = Hasher().Add(files.tokenizer_json).Add(vocabulary.bos_id).Add(eos_id).digest();
+}
+
+int32_t Tokenizer::Model::IdOf(std::string_view spelling) const {
+  const auto found = std::ranges::find(vocabulary.tokens, spelling, &Token::spelling);
+  return found == vocabulary.tokens.end() ? -1 : found - vocabulary.tokens.begin();
+}
+
+int32_t Tokenizer::Model::IdOfRole(const std::string& role) const {
+  return named_tokens.contains(role) ? IdOf(named_tokens.at(role)) : -1;
+}
+
+std::string Tokenizer::Model::Decoded(const Token& token) const {
+  if (pipeline.byte_level) {
+    return token.is_extra ? token.spelling
+                          : ByteLevelBytes(token.spelling).value_or(token.spelling);
+  }
+  if (const auto byte = FallbackByte(token.spelling)) return {static_cast<char>(*byte)};
+  return WithSpaces(token.is_extra ? segmenter.Content(token) : token.spelling);
+}
+
+Encoding Tokenizer::Model::Encode(const TracedText& text, Place place,
+                                  std::function<bool(ByteRange)> is_control) const {
+  Encoding encoding;
+  WordEncoder encoder(bpe, word_memory, encoding);
+  const PreTokenizer::WordVisitor on_word = [&](const TracedText& word) { encoder.Encode(word); };
+  const auto on_token = [&](int32_t id, ByteRange range) {
+    encoding.ids.push_back(id);
+    if (text.traces) encoding.ranges.push_back(range);
+  };
+  const auto on_text = [&](const TracedText& piece, Place piece_place) {
+    pre_tokenizer.Split(piece, piece_place, on_word);
+  };
+  segmenter.Split(text, place,
+                  {.is_control = std::move(is_control), .on_token = on_token, .on_text = on_text});
+  return encoding;
+}
+
+Tokenizer::Tokenizer(TokenizerFiles files, const std::filesystem::path& folder)
+    : model_(std::make_shared<const Model>(std::move(files), folder,
+                                           (folder / "tokenizer.json").string())) {}
+
+Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  Require(std::filesystem::exists(folder / "tokenizer.json", ignored),
+          "text needs a tokenizer, but {} is not a folder that holds a tokenizer.json",
+          folder.string());
+  TokenizerFiles files;
+  for (size_t file = 0; file < kFileContents.size(); ++file) {
+    const std::filesystem::path path = folder / kTokenizerFileNames[file];
+    if (std::filesystem::exists(path)) files.*kFileContents[file] = ReadFile(path);
+  }
+  return {std::move(files), folder};
+}
+
+Tokenizer Tokenizer::WithTokens(std::span<const std::string> tokens) const {
+  std::vector<std::string> lacking;
+  for (const std::string& token : tokens) {
+    Require<UsageError>(!token.empty() && FindInvalidUtf8(token) == std::string_view::npos,
+                        "--add-tokens has a token that is empty, or is not UTF-8");
+    const int32_t id = IdOf(token);
+    if (IsAdded(id) || std::ranges::count(lacking, token) > 0) continue;
+    Require<UsageError>(id < 0 || Spelling(id) == token,
+                        "--add-tokens cannot add \"{}\", which is how the tokenizer spells other "
+                        "text, as its token {}: choose another spelling",
+                        token, id);
+    lacking.push_back(token);
+  }
+  if (lacking.empty()) return *this;
+  return {WithAddedTokens(model_->files, *model_, lacking), ""};
+}
+
+Tokenizer Tokenizer::WithEos(int32_t id) const {
+  if (id == eos_id()) return *this;
+  Require(IsControl(id), "token {} cannot be EOS, since it is not a control token", id);
+  return {WithEosToken(model_->files, Spelling(id)), ""};
+}
+
+void Tokenizer::Save(const std::filesystem::path& folder) const {
+  CreateFolder(folder);
+  for (size_t file = 0; file < kFileContents.size(); ++file) {
+    const std::string& content = model_->files.*kFileContents[file];
+    const std::filesystem::path path = folder / kTokenizerFileNames[file];
+    content.empty() ? Remove(path) : WriteFileAtomically(path, content);
+  }
+}
+
+std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool parse_special,
+                                       bool continues) const {
+  return model_
+      ->Encode({.text = text}, continues ? Place::kAfterCut : Place::kStart,
+               [&](ByteRange) { return parse_special; })
+      .ids;
+}
+
+Encoding Tokenizer::EncodeExcept(std::string_view text, std::span<const ByteRange> plain) const {
+  return model_->Encode({.text = text, .traces = true}, Place::kStart, [&](ByteRange control) {
+    auto next = std::ranges::upper_bound(plain, control.begin, {}, &ByteRange::end);
+    while (next != plain.end() && next->begin < control.end && next->begin == next->end) ++next;
+    return next == plain.end() || next->begin >= control.end;
+  });
+}
+
+std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
+  std::string text;
+  for (const int32_t id : ids) {
+    if (!IsControl(id)) text += Spelling(id);
+  }
+  return text;
+}
+
+std::string Tokenizer::Spelling(int32_t id) const {
+  if (id < 0 || id >= vocab_size()) return "";
+  const Token& token = model_->vocabulary.tokens[id];
+  return token.is_control ? token.spelling : model_->Decoded(token);
+}
+
+bool Tokenizer::IsControl(int32_t id) const {
+  return id >= 0 && id < vocab_size() && model_->vocabulary.tokens[id].is_control;
+}
+
+bool Tokenizer::IsAdded(int32_t id) const {
+  return id >= 0 && id < vocab_size() && model_->vocabulary.tokens[id].is_added;
+}
+
+int32_t Tokenizer::IdOf(std::string_view spelling) const { return model_->IdOf(spelling); }
+
+std::string_view Tokenizer::WithoutLeadingBos(std::string_view text) const {
+  if (bos_id() < 0) return text;
+  const std::string& bos = model_->vocabulary.tokens[bos_id()].spelling;
+  return text.starts_with(bos) ? text.substr(bos.size()) : text;
+}
+
+int64_t Tokenizer::CountControlStrings(std::string_view text) const {
+  int64_t count = 0;
+  model_->segmenter.Split(
+      {.text = text}, Place::kStart,
+      {.is_control = [](ByteRange) { return true; },
+       .on_token = [&](int32_t id, ByteRange) { count += IsControl(id) ? 1 : 0; }});
+  return count;
+}
+
+size_t Tokenizer::LastCut(std::string_view text) const {
+  Character right = {.code_point = -1, .bytes = 0};
+  for (size_t cut = text.size(); cut > 0; cut -= right.bytes) {
+    const Character left = LastCharacter(text.substr(0, cut));
+    if (left.code_point >= 0 && right.code_point >= 0) {
+      const bool parts_words =
+          model_->pipeline.byte_level
+              ? AlwaysSplitsWords(text.substr(cut - left.bytes, left.bytes + right.bytes))
+              : !model_->bpe.joined.MayContain(left.code_point, right.code_point);
+      if (parts_words && model_->segmenter.CanCut(text, cut, left.code_point, right.code_point)) {
+        return cut;
+      }
+    }
+    right = left;
+  }
+  return 0;
+}
+
+uint64_t Tokenizer::fingerprint() const { return model_->fingerprint; }
+int64_t Tokenizer::vocab_size() const { return std::ssize(model_->vocabulary.tokens); }
+int32_t Tokenizer::bos_id() const { return model_->vocabulary.bos_id; }
+int32_t Tokenizer::eos_id() const { return model_->eos_id; }
+int32_t Tokenizer::pad_id() const { return model_->pad_id; }
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
+  return model_->named_tokens;
+}
+
+}  // namespace lapidary

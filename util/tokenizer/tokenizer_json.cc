@@ -1,0 +1,163 @@
+#include "util/tokenizer/tokenizer_json.h"
+
+#include <bit>
+#include <functional>
+
+#include "util/error.h"
+#include "util/io/json.h"
+#include "util/tokenizer/pipeline_json.h"
+#include "util/tokenizer/tokenizer_file.h"
+
+namespace lapidary {
+namespace {
+
+// The ids of tokens by their spellings, in one flat array: Gemma's merges make 1.5 million
+// look-ups.
+class TokenIndex {
+ public:
+  TokenIndex(const std::vector<Token>& tokens, size_t capacity)
+      : tokens_(&tokens), ids_(std::bit_ceil(4 * capacity + 1), -1) {}
+
+  // -1 for an unknown spelling, whose id may then be assigned.
+  int32_t& operator[](std::string_view spelling) {
+    for (size_t probe = std::hash<std::string_view>()(spelling);; ++probe) {
+      int32_t& id = ids_[probe & (ids_.size() - 1)];
+      if (id < 0 || (*tokens_)[id].spelling == spelling) return id;
+    }
+  }
+
+ private:
+  const std::vector<Token>* tokens_;
+  std::vector<int32_t> ids_;
+};
+
+void ReadTokens(const TokenizerFile& file, std::string_view source, TokenIndex& id_of,
+                std::vector<Token>& tokens) {
+  tokens.resize(file.vocab.size());
+  for (const auto& [spelling, id] : file.vocab) {
+    Require(id < tokens.size() && tokens[id].spelling.empty(),
+            "{}: the vocabulary's ids must run from 0 without gaps or repeats, but one is {}",
+            source, id);
+    tokens[id].spelling = spelling;
+    id_of[spelling] = static_cast<int32_t>(id);
+  }
+}
+
+void ReadAddedTokens(const Json& list, TokenIndex& id_of, std::vector<Token>& tokens) {
+  for (const Json& added : list) {
+    const std::string spelling = added.at("content");
+    if (spelling.empty()) continue;
+    // As in `tokenizers`, one that is not in the vocabulary takes the next id, whatever it states.
+    int32_t& id = id_of[spelling];
+    if (id < 0) {
+      id = static_cast<int32_t>(tokens.size());
+      tokens.push_back({.spelling = spelling, .is_extra = true});
+    }
+    Token& token = tokens[id];
+    token.is_added = true;
+    token.is_control = token.is_control || added.value("special", false);
+    token.normalized = added.value("normalized", false);
+    token.lstrip = added.value("lstrip", false);
+    token.rstrip = added.value("rstrip", false);
+    token.single_word = added.value("single_word", false);
+  }
+}
+
+std::vector<std::array<int32_t, 3>> ReadMerges(const TokenizerFile& file, std::string_view source,
+                                               TokenIndex& id_of) {
+  const auto find = [&](size_t begin, size_t end) {
+    const auto spelling = std::string_view(file.merge_text).substr(begin, end - begin);
+    const int32_t id = id_of[spelling];
+    Require(id >= 0, R"({}: a merge needs "{}", which is not in the vocabulary)", source, spelling);
+    return id;
+  };
+  std::vector<std::array<int32_t, 3>> merges;
+  size_t begin = 0;
+  for (const auto& [middle, end] : file.merges) {
+    merges.push_back({find(begin, middle), find(middle, end), find(begin, end)});
+    begin = end;
+  }
+  return merges;
+}
+
+Vocabulary ReadVocabulary(const TokenizerFile& file, std::string_view source) {
+  const Json& json = file.tree;
+  const Json& model = json.at("model");
+  Require(model.at("vocab").is_object() && model.at("merges").is_array(),
+          "{}: the model's vocab must be an object, and its merges a list", source);
+  const Json added = json.value("added_tokens", Json());
+  Vocabulary vocabulary;
+  TokenIndex id_of(vocabulary.tokens, file.vocab.size() + added.size());
+  ReadTokens(file, source, id_of, vocabulary.tokens);
+  vocabulary.merges = ReadMerges(file, source, id_of);
+  if (const Json unknown = model.value("unk_token", Json()); unknown.is_string()) {
+    vocabulary.unknown_id = id_of[unknown.get<std::string>()];
+  }
+  ReadAddedTokens(added, id_of, vocabulary.tokens);
+  if (const Json bos = ReadLeadingId(json, source); !bos.is_null()) {
+    Require(bos.is_number_unsigned() && bos.get<size_t>() < vocabulary.tokens.size(),
+            "{}: the post_processor adds the id {}, which is not in the vocabulary", source,
+            Excerpt(bos));
+    vocabulary.bos_id = bos;
+  }
+  return vocabulary;
+}
+
+Json BosTemplate(const std::string& bos, int32_t bos_id) {
+  const auto piece = [](const char* kind, const std::string& id, int type) {
+    return Json{{kind, {{"id", id}, {"type_id", type}}}};
+  };
+  const Json single = {piece("SpecialToken", bos, 0), piece("Sequence", "A", 0)};
+  const Json pair = {single[0], single[1], piece("SpecialToken", bos, 1),
+                     piece("Sequence", "B", 1)};
+  const Json token = {{"id", bos}, {"ids", Json::array({bos_id})}, {"tokens", Json::array({bos})}};
+  return {{"type", "TemplateProcessing"},
+          {"single", single},
+          {"pair", pair},
+          {"special_tokens", {{bos, token}}}};
+}
+
+}  // namespace
+
+TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source) {
+  const TokenizerFile file = ParseTokenizerFile(text, source);
+  try {
+    return {.pipeline = ReadPipeline(file.tree, source),
+            .vocabulary = ReadVocabulary(file, source)};
+  } catch (const Json::exception& error) {
+    Fail("{} does not describe a tokenizer: {}", source, error.what());
+  }
+}
+
+std::string ToTokenizerJson(const Vocabulary& vocabulary) {
+  const std::vector<Token>& tokens = vocabulary.tokens;
+  Json vocab = Json::object();
+  Json added = Json::array();
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    vocab[tokens[id].spelling] = id;
+    if (!tokens[id].is_added) continue;
+    added.push_back({{"id", id},
+                     {"content", tokens[id].spelling},
+                     {"single_word", tokens[id].single_word},
+                     {"lstrip", tokens[id].lstrip},
+                     {"rstrip", tokens[id].rstrip},
+                     {"normalized", tokens[id].normalized},
+                     {"special", tokens[id].is_control}});
+  }
+  Json merges = Json::array();
+  for (const auto& [left, right, merged] : vocabulary.merges) {
+    merges.push_back(Json::array({tokens[left].spelling, tokens[right].spelling}));
+  }
+  const Json model = {{"type", "BPE"},         {"unk_token", "<unk>"}, {"fuse_unk", true},
+                      {"byte_fallback", true}, {"vocab", vocab},       {"merges", merges}};
+  return ToJsonLine(
+      {{"version", "1.0"},
+       {"added_tokens", added},
+       {"normalizer", SpaceMarkNormalizer()},
+       {"pre_tokenizer", nullptr},
+       {"post_processor", BosTemplate(tokens[vocabulary.bos_id].spelling, vocabulary.bos_id)},
+       {"decoder", ByteFallbackDecoder()},
+       {"model", model}});
+}
+
+}  // namespace lapidary
