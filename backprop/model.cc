@@ -39,9 +39,9 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
   const std::vector<Matrix> rope_tables = MakeRopeTables(context, config_, max_positions);
   if (mode == Mode::kTrainable) {
     Arena nowhere = Arena::ForPlanning();
-    ParameterStore rehearsal(nowhere, context.dtype(), {}, lora);
-    Declare(rehearsal, rope_tables);
-    gradients_ = context.Allocate(context.wide(), 1, rehearsal.gradient_elements());
+    ParameterStore dry_run(nowhere, context.dtype(), {}, lora);
+    Declare(dry_run, rope_tables);
+    gradients_ = context.Allocate(context.wide(), 1, dry_run.gradient_elements());
     context.Run(FillOp{.output = gradients_});
   }
   ParameterStore store(context.arena(), context.dtype(), gradients_, lora, base_dtype);

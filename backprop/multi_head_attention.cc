@@ -44,8 +44,8 @@ std::vector<int32_t> SourceRows(const std::vector<int32_t>& lengths, int64_t ext
 }
 
 // The keys or the values, as attention takes them.
-Matrix Project(Context& context, const Linear& linear, const Weight& extra,
-               const SharedKeys& shared, const Matrix& input, LinearActivations& saved) {
+Matrix Project(Context& context, const Linear& linear, const Weight& extra, const PrefixKv& shared,
+               const Matrix& input, LinearActivations& saved) {
   saved = linear.Forward(context, input);
   if (!extra.present()) return saved.output;
   const int64_t rows = extra.value.rows;
@@ -56,7 +56,7 @@ Matrix Project(Context& context, const Linear& linear, const Weight& extra,
 }
 
 Matrix ProjectBackward(Context& context, const Linear& linear, const Weight& extra,
-                       const SharedKeys& shared, const LinearActivations& saved,
+                       const PrefixKv& shared, const LinearActivations& saved,
                        const Matrix& d_keys) {
   if (!extra.present()) return linear.Backward(context, saved, d_keys);
   const int64_t rows = extra.value.rows;
@@ -109,7 +109,7 @@ MultiHeadActivations MultiHeadAttention::Forward(Context& context,
   const int64_t queries = inputs.query.rows;
   const std::vector<int32_t> source_rows = SourceRows(inputs.key_lengths, extra);
   MultiHeadActivations saved;
-  if (extra > 0) saved.extra = SharedKeys::Upload(context, source_rows);
+  if (extra > 0) saved.extra = PrefixKv::Upload(context, source_rows);
   saved.query = query.Forward(context, inputs.query);
 
   AttentionOp& op = saved.attention;

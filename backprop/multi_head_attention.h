@@ -45,7 +45,7 @@ struct MultiHeadActivations {
   LinearActivations query;
   LinearActivations key;
   LinearActivations value;
-  SharedKeys extra;       // Lends the extra rows to each sequence.
+  PrefixKv extra;         // Lends the extra rows to each sequence.
   AttentionOp attention;  // As it was run.
   LinearActivations projection;
 

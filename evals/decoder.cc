@@ -23,7 +23,7 @@ Decoder::Decoder(Context& context, const Model& model, const CacheShape& shape)
       pass_tokens_(PassTokens(context, shape)),
       cache_(context, model.config(), shape, pass_tokens_) {}
 
-void Decoder::Rehearse(Context& context, const Model& model, const CacheShape& shape) {
+void Decoder::DryRun(Context& context, const Model& model, const CacheShape& shape) {
   const Arena::Scope scope(context.arena());
   Decoder decoder(context, model, shape);
   const int64_t share = decoder.pass_tokens_ / shape.sequences;

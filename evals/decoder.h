@@ -23,7 +23,7 @@ class Decoder {
   Decoder(Context& context, const Model& model, const CacheShape& shape);
 
   // Asks the arena for the most that a decoder of this shape can need.
-  static void Rehearse(Context& context, const Model& model, const CacheShape& shape);
+  static void DryRun(Context& context, const Model& model, const CacheShape& shape);
 
   // The logits of the token after each feed, which has at least one: [feeds, vocabulary].
   std::vector<double> Logits(std::span<const Feed> feeds);

@@ -16,7 +16,7 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
     const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
                       source.base_dtype);
     weights = context.arena().used();
-    job.rehearse(context, model);
+    job.dry_run(context, model);
   });
   const int64_t available = backend.AvailableMemory();
   Require(bytes <= available, "this needs {} of memory, {} of it for the model, but {} is free: {}",
@@ -45,8 +45,8 @@ LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& s
     : LoadedModel(
           backend, dtype, source,
           {.max_positions = shape.length,
-           .rehearse = [&](Context& planning,
-                           const Model& planned) { Decoder::Rehearse(planning, planned, shape); },
+           .dry_run = [&](Context& planning,
+                          const Model& planned) { Decoder::DryRun(planning, planned, shape); },
            .remedy = shape.sequences > 1
                          ? "lower --batch-size, or use --kv-dtype int8 or --base-dtype q8_0"
                          : "ask for fewer tokens, or use --kv-dtype int8 or --base-dtype q8_0"}),

@@ -14,7 +14,7 @@ struct LoadedModel {
   struct Job {
     int64_t max_positions = 0;
     // Does the job's most demanding part. It is called once, to plan memory.
-    std::function<void(Context&, const Model&)> rehearse;
+    std::function<void(Context&, const Model&)> dry_run;
     // Ends the message if the job does not fit.
     std::string_view remedy;
   };

@@ -83,16 +83,16 @@ MemoryPlan PlanMemory(Backend& backend, const StepShape& shape) {
       plan.weights += parameter.value.bytes();
     plan.gradients = learner.model().gradients().bytes();
     plan.optimizer = learner.optimizer().bytes();
-    learner.Rehearse();
+    learner.DryRun();
   });
   return plan;
 }
 
 MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_size,
                             const MemoryOptions& options) {
-  const int sharers = backend.Traits().is_gpu ? 1 : shape.seat.local_ranks;
+  const int sharers = backend.Traits().is_gpu ? 1 : shape.rank_info.local_ranks;
   const int64_t limit = options.limit.value_or(backend.AvailableMemory() / sharers);
-  const int64_t step_tokens = DivideRoundingUp(batch_size, shape.seat.ranks) * shape.seq_len;
+  const int64_t step_tokens = DivideRoundingUp(batch_size, shape.rank_info.ranks) * shape.seq_len;
   const int64_t wanted = options.micro_batch_tokens.value_or(
       std::max(shape.seq_len, backend.Traits().micro_batch_tokens));
   Require<UsageError>(wanted >= shape.seq_len,

@@ -21,7 +21,7 @@ void RequireBelow(const std::vector<int32_t>& values, int64_t limit, std::string
   }
 }
 
-SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
+PrefixKv UploadPrefixKv(Context& context, const Batch& batch) {
   if (batch.prefix == 0) return {};
   const std::vector<int32_t>& offsets = batch.document_offsets;
   std::vector<int32_t> rows = Counting(0, batch.prefix);
@@ -29,10 +29,10 @@ SharedKeys UploadSharedKeys(Context& context, const Batch& batch) {
     for (int32_t row = 0; row < batch.prefix; ++row) rows.push_back(row);
     for (int32_t row = offsets[document]; row < offsets[document + 1]; ++row) rows.push_back(row);
   }
-  return SharedKeys::Upload(context, rows);
+  return PrefixKv::Upload(context, rows);
 }
 
-Noise UploadNoise(Context& context, const Batch& batch, const Matrix& positions) {
+DropoutState UploadDropoutState(Context& context, const Batch& batch, const Matrix& positions) {
   if (!batch.dropout_key) return {};
   Require(batch.prefix == 0, "examples cannot share a prefix when each has its own dropout");
   std::vector<int32_t> examples;
@@ -106,8 +106,8 @@ DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size
           .layout = {.positions = positions,
                      .query_offsets = context.Upload(batch.document_offsets),
                      .key_offsets = context.Upload(key_offsets),
-                     .shared = UploadSharedKeys(context, batch),
-                     .noise = UploadNoise(context, batch, positions)},
+                     .shared = UploadPrefixKv(context, batch),
+                     .dropout_state = UploadDropoutState(context, batch, positions)},
           .scored_rows = context.Upload(batch.scored_rows),
           .scored_order = context.Upload(Counting(0, std::ssize(batch.targets))),
           .targets = context.Upload(batch.targets)};

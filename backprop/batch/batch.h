@@ -42,7 +42,7 @@ struct Batch {
 int64_t CountScored(const Example& example);
 
 // What dropout draws its masks from. Absent outside training.
-struct Noise {
+struct DropoutState {
   Matrix examples;   // [1, tokens]; int32
   Matrix positions;  // [1, tokens]; int32
   uint64_t key = 0;
@@ -57,8 +57,8 @@ struct TokenLayout {
   Matrix positions;      // [1, tokens]
   Matrix query_offsets;  // [1, documents + 1]
   Matrix key_offsets;    // [1, documents + 1]; counts shared tokens too. A KV cache has its own
-  SharedKeys shared;
-  Noise noise;
+  PrefixKv shared;
+  DropoutState dropout_state;
 };
 
 // Where a list of ids names trainable rows. Absent if it names none. All [1, uses] and int32.

@@ -12,21 +12,21 @@ std::vector<int32_t> SortingOrder(const std::vector<int32_t>& indices) {
   return order;
 }
 
-SharedKeys SharedKeys::Upload(Context& context, const std::vector<int32_t>& rows) {
+PrefixKv PrefixKv::Upload(Context& context, const std::vector<int32_t>& rows) {
   return {.rows = context.Upload(rows), .order = context.Upload(SortingOrder(rows))};
 }
 
-Matrix SharedKeys::RoomToSpread(Context& context, const Matrix& by_token) const {
+Matrix PrefixKv::RoomToSpread(Context& context, const Matrix& by_token) const {
   return rows.present() ? context.Allocate(by_token.dtype, rows.cols, by_token.cols) : by_token;
 }
 
-Matrix SharedKeys::Spread(Context& context, const Matrix& by_token) const {
+Matrix PrefixKv::Spread(Context& context, const Matrix& by_token) const {
   const Matrix by_key = RoomToSpread(context, by_token);
   if (rows.present()) context.Run(GatherOp{.table = by_token, .indices = rows, .output = by_key});
   return by_key;
 }
 
-void SharedKeys::Collect(Context& context, const Matrix& d_by_key, const Matrix& d_by_token) const {
+void PrefixKv::Collect(Context& context, const Matrix& d_by_key, const Matrix& d_by_token) const {
   if (!rows.present()) return;
   const Arena::Scope scope(context.arena());
   const Matrix sums = context.Allocate(context.wide(), d_by_token.rows, d_by_token.cols);

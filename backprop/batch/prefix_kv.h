@@ -10,11 +10,11 @@ namespace lapidary {
 // A prefix that a batch's documents share has one set of rows, but attention wants each document's
 // keys and values together. This copies them there, and sums the copies' gradients back. Without a
 // prefix it does nothing.
-struct SharedKeys {
+struct PrefixKv {
   Matrix rows;   // Optional: [1, keys]; int32: the token that each key comes from
   Matrix order;  // [1, keys]; as GatherBackwardOp wants it
 
-  static SharedKeys Upload(Context& context, const std::vector<int32_t>& rows);
+  static PrefixKv Upload(Context& context, const std::vector<int32_t>& rows);
 
   // From [tokens, cols] to [keys, cols]: without values, and with.
   Matrix RoomToSpread(Context& context, const Matrix& by_token) const;

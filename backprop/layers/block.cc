@@ -20,13 +20,14 @@ ForwardLayer Block::Forward(Context& context, const Matrix& input, const TokenLa
   const Matrix middle = context.AllocateLike(input);
   saved.attention_norm = attention_norm.Forward(context, input);
   saved.attention = attention.Forward(context, saved.attention_norm.output, layout, cache);
-  saved.attention_join =
-      attention_join.Forward(context, input, saved.attention.output(), middle, layout.noise);
+  saved.attention_join = attention_join.Forward(context, input, saved.attention.output(), middle,
+                                                layout.dropout_state);
 
   saved.feed_forward_norm = feed_forward_norm.Forward(context, middle);
-  saved.feed_forward = feed_forward.Forward(context, saved.feed_forward_norm.output, layout.noise);
-  saved.feed_forward_join =
-      feed_forward_join.Forward(context, middle, saved.feed_forward.output(), output, layout.noise);
+  saved.feed_forward =
+      feed_forward.Forward(context, saved.feed_forward_norm.output, layout.dropout_state);
+  saved.feed_forward_join = feed_forward_join.Forward(context, middle, saved.feed_forward.output(),
+                                                      output, layout.dropout_state);
   return saved;
 }
 

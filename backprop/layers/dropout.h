@@ -19,21 +19,23 @@ struct Dropout {
     return {.site = Random(0).Fork(name).Bits(0), .own_rate = own_rate};
   }
 
-  double Rate(const Noise& noise) const {
-    return noise.present() ? own_rate.value_or(noise.stream_rate) : 0;
+  double Rate(const DropoutState& dropout_state) const {
+    return dropout_state.present() ? own_rate.value_or(dropout_state.stream_rate) : 0;
   }
-  bool Acts(const Noise& noise) const { return Rate(noise) > 0; }
+  bool Acts(const DropoutState& dropout_state) const { return Rate(dropout_state) > 0; }
 
-  uint64_t Key(const Noise& noise) const { return Random(noise.key).Bits(site); }
+  uint64_t Key(const DropoutState& dropout_state) const {
+    return Random(dropout_state.key).Bits(site);
+  }
 
-  void Apply(Context& context, const Noise& noise, const Matrix& input, const Matrix& output,
-             bool accumulate = false) const {
+  void Apply(Context& context, const DropoutState& dropout_state, const Matrix& input,
+             const Matrix& output, bool accumulate = false) const {
     context.Run(DropoutOp{.input = input,
-                          .examples = noise.examples,
-                          .positions = noise.positions,
+                          .examples = dropout_state.examples,
+                          .positions = dropout_state.positions,
                           .output = output,
-                          .rate = Rate(noise),
-                          .key = Key(noise),
+                          .rate = Rate(dropout_state),
+                          .key = Key(dropout_state),
                           .accumulate = accumulate});
   }
 };

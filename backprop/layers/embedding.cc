@@ -18,12 +18,12 @@ EmbeddingActivations Embedding::Forward(Context& context, const DeviceBatch& bat
   context.Run(
       GatherOp{.table = table.value, .indices = batch.tokens, .output = output, .scale = scale});
   rows.Forward(context, batch.token_uses, output, scale);
-  const Noise& noise = batch.layout.noise;
-  if (dropout.Acts(noise)) dropout.Apply(context, noise, output, output);
+  const DropoutState& dropout_state = batch.layout.dropout_state;
+  if (dropout.Acts(dropout_state)) dropout.Apply(context, dropout_state, output, output);
   return {.tokens = batch.tokens,
           .token_order = batch.token_order,
           .output = output,
-          .noise = noise,
+          .dropout_state = dropout_state,
           .uses = batch.token_uses};
 }
 
@@ -31,7 +31,8 @@ void Embedding::Backward(Context& context, const EmbeddingActivations& saved,
                          const Matrix& d_output,
                          const std::function<void(const GatherBackwardOp&)>& run) const {
   if (!table.gradient.present() && !saved.uses.present()) return;
-  if (dropout.Acts(saved.noise)) dropout.Apply(context, saved.noise, d_output, d_output);
+  if (dropout.Acts(saved.dropout_state))
+    dropout.Apply(context, saved.dropout_state, d_output, d_output);
   rows.Backward(context, saved.uses, d_output, scale);
   if (!table.gradient.present()) return;
   const GatherBackwardOp op = {.d_output = d_output,

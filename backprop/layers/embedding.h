@@ -13,7 +13,7 @@ struct EmbeddingActivations {
   Matrix tokens;       // [1, tokens]; int32
   Matrix token_order;  // [1, tokens]; int32
   Matrix output;       // [tokens, width]; wide
-  Noise noise;
+  DropoutState dropout_state;
   RowUses uses;
 };
 

@@ -29,10 +29,10 @@ FeedForward FeedForward::Declare(ParameterStore& store, const ModelConfig& confi
 }
 
 FeedForwardActivations FeedForward::Forward(Context& context, const Matrix& input,
-                                            const Noise& noise) const {
+                                            const DropoutState& dropout_state) const {
   FeedForwardActivations saved;
-  saved.gate_up = gate_up.Forward(context, input, noise);
-  saved.down = down.Allocate(context, input.rows, noise);
+  saved.gate_up = gate_up.Forward(context, input, dropout_state);
+  saved.down = down.Allocate(context, input.rows, dropout_state);
   const Arena::Scope scope(context.arena());
   down.Compute(context, Gated(context, saved.gate_up.output, activation), saved.down);
   return saved;

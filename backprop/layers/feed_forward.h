@@ -25,7 +25,7 @@ struct FeedForward {
                              const std::string& prefix);
 
   FeedForwardActivations Forward(Context& context, const Matrix& input,
-                                 const Noise& noise = {}) const;
+                                 const DropoutState& dropout_state = {}) const;
   Matrix Backward(Context& context, const FeedForwardActivations& saved,
                   const Matrix& d_output) const;
 };

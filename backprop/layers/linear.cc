@@ -9,16 +9,19 @@ Linear Linear::Declare(ParameterStore& store, const std::vector<ParameterStore::
           .lora = Lora::Declare(store, parts, in)};
 }
 
-LinearActivations Linear::Forward(Context& context, const Matrix& input, const Noise& noise) const {
-  LinearActivations saved = Allocate(context, input.rows, noise);
+LinearActivations Linear::Forward(Context& context, const Matrix& input,
+                                  const DropoutState& dropout_state) const {
+  LinearActivations saved = Allocate(context, input.rows, dropout_state);
   saved.input = input;
   Compute(context, input, saved);
   return saved;
 }
 
-LinearActivations Linear::Allocate(Context& context, int64_t tokens, const Noise& noise) const {
-  return {.output = context.Allocate(context.dtype(), tokens, weight.value.rows),
-          .lora = lora.a.present() ? lora.Allocate(context, tokens, noise) : LoraActivations{}};
+LinearActivations Linear::Allocate(Context& context, int64_t tokens,
+                                   const DropoutState& dropout_state) const {
+  return {
+      .output = context.Allocate(context.dtype(), tokens, weight.value.rows),
+      .lora = lora.a.present() ? lora.Allocate(context, tokens, dropout_state) : LoraActivations{}};
 }
 
 void Linear::Compute(Context& context, const Matrix& input, const LinearActivations& saved) const {

@@ -29,10 +29,12 @@ struct Linear {
   static Linear Declare(ParameterStore& store, const std::vector<ParameterStore::Part>& parts,
                         int64_t in, bool has_bias);
 
-  LinearActivations Forward(Context& context, const Matrix& input, const Noise& noise = {}) const;
+  LinearActivations Forward(Context& context, const Matrix& input,
+                            const DropoutState& dropout_state = {}) const;
   // The same in two parts, for an input that the caller makes later and frees sooner. It must then
   // be made again, as saved.input, for Backward.
-  LinearActivations Allocate(Context& context, int64_t tokens, const Noise& noise) const;
+  LinearActivations Allocate(Context& context, int64_t tokens,
+                             const DropoutState& dropout_state) const;
   void Compute(Context& context, const Matrix& input, const LinearActivations& saved) const;
   Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output) const;
 };

@@ -23,17 +23,19 @@ Lora Lora::Declare(ParameterStore& store, std::span<const ParameterStore::Part> 
   return lora;
 }
 
-LoraActivations Lora::Allocate(Context& context, int64_t tokens, const Noise& noise) const {
-  return {.noise = noise,
-          .dropped = dropout.Acts(noise) ? context.Allocate(context.dtype(), tokens, a.value.cols)
-                                         : Matrix{},
+LoraActivations Lora::Allocate(Context& context, int64_t tokens,
+                               const DropoutState& dropout_state) const {
+  return {.dropout_state = dropout_state,
+          .dropped = dropout.Acts(dropout_state)
+                         ? context.Allocate(context.dtype(), tokens, a.value.cols)
+                         : Matrix{},
           .bottleneck = context.Allocate(context.dtype(), tokens, a.value.rows)};
 }
 
 void Lora::Forward(Context& context, const Matrix& input, const LoraActivations& saved,
                    const Matrix& output) const {
   const bool drops = saved.dropped.present();
-  if (drops) dropout.Apply(context, saved.noise, input, saved.dropped);
+  if (drops) dropout.Apply(context, saved.dropout_state, input, saved.dropped);
   context.Run(MatmulOp{.a = drops ? saved.dropped : input,
                        .b = a.value,
                        .c = saved.bottleneck,
@@ -67,7 +69,7 @@ void Lora::Backward(Context& context, const Matrix& input, const LoraActivations
   if (drops) {
     const Matrix d_dropped = context.AllocateLike(d_input);
     context.Run(MatmulOp{.a = d_bottleneck, .b = a.value, .c = d_dropped});
-    dropout.Apply(context, saved.noise, d_dropped, d_input, /*accumulate=*/true);
+    dropout.Apply(context, saved.dropout_state, d_dropped, d_input, /*accumulate=*/true);
   } else {
     context.Run(MatmulOp{.a = d_bottleneck, .b = a.value, .c = d_input, .accumulate = true});
   }

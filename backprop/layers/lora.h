@@ -10,7 +10,7 @@
 namespace lapidary {
 
 struct LoraActivations {
-  Noise noise;
+  DropoutState dropout_state;
   Matrix dropped;     // Optional: [tokens, in], the input after dropout
   Matrix bottleneck;  // [tokens, adapters * rank], already scaled
 };
@@ -32,7 +32,8 @@ struct Lora {
   static Lora Declare(ParameterStore& store, std::span<const ParameterStore::Part> parts,
                       int64_t in);
 
-  LoraActivations Allocate(Context& context, int64_t tokens, const Noise& noise) const;
+  LoraActivations Allocate(Context& context, int64_t tokens,
+                           const DropoutState& dropout_state) const;
   // Adds to `output`.
   void Forward(Context& context, const Matrix& input, const LoraActivations& saved,
                const Matrix& output) const;

@@ -11,14 +11,14 @@ ResidualJoin ResidualJoin::Declare(ParameterStore& store, const ModelConfig& con
 
 ResidualJoinActivations ResidualJoin::Forward(Context& context, const Matrix& residual,
                                               const Matrix& branch, const Matrix& output,
-                                              const Noise& noise) const {
-  if (dropout.Acts(noise)) {
+                                              const DropoutState& dropout_state) const {
+  if (dropout.Acts(dropout_state)) {
     const Arena::Scope scope(context.arena());
     const Matrix kept = context.AllocateLike(post_norm.present() ? residual : branch);
     if (post_norm.present())
       context.Run(
           RmsNormOp{.input = branch, .weight = post_norm.value, .output = kept, .norm = norm});
-    dropout.Apply(context, noise, post_norm.present() ? kept : branch, kept);
+    dropout.Apply(context, dropout_state, post_norm.present() ? kept : branch, kept);
     context.Run(AddOp{.input = kept, .residual = residual, .output = output});
   } else if (post_norm.present()) {
     context.Run(RmsNormOp{.input = branch,
@@ -29,7 +29,7 @@ ResidualJoinActivations ResidualJoin::Forward(Context& context, const Matrix& re
   } else {
     context.Run(AddOp{.input = branch, .residual = residual, .output = output});
   }
-  return {.branch = branch, .output = output, .noise = noise};
+  return {.branch = branch, .output = output, .dropout_state = dropout_state};
 }
 
 Matrix ResidualJoin::Backward(Context& context, const ResidualJoinActivations& saved,
@@ -37,9 +37,9 @@ Matrix ResidualJoin::Backward(Context& context, const ResidualJoinActivations& s
   const Matrix d_branch = context.AllocateLike(saved.branch);
   const Arena::Scope scope(context.arena());
   Matrix d_kept = d_output;
-  if (dropout.Acts(saved.noise)) {
+  if (dropout.Acts(saved.dropout_state)) {
     d_kept = context.AllocateLike(d_output);
-    dropout.Apply(context, saved.noise, d_output, d_kept);
+    dropout.Apply(context, saved.dropout_state, d_output, d_kept);
   }
   if (post_norm.present()) {
     context.Run(RmsNormBackwardOp{.input = saved.branch,

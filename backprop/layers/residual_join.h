@@ -12,7 +12,7 @@ namespace lapidary {
 struct ResidualJoinActivations {
   Matrix branch;  // [tokens, width]
   Matrix output;  // [tokens, width]; wide
-  Noise noise;
+  DropoutState dropout_state;
 };
 
 // Writes to the residual stream: output = residual + dropout(norm(branch)), without the norm in a
@@ -27,7 +27,8 @@ struct ResidualJoin {
 
   // The caller provides `output`, which may have to outlive this block's other activations.
   ResidualJoinActivations Forward(Context& context, const Matrix& residual, const Matrix& branch,
-                                  const Matrix& output, const Noise& noise = {}) const;
+                                  const Matrix& output,
+                                  const DropoutState& dropout_state = {}) const;
   // Returns the branch's gradient. The residual's is d_output itself.
   Matrix Backward(Context& context, const ResidualJoinActivations& saved,
                   const Matrix& d_output) const;

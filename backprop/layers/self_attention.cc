@@ -21,9 +21,10 @@ QkvColumns Split(const Matrix& qkv, const AttentionSettings& settings) {
 }
 
 AttentionSettings WithDropout(AttentionSettings settings, const Dropout& dropout,
-                              const Noise& noise) {
-  settings.dropout = {
-      .rate = dropout.Rate(noise), .key = dropout.Key(noise), .first_example = noise.first_example};
+                              const DropoutState& dropout_state) {
+  settings.dropout = {.rate = dropout.Rate(dropout_state),
+                      .key = dropout.Key(dropout_state),
+                      .first_example = dropout_state.first_example};
   return settings;
 }
 
@@ -61,7 +62,7 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
                                                 const LayerCache& cache) const {
   const int64_t tokens = input.rows;
   SelfAttentionActivations saved = {.layout = layout};
-  saved.qkv = qkv.Forward(context, input, layout.noise);
+  saved.qkv = qkv.Forward(context, input, layout.dropout_state);
   const auto [query, key, value] = Split(saved.qkv.output, settings);
 
   const Matrix attended = context.AllocateLike(query);
@@ -80,14 +81,14 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
                             .key_offsets = layout.key_offsets,
                             .output = attended,
                             .log_sum_exp = saved.log_sum_exp,
-                            .settings = WithDropout(settings, dropout, layout.noise)};
+                            .settings = WithDropout(settings, dropout, layout.dropout_state)};
     if (cache.present()) {
       cache.Attend(context, op);
     } else {
       context.Run(op);
     }
   }
-  saved.projection = projection.Forward(context, attended, layout.noise);
+  saved.projection = projection.Forward(context, attended, layout.dropout_state);
   return saved;
 }
 
@@ -105,19 +106,20 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
         query_rotary.Forward(context, query, positions, context.AllocateLike(query));
     const RotaryActivations keys =
         key_rotary.Forward(context, key, positions, context.AllocateLike(key));
-    const SharedKeys& shared = saved.layout.shared;
-    const AttentionBackwardOp op = {.query = queries.output,
-                                    .key = shared.Spread(context, keys.output),
-                                    .value = shared.Spread(context, value),
-                                    .query_offsets = saved.layout.query_offsets,
-                                    .key_offsets = saved.layout.key_offsets,
-                                    .output = saved.projection.input,
-                                    .log_sum_exp = saved.log_sum_exp,
-                                    .d_output = d_attended,
-                                    .d_query = d_query,
-                                    .d_key = shared.RoomToSpread(context, d_key),
-                                    .d_value = shared.RoomToSpread(context, d_value),
-                                    .settings = WithDropout(settings, dropout, saved.layout.noise)};
+    const PrefixKv& shared = saved.layout.shared;
+    const AttentionBackwardOp op = {
+        .query = queries.output,
+        .key = shared.Spread(context, keys.output),
+        .value = shared.Spread(context, value),
+        .query_offsets = saved.layout.query_offsets,
+        .key_offsets = saved.layout.key_offsets,
+        .output = saved.projection.input,
+        .log_sum_exp = saved.log_sum_exp,
+        .d_output = d_attended,
+        .d_query = d_query,
+        .d_key = shared.RoomToSpread(context, d_key),
+        .d_value = shared.RoomToSpread(context, d_value),
+        .settings = WithDropout(settings, dropout, saved.layout.dropout_state)};
     context.Run(op);
     shared.Collect(context, op.d_key, d_key);
     shared.Collect(context, op.d_value, d_value);

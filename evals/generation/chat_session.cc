@@ -27,15 +27,15 @@ Example EncodeLastReply(Chat chat, const ChatFormat& format, bool parse_special)
   return format.Encode(chat, {.parse_special = parse_special}).examples.back();
 }
 
-Assistant::Assistant(Backend& backend, DType dtype, const ModelSource& source,
-                     const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
-                     GenerationOptions options)
+ChatSession::ChatSession(Backend& backend, DType dtype, const ModelSource& source,
+                         const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
+                         GenerationOptions options)
     : format_(std::move(format)),
       options_(std::move(options)),
       loaded_(backend, dtype, source, {.length = capacity, .dtype = options_.kv_dtype}),
       generator_(loaded_.decoder, tokenizer, ForReplies(options_.For(source), format_)) {}
 
-bool Assistant::MakeRoom(Chat& chat) const {
+bool ChatSession::MakeRoom(Chat& chat) const {
   const int64_t capacity = loaded_.decoder.shape().length;
   const int64_t wanted = std::min(options_.max_tokens.value_or(kDefaultMaxTokens), capacity / 4);
   OrderedJson& messages = chat.messages;
@@ -47,7 +47,7 @@ bool Assistant::MakeRoom(Chat& chat) const {
   }
 }
 
-Completion Assistant::Answer(const Chat& chat, const TextSink& on_text) {
+Completion ChatSession::Answer(const Chat& chat, const TextSink& on_text) {
   return generator_.Generate(
       {.tokens = format_.EncodePrompt(chat, options_.parse_special),
        .max_tokens = options_.max_tokens.value_or(kDefaultMaxTokens),

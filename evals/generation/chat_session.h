@@ -9,20 +9,20 @@
 namespace lapidary {
 
 // A loaded model that answers chats. A turn computes only what the last one did not.
-class Assistant {
+class ChatSession {
  public:
   static constexpr int64_t kDefaultMaxTokens = 512;
 
   // A chat and its reply may have `capacity` tokens together.
-  Assistant(Backend& backend, DType dtype, const ModelSource& source, const Tokenizer& tokenizer,
-            ChatFormat format, int64_t capacity, GenerationOptions options);
+  ChatSession(Backend& backend, DType dtype, const ModelSource& source, const Tokenizer& tokenizer,
+              ChatFormat format, int64_t capacity, GenerationOptions options);
 
   // Drops the chat's oldest exchanges until there is room for a reply. Returns false if its last
   // message alone leaves none.
   bool MakeRoom(Chat& chat) const;
   Completion Answer(const Chat& chat, const TextSink& on_text = {});
-  // Makes the next answer that of a new Assistant, bit for bit.
-  void Forget() { generator_.Forget(); }
+  // Makes the next answer that of a new ChatSession, bit for bit.
+  void ResetCache() { generator_.ResetCache(); }
 
  private:
   ChatFormat format_;

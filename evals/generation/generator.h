@@ -55,7 +55,7 @@ class Generator {
   Completion Generate(const Prompt& prompt, const TextSink& on_text = {});
 
   // Empties the cache.
-  void Forget() { slots_.assign(slots_.size(), {}); }
+  void ResetCache() { slots_.assign(slots_.size(), {}); }
 
  private:
   struct Slot {

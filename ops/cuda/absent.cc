@@ -13,7 +13,7 @@ std::unique_ptr<Backend> MakeCudaBackend(int /*local_rank*/) {
       "its driver, or with LAPIDARY_CUDA=1");
 }
 
-std::unique_ptr<Communicator> ConnectGpus(Backend& /*backend*/, Ranks& /*ranks*/) {
+std::unique_ptr<Communicator> ConnectGpus(Backend& /*backend*/, ProcessGroup& /*ranks*/) {
   Fail("this build has no CUDA back end");
 }
 

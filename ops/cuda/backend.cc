@@ -217,7 +217,7 @@ std::unique_ptr<Backend> MakeCudaBackend(int local_rank) {
   return std::make_unique<cuda::CudaBackend>(cuda::OpenGpu(cuda::ChooseGpu(local_rank)));
 }
 
-std::unique_ptr<Communicator> ConnectGpus(Backend& backend, Ranks& ranks) {
+std::unique_ptr<Communicator> ConnectGpus(Backend& backend, ProcessGroup& ranks) {
   return cuda::Connect(dynamic_cast<cuda::CudaBackend&>(backend).stream(), ranks);
 }
 

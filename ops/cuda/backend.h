@@ -19,6 +19,6 @@ std::unique_ptr<Backend> MakeCudaBackend(int local_rank = 0);
 
 // Collective: joins each rank's back end from MakeCudaBackend through NCCL. Both arguments must
 // outlive the result.
-std::unique_ptr<Communicator> ConnectGpus(Backend& backend, Ranks& ranks);
+std::unique_ptr<Communicator> ConnectGpus(Backend& backend, ProcessGroup& ranks);
 
 }  // namespace lapidary

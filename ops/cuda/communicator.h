@@ -9,6 +9,6 @@
 namespace lapidary::cuda {
 
 // ConnectGpus, for the current GPU and the stream that its ops run on.
-std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, Ranks& ranks);
+std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, ProcessGroup& ranks);
 
 }  // namespace lapidary::cuda

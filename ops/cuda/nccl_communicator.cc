@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kSeeDetails = "NCCL_DEBUG=INFO shows more";
 
-void RequireOneVersion(const NcclLibrary& nccl, Ranks& ranks) {
+void RequireOneVersion(const NcclLibrary& nccl, ProcessGroup& ranks) {
   int own = 0;
   nccl.get_version(&own);
   const std::vector<int> versions = ranks.AllGather(own);
@@ -47,15 +47,16 @@ void Pause(const Stopwatch& waited) {
 // way round: the host waits instead, by polling, because NCCL has no timeout.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const NcclLibrary& nccl, cudaStream_t compute_stream, Ranks& ranks)
+  NcclCommunicator(const NcclLibrary& nccl, cudaStream_t compute_stream, ProcessGroup& ranks)
       : nccl_(nccl), ranks_(ranks), compute_stream_(compute_stream), handle_(nccl) {
     ncclUniqueId id{};
-    if (ranks.seat().leads()) CheckStatus(nccl_.get_unique_id(&id), "start");
+    if (ranks.rank_info().is_main()) CheckStatus(nccl_.get_unique_id(&id), "start");
     id = ranks.AllGather(id)[0];
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     const ncclResult_t status = Complete([&](ncclComm_t& communicator) {
-      return nccl_.init(&communicator, ranks.seat().ranks, id, ranks.seat().rank, &config);
+      return nccl_.init(&communicator, ranks.rank_info().ranks, id, ranks.rank_info().rank,
+                        &config);
     });
     CheckStatus(status, "join the GPUs",
                 status == ncclInvalidUsage
@@ -113,7 +114,7 @@ class NcclCommunicator final : public Communicator {
     under_way_ = false;
   }
 
-  void Abandon() noexcept override { handle_.Abort(); }
+  void Abort() noexcept override { handle_.Abort(); }
 
  private:
   using Call = std::function<ncclResult_t(ncclComm_t&)>;
@@ -158,23 +159,23 @@ class NcclCommunicator final : public Communicator {
   // Every failure aborts before it is thrown: freeing memory on the way out waits for the GPU.
   ncclResult_t OrGiveUp(std::optional<ncclResult_t> status) {
     if (status) return *status;
-    Abandon();
-    ranks_.FailToHear();
+    Abort();
+    ranks_.ThrowTimeout();
   }
   void CheckStatus(ncclResult_t status, const char* task, const char* remedy = kSeeDetails) {
     if (status == ncclSuccess) return;
     const std::string details = nccl_.last_error(nullptr);
-    Abandon();
+    Abort();
     Fail("NCCL could not {}: {}{}{}. {}", task, nccl_.error_string(status),
          details.empty() ? "" : ": ", details, remedy);
   }
   void CheckOrAbort(cudaError_t status, const char* call) {
-    if (status != cudaSuccess) Abandon();
+    if (status != cudaSuccess) Abort();
     Check(status, call);
   }
 
   const NcclLibrary& nccl_;
-  Ranks& ranks_;
+  ProcessGroup& ranks_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   bool under_way_ = false;  // From a call until a Wait succeeds.
   cudaStream_t compute_stream_;
@@ -197,7 +198,7 @@ void WarmUp(Communicator& communicator) {
 
 }  // namespace
 
-std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, Ranks& ranks) {
+std::unique_ptr<Communicator> Connect(cudaStream_t compute_stream, ProcessGroup& ranks) {
   // Sums made inside an NVLink switch can differ from run to run. Only AllReduce would use them.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
   unsetenv("NCCL_COMM_BLOCKING");  // It would make calls that no deadline can end.

@@ -5,7 +5,7 @@
 
 namespace lapidary::cuda {
 
-std::unique_ptr<Communicator> Connect(cudaStream_t /*compute_stream*/, Ranks& /*ranks*/) {
+std::unique_ptr<Communicator> Connect(cudaStream_t /*compute_stream*/, ProcessGroup& /*ranks*/) {
   Fail(
       "NCCL is missing from this build, so it can use only one GPU: install NCCL with its header "
       "nccl.h (libnccl-dev or libnccl-devel), remove the build folder, and build again");

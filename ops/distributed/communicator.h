@@ -32,7 +32,7 @@ class Communicator {
   // Returns when all of those are done. Throws if one failed, or outlasts the ranks' timeout.
   virtual void Wait() = 0;
   // For a rank that has failed: gives up what is under way, so that its memory can be freed.
-  virtual void Abandon() noexcept = 0;
+  virtual void Abort() noexcept = 0;
 };
 
 }  // namespace lapidary

@@ -47,7 +47,7 @@ Launch Launch::Find() {
   return {};
 }
 
-Ranks& JoinMpi(const Launch& launch, double timeout) {
+ProcessGroup& JoinMpi(const Launch& launch, double timeout) {
   const std::filesystem::path file =
       std::filesystem::canonical("/proc/self/exe").replace_filename("liblapidary_mpi.so");
   Require(std::filesystem::exists(file),

@@ -17,7 +17,7 @@ struct Launch {
 
 // Starts MPI, once in a process. Throws if this build lacks it, or if it does not reach the
 // launcher's other processes.
-Ranks& JoinMpi(const Launch& launch, double timeout);
+ProcessGroup& JoinMpi(const Launch& launch, double timeout);
 // These two do nothing unless it was started. The first waits for every rank to come to it.
 void LeaveMpi();
 void AbortMpi(int status);

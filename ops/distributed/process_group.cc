@@ -12,9 +12,9 @@
 namespace lapidary {
 namespace {
 
-class OneRank final : public Ranks {
+class OneRank final : public ProcessGroup {
  public:
-  Seat seat() const override { return {}; }
+  RankInfo rank_info() const override { return {}; }
   double timeout() const override { return 0; }
   void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
     std::ranges::copy(own, all.begin());
@@ -23,13 +23,13 @@ class OneRank final : public Ranks {
   void Broadcast(std::span<const Shard> /*shards*/) override {}
   void AllReduce(const Matrix& /*matrix*/) override {}
   void Wait() override {}
-  void Abandon() noexcept override {}
+  void Abort() noexcept override {}
 };
 
 enum class State : uint8_t { kWorking, kDone, kFailed };
 
 // Meets the other ranks every so often, until all are done or this one has failed.
-void ShowSignsOfLife(Ranks& ranks, const std::shared_future<State>& outcome) {
+void SendHeartbeats(ProcessGroup& ranks, const std::shared_future<State>& outcome) {
   const std::chrono::duration<double> period(std::min(ranks.timeout() / 4, 1.0));
   try {
     while (true) {
@@ -46,12 +46,12 @@ void ShowSignsOfLife(Ranks& ranks, const std::shared_future<State>& outcome) {
 
 }  // namespace
 
-Ranks& Ranks::Alone() {
+ProcessGroup& ProcessGroup::Alone() {
   static OneRank alone;
   return alone;
 }
 
-std::vector<std::string> Ranks::AllGatherText(std::string own) {
+std::vector<std::string> ProcessGroup::AllGatherText(std::string own) {
   const std::vector<size_t> sizes = AllGather(own.size());
   own.resize(std::ranges::max(sizes));
   std::string all(own.size() * sizes.size(), ' ');
@@ -62,13 +62,13 @@ std::vector<std::string> Ranks::AllGatherText(std::string own) {
   return texts;
 }
 
-void Ranks::Patiently(const std::function<void()>& work) {
-  if (seat().ranks == 1) {
+void ProcessGroup::RunWithHeartbeat(const std::function<void()>& work) {
+  if (rank_info().ranks == 1) {
     work();
     return;
   }
   std::promise<State> outcome;
-  const std::jthread signs(ShowSignsOfLife, std::ref(*this), outcome.get_future().share());
+  const std::jthread signs(SendHeartbeats, std::ref(*this), outcome.get_future().share());
   try {
     work();
   } catch (...) {
@@ -78,20 +78,20 @@ void Ranks::Patiently(const std::function<void()>& work) {
   outcome.set_value(State::kDone);
 }
 
-void Ranks::LeadOnly(const std::function<void()>& work) {
-  Patiently([&] {
-    if (seat().leads()) work();
+void ProcessGroup::OnMainRank(const std::function<void()>& work) {
+  RunWithHeartbeat([&] {
+    if (rank_info().is_main()) work();
   });
 }
 
-void Ranks::LeadFirst(const std::function<void()>& work) {
-  LeadOnly(work);
-  Patiently([&] {
-    if (!seat().leads()) work();
+void ProcessGroup::MainRankFirst(const std::function<void()>& work) {
+  OnMainRank(work);
+  RunWithHeartbeat([&] {
+    if (!rank_info().is_main()) work();
   });
 }
 
-void Ranks::FailToHear() const {
+void ProcessGroup::ThrowTimeout() const {
   Fail(
       "another rank has stalled or died: nothing came for {:g} s. The same command resumes from "
       "the last checkpoint. If that rank was only slow, raise --rank-timeout",

@@ -17,14 +17,14 @@ std::unique_ptr<Backend> WithShortPasses(std::unique_ptr<Backend> inner, int64_t
   return backend;
 }
 
-// Feeds, copies, rewinds and drops a few sequences at random, in an arena of the rehearsed size.
+// Feeds, copies, rewinds and drops a few sequences at random, in an arena of the planned size.
 // Every result must be the full forward pass's.
 void ExpectFullLogitsFromRandomUse(TestModel& test, const CacheShape& shape, int rounds,
                                    double tolerance) {
   const int64_t vocab_size = test.model.config().vocab_size;
   Context context(*test.backend, test.context.dtype(),
                   Context::Plan(*test.backend, test.context.dtype(), [&](Context& planning) {
-                    Decoder::Rehearse(planning, test.model, shape);
+                    Decoder::DryRun(planning, test.model, shape);
                   }));
   context.PoisonAllocations();
   Decoder decoder(context, test.model, shape);

@@ -47,13 +47,13 @@ TwoRanks::~TwoRanks() {
   EXPECT_EQ(status, 0) << "rank 1 failed";
 }
 
-Seat TwoRanks::seat() const {
+RankInfo TwoRanks::rank_info() const {
   const int rank = other_ == 0 ? 1 : 0;
   return {.rank = rank, .ranks = 2, .local_rank = rank, .local_ranks = 2};
 }
 
 void TwoRanks::AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) {
-  const int rank = seat().rank;
+  const int rank = rank_info().rank;
   std::ranges::copy(own, all.subspan(rank * own.size()).begin());
   std::byte* const others = all.subspan((1 - rank) * own.size()).data();
   Require(send(socket_, own.data(), own.size(), MSG_NOSIGNAL) == std::ssize(own) &&

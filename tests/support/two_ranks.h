@@ -6,16 +6,16 @@
 
 namespace lapidary::testing {
 
-// Makes the running test a job of two ranks, without MPI: this process is the lead, and starts its
-// own program again for the other, whose failures fail the test too. They can only gather.
-class TwoRanks final : public Ranks {
+// Makes the running test a job of two ranks, without MPI: this process is the main rank, and starts
+// its own program again for the other, whose failures fail the test too. They can only gather.
+class TwoRanks final : public ProcessGroup {
  public:
   TwoRanks();
   ~TwoRanks() override;
   TwoRanks(const TwoRanks&) = delete;
   TwoRanks& operator=(const TwoRanks&) = delete;
 
-  Seat seat() const override;
+  RankInfo rank_info() const override;
   double timeout() const override { return timeout_; }
   void set_timeout(double seconds) { timeout_ = seconds; }
   // It waits for as long as the other process lives.
@@ -26,14 +26,14 @@ class TwoRanks final : public Ranks {
   void Broadcast(std::span<const Shard> /*shards*/) override { Refuse(); }
   void AllReduce(const Matrix& /*matrix*/) override { Refuse(); }
   void Wait() override {}
-  void Abandon() noexcept override {}
+  void Abort() noexcept override {}
 
  private:
   [[noreturn]] static void Refuse();
 
   double timeout_ = 30;
   int socket_ = -1;
-  pid_t other_ = 0;  // Only in the lead.
+  pid_t other_ = 0;  // Only in the main rank.
 };
 
 }  // namespace lapidary::testing

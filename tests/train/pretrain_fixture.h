@@ -18,7 +18,7 @@ class PretrainTest : public ::testing::Test {
     options_.data.data = {folder_.Write("text.txt", MadeUpText(40))};
     options_.out = folder_ / "run";
     options_.arch = FixtureFolder("gemma3");
-    options_.recipe = {.seq_len = 24, .batch_size = 2, .steps = 4};
+    options_.hyperparameters = {.seq_len = 24, .batch_size = 2, .steps = 4};
   }
 
   RunResult Run(int threads = 2) {

@@ -67,12 +67,12 @@ Json EvaluateLoss(Backend& backend, DType dtype, ThreadPool& pool, const ModelSo
     const Packing packing = {
         .max_tokens = std::max(dataset.longest(), backend.Traits().micro_batch_tokens),
         .share_prefix = !tokens.all_text()};
-    const auto rehearse = [&](Context& context, const Model& planned) {
+    const auto dry_run = [&](Context& context, const Model& planned) {
       ScoreBatch(context, planned, packing.Largest());
     };
     LoadedModel loaded(backend, dtype, source,
                        {.max_positions = dataset.longest(),
-                        .rehearse = rehearse,
+                        .dry_run = dry_run,
                         .remedy = "lower --seq-len or use --base-dtype q8_0"});
     score = ScoreExamples(loaded.context, loaded.model, dataset.size(), example_at, packing);
   }

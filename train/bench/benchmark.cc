@@ -77,9 +77,10 @@ double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, const L
 }
 
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                             int64_t batch_size, int64_t steps, uint64_t seed, const Team& team) {
+                             int64_t batch_size, int64_t steps, uint64_t seed,
+                             const Communicators& communicators) {
   Context context(backend, plan.shape.dtype, plan.total);
-  Learner learner(context, plan.shape, team);
+  Learner learner(context, plan.shape, communicators);
   Initialize(learner, seed, pool);
 
   TimeStep(learner, batch_size, Random(seed));  // Pays for page faults and for loading kernels.
@@ -91,18 +92,19 @@ BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPla
   const double median = (seconds[(steps - 1) / 2] + seconds[steps / 2]) / 2;
   const double tokens_per_second = static_cast<double>(batch_size * plan.shape.seq_len) / median;
   return {.tokens_per_second = tokens_per_second,
-          .flops = tokens_per_second / plan.shape.seat.ranks *
+          .flops = tokens_per_second / plan.shape.rank_info.ranks *
                    TrainingFlopsPerToken(plan.shape.config, plan.shape.seq_len, plan.shape.lora),
           .peak_memory_bytes = backend.PeakMemory(),
           .peak_flops = backend.MeasurePeakFlops(plan.shape.dtype)};
 }
 
 std::vector<OpTiming> ProfileStep(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                                  int64_t batch_size, double peak_flops, const Team& team) {
+                                  int64_t batch_size, double peak_flops,
+                                  const Communicators& communicators) {
   ProfilingBackend profiler(backend, plan.shape.seq_len);
   Context context(profiler, plan.shape.dtype, plan.total);
   const double copy_speed = MeasureCopySpeed(context, profiler, plan.total);
-  Learner learner(context, plan.shape, team);
+  Learner learner(context, plan.shape, communicators);
   Initialize(learner, 0, pool);
   TimeStep(learner, batch_size, Random(0));
   profiler.Take();

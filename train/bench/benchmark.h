@@ -22,7 +22,8 @@ struct BenchmarkResult {
 
 // Times the trainer's own step, clipping and the optimizer included, on random weights and tokens.
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                             int64_t batch_size, int64_t steps, uint64_t seed, const Team& team);
+                             int64_t batch_size, int64_t steps, uint64_t seed,
+                             const Communicators& communicators);
 
 struct OpTiming {
   std::string name;
@@ -35,6 +36,7 @@ struct OpTiming {
 
 // The ops of one such step, slowest first.
 std::vector<OpTiming> ProfileStep(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,
-                                  int64_t batch_size, double peak_flops, const Team& team);
+                                  int64_t batch_size, double peak_flops,
+                                  const Communicators& communicators);
 
 }  // namespace lapidary

@@ -15,14 +15,14 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   bool profile = false;
   MemoryOptions memory;
   LoraOptions lora;
-  RecipeOptions recipe;
+  HyperparameterOptions hyperparameters;
   std::optional<DType> base_dtype;
   AddArchOption(parser, arch, "Default: gemma-7m");
   parser.Integer("--batch-size", batch_size, kBatchSizeRange, "Examples in a step. Default: 8");
   parser.Integer("--steps", steps, kStepsRange, "Timed steps, after one to warm up. Default: 5");
   parser.Flag("--profile", profile,
               "Also time each op of one step, beside the least it could take");
-  AddOptimizerOptions(parser, recipe);
+  AddOptimizerOptions(parser, hyperparameters);
   AddBaseDTypeOption(parser, base_dtype, /*has_model=*/false);
   AddLoraOptions(parser, lora);
   AddMemoryOptions(parser, memory);
@@ -37,17 +37,17 @@ int BenchCommand(Parser& parser, Arguments arguments) {
                            .lora = lora.Resolve(),
                            .dtype = runtime.dtype,
                            .base_dtype = base_dtype,
-                           .rule = Optimizer::ParseRule(recipe.optimizer),
-                           .small_moments = recipe.optimizer_bits == 8,
+                           .rule = Optimizer::ParseRule(hyperparameters.optimizer),
+                           .quantized_state = hyperparameters.optimizer_bits == 8,
                            .seq_len = shared.seq_len.value_or(256),
-                           .seat = runtime.ranks.seat()};
+                           .rank_info = runtime.ranks.rank_info()};
   RequireAgreement(runtime.ranks,
                    {{"--arch", {{"parameters", Model::CountParameters(shape.config, shape.lora)}}},
                     {"--batch-size", batch_size},
                     {"--seq-len", shape.seq_len},
                     {"--steps", steps},
                     {"--seed", shared.seed},
-                    {"--optimizer", recipe.optimizer},
+                    {"--optimizer", hyperparameters.optimizer},
                     {"--dtype", Name(shape.dtype)},
                     {"--profile", profile}});
   const MemoryPlan plan = ChooseMemoryPlan(*runtime.backend, shape, batch_size, memory);
@@ -55,18 +55,18 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   Log("model    {} parameters, {} x {} tokens", FormatCount(Model::CountParameters(shape.config)),
       batch_size, shape.seq_len);
   Log("device   {}, {}", device, Name(runtime.dtype));
-  if (shape.seat.ranks > 1) Log("ranks    {}", shape.seat.ranks);
+  if (shape.rank_info.ranks > 1) Log("ranks    {}", shape.rank_info.ranks);
   Log("memory   {}", plan.Describe());
 
   const BenchmarkResult result = RunBenchmark(*runtime.backend, runtime.pool, plan, batch_size,
-                                              steps, shared.seed, runtime.team());
+                                              steps, shared.seed, runtime.communicators());
   const double fraction = result.flops / result.peak_flops;
   Json json = {{"tokens_per_second", result.tokens_per_second},
                {"peak_memory_bytes", result.peak_memory_bytes},
                {"fraction_of_peak", fraction},
                {"peak_flops", result.peak_flops},
                {"device", device},
-               {"ranks", shape.seat.ranks},
+               {"ranks", shape.rank_info.ranks},
                {"dtype", Name(runtime.dtype)}};
   std::string text =
       Format("{:.1f} tokens/s, {:.0f}% of the measured peak of {:.0f} GFLOP/s, in {}\n",
@@ -74,8 +74,9 @@ int BenchCommand(Parser& parser, Arguments arguments) {
              FormatBytes(result.peak_memory_bytes));
   if (profile) {
     text += Format("\n{:<36}{:>6}{:>11}{:>11}\n", "op", "calls", "ms", "floor ms");
-    for (const auto& [name, calls, seconds, floor] : ProfileStep(
-             *runtime.backend, runtime.pool, plan, batch_size, result.peak_flops, runtime.team())) {
+    for (const auto& [name, calls, seconds, floor] :
+         ProfileStep(*runtime.backend, runtime.pool, plan, batch_size, result.peak_flops,
+                     runtime.communicators())) {
       text += Format("{:<36}{:>6}{:>11.3f}{:>11.3f}\n", name, calls, 1e3 * seconds, 1e3 * floor);
       json["ops"].push_back(
           {{"name", name}, {"calls", calls}, {"seconds", seconds}, {"floor_seconds", floor}});

@@ -30,12 +30,11 @@ bool ReadMessage(std::string& line) {
 }
 
 // Returns the chat with the user's line, less any turns that must go to make room.
-Chat WithMessage(Chat chat, const std::string& line, const Assistant& assistant) {
+Chat WithMessage(Chat chat, const std::string& line, const ChatSession& session) {
   Require(FindInvalidUtf8(line) == std::string::npos, "it is not UTF-8 text");
   chat.messages.push_back({{"role", "user"}, {"content", line}});
   const size_t turns = chat.messages.size();
-  Require(assistant.MakeRoom(chat),
-          "it leaves no room for a reply: shorten it, or raise --seq-len");
+  Require(session.MakeRoom(chat), "it leaves no room for a reply: shorten it, or raise --seq-len");
   if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
   return chat;
 }
@@ -64,7 +63,7 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   const std::string system_prompt = ChooseSystemPrompt(system, ReadRunFacts(model));
   LogSampling(options, source);
-  Assistant assistant(
+  ChatSession session(
       *runtime.backend, shared.dtype.value_or(DecodingDType(runtime.dtype, source)), source,
       tokenizer, PromptingFormat(chat_template, source, tokenizer),
       shared.seq_len.value_or(std::min(source.config.max_positions, kLongestDefaultChat)), options);
@@ -77,11 +76,11 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   for (std::string line; ReadMessage(line);) {
     if (line == "/new") {
       chat = opening;
-      assistant.Forget();
+      session.ResetCache();
     }
     if (line == "/new" || line.empty()) continue;
     try {
-      chat = WithMessage(chat, line, assistant);
+      chat = WithMessage(chat, line, session);
     } catch (const Error& error) {
       Log("that line is left out of the conversation, because {}", error.what());
       // It still has a line of output, so that a script's replies keep their places.
@@ -89,7 +88,7 @@ int ChatCommand(Parser& parser, Arguments arguments) {
       continue;
     }
     const auto [text, token_ids, stopped] =
-        assistant.Answer(chat, shared.json ? TextSink() : PrintGenerated);
+        session.Answer(chat, shared.json ? TextSink() : PrintGenerated);
     Print(shared.json ? ToJsonLine({{"text", text}, {"token_ids", token_ids}, {"stopped", stopped}})
                       : "\n");
     if (!stopped) Log("the reply was cut off: raise --max-tokens or --seq-len");

@@ -35,7 +35,8 @@ int FinetuneCommand(Parser& parser, Arguments arguments) {
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);
-  const FinetuneResult result = Finetune(*runtime.backend, runtime.pool, options, runtime.team());
+  const FinetuneResult result =
+      Finetune(*runtime.backend, runtime.pool, options, runtime.communicators());
   return ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds());
 }
 

@@ -126,7 +126,7 @@ int InspectCommand(Parser& parser, Arguments arguments) {
     for (int64_t index = 0; index < count; ++index) PrintJson(dataset.At(index), tokenizer);
     return 0;
   }
-  for (const std::string& shape : corpus.census().DescribeShapes()) {
+  for (const std::string& shape : corpus.stats().DescribeShapes()) {
     Print(Format("data       {}\n", ForTerminal(shape)));
   }
   if (format) {
@@ -138,9 +138,9 @@ int InspectCommand(Parser& parser, Arguments arguments) {
   Print(
       Format("\nrecords    {}\nexamples   {}, of up to {} tokens\ntokens     {}\nscored     {}\n"
              "lengths    {}\ntruncated  {}\ndropped    {}\n",
-             tokens.records() + corpus.census().dropped(), dataset.size(), seq_len,
+             tokens.records() + corpus.stats().dropped(), dataset.size(), seq_len,
              dataset.positions(), dataset.scored_tokens(), DescribeLengths(tokens),
-             dataset.truncated_records(), dataset.dropped_records() + corpus.census().dropped()));
+             dataset.truncated_records(), dataset.dropped_records() + corpus.stats().dropped()));
   return 0;
 }
 

@@ -99,7 +99,8 @@ int Dispatch(Arguments arguments, const Launch& launch) {
   Fail<UsageError>("\"{}\" is not a command (see lapidary --help)", name);
 }
 
-// Most failures come to every rank alike. The lead's then ends the job before the others speak.
+// Most failures come to every rank alike. The main rank's then ends the job before the others
+// speak.
 void ReportFailure(const std::exception& error, const Launch& launch) {
   is_silent = false;
   if (launch.rank == 0) {

@@ -13,27 +13,27 @@
 namespace lapidary {
 namespace {
 
-void AddRecipeOptions(Parser& parser, RecipeOptions& recipe) {
-  parser.Integer("--steps", recipe.steps, kStepsRange, "Optimizer steps");
-  parser.Real("--epochs", recipe.epochs, {.min = 1e-6, .max = 1e6},
+void AddHyperparameterOptions(Parser& parser, HyperparameterOptions& hyperparameters) {
+  parser.Integer("--steps", hyperparameters.steps, kStepsRange, "Optimizer steps");
+  parser.Real("--epochs", hyperparameters.epochs, {.min = 1e-6, .max = 1e6},
               "Passes over the data. Default: several of a small corpus, one of a large");
   parser.Exclusive("--steps", "--epochs");
-  parser.Integer("--batch-size", recipe.batch_size, kBatchSizeRange,
+  parser.Integer("--batch-size", hyperparameters.batch_size, kBatchSizeRange,
                  "Examples (records, or windows of text) in a step");
-  AddOptimizerOptions(parser, recipe);
-  parser.Real("--lr", recipe.lr, {.min = 0, .max = 1e6},
+  AddOptimizerOptions(parser, hyperparameters);
+  parser.Real("--lr", hyperparameters.lr, {.min = 0, .max = 1e6},
               "The peak learning rate. Default: by the model's width");
   parser.Choice(
-      "--schedule", recipe.schedule,
+      "--schedule", hyperparameters.schedule,
       {{"constant", "constant"}, {"linear", "linear"}, {"cosine", "cosine"}, {"wsd", "wsd"}},
       "The rate after the warm-up. Default: wsd (constant, then falling); linear to fine-tune");
-  parser.Integer("--warmup-steps", recipe.warmup_steps, {.min = 0, .max = kStepsRange.max},
+  parser.Integer("--warmup-steps", hyperparameters.warmup_steps, {.min = 0, .max = kStepsRange.max},
                  "Default: a twentieth of the steps");
-  parser.Real("--weight-decay", recipe.weight_decay, {.min = 0, .max = 1e3},
+  parser.Real("--weight-decay", hyperparameters.weight_decay, {.min = 0, .max = 1e3},
               "Decoupled, and not applied to norms");
-  parser.Real("--dropout", recipe.dropout, {.min = 0, .max = 0.99},
+  parser.Real("--dropout", hyperparameters.dropout, {.min = 0, .max = 0.99},
               "On the embedding and each branch. Default: 0");
-  parser.Real("--grad-clip", recipe.grad_clip, {.min = 0, .max = 1e12},
+  parser.Real("--grad-clip", hyperparameters.grad_clip, {.min = 0, .max = 1e12},
               "The largest gradient norm; 0 for no limit. Default: 1");
 }
 
@@ -65,16 +65,16 @@ void AddRunOptions(Parser& parser, RunOptions& options) {
   AddValidationOptions(parser, options.data);
   parser.Paths("--task-data", options.task.data, "Questions to ask whenever the run is validated");
   AddTaskOptions(parser, options.task, "--task-");
-  AddRecipeOptions(parser, options.recipe);
+  AddHyperparameterOptions(parser, options.hyperparameters);
   AddOutputOptions(parser, options);
   AddMemoryOptions(parser, options.memory);
 }
 
-void AddOptimizerOptions(Parser& parser, RecipeOptions& recipe) {
-  parser.Choice("--optimizer", recipe.optimizer,
+void AddOptimizerOptions(Parser& parser, HyperparameterOptions& hyperparameters) {
+  parser.Choice("--optimizer", hyperparameters.optimizer,
                 {{"adamw", "adamw"}, {"muon", "muon"}, {"sgd", "sgd"}},
-                "Default: " + recipe.optimizer);
-  parser.Choice("--optimizer-bits", recipe.optimizer_bits, {{"32", 32}, {"8", 8}},
+                "Default: " + hyperparameters.optimizer);
+  parser.Choice("--optimizer-bits", hyperparameters.optimizer_bits, {{"32", 32}, {"8", 8}},
                 "For each element of the optimizer's moments. Default: 32");
 }
 
@@ -95,8 +95,8 @@ void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
   options.command = {command};
   options.command.insert(options.command.end(), arguments.begin(), arguments.end());
   options.dtype = shared.dtype;
-  options.recipe.seed = shared.seed;
-  options.recipe.seq_len = shared.seq_len;
+  options.hyperparameters.seed = shared.seed;
+  options.hyperparameters.seq_len = shared.seq_len;
   // Before the first step there is nothing to save, so signals keep their usual effect.
   options.loop.should_stop = [](int64_t /*steps_done*/) {
     CatchStopSignals();
@@ -107,7 +107,7 @@ void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
 }
 
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              Ranks& ranks, double seconds) {
+              ProcessGroup& ranks, double seconds) {
   if (!result.finished) {
     Log("stopped after step {}, which is saved: the same command resumes{}", result.steps_done,
         HoldsModel(options.out) ? "" : Format(", and {} serves as --model", options.out.string()));

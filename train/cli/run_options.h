@@ -6,9 +6,9 @@
 // What the commands that train have in common.
 namespace lapidary {
 
-// The data, the recipe, the output and memory.
+// The data, the hyperparameters, the output and memory.
 void AddRunOptions(Parser& parser, RunOptions& options);
-void AddOptimizerOptions(Parser& parser, RecipeOptions& recipe);
+void AddOptimizerOptions(Parser& parser, HyperparameterOptions& hyperparameters);
 void AddLoraOptions(Parser& parser, LoraOptions& options);
 
 // After parsing. From the first step on, a stop signal then makes the run save and return.
@@ -17,6 +17,6 @@ void CompleteRunOptions(const SharedOptions& shared, const std::string& command,
 
 // Logs how the run ended, and with --json prints a summary. Returns the exit status.
 int ReportRun(const RunResult& result, const RunOptions& options, const SharedOptions& shared,
-              Ranks& ranks, double seconds);
+              ProcessGroup& ranks, double seconds);
 
 }  // namespace lapidary

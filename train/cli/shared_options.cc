@@ -20,33 +20,34 @@
 namespace lapidary {
 namespace {
 
-Ranks& JoinRanks(const SharedOptions& options) {
+ProcessGroup& JoinRanks(const SharedOptions& options) {
   const Launch launch = Launch::Find();
-  return launch.ranks > 1 ? JoinMpi(launch, options.rank_timeout.value_or(600)) : Ranks::Alone();
+  return launch.ranks > 1 ? JoinMpi(launch, options.rank_timeout.value_or(600))
+                          : ProcessGroup::Alone();
 }
 
 // Ranks that may run on the same CPUs divide them.
-int ChooseThreads(const SharedOptions& options, Ranks& ranks) {
+int ChooseThreads(const SharedOptions& options, ProcessGroup& ranks) {
   const uint64_t cpus = CpuSetFingerprint();
   const int64_t sharers = std::ranges::count(ranks.AllGather(cpus), cpus);
   return static_cast<int>(options.threads.value_or(AvailableCpus() / sharers));
 }
 
-std::unique_ptr<Communicator> ConnectIfGpus(Backend& backend, Ranks& ranks) {
+std::unique_ptr<Communicator> ConnectIfGpus(Backend& backend, ProcessGroup& ranks) {
   const bool is_gpu = backend.Traits().is_gpu;
   RequireAgreement(ranks, {{"--device", is_gpu ? "cuda" : "cpu"}});
-  return is_gpu && ranks.seat().ranks > 1 ? ConnectGpus(backend, ranks) : nullptr;
+  return is_gpu && ranks.rank_info().ranks > 1 ? ConnectGpus(backend, ranks) : nullptr;
 }
 
 std::unique_ptr<Backend> ChooseBackend(const SharedOptions& options, ThreadPool& pool,
-                                       const Seat& seat) {
+                                       const RankInfo& rank_info) {
   const std::string& device = options.device;
   if (device == "cuda" || (device == "auto" && HasGpu())) {
     try {
-      return MakeCudaBackend(seat.local_rank);
+      return MakeCudaBackend(rank_info.local_rank);
     } catch (const Error& error) {
       // One rank cannot turn to the CPU while the others have GPUs.
-      Require(device == "auto" && seat.ranks == 1, "--device {}: {}", device, error.what());
+      Require(device == "auto" && rank_info.ranks == 1, "--device {}: {}", device, error.what());
       Log("using the CPU, because the GPU cannot be used: {}", error.what());
     }
   }
@@ -115,7 +116,7 @@ void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::
 Runtime::Runtime(const SharedOptions& options)
     : ranks(JoinRanks(options)),
       pool(ChooseThreads(options, ranks)),
-      backend(ChooseBackend(options, pool, ranks.seat())),
+      backend(ChooseBackend(options, pool, ranks.rank_info())),
       gpus(ConnectIfGpus(*backend, ranks)),
       dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {}
 

@@ -45,9 +45,11 @@ void AddArchOption(Parser& parser, std::optional<std::string>& arch, const std::
 struct Runtime {
   explicit Runtime(const SharedOptions& options);
 
-  Team team() const { return {.hosts = ranks, .devices = gpus != nullptr ? *gpus : ranks}; }
+  Communicators communicators() const {
+    return {.hosts = ranks, .devices = gpus != nullptr ? *gpus : ranks};
+  }
 
-  Ranks& ranks;
+  ProcessGroup& ranks;
   ThreadPool pool;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Communicator> gpus;  // Null for one rank, and on CPUs.

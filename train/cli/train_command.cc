@@ -19,7 +19,7 @@ void ShowSample(const Runtime& runtime, const PretrainOptions& options) {
   Log("a sample:");
   try {
     SampleText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out),
-               {.seed = options.recipe.seed}, PrintGenerated);
+               {.seed = options.hyperparameters.seed}, PrintGenerated);
     Print("\n");
   } catch (const Error& error) {
     Log("there is no sample, since {}", error.what());
@@ -44,10 +44,11 @@ int TrainCommand(Parser& parser, Arguments arguments) {
 
   const Stopwatch stopwatch;
   Runtime runtime(shared);
-  const RunResult result = Pretrain(*runtime.backend, runtime.pool, options, runtime.team());
+  const RunResult result =
+      Pretrain(*runtime.backend, runtime.pool, options, runtime.communicators());
   const int status = ReportRun(result, options, shared, runtime.ranks, stopwatch.Seconds());
   if (result.finished && !shared.json)
-    runtime.ranks.LeadOnly([&] { ShowSample(runtime, options); });
+    runtime.ranks.OnMainRank([&] { ShowSample(runtime, options); });
   return status;
 }
 

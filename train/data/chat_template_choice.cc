@@ -58,14 +58,14 @@ ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesys
                             const Tokenizer& tokenizer, const Corpus& corpus) {
   const ChatFormat bare = FindTemplate(choice, folder, tokenizer);
   OrderedJson arguments = ArgumentsFor(bare, choice);
-  for (const auto& shared : corpus.census().shared_arguments().items()) {
+  for (const auto& shared : corpus.stats().shared_arguments().items()) {
     // Within the template, a record's text could become a control token.
     if (bare.Mentions(shared.key()) && tokenizer.CountControlStrings(shared.value().dump()) == 0) {
       arguments[shared.key()] = shared.value();
     }
   }
   ChatFormat format = bare.WithArguments(arguments);
-  if (!corpus.census().has_reasoning() || arguments.contains(kThinkingArgument) ||
+  if (!corpus.stats().has_reasoning() || arguments.contains(kThinkingArgument) ||
       !bare.Mentions(kThinkingArgument) || format.reasoning().is_allowed) {
     return format;
   }

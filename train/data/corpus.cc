@@ -90,14 +90,14 @@ Corpus::Corpus(const DataOptions& options)
   if (totals_.size.text_bytes + totals_.size.ids == 0) {
     totals_.bad.Report();
     Fail("{} has no record to use: {}", options.data.front().string(),
-         census().dropped() > 0 ? census().DescribeDropped() : "it is empty, or all was skipped");
+         stats().dropped() > 0 ? stats().DescribeDropped() : "it is empty, or all was skipped");
   }
   PassProgress progress("checking the validation data");
   for (const DataFile& file : files.validation) Scan(file, {}, progress);
   totals_.bad.Report();
   totals_.copies.Report("left out of training, as copies of the validation or task data");
   totals_.undivided.Report("files in which --document-separator finds only one document");
-  census().LogNotices(has_chats());
+  stats().LogNotices(has_chats());
 
   if (files.validation.empty()) HoldOut(options);
   keys_ = std::vector<uint64_t>();
@@ -179,7 +179,7 @@ void Corpus::ScanRunningText(Source& source, PassProgress& progress) {
   }
   source.key = key.digest();
   totals_.size.text_bytes += source.length;
-  totals_.census.AddRunningText(source.file.path);
+  totals_.stats.AddRunningText(source.file.path);
 }
 
 void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgress& progress) {
@@ -197,7 +197,7 @@ void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgre
           totals_.copies.Add(raw.place.In(path));
           return true;
         }
-        totals_.census.Add(record, path, raw.place);
+        totals_.stats.Add(record, path, raw.place);
         if (record.flaw != Flaw::kNone) return true;
         totals_.Add(record, path, raw.place);
         source.fates.resize(index, Fate::kDropped);

@@ -91,7 +91,7 @@ class Corpus {
   // Only where --val-data holds all of the training data, or the split is plain.
   bool has_copies_in_validation() const { return has_copies_in_validation_; }
   // What the files were read as, and the records that were dropped.
-  const RecordCensus& census() const { return totals_.census; }
+  const RecordStats& stats() const { return totals_.stats; }
   const DataFile& file(int64_t index) const { return sources_[index].file; }
 
   // Streams the split from its files, in order.
@@ -126,7 +126,7 @@ class Corpus {
   // What the files so far add up to. One that is left out part-way is taken back out of it.
   struct Totals {
     Hasher hasher;
-    RecordCensus census;
+    RecordStats stats;
     Size size;
     bool has_chats = false;
     int64_t longest_ids = 0;

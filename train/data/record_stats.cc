@@ -22,11 +22,11 @@ std::optional<std::string> SystemPromptOf(const Chat& chat) {
 
 }  // namespace
 
-void RecordCensus::AddRunningText(const std::filesystem::path& path) {
+void RecordStats::AddRunningText(const std::filesystem::path& path) {
   if (running_texts_.count++ == 0) running_texts_.example = path.string();
 }
 
-void RecordCensus::Add(const Record& record, const std::filesystem::path& path, RecordPlace place) {
+void RecordStats::Add(const Record& record, const std::filesystem::path& path, RecordPlace place) {
   if (record.flaw != Flaw::kNone) {
     Count& dropped = dropped_[static_cast<size_t>(record.flaw) - 1];
     if (dropped.count++ == 0) dropped.example = place.In(path);
@@ -51,7 +51,7 @@ void RecordCensus::Add(const Record& record, const std::filesystem::path& path, 
   ++(shape == shapes_.end() ? shapes_.back() : *shape).count;
 }
 
-void RecordCensus::AddChat(const Chat& chat) {
+void RecordStats::AddChat(const Chat& chat) {
   has_reasoning_ = has_reasoning_ || std::ranges::any_of(chat.messages, HasReasoning);
   if (chats_++ == 0) {
     shared_arguments_ = chat.arguments;
@@ -68,13 +68,13 @@ void RecordCensus::AddChat(const Chat& chat) {
   shared_arguments_ = std::move(agreed);
 }
 
-int64_t RecordCensus::dropped() const {
+int64_t RecordStats::dropped() const {
   int64_t total = 0;
   for (const Count& dropped : dropped_) total += dropped.count;
   return total;
 }
 
-std::vector<std::string> RecordCensus::DescribeShapes() const {
+std::vector<std::string> RecordStats::DescribeShapes() const {
   std::vector<std::string> lines;
   lines.reserve(shapes_.size() + 1);
   for (const auto& [count, shape] : shapes_) {
@@ -86,7 +86,7 @@ std::vector<std::string> RecordCensus::DescribeShapes() const {
   return lines;
 }
 
-std::string RecordCensus::DescribeDropped() const {
+std::string RecordStats::DescribeDropped() const {
   constexpr std::array<std::string_view, 4> kCauses = {"empty", "with an empty prompt or reply",
                                                        "with no reply", "with a rejected reply"};
   std::string text;
@@ -98,7 +98,7 @@ std::string RecordCensus::DescribeDropped() const {
   return text;
 }
 
-void RecordCensus::LogNotices(bool has_chats) const {
+void RecordStats::LogNotices(bool has_chats) const {
   if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
   if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
   if (ignoring_.example.starts_with("\"label\"") && has_chats) {

@@ -16,7 +16,7 @@ struct Chat;
 struct Record;
 
 // Counts what a corpus's files and records were read as, to tell the user.
-class RecordCensus {
+class RecordStats {
  public:
   void AddRunningText(const std::filesystem::path& path);
   void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);

@@ -83,18 +83,18 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
     probes = ProbesFromData(options.data, source, capacity, pool);
   }
 
-  const auto rehearse = [&](Context& context, const Model& model) {
+  const auto dry_run = [&](Context& context, const Model& model) {
     CompressAsTrained(context, backend, model, source);
     Predict(context, model, Longest(capacity));
     MergeAdapters(context, model, source.lora);
     Round(context, model, source.lora, format);
-    Decoder::Rehearse(context, model, {.length = capacity});
+    Decoder::DryRun(context, model, {.length = capacity});
   };
   ModelSource uncompressed = source;  // Nothing can be merged into blocks.
   uncompressed.base_dtype.reset();
   LoadedModel loaded(
       backend, DType::kF32, uncompressed,
-      {.max_positions = capacity, .rehearse = rehearse, .remedy = "export it on a larger machine"});
+      {.max_positions = capacity, .dry_run = dry_run, .remedy = "export it on a larger machine"});
   auto& [context, model] = loaded;
   CompressAsTrained(context, backend, model, source);
   if (probes.empty()) {

@@ -33,10 +33,10 @@ Optimizer::Rule Optimizer::ParseRule(std::string_view name) {
   Fail<UsageError>("--optimizer {} is unknown: use adamw, muon or sgd", name);
 }
 
-Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool small_moments,
-                     const Seat& seat, Communicator& communicator)
+Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool quantized_state,
+                     const RankInfo& rank_info, Communicator& communicator)
     : communicator_(communicator),
-      sharding_(model.parameters(), /*whole_matrices=*/rule == Rule::kMuon, seat),
+      sharding_(model.parameters(), /*whole_matrices=*/rule == Rule::kMuon, rank_info),
       squared_norm_(context.Allocate(DType::kF64, 1, 1)),
       update_count_(ZerosLike(context, squared_norm_)),
       gradients_(JoinNeighbours(GradientShards(sharding_, model.parameters()))) {
@@ -53,7 +53,7 @@ Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool small
       slot.rounded = std::exchange(slot.master, context.AllocateLike(gradient));
     }
     const bool is_small =
-        small_moments && !parameter.is_vector() && gradient.cols % kBlockElements == 0;
+        quantized_state && !parameter.is_vector() && gradient.cols % kBlockElements == 0;
     const auto moment = [&](DType small) {
       return is_small ? BlocksOfZeros(context, small, gradient) : ZerosLike(context, gradient);
     };
@@ -128,7 +128,7 @@ void Optimizer::Publish(Context& context) const {
 
 Matrix Optimizer::Assemble(Context& context, const StateTensor& tensor) const {
   const bool is_small = IsBlock(tensor.value.dtype);
-  if (tensor.parameter == nullptr || (sharding_.seat().ranks == 1 && !is_small))
+  if (tensor.parameter == nullptr || (sharding_.rank_info().ranks == 1 && !is_small))
     return tensor.value;
   const Matrix& whole = tensor.parameter->gradient;
   const Matrix own = whole.Rows(tensor.first_row, tensor.value.rows);
@@ -154,7 +154,7 @@ int64_t Optimizer::bytes() const {
 Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const {
   context.Run(FillOp{.output = squared_norm_});
   for (const auto& [gradient, owner] : gradients_) {
-    if (owner != sharding_.seat().rank) continue;
+    if (owner != sharding_.rank_info().rank) continue;
     context.Run(SumOp{.input = gradient, .total = squared_norm_, .squares = true});
   }
   communicator_.AllReduce(squared_norm_);

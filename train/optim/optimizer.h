@@ -32,10 +32,10 @@ class Optimizer {
   enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
   static Rule ParseRule(std::string_view name);
 
-  // With `small_moments`, those of matrices whose rows are whole blocks are kept in 8 bits, and
+  // With `quantized_state`, those of matrices whose rows are whole blocks are kept in 8 bits, and
   // decoded for each update. The model and the communicator must outlive this.
-  Optimizer(Context& context, const Model& model, Rule rule, bool small_moments, const Seat& seat,
-            Communicator& communicator);
+  Optimizer(Context& context, const Model& model, Rule rule, bool quantized_state,
+            const RankInfo& rank_info, Communicator& communicator);
 
   const Sharding& sharding() const { return sharding_; }
 

@@ -6,8 +6,9 @@
 
 namespace lapidary {
 
-Sharding::Sharding(std::span<const Parameter> parameters, bool whole_matrices, const Seat& seat)
-    : seat_(seat) {
+Sharding::Sharding(std::span<const Parameter> parameters, bool whole_matrices,
+                   const RankInfo& rank_info)
+    : rank_info_(rank_info) {
   std::vector<Parameter> tables;
   std::vector<Parameter> others;
   for (const Parameter& parameter : parameters) {
@@ -22,7 +23,7 @@ Sharding::Sharding(std::span<const Parameter> parameters, bool whole_matrices, c
 void Sharding::Divide(std::span<const Parameter> sequence, bool whole_matrices) {
   int64_t total = 0;
   for (const Parameter& parameter : sequence) total += parameter.value.size();
-  const int64_t share = DivideRoundingUp(total, seat_.ranks);
+  const int64_t share = DivideRoundingUp(total, rank_info_.ranks);
   int64_t before = 0;
   for (const Parameter& parameter : sequence) {
     const int64_t piece_rows = whole_matrices ? parameter.value.rows : 1;
@@ -39,8 +40,8 @@ void Sharding::Divide(std::span<const Parameter> sequence, bool whole_matrices) 
 
 Sharding::Rows Sharding::OwnRowsOf(const std::string& name) const {
   const std::vector<Rows>& rows = RowsOf(name);
-  const auto own = std::ranges::find(rows, seat_.rank, &Rows::owner);
-  return own != rows.end() ? *own : Rows{.owner = seat_.rank};
+  const auto own = std::ranges::find(rows, rank_info_.rank, &Rows::owner);
+  return own != rows.end() ? *own : Rows{.owner = rank_info_.rank};
 }
 
 std::vector<Shard> Sharding::Cut(const std::string& name, const Matrix& whole) const {

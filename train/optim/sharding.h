@@ -25,9 +25,9 @@ class Sharding {
   };
 
   // With `whole_matrices`, only tables are ever divided.
-  Sharding(std::span<const Parameter> parameters, bool whole_matrices, const Seat& seat);
+  Sharding(std::span<const Parameter> parameters, bool whole_matrices, const RankInfo& rank_info);
 
-  const Seat& seat() const { return seat_; }
+  const RankInfo& rank_info() const { return rank_info_; }
   // In order, and none of them empty.
   const std::vector<Rows>& RowsOf(const std::string& name) const { return rows_.at(name); }
   // This rank's, of which there may be none.
@@ -38,7 +38,7 @@ class Sharding {
  private:
   void Divide(std::span<const Parameter> sequence, bool whole_matrices);
 
-  Seat seat_;
+  RankInfo rank_info_;
   std::map<std::string, std::vector<Rows>> rows_;
 };
 

@@ -25,8 +25,8 @@ std::string Differences(const Json& first, const Json& second, const Wording& wo
   return text;
 }
 
-void RequireAgreement(Ranks& ranks, const Json& options) {
-  if (ranks.seat().ranks == 1) return;
+void RequireAgreement(ProcessGroup& ranks, const Json& options) {
+  if (ranks.rank_info().ranks == 1) return;
   const std::vector<std::string> all = ranks.AllGatherText(ToJsonLine(options));
   for (size_t rank = 1; rank < all.size(); ++rank) {
     if (all[rank] == all[0]) continue;
@@ -36,9 +36,9 @@ void RequireAgreement(Ranks& ranks, const Json& options) {
   }
 }
 
-Json FromLead(Ranks& ranks, const Json& value) {
-  if (ranks.seat().ranks == 1) return value;
-  return Json::parse(ranks.AllGatherText(ranks.seat().leads() ? ToJsonLine(value) : "")[0]);
+Json FromMainRank(ProcessGroup& ranks, const Json& value) {
+  if (ranks.rank_info().ranks == 1) return value;
+  return Json::parse(ranks.AllGatherText(ranks.rank_info().is_main() ? ToJsonLine(value) : "")[0]);
 }
 
 }  // namespace lapidary

@@ -19,9 +19,9 @@ struct Wording {
 std::string Differences(const Json& first, const Json& second, const Wording& wording = {});
 
 // Collective: throws on every rank unless all have the same options.
-void RequireAgreement(Ranks& ranks, const Json& options);
+void RequireAgreement(ProcessGroup& ranks, const Json& options);
 
-// Collective: the lead's value.
-Json FromLead(Ranks& ranks, const Json& value);
+// Collective: the main rank's value.
+Json FromMainRank(ProcessGroup& ranks, const Json& value);
 
 }  // namespace lapidary

@@ -11,7 +11,7 @@ namespace lapidary {
 BestModel::BestModel(const Learner& learner, std::filesystem::path folder,
                      uint64_t data_fingerprint)
     : learner_(learner), folder_(std::move(folder)), data_fingerprint_(data_fingerprint) {
-  learner.ranks().LeadOnly([&] { Find(); });
+  learner.ranks().OnMainRank([&] { Find(); });
   step_ = learner.ranks().AllGather(step_)[0];
   loss_ = learner.ranks().AllGather(loss_)[0];
 }
@@ -46,7 +46,7 @@ void BestModel::Load() const {
 }
 
 void BestModel::Discard() {
-  learner_.ranks().LeadOnly([&] {
+  learner_.ranks().OnMainRank([&] {
     for (const auto& file : ListCheckpoints(folder_, CheckpointKind::kBest)) Remove(file);
   });
   step_ = 0;

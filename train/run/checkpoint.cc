@@ -39,7 +39,7 @@ std::filesystem::path FindNewestWhole(const std::filesystem::path& folder) {
   Fail("{}no whole checkpoint is left: restore one, or name a new --out", damage);
 }
 
-// Collective. Only the lead gets a file.
+// Collective. Only the main rank gets a file.
 std::unique_ptr<AtomicFile> Stage(const Learner& learner, CheckpointKind kind,
                                   const CheckpointLabel& label,
                                   const std::filesystem::path& folder) {
@@ -47,7 +47,7 @@ std::unique_ptr<AtomicFile> Stage(const Learner& learner, CheckpointKind kind,
   const Optimizer& optimizer = learner.optimizer();
   // Wider types come first, so this is also the order of writing.
   const std::vector<StateTensor> state = StateIn(kind, learner);
-  if (!learner.shape().seat.leads()) {
+  if (!learner.shape().rank_info.is_main()) {
     for (const StateTensor& tensor : state) optimizer.Assemble(context, tensor);
     return nullptr;
   }
@@ -110,7 +110,7 @@ void MakeRoom(const std::filesystem::path& folder, int64_t bytes) {
 void SaveCheckpoint(const Learner& learner, CheckpointKind kind, const CheckpointLabel& label,
                     const std::filesystem::path& folder) {
   const std::unique_ptr<AtomicFile> file = Stage(learner, kind, label, folder);
-  learner.ranks().LeadOnly([&] {  // Syncing gigabytes can outlast any timeout.
+  learner.ranks().OnMainRank([&] {  // Syncing gigabytes can outlast any timeout.
     file->Commit();
     std::vector<std::filesystem::path> others = ListCheckpoints(folder, kind);
     std::erase(others, folder / CheckpointName(kind, label.step));
@@ -132,9 +132,9 @@ CheckpointLabel LoadCheckpoint(const Learner& learner, CheckpointKind kind,
 
 CheckpointLabel LoadNewestCheckpoint(const Learner& learner, const std::filesystem::path& folder) {
   std::string name;
-  learner.ranks().LeadOnly([&] { name = FindNewestWhole(folder).filename(); });
+  learner.ranks().OnMainRank([&] { name = FindNewestWhole(folder).filename(); });
   return LoadCheckpoint(learner, CheckpointKind::kStep,
-                        folder / FromLead(learner.ranks(), name).get<std::string>());
+                        folder / FromMainRank(learner.ranks(), name).get<std::string>());
 }
 
 void SetAsideDamaged(const std::filesystem::path& file) {

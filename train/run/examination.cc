@@ -9,7 +9,7 @@ namespace {
 struct Interruption : std::exception {};
 
 template <typename Total>
-Total SumOverRanks(Ranks& ranks, const Total& own) {
+Total SumOverRanks(ProcessGroup& ranks, const Total& own) {
   Total total{};
   for (const Total& part : ranks.AllGather(own)) total += part;
   return total;
@@ -18,17 +18,17 @@ Total SumOverRanks(Ranks& ranks, const Total& own) {
 // Each rank scores its share of `count` examples, which lie evenly over the data.
 Score ScoreSome(const Learner& learner, const Dataset& data, int64_t count,
                 const std::function<bool()>& is_interrupted) {
-  const Seat& seat = learner.shape().seat;
-  const int64_t first = count * seat.rank / seat.ranks;
+  const RankInfo& rank_info = learner.shape().rank_info;
+  const int64_t first = count * rank_info.rank / rank_info.ranks;
   const auto example_at = [&](int64_t index) {
     if (is_interrupted()) throw Interruption();
     return data.At((first + index) * (data.size() / count));
   };
   Score own;
-  learner.ranks().Patiently([&] {
+  learner.ranks().RunWithHeartbeat([&] {
     try {
       own = ScoreExamples(learner.context(), learner.model(),
-                          count * (seat.rank + 1) / seat.ranks - first, example_at,
+                          count * (rank_info.rank + 1) / rank_info.ranks - first, example_at,
                           learner.shape().ForEvaluation());
     } catch (const Interruption&) {
       own = {};  // The caller asks again, and then uses none of it.
@@ -38,13 +38,13 @@ Score ScoreSome(const Learner& learner, const Dataset& data, int64_t count,
 }
 
 Accuracy RunTask(const Learner& learner, const Task& task) {
-  const Seat& seat = learner.shape().seat;
+  const RankInfo& rank_info = learner.shape().rank_info;
   const Arena::Scope scope(learner.context().arena());
   Decoder decoder(learner.context(), learner.model(), learner.shape().task);
   TaskScore own;
-  learner.ranks().Patiently([&] {
-    own = task.run(decoder, task.questions * seat.rank / seat.ranks,
-                   task.questions * (seat.rank + 1) / seat.ranks, {});
+  learner.ranks().RunWithHeartbeat([&] {
+    own = task.run(decoder, task.questions * rank_info.rank / rank_info.ranks,
+                   task.questions * (rank_info.rank + 1) / rank_info.ranks, {});
   });
   return SumOverRanks(learner.ranks(), own.accuracy);
 }

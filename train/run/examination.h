@@ -23,7 +23,7 @@ struct TrainingData {
 struct Evaluation {
   std::optional<Score> validation;
   std::optional<Accuracy> task;
-  std::optional<Completion> sample;  // Only the lead has it.
+  std::optional<Completion> sample;  // Only the main rank has it.
 };
 
 // Gives nothing if `is_interrupted` says so on any rank. The task and the sample must obey it too.

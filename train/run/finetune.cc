@@ -154,22 +154,23 @@ LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
 }
 
 FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
-                        const Team& team) {
+                        const Communicators& communicators) {
   // Whatever can be refused is refused before the folder is touched.
-  const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/false);
+  const Corpus corpus = options.ReadCorpus(communicators.hosts, /*pretraining=*/false);
   ModelSource source;
   // There is then one download.
-  team.hosts.LeadFirst([&] {
+  communicators.hosts.MainRankFirst([&] {
     source = ModelSource::Find(options.model, options.base_dtype.value_or(DType::kF32),
                                options.base_model);
   });
   LoraConfig lora = options.lora.Resolve(source.lora);
   if (lora.present() && source.adapter.empty() && !source.made.empty())
-    team.hosts.LeadFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
+    communicators.hosts.MainRankFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
-  team.hosts.Patiently([&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });
-  TrainingRun run(backend, pool, options, corpus, request, team);
+  communicators.hosts.RunWithHeartbeat(
+      [&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });
+  TrainingRun run(backend, pool, options, corpus, request, communicators);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
@@ -177,14 +178,14 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
-    if (!resumed && team.hosts.seat().leads()) {
+    if (!resumed && communicators.hosts.rank_info().is_main()) {
       CopyTextFiles(source, options.out);
       if (codec.tokenizer) codec.tokenizer->Save(options.out);
       if (codec.format) codec.format->Save(options.out);
     }
     run.Tokenize(codec);
   });
-  team.hosts.Patiently([&] {
+  communicators.hosts.RunWithHeartbeat([&] {
     if (!resumed) findings.update(FindRows(source, codec, lora, run.train_tokens()));
     lora.embedding_rows = findings.value(kEmbeddingRowsKey, std::vector<int32_t>());
     lora.head_rows = findings.value(kHeadRowsKey, std::vector<int32_t>());
@@ -194,7 +195,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
       std::max(DefaultSeqLen(run.train_tokens(), config.max_positions),
                DefaultSeqLen(run.validation_tokens(), config.max_positions));
   const int64_t seq_len =
-      resumed ? resumed->seq_len : options.recipe.seq_len.value_or(whole_records);
+      resumed ? resumed->seq_len : options.hyperparameters.seq_len.value_or(whole_records);
   if (seq_len > config.max_positions) {
     Log("--seq-len {} is past the {} positions that the model was made for", seq_len,
         config.max_positions);
@@ -203,15 +204,16 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
 
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
-    LoadWeights(learner, source, codec, resumed.has_value(), options.recipe.seed, pool);
-    team.hosts.LeadOnly(
+    LoadWeights(learner, source, codec, resumed.has_value(), options.hyperparameters.seed, pool);
+    communicators.hosts.OnMainRank(
         [&] { DescribeTunedModel(learner, source, run.train_tokens(), options.out); });
   };
   static_cast<RunResult&>(result) = run.Train(
       config, lora, seq_len, findings,
-      {.choose_recipe =
+      {.choose_hyperparameters =
            [&](const Epoch& epoch) {
-             return ChooseFinetuningRecipe(options.recipe, config, lora.present(), epoch);
+             return ChooseFinetuningHyperparameters(options.hyperparameters, config, lora.present(),
+                                                    epoch);
            },
        .start = start,
        .save =

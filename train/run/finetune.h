@@ -32,6 +32,6 @@ struct FinetuneResult : RunResult {
 
 // Trains a pretrained model, or adapters on it, into options.out, or resumes the same run there.
 FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
-                        const Team& team = {});
+                        const Communicators& communicators = {});
 
 }  // namespace lapidary

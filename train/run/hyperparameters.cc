@@ -9,54 +9,56 @@
 namespace lapidary {
 namespace {
 
-template <typename AnyRecipe, typename Visit>
-void ForEachField(AnyRecipe& recipe, const Visit& visit) {
-  visit("batch_size", recipe.batch_size);
-  visit("steps", recipe.steps);
-  visit("warmup_steps", recipe.warmup_steps);
-  visit("lr", recipe.lr);
-  visit("weight_decay", recipe.weight_decay);
-  visit("grad_clip", recipe.grad_clip);
-  visit("dropout", recipe.dropout);
-  visit("schedule", recipe.schedule);
-  visit("optimizer", recipe.optimizer);
-  visit("seed", recipe.seed);
+template <typename AnyHyperparameters, typename Visit>
+void ForEachField(AnyHyperparameters& hyperparameters, const Visit& visit) {
+  visit("batch_size", hyperparameters.batch_size);
+  visit("steps", hyperparameters.steps);
+  visit("warmup_steps", hyperparameters.warmup_steps);
+  visit("lr", hyperparameters.lr);
+  visit("weight_decay", hyperparameters.weight_decay);
+  visit("grad_clip", hyperparameters.grad_clip);
+  visit("dropout", hyperparameters.dropout);
+  visit("schedule", hyperparameters.schedule);
+  visit("optimizer", hyperparameters.optimizer);
+  visit("seed", hyperparameters.seed);
 }
 
-void SetLength(Recipe& recipe, const RecipeOptions& options, const Epoch& epoch,
-               double default_epochs) {
+void SetLength(Hyperparameters& hyperparameters, const HyperparameterOptions& options,
+               const Epoch& epoch, double default_epochs) {
   const auto steps_per_epoch =
-      static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
-  recipe.steps = options.steps.value_or(std::max<int64_t>(
+      static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
+  hyperparameters.steps = options.steps.value_or(std::max<int64_t>(
       1, std::llround(options.epochs.value_or(default_epochs) * steps_per_epoch)));
-  recipe.warmup_steps = options.warmup_steps.value_or(std::min<int64_t>(recipe.steps / 20, 1000));
+  hyperparameters.warmup_steps =
+      options.warmup_steps.value_or(std::min<int64_t>(hyperparameters.steps / 20, 1000));
 }
 
 // All but the rate and the decay, given the defaults for the rest.
-Recipe ChooseLength(const RecipeOptions& options, const Epoch& epoch, double batch_size,
-                    double epochs, const char* schedule) {
-  Recipe recipe = {.grad_clip = options.grad_clip.value_or(1),
-                   .dropout = options.dropout.value_or(0),
-                   .schedule = options.schedule.value_or(schedule),
-                   .optimizer = options.optimizer,
-                   .seed = options.seed};
-  recipe.batch_size =
+Hyperparameters ChooseLength(const HyperparameterOptions& options, const Epoch& epoch,
+                             double batch_size, double epochs, const char* schedule) {
+  Hyperparameters hyperparameters = {.grad_clip = options.grad_clip.value_or(1),
+                                     .dropout = options.dropout.value_or(0),
+                                     .schedule = options.schedule.value_or(schedule),
+                                     .optimizer = options.optimizer,
+                                     .seed = options.seed};
+  hyperparameters.batch_size =
       std::clamp<int64_t>(options.batch_size.value_or(std::llround(batch_size)), 1, epoch.examples);
-  SetLength(recipe, options, epoch, epochs);
-  return recipe;
+  SetLength(hyperparameters, options, epoch, epochs);
+  return hyperparameters;
 }
 
 }  // namespace
 
-void to_json(Json& json, const Recipe& recipe) {
-  ForEachField(recipe, [&](const char* name, const auto& field) { json[name] = field; });
+void to_json(Json& json, const Hyperparameters& hyperparameters) {
+  ForEachField(hyperparameters, [&](const char* name, const auto& field) { json[name] = field; });
 }
 
-void from_json(const Json& json, Recipe& recipe) {
-  ForEachField(recipe, [&](const char* name, auto& field) { json.at(name).get_to(field); });
+void from_json(const Json& json, Hyperparameters& hyperparameters) {
+  ForEachField(hyperparameters,
+               [&](const char* name, auto& field) { json.at(name).get_to(field); });
 }
 
-void to_json(Json& json, const RecipeOptions& options) {
+void to_json(Json& json, const HyperparameterOptions& options) {
   json = {{"--optimizer", options.optimizer}, {"--seed", options.seed}};
   if (options.optimizer_bits != 32) json["--optimizer-bits"] = options.optimizer_bits;
   const auto add = [&](const char* name, const auto& option) {
@@ -74,7 +76,7 @@ void to_json(Json& json, const RecipeOptions& options) {
   add("--schedule", options.schedule);
 }
 
-Scale ChooseScale(int64_t text_bytes) {
+SizeDefaults ChooseSizeDefaults(int64_t text_bytes) {
   if (text_bytes < 4'000'000) {
     return {.preset = "nano", .vocab_size = 1024, .seq_len = 256, .step_tokens = 2048};
   }
@@ -90,46 +92,53 @@ Scale ChooseScale(int64_t text_bytes) {
   return {.preset = "gemma-100m", .vocab_size = 32768, .seq_len = 2048, .step_tokens = 262144};
 }
 
-Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const ModelConfig& config,
-                    const Epoch& epoch) {
+Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options,
+                                      const SizeDefaults& size_defaults, const ModelConfig& config,
+                                      const Epoch& epoch) {
   const auto tokens = static_cast<double>(epoch.scored_tokens);
   const auto examples = static_cast<double>(epoch.examples);
   // A tiny corpus gets small batches, so that an epoch still has some tens of steps.
-  const double step_tokens = std::min(static_cast<double>(scale.step_tokens), tokens / 50);
+  const double step_tokens = std::min(static_cast<double>(size_defaults.step_tokens), tokens / 50);
   // A small corpus is read several times; from 50M tokens, once.
   const double epochs = std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 5.0);
-  Recipe recipe = ChooseLength(options, epoch, step_tokens * examples / tokens, epochs, "wsd");
+  Hyperparameters hyperparameters =
+      ChooseLength(options, epoch, step_tokens * examples / tokens, epochs, "wsd");
 
   // Muon's steps are sized like AdamW's, so the same rate and decay serve both.
   const double adamw_lr = 0.4 / static_cast<double>(std::max<int64_t>(config.width, 128));
-  recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.1 : adamw_lr);
+  hyperparameters.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.1 : adamw_lr);
   // The more often the data is seen, the more decay it takes to keep it from being memorised.
-  const double passes = static_cast<double>(recipe.steps) /
-                        static_cast<double>(DivideRoundingUp(epoch.examples, recipe.batch_size));
+  const double passes =
+      static_cast<double>(hyperparameters.steps) /
+      static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
   const double adamw_decay = std::clamp(0.2 * passes, 0.1, 1.0);
-  recipe.weight_decay = options.weight_decay.value_or(options.optimizer == "sgd" ? 0 : adamw_decay);
-  return recipe;
+  hyperparameters.weight_decay =
+      options.weight_decay.value_or(options.optimizer == "sgd" ? 0 : adamw_decay);
+  return hyperparameters;
 }
 
-Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& config,
-                              bool with_lora, const Epoch& epoch) {
+Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& options,
+                                                const ModelConfig& config, bool with_lora,
+                                                const Epoch& epoch) {
   // Few examples need small batches and several passes to make enough steps.
   const double root = std::sqrt(epoch.examples);
-  Recipe recipe = ChooseLength(options, epoch, std::min(root / 6, 128.0),
-                               std::clamp(std::round(100 / root), 1.0, 3.0), "linear");
+  Hyperparameters hyperparameters =
+      ChooseLength(options, epoch, std::min(root / 6, 128.0),
+                   std::clamp(std::round(100 / root), 1.0, 3.0), "linear");
   // Adam moves every element alike, so a layer's output moves in proportion to its width.
   const double adamw_lr =
       (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));
-  recipe.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.01 : adamw_lr);
-  recipe.weight_decay = options.weight_decay.value_or(0);
-  return recipe;
+  hyperparameters.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.01 : adamw_lr);
+  hyperparameters.weight_decay = options.weight_decay.value_or(0);
+  return hyperparameters;
 }
 
-Recipe WithAskedLength(Recipe recipe, RecipeOptions options, const Epoch& epoch,
-                       int64_t least_steps) {
-  if (!options.steps && !options.epochs && recipe.steps < least_steps) options.steps = least_steps;
-  if (options.steps || options.epochs) SetLength(recipe, options, epoch, 0);
-  return recipe;
+Hyperparameters WithAskedLength(Hyperparameters hyperparameters, HyperparameterOptions options,
+                                const Epoch& epoch, int64_t least_steps) {
+  if (!options.steps && !options.epochs && hyperparameters.steps < least_steps)
+    options.steps = least_steps;
+  if (options.steps || options.epochs) SetLength(hyperparameters, options, epoch, 0);
+  return hyperparameters;
 }
 
 }  // namespace lapidary

@@ -12,7 +12,7 @@ namespace lapidary {
 
 // How a model is trained, with every choice made. It is recorded with the run, so that a resume
 // does not depend on the defaults of the day.
-struct Recipe {
+struct Hyperparameters {
   int64_t batch_size = 0;
   int64_t steps = 0;
   int64_t warmup_steps = 0;
@@ -24,11 +24,11 @@ struct Recipe {
   std::string optimizer;
   uint64_t seed = 0;
 };
-void to_json(nlohmann::json& json, const Recipe& recipe);
-void from_json(const nlohmann::json& json, Recipe& recipe);
+void to_json(nlohmann::json& json, const Hyperparameters& hyperparameters);
+void from_json(const nlohmann::json& json, Hyperparameters& hyperparameters);
 
 // The choices that the user has made.
-struct RecipeOptions {
+struct HyperparameterOptions {
   std::optional<int64_t> seq_len;
   std::optional<int64_t> batch_size;
   std::optional<int64_t> steps;
@@ -44,30 +44,32 @@ struct RecipeOptions {
   uint64_t seed = 0;
 };
 // Keyed by the command line's option names.
-void to_json(nlohmann::json& json, const RecipeOptions& options);
+void to_json(nlohmann::json& json, const HyperparameterOptions& options);
 
 // The defaults that follow from the amount of training text alone.
-struct Scale {
+struct SizeDefaults {
   const char* preset;
   int64_t vocab_size;
   int64_t seq_len;
   int64_t step_tokens;
 };
-Scale ChooseScale(int64_t text_bytes);
+SizeDefaults ChooseSizeDefaults(int64_t text_bytes);
 
 // One epoch of the training data.
 struct Epoch {
   int64_t examples = 0;
   int64_t scored_tokens = 0;
 };
-Recipe ChooseRecipe(const RecipeOptions& options, const Scale& scale, const ModelConfig& config,
-                    const Epoch& epoch);
-Recipe ChooseFinetuningRecipe(const RecipeOptions& options, const ModelConfig& config,
-                              bool with_lora, const Epoch& epoch);
+Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options,
+                                      const SizeDefaults& size_defaults, const ModelConfig& config,
+                                      const Epoch& epoch);
+Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& options,
+                                                const ModelConfig& config, bool with_lora,
+                                                const Epoch& epoch);
 
-// The recipe with the length that the options ask for, or else with at least `least_steps`, and the
-// warm-up that suits it.
-Recipe WithAskedLength(Recipe recipe, RecipeOptions options, const Epoch& epoch,
-                       int64_t least_steps);
+// The hyperparameters with the length that the options ask for, or else with at least
+// `least_steps`, and the warm-up that suits it.
+Hyperparameters WithAskedLength(Hyperparameters hyperparameters, HyperparameterOptions options,
+                                const Epoch& epoch, int64_t least_steps);
 
 }  // namespace lapidary

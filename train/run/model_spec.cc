@@ -13,11 +13,11 @@
 namespace lapidary {
 namespace {
 
-Json DescribeFiles(const Blueprint& blueprint, const std::filesystem::path& folder) {
+Json DescribeFiles(const ModelSpec& spec, const std::filesystem::path& folder) {
   Json files = {{"config.json", ReadJsonFile(folder / "config.json")}};
   for (const char* key : {"dtype", "torch_dtype", "transformers_version"})
     files["config.json"].erase(key);  // Of the export.
-  if (blueprint.tokenizer) files["tokenizer.json"] = blueprint.tokenizer->fingerprint();
+  if (spec.tokenizer) files["tokenizer.json"] = spec.tokenizer->fingerprint();
   return files;
 }
 
@@ -37,14 +37,14 @@ void RequireQwenTokenizer(const PretrainOptions& options, const std::string& arc
 
 }  // namespace
 
-Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, const Scale& scale,
-                          std::optional<Tokenizer> tokenizer) {
-  const std::string arch = options.arch.value_or(scale.preset);
+ModelSpec ChooseModelSpec(const PretrainOptions& options, const Corpus& corpus,
+                          const SizeDefaults& size_defaults, std::optional<Tokenizer> tokenizer) {
+  const std::string arch = options.arch.value_or(size_defaults.preset);
   ModelConfig config = LoadArchitecture(arch);
   // Records of ids stay whole, within reason.
   constexpr int64_t kLongestDefault = 8192;
-  config.max_positions = options.recipe.seq_len.value_or(
-      std::clamp(corpus.longest_ids() - 1, scale.seq_len, kLongestDefault));
+  config.max_positions = options.hyperparameters.seq_len.value_or(
+      std::clamp(corpus.longest_ids() - 1, size_defaults.seq_len, kLongestDefault));
   if (config.family == Family::kQwen2 && (tokenizer || corpus.has_text()))
     RequireQwenTokenizer(options, arch);
   if (!tokenizer && corpus.has_text()) {
@@ -53,8 +53,9 @@ Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, 
             corpus.max_id_origin());
     // A tiny model does not get a large vocabulary because the corpus is large.
     const int64_t limit = std::max<int64_t>(config.vocab_size, 2048);
-    tokenizer = TrainTokenizer(corpus.TokenizerSample(),
-                               options.vocab_size.value_or(std::min(scale.vocab_size, limit)));
+    tokenizer =
+        TrainTokenizer(corpus.TokenizerSample(),
+                       options.vocab_size.value_or(std::min(size_defaults.vocab_size, limit)));
   }
 
   if (tokenizer) {
@@ -76,20 +77,19 @@ Blueprint ChooseBlueprint(const PretrainOptions& options, const Corpus& corpus, 
   return {.config = config, .tokenizer = tokenizer};
 }
 
-Json WriteBlueprint(const Blueprint& blueprint, const std::filesystem::path& folder) {
-  if (blueprint.tokenizer) blueprint.tokenizer->Save(folder);
-  WriteHfConfig(blueprint.config, DType::kF32, folder);
-  return DescribeFiles(blueprint, folder);
+Json WriteModelSpec(const ModelSpec& spec, const std::filesystem::path& folder) {
+  if (spec.tokenizer) spec.tokenizer->Save(folder);
+  WriteHfConfig(spec.config, DType::kF32, folder);
+  return DescribeFiles(spec, folder);
 }
 
-Blueprint ReadBlueprint(const std::filesystem::path& folder) {
-  Blueprint blueprint = {.config = ReadHfConfig(folder)};
-  if (std::filesystem::exists(folder / "tokenizer.json"))
-    blueprint.tokenizer = Tokenizer::Load(folder);
-  return blueprint;
+ModelSpec ReadModelSpec(const std::filesystem::path& folder) {
+  ModelSpec spec = {.config = ReadHfConfig(folder)};
+  if (std::filesystem::exists(folder / "tokenizer.json")) spec.tokenizer = Tokenizer::Load(folder);
+  return spec;
 }
 
-void RequireUnchanged(const Blueprint& read, const std::filesystem::path& folder,
+void RequireUnchanged(const ModelSpec& read, const std::filesystem::path& folder,
                       const Json& files) {
   const Json found = DescribeFiles(read, folder);
   for (const char* name : {"config.json", "tokenizer.json"}) {

@@ -67,7 +67,7 @@ TextCodec MakeCodec(const PretrainOptions& options, const Corpus& corpus,
 }  // namespace
 
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
-                   const Team& team) {
+                   const Communicators& communicators) {
   // Whatever can be refused is refused before the folder is touched.
   if (options.arch) {
     WarnOfUnusedWeights(*options.arch);
@@ -75,51 +75,55 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
   }
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
-  const Corpus corpus = options.ReadCorpus(team.hosts, /*pretraining=*/true);
-  TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer), team);
+  const Corpus corpus = options.ReadCorpus(communicators.hosts, /*pretraining=*/true);
+  TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer),
+                  communicators);
   const std::optional<RunRecord>& resumed = run.resumed();
 
   constexpr int64_t kBytesPerId = 4;
-  const Scale scale =
-      ChooseScale(corpus.text_bytes(Split::kTrain) + kBytesPerId * corpus.id_count(Split::kTrain));
-  const bool writes = !resumed && team.hosts.seat().leads();
-  Blueprint blueprint;
+  const SizeDefaults size_defaults = ChooseSizeDefaults(
+      corpus.text_bytes(Split::kTrain) + kBytesPerId * corpus.id_count(Split::kTrain));
+  const bool writes = !resumed && communicators.hosts.rank_info().is_main();
+  ModelSpec spec;
   Json files = resumed ? resumed->files : Json();
-  const auto& [config, tokenizer] = blueprint;
+  const auto& [config, tokenizer] = spec;
   run.Prepare([&] {
-    blueprint = writes ? ChooseBlueprint(options, corpus, scale, given_tokenizer)
-                       : ReadBlueprint(options.out);
-    if (resumed) RequireUnchanged(blueprint, options.out, files);
+    spec = writes ? ChooseModelSpec(options, corpus, size_defaults, given_tokenizer)
+                  : ReadModelSpec(options.out);
+    if (resumed) RequireUnchanged(spec, options.out, files);
     const TextCodec codec = MakeCodec(options, corpus, tokenizer, writes);
-    if (codec.format) blueprint.config = StoppingAfterReplies(config, *codec.format);
+    if (codec.format) spec.config = StoppingAfterReplies(config, *codec.format);
     run.CheckDevice(config, {}, config.max_positions);
 
     run.folder().Claim();
-    if (writes) files = WriteBlueprint(blueprint, options.out);
+    if (writes) files = WriteModelSpec(spec, options.out);
     if (writes && codec.format) codec.format->Save(options.out);
     run.Tokenize(codec);
 
     // Only now is it known how long the chats are.
     const int64_t whole_chats =
         std::max(SeqLenForChats(run.train_tokens()), SeqLenForChats(run.validation_tokens()));
-    if (writes && !options.recipe.seq_len && whole_chats > config.max_positions) {
-      blueprint.config.max_positions = whole_chats;
-      files = WriteBlueprint(blueprint, options.out);
+    if (writes && !options.hyperparameters.seq_len && whole_chats > config.max_positions) {
+      spec.config.max_positions = whole_chats;
+      files = WriteModelSpec(spec, options.out);
       codec.format.value().Save(options.out);
     }
   });
   UnseenTokens unseen;
-  team.hosts.Patiently([&] { unseen = FindUnseenTokens(run.train_tokens(), tokenizer); });
+  communicators.hosts.RunWithHeartbeat(
+      [&] { unseen = FindUnseenTokens(run.train_tokens(), tokenizer); });
   if (tokenizer && !resumed) files[kUnseenAddedIdsKey] = unseen.added_ids;
   // A run that began without meeting unseen tokens goes on without, and bars them instead.
   const bool meets_unseen = files.contains(kUnseenAddedIdsKey);
   return run.Train(
       config, {}, config.max_positions, files,
-      {.choose_recipe =
-           [&](const Epoch& epoch) { return ChooseRecipe(options.recipe, scale, config, epoch); },
+      {.choose_hyperparameters =
+           [&](const Epoch& epoch) {
+             return ChooseHyperparameters(options.hyperparameters, size_defaults, config, epoch);
+           },
        .start =
            [&](Learner& learner) {
-             if (!resumed) learner.Initialize(options.recipe.seed, pool);
+             if (!resumed) learner.Initialize(options.hyperparameters.seed, pool);
            },
        .save =
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {

@@ -10,7 +10,7 @@
 namespace lapidary {
 
 struct PretrainOptions : RunOptions {
-  PretrainOptions() { recipe.optimizer = "muon"; }
+  PretrainOptions() { hyperparameters.optimizer = "muon"; }
 
   std::optional<std::string> arch;
   std::optional<std::filesystem::path> tokenizer;
@@ -19,6 +19,6 @@ struct PretrainOptions : RunOptions {
 
 // Trains a model from scratch into options.out, or resumes the same run there.
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
-                   const Team& team = {});
+                   const Communicators& communicators = {});
 
 }  // namespace lapidary

@@ -6,10 +6,9 @@
 
 namespace lapidary {
 
-std::vector<std::pair<std::string, std::string>> DescribeChoices(const Backend& backend,
-                                                                 const MemoryPlan& plan,
-                                                                 const Recipe& recipe,
-                                                                 const TrainingData& data) {
+std::vector<std::pair<std::string, std::string>> DescribeChoices(
+    const Backend& backend, const MemoryPlan& plan, const Hyperparameters& hyperparameters,
+    const TrainingData& data) {
   std::vector<std::pair<std::string, std::string>> lines;
   const ModelConfig& config = plan.shape.config;
   const LoraConfig& lora = plan.shape.lora;
@@ -36,17 +35,18 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(const Backend& 
       "recipe",
       Format("{} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
              "steps, weight decay {:.3g}, clipping at {:g}, dropout {:.3g}",
-             recipe.steps, recipe.batch_size,
-             static_cast<double>(recipe.steps) /
-                 static_cast<double>(data.train.StepsPerEpoch(recipe.batch_size)),
-             recipe.optimizer, recipe.lr, recipe.schedule, recipe.warmup_steps, recipe.weight_decay,
-             recipe.grad_clip, recipe.dropout));
+             hyperparameters.steps, hyperparameters.batch_size,
+             static_cast<double>(hyperparameters.steps) /
+                 static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size)),
+             hyperparameters.optimizer, hyperparameters.lr, hyperparameters.schedule,
+             hyperparameters.warmup_steps, hyperparameters.weight_decay, hyperparameters.grad_clip,
+             hyperparameters.dropout));
   lines.emplace_back("device",
                      Format("{}, {}", backend.Traits().description, Name(plan.shape.dtype)));
-  if (const Seat& seat = plan.shape.seat; seat.ranks > 1) {
+  if (const RankInfo& rank_info = plan.shape.rank_info; rank_info.ranks > 1) {
     lines.emplace_back(
         "ranks", Format("{}, of which {} on this host; the device and the memory are rank 0's",
-                        seat.ranks, seat.local_ranks));
+                        rank_info.ranks, rank_info.local_ranks));
   }
   lines.emplace_back("memory", plan.Describe());
   return lines;

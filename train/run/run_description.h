@@ -9,10 +9,9 @@
 
 namespace lapidary {
 
-// A heading and a line for each of a run's data, model, recipe, device and memory.
-std::vector<std::pair<std::string, std::string>> DescribeChoices(const Backend& backend,
-                                                                 const MemoryPlan& plan,
-                                                                 const Recipe& recipe,
-                                                                 const TrainingData& data);
+// A heading and a line for each of a run's data, model, hyperparameters, device and memory.
+std::vector<std::pair<std::string, std::string>> DescribeChoices(
+    const Backend& backend, const MemoryPlan& plan, const Hyperparameters& hyperparameters,
+    const TrainingData& data);
 
 }  // namespace lapidary

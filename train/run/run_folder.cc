@@ -79,7 +79,7 @@ bool HasPlainSplit(const Json& run) {
 
 RunRecord ReadRecord(const Json& run, bool data_is_same) {
   RunRecord record;
-  record.recipe = run.at("recipe");
+  record.hyperparameters = run.at("recipe");
   record.dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32;
   record.seq_len = run.at("seq_len");
   record.micro_batch_tokens = run.at("micro_batch_tokens");
@@ -108,14 +108,14 @@ bool HoldsLog(const std::filesystem::path& folder) {
   return std::ranges::any_of(std::filesystem::directory_iterator(folder), IsLog);
 }
 
-RunFolder::RunFolder(std::filesystem::path path, Json request, Ranks& ranks, FileDigests data_files,
-                     bool data_may_differ)
+RunFolder::RunFolder(std::filesystem::path path, Json request, ProcessGroup& ranks,
+                     FileDigests data_files, bool data_may_differ)
     : path_(std::move(path)),
       request_(std::move(request)),
       data_files_(std::move(data_files)),
-      leads_(ranks.seat().leads()) {
+      is_main_(ranks.rank_info().is_main()) {
   const Json run =
-      FromLead(ranks, leads_ && std::filesystem::exists(path_) ? LockAndInspect() : Json());
+      FromMainRank(ranks, is_main_ && std::filesystem::exists(path_) ? LockAndInspect() : Json());
   if (run.is_null()) return;
   const std::string name = path_.string();
   try {
@@ -180,7 +180,7 @@ void RunFolder::RequireShared() const {
 }
 
 void RunFolder::Claim() {
-  if (!leads_) return;
+  if (!is_main_) return;
   if (!lock_) {
     CreateFolder(path_);
     Require(LockAndInspect().is_null(), "--out {} has just been filled by another trainer",
@@ -200,12 +200,12 @@ void RunFolder::Claim() {
 }
 
 void RunFolder::Record(const RunRecord& record) const {
-  if (!leads_) return;
+  if (!is_main_) return;
   Json digests = Json::array();
   for (const auto& [path, digest] : data_files_) digests.push_back(digest);
   Json run = {{"version", kRunVersion},
               {"request", request_},
-              {"recipe", record.recipe},
+              {"recipe", record.hyperparameters},
               {"dtype", Name(record.dtype)},
               {"seq_len", record.seq_len},
               {"micro_batch_tokens", record.micro_batch_tokens},
@@ -243,7 +243,7 @@ bool RunFolder::HasModel(const RunRecord& record, int64_t steps_done, int64_t ch
 }
 
 void RunFolder::RemoveCache() const {
-  if (!leads_ || !std::filesystem::exists(cache())) return;
+  if (!is_main_ || !std::filesystem::exists(cache())) return;
   for (const auto& file :
        std::vector<std::filesystem::path>(std::filesystem::directory_iterator(cache()), {})) {
     // NFS renames a file that is still open, and removes it later.

@@ -19,7 +19,7 @@ namespace lapidary {
 
 // What a resume takes from the first start, so that it computes the same bits.
 struct RunRecord {
-  Recipe recipe;
+  Hyperparameters hyperparameters;
   DType dtype = DType::kF32;
   int64_t seq_len = 0;
   int64_t micro_batch_tokens = 0;
@@ -56,9 +56,9 @@ bool HoldsLog(const std::filesystem::path& folder);
 class RunFolder {
  public:
   // `request` is all that decides the run's result, keyed by option name. Writes nothing, and
-  // throws if the folder holds anything else. Collective, but only the lead ever locks or writes.
-  // `data_files` only serve its message.
-  RunFolder(std::filesystem::path path, Json request, Ranks& ranks = Ranks::Alone(),
+  // throws if the folder holds anything else. Collective, but only the main rank ever locks or
+  // writes. `data_files` only serve its message.
+  RunFolder(std::filesystem::path path, Json request, ProcessGroup& ranks = ProcessGroup::Alone(),
             FileDigests data_files = {}, bool data_may_differ = false);
 
   // Present if there is a checkpoint to resume from.
@@ -66,7 +66,7 @@ class RunFolder {
 
   // Makes the folder this run's. Call before anything is written into it.
   void Claim();
-  // Throws unless this rank sees what the lead has claimed.
+  // Throws unless this rank sees what the main rank has claimed.
   void RequireShared() const;
   // Call before the first checkpoint.
   void Record(const RunRecord& record) const;
@@ -90,7 +90,7 @@ class RunFolder {
   std::filesystem::path path_;
   Json request_;
   FileDigests data_files_;
-  bool leads_;
+  bool is_main_;
   std::optional<Descriptor> lock_;
   std::optional<RunRecord> resumed_;
 };

@@ -64,7 +64,7 @@ std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& code
 
 std::optional<Completion> Sample::Draw(const Learner& learner) const {
   std::optional<Completion> completion;
-  learner.ranks().LeadOnly([&] {
+  learner.ranks().OnMainRank([&] {
     const Arena::Scope scope(learner.context().arena());
     Decoder decoder(learner.context(), learner.model(), shape());
     try {

@@ -19,7 +19,7 @@ struct Sample {
                                       const ModelConfig& config, int64_t seq_len);
 
   CacheShape shape() const { return {.length = std::ssize(prompt.tokens) + prompt.max_tokens}; }
-  // Collective, but only the lead gets one. A failure is only logged: the run matters more.
+  // Collective, but only the main rank gets one. A failure is only logged: the run matters more.
   std::optional<Completion> Draw(const Learner& learner) const;
   // Logs it under a short heading, after the record that it came from.
   void Show(std::string_view heading, const std::optional<Completion>& completion) const;

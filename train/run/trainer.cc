@@ -25,18 +25,18 @@ bool SaveIsDue(const LoopOptions& options, int64_t step, const Stopwatch& since_
                             : since_save.Seconds() >= kSecondsBetweenSaves;
 }
 
-struct Wishes {
+struct ControlFlags {
   bool stop = false;
   bool save = false;
 };
 
-// Signals and clocks differ between ranks, so all do what any one wishes.
-Wishes Agree(Ranks& ranks, Wishes wishes) {
-  for (const Wishes& other : ranks.AllGather(wishes)) {
-    wishes.stop |= other.stop;
-    wishes.save |= other.save;
+// Signals and clocks differ between ranks, so all do what any one asks for.
+ControlFlags Agree(ProcessGroup& ranks, ControlFlags flags) {
+  for (const ControlFlags& other : ranks.AllGather(flags)) {
+    flags.stop |= other.stop;
+    flags.save |= other.save;
   }
-  return wishes;
+  return flags;
 }
 
 void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
@@ -60,20 +60,21 @@ Json DescribeStep(int64_t step, const StepResult& result, double learning_rate, 
   return {{"metrics", metrics}, {"seconds", seconds}};
 }
 
-// Takes the recipe's steps. One whose gradient is not finite has changed nothing, and is passed
+// Takes the planned steps. One whose gradient is not finite has changed nothing, and is passed
 // over if that looks like the fault of its batch, rather than of the weights.
 class Stepper {
  public:
-  Stepper(Learner& learner, const Recipe& recipe, const Dataset& data)
-      : learner_(learner), recipe_(recipe), data_(data) {}
+  Stepper(Learner& learner, const Hyperparameters& hyperparameters, const Dataset& data)
+      : learner_(learner), hyperparameters_(hyperparameters), data_(data) {}
 
   StepResult Take(int64_t step, double learning_rate, Progress& progress) {
-    const std::vector<Example> examples = data_.Step(step - 1, recipe_.batch_size, recipe_.seed);
-    const uint64_t dropout_key = Random(recipe_.seed).Fork("dropout").Bits(step);
+    const std::vector<Example> examples =
+        data_.Step(step - 1, hyperparameters_.batch_size, hyperparameters_.seed);
+    const uint64_t dropout_key = Random(hyperparameters_.seed).Fork("dropout").Bits(step);
     const StepResult result = learner_.Step(examples,
                                             {.learning_rate = learning_rate,
-                                             .weight_decay = recipe_.weight_decay,
-                                             .max_norm = recipe_.grad_clip},
+                                             .weight_decay = hyperparameters_.weight_decay,
+                                             .max_norm = hyperparameters_.grad_clip},
                                             dropout_key);
     skipped_ <<= 1;
     skipped_[0] = !std::isfinite(result.grad_norm);
@@ -91,7 +92,8 @@ class Stepper {
   void RequireSoundWeights(int64_t step) {
     if (!skipped_[0]) return;
     if (step == 1 || skipped_[1] ||
-        learner_.Diagnose(data_.Step(step - 2, recipe_.batch_size, recipe_.seed), 0)) {
+        learner_.Diagnose(data_.Step(step - 2, hyperparameters_.batch_size, hyperparameters_.seed),
+                          0)) {
       GiveUp(step);
     }
   }
@@ -106,11 +108,11 @@ class Stepper {
     Fail(
         "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
         "--lr than {:g}",
-        step, culprit_, recipe_.lr);
+        step, culprit_, hyperparameters_.lr);
   }
 
   Learner& learner_;
-  const Recipe& recipe_;
+  const Hyperparameters& hyperparameters_;
   const Dataset& data_;
   std::bitset<kRecentSteps> skipped_;
   std::string culprit_;
@@ -119,17 +121,17 @@ class Stepper {
 // Every method that measures, saves or agrees is collective.
 class Loop {
  public:
-  Loop(Learner& learner, const Recipe& recipe, const TrainingData& data, int64_t steps_done,
-       const LoopOutputs& outputs, const LoopOptions& options)
+  Loop(Learner& learner, const Hyperparameters& hyperparameters, const TrainingData& data,
+       int64_t steps_done, const LoopOutputs& outputs, const LoopOptions& options)
       : learner_(learner),
-        recipe_(recipe),
+        hyperparameters_(hyperparameters),
         data_(data),
         outputs_(outputs),
         options_(options),
-        eval_every_(options.StepsBetweenEvaluations(recipe.steps)),
+        eval_every_(options.StepsBetweenEvaluations(hyperparameters.steps)),
         step_(steps_done),
-        stepper_(learner, recipe, data.train),
-        progress_(steps_done, recipe.steps) {}
+        stepper_(learner, hyperparameters, data.train),
+        progress_(steps_done, hyperparameters.steps) {}
 
   LoopResult Run(const std::string& unlogged_step) {
     if (!unlogged_step.empty()) {
@@ -150,7 +152,7 @@ class Loop {
   // It follows from the step and the best model alone, so a resume finds the same.
   bool IsOver() const {
     const int64_t best = outputs_.best.step();
-    return step_ >= recipe_.steps ||
+    return step_ >= hyperparameters_.steps ||
            (options_.early_stopping && best > 0 && IsDue(step_, eval_every_) &&
             (step_ - best) / eval_every_ >= *options_.early_stopping);
   }
@@ -158,11 +160,11 @@ class Loop {
   // Takes a step, and does what is due after it. Returns false if the run is to stop unfinished.
   bool Advance() {
     const Json taken = TakeStep();
-    if (step_ == recipe_.steps) stepper_.RequireSoundWeights(step_);
+    if (step_ == hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
     const bool wants_stop = options_.should_stop && options_.should_stop(step_);
     // After a skipped step the weights are in doubt, so nothing is done that can wait.
     const bool is_sound = !stepper_.skipped_last();
-    if (step_ != recipe_.steps && !(is_sound && IsDue(step_, eval_every_))) {
+    if (step_ != hyperparameters_.steps && !(is_sound && IsDue(step_, eval_every_))) {
       LogStep(taken, {});
     } else if (!EvaluateAndLog(taken)) {
       Save(taken.dump());
@@ -173,16 +175,16 @@ class Loop {
         Agree(learner_.ranks(), {.stop = wants_stop || options_.is_interrupted(),
                                  .save = is_sound && SaveIsDue(options_, step_, since_save_)});
     if (!stop && !save && !IsOver()) return true;
-    if (step_ != recipe_.steps) stepper_.RequireSoundWeights(step_);
+    if (step_ != hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
     Save("");
     return IsOver() || !Agree(learner_.ranks(), {.stop = stop || options_.is_interrupted()}).stop;
   }
 
   Json TakeStep() {
-    const Schedule schedule = {.shape = Schedule::ParseShape(recipe_.schedule),
-                               .peak = recipe_.lr,
-                               .warmup_steps = recipe_.warmup_steps,
-                               .total_steps = recipe_.steps};
+    const Schedule schedule = {.shape = Schedule::ParseShape(hyperparameters_.schedule),
+                               .peak = hyperparameters_.lr,
+                               .warmup_steps = hyperparameters_.warmup_steps,
+                               .total_steps = hyperparameters_.steps};
     const double learning_rate = schedule.LearningRate(step_++);
     evaluation_.reset();
     const Stopwatch stopwatch;
@@ -195,13 +197,13 @@ class Loop {
   // Returns false, having logged nothing, if it is interrupted.
   bool EvaluateAndLog(const Json& taken) {
     TrainingData data = data_;
-    if (!outputs_.saves_samples && step_ != recipe_.steps) data.sample = nullptr;
+    if (!outputs_.saves_samples && step_ != hyperparameters_.steps) data.sample = nullptr;
     evaluation_ = Evaluate(learner_, data, options_.is_interrupted);
     if (!evaluation_) return false;
     const Evaluation& evaluation = *evaluation_;
-    if (evaluation.validation && step_ != recipe_.steps)
+    if (evaluation.validation && step_ != hyperparameters_.steps)
       outputs_.best.Offer(step_, evaluation.validation->loss());
-    LogEvaluation(step_, recipe_.steps, evaluation, progress_);
+    LogEvaluation(step_, hyperparameters_.steps, evaluation, progress_);
     LogStep(taken, evaluation);
     return true;
   }
@@ -229,7 +231,7 @@ class Loop {
   }
 
   Learner& learner_;
-  const Recipe& recipe_;
+  const Hyperparameters& hyperparameters_;
   const TrainingData& data_;
   const LoopOutputs& outputs_;
   const LoopOptions& options_;
@@ -252,10 +254,10 @@ int64_t StepsLogged(const CheckpointLabel& start) {
   return start.step - (start.notes.empty() ? 0 : 1);
 }
 
-LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           const CheckpointLabel& start, const LoopOutputs& outputs,
-                           const LoopOptions& options) {
-  return Loop(learner, recipe, data, start.step, outputs, options).Run(start.notes);
+LoopResult RunTrainingLoop(Learner& learner, const Hyperparameters& hyperparameters,
+                           const TrainingData& data, const CheckpointLabel& start,
+                           const LoopOutputs& outputs, const LoopOptions& options) {
+  return Loop(learner, hyperparameters, data, start.step, outputs, options).Run(start.notes);
 }
 
 }  // namespace lapidary

@@ -30,7 +30,7 @@ struct LoopOptions {
 
 struct LoopResult {
   int64_t steps_done = 0;
-  bool finished = false;           // It reached the recipe's last step, or stopped early.
+  bool finished = false;           // It reached the planned last step, or stopped early.
   std::optional<Evaluation> last;  // If this call measured the weights that it finished with.
 };
 
@@ -39,17 +39,17 @@ class RunMonitor;
 // Where the loop keeps what it makes.
 struct LoopOutputs {
   std::filesystem::path checkpoints;
-  BestModel& best;  // It is not offered the recipe's last step, which has a checkpoint anyway.
-  RunMonitor* monitor = nullptr;  // Only the lead has one.
+  BestModel& best;  // It is not offered the planned last step, which has a checkpoint anyway.
+  RunMonitor* monitor = nullptr;  // Only the main rank has one.
   bool saves_samples = false;
 };
 
 // The steps whose lines metrics.jsonl must keep when a run resumes from that checkpoint.
 int64_t StepsLogged(const CheckpointLabel& start);
 
-// Runs the recipe's steps after those of `start`.
-LoopResult RunTrainingLoop(Learner& learner, const Recipe& recipe, const TrainingData& data,
-                           const CheckpointLabel& start, const LoopOutputs& outputs,
-                           const LoopOptions& options);
+// Runs the planned steps after those of `start`.
+LoopResult RunTrainingLoop(Learner& learner, const Hyperparameters& hyperparameters,
+                           const TrainingData& data, const CheckpointLabel& start,
+                           const LoopOutputs& outputs, const LoopOptions& options);
 
 }  // namespace lapidary

@@ -16,8 +16,8 @@ namespace lapidary {
 namespace {
 
 Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus,
-                   const Backend& backend, Ranks& ranks) {
-  request.update(options.recipe);
+                   const Backend& backend, ProcessGroup& ranks) {
+  request.update(options.hyperparameters);
   request[kDataRequest] = {{"fingerprint", corpus.fingerprint()}};
   if (options.base_dtype) request["--base-dtype"] = Name(*options.base_dtype);
   request["--parse-special"] = options.data.parse_special;
@@ -49,7 +49,7 @@ TaskOptions WholeTask(const RunOptions& options) {
 
 std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus) {
   TaskOptions task = WholeTask(options);
-  task.system_prompt = corpus.census().shared_system_prompt().value_or("");
+  task.system_prompt = corpus.stats().shared_system_prompt().value_or("");
   if (task.data.empty()) {
     Require<UsageError>(
         !task.kind && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
@@ -71,17 +71,18 @@ RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::str
   facts.response_column = options.data.response_column;
   facts.text_column = options.data.text_column;
   facts.trained_on_chats = corpus.has_chats();
-  facts.system_prompt = corpus.census().shared_system_prompt();
+  facts.system_prompt = corpus.stats().shared_system_prompt();
   return facts;
 }
 
-void CheckSchedule(const Recipe& recipe, const LoopOptions& loop, const Dataset& validation) {
+void CheckSchedule(const Hyperparameters& hyperparameters, const LoopOptions& loop,
+                   const Dataset& validation) {
   Require<UsageError>(!loop.early_stopping || (validation.size() > 0 && loop.eval_every != 0),
                       "--early-stopping needs validations during the run: give --val-data or "
                       "--val-fraction, and an --eval-every above 0");
-  if (recipe.warmup_steps > recipe.steps) {
+  if (hyperparameters.warmup_steps > hyperparameters.steps) {
     Log("warning: the run ends before its {} --warmup-steps do, so the rate never reaches --lr",
-        recipe.warmup_steps);
+        hyperparameters.warmup_steps);
   }
 }
 
@@ -97,13 +98,13 @@ void AddOptions(RunDescription& run, const Json& request, const RunOptions& opti
 
 }  // namespace
 
-Corpus RunOptions::ReadCorpus(Ranks& ranks, bool pretraining) const {
+Corpus RunOptions::ReadCorpus(ProcessGroup& ranks, bool pretraining) const {
   DataOptions whole = data;
-  whole.seed = recipe.seed;
+  whole.seed = hyperparameters.seed;
   whole.run_folder = out;
   whole.pretraining = pretraining;
   std::unique_ptr<Corpus> corpus;
-  ranks.Patiently([&] {
+  ranks.RunWithHeartbeat([&] {
     whole.splits_plainly = SplitsPlainly(out);
     whole.task_files = TaskData::Files(WholeTask(*this));
     corpus = std::make_unique<Corpus>(whole);
@@ -112,19 +113,20 @@ Corpus RunOptions::ReadCorpus(Ranks& ranks, bool pretraining) const {
 }
 
 TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options,
-                         const Corpus& corpus, Json request, const Team& team)
+                         const Corpus& corpus, Json request, const Communicators& communicators)
     : backend_(backend),
       pool_(pool),
-      team_(team),
+      communicators_(communicators),
       options_(options),
       corpus_(corpus),
       task_data_(ReadTask(options, corpus)),
-      folder_(options.out, AgreedRequest(std::move(request), options, corpus, backend, team.hosts),
-              team.hosts, corpus.FileDigests(), options.data.may_have_changed) {}
+      folder_(options.out,
+              AgreedRequest(std::move(request), options, corpus, backend, communicators.hosts),
+              communicators.hosts, corpus.FileDigests(), options.data.may_have_changed) {}
 
 void TrainingRun::Prepare(const std::function<void()>& work) const {
-  team_.hosts.LeadFirst([&] {
-    if (!team_.hosts.seat().leads()) folder_.RequireShared();
+  communicators_.hosts.MainRankFirst([&] {
+    if (!communicators_.hosts.rank_info().is_main()) folder_.RequireShared();
     work();
   });
 }
@@ -137,22 +139,23 @@ MemoryOptions TrainingRun::memory() const {
 }
 
 MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                             const Recipe& recipe, const MemoryOptions& memory) const {
+                             const Hyperparameters& hyperparameters,
+                             const MemoryOptions& memory) const {
   const std::optional<RunRecord>& record = resumed();
   const StepShape shape = {
       .config = config,
       .lora = lora,
       .dtype = options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype),
       .base_dtype = options_.base_dtype,
-      .rule = Optimizer::ParseRule(options_.recipe.optimizer),
-      .small_moments = options_.recipe.optimizer_bits == 8,
-      .dropout = recipe.dropout,
+      .rule = Optimizer::ParseRule(options_.hyperparameters.optimizer),
+      .quantized_state = options_.hyperparameters.optimizer_bits == 8,
+      .dropout = hyperparameters.dropout,
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
-      .seat = team_.hosts.seat(),
+      .rank_info = communicators_.hosts.rank_info(),
       .task = task_ ? task_->shape : CacheShape{},
       .sample = sample_ ? sample_->shape() : CacheShape{}};
-  return ChooseMemoryPlan(backend_, shape, recipe.batch_size, memory);
+  return ChooseMemoryPlan(backend_, shape, hyperparameters.batch_size, memory);
 }
 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
@@ -168,7 +171,7 @@ void TrainingRun::Tokenize(const TextCodec& codec) {
   codec_ = codec;
   for (const Split split : {Split::kTrain, Split::kValidation}) {
     tokens_.push_back(codec.Tokenize(corpus_, split, pool_, folder_.cache(),
-                                     /*may_write=*/team_.hosts.seat().leads()));
+                                     /*may_write=*/communicators_.hosts.rank_info().is_main()));
   }
 }
 
@@ -180,47 +183,50 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
   greedy.should_stop = [this] { return IsInterrupted(); };
   return data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
-      options_.recipe.seq_len.value_or(config.max_positions), corpus_.has_chats());
+      options_.hyperparameters.seq_len.value_or(config.max_positions), corpus_.has_chats());
 }
 
 MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
-                                    const Recipe& recipe) const {
+                                    const Hyperparameters& hyperparameters) const {
   // Every rank takes the micro-batches that fit the tightest, so that one size can be recorded.
   const int64_t longest = std::max(datasets_[0].longest(), datasets_[1].longest());
   MemoryOptions agreed = memory();
-  agreed.micro_batch_tokens = std::ranges::min(
-      team_.hosts.AllGather(Plan(config, lora, longest, recipe, agreed).shape.micro_batch_tokens));
-  MemoryPlan plan = Plan(config, lora, longest, recipe, agreed);
-  team_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
+  agreed.micro_batch_tokens = std::ranges::min(communicators_.hosts.AllGather(
+      Plan(config, lora, longest, hyperparameters, agreed).shape.micro_batch_tokens));
+  MemoryPlan plan = Plan(config, lora, longest, hyperparameters, agreed);
+  communicators_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
   return plan;
 }
 
-void TrainingRun::CheckDisk(const Learner& learner, const Recipe& recipe,
+void TrainingRun::CheckDisk(const Learner& learner, const Hyperparameters& hyperparameters,
                             int64_t steps_done) const {
-  if (steps_done >= recipe.steps) return;
-  const auto comes_before_end = [&](int64_t period) { return period > 0 && period < recipe.steps; };
+  if (steps_done >= hyperparameters.steps) return;
+  const auto comes_before_end = [&](int64_t period) {
+    return period > 0 && period < hyperparameters.steps;
+  };
   const DiskPlan disk(
       learner, options_.save_dtype.value_or(DType::kF32),
       /*saves_often=*/steps_done > 0 || comes_before_end(options_.loop.save_every.value_or(1)),
       /*keeps_best=*/datasets_[1].size() > 0 &&
-          comes_before_end(options_.loop.StepsBetweenEvaluations(recipe.steps)));
+          comes_before_end(options_.loop.StepsBetweenEvaluations(hyperparameters.steps)));
   Log("disk     {}", disk.Describe());
-  team_.hosts.LeadOnly([&] { disk.RequireRoom(options_.out, folder_.checkpoints()); });
+  communicators_.hosts.OnMainRank([&] { disk.RequireRoom(options_.out, folder_.checkpoints()); });
 }
 
-CheckpointLabel TrainingRun::Resume(const Learner& learner, const Recipe& recipe) const {
+CheckpointLabel TrainingRun::Resume(const Learner& learner,
+                                    const Hyperparameters& hyperparameters) const {
   const std::optional<RunRecord>& record = resumed();
   if (!record) return {};
   CheckpointLabel start = LoadNewestCheckpoint(learner, folder_.checkpoints());
   const int64_t steps_done = start.step;
-  Require(steps_done <= recipe.steps,
+  Require(steps_done <= hyperparameters.steps,
           "--out {} has done {} steps, but {} are asked for: ask for as many or more, or name a "
           "new folder. Each file in {} also serves as --model",
-          options_.out.string(), steps_done, recipe.steps, folder_.checkpoints().string());
-  Log("resume   {} of {} steps are done", steps_done, recipe.steps);
-  if (recipe.steps != record->recipe.steps) {
+          options_.out.string(), steps_done, hyperparameters.steps, folder_.checkpoints().string());
+  Log("resume   {} of {} steps are done", steps_done, hyperparameters.steps);
+  if (hyperparameters.steps != record->hyperparameters.steps) {
     Log("the run had {} steps, so its schedule has been recomputed for the new length",
-        record->recipe.steps);
+        record->hyperparameters.steps);
   }
   return start;
 }
@@ -264,26 +270,27 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                              .sample = draws ? &*sample_ : nullptr};
   const std::optional<RunRecord>& earlier = resumed();
   const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
-  const Recipe recipe =
-      earlier ? WithAskedLength(earlier->recipe, options_.recipe, epoch, earlier->first_steps)
-              : stages.choose_recipe(epoch);
-  const MemoryPlan plan = AgreeOnPlan(config, lora, recipe);
+  const Hyperparameters hyperparameters =
+      earlier ? WithAskedLength(earlier->hyperparameters, options_.hyperparameters, epoch,
+                                earlier->first_steps)
+              : stages.choose_hyperparameters(epoch);
+  const MemoryPlan plan = AgreeOnPlan(config, lora, hyperparameters);
   RunDescription description = {
       .name = options_.out,
-      .steps = recipe.steps,
+      .steps = hyperparameters.steps,
       .prompt = sample_ && options_.saves_samples ? sample_->question : "",
-      .settings = DescribeChoices(backend_, plan, recipe, data)};
+      .settings = DescribeChoices(backend_, plan, hyperparameters, data)};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
-  CheckSchedule(recipe, options_.loop, data.validation);
+  CheckSchedule(hyperparameters, options_.loop, data.validation);
 
   Context context(backend_, plan.shape.dtype, plan.total);
-  Learner learner(context, plan.shape, team_);
+  Learner learner(context, plan.shape, communicators_);
   stages.start(learner);
-  const CheckpointLabel start = Resume(learner, recipe);
-  CheckDisk(learner, recipe, start.step);
-  RunRecord record = earlier.value_or(RunRecord{.first_steps = recipe.steps});
-  record.recipe = recipe;
+  const CheckpointLabel start = Resume(learner, hyperparameters);
+  CheckDisk(learner, hyperparameters, start.step);
+  RunRecord record = earlier.value_or(RunRecord{.first_steps = hyperparameters.steps});
+  record.hyperparameters = hyperparameters;
   record.dtype = plan.shape.dtype;
   record.seq_len = seq_len;
   record.micro_batch_tokens = plan.shape.micro_batch_tokens;
@@ -318,7 +325,7 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
                                        const CheckpointLabel& start,
                                        RunDescription description) const {
   std::optional<RunMonitor> monitor;
-  if (team_.hosts.seat().leads())
+  if (communicators_.hosts.rank_info().is_main())
     monitor.emplace(options_.out, std::move(description), StepsLogged(start));
   RunResult result;
   try {
@@ -342,20 +349,22 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   options.is_interrupted = [this] { return IsInterrupted(); };
   BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint());
   // A finished run that is given more steps must not lose its model to a worse one.
-  if (start.step > 0 && start.step == record.model_steps && start.step < record.recipe.steps) {
+  if (start.step > 0 && start.step == record.model_steps &&
+      start.step < record.hyperparameters.steps) {
     const auto kept = Evaluate(learner, {.train = data.train, .validation = data.validation},
                                options.is_interrupted);
     if (!kept) return {.steps_done = start.step};
     if (kept->validation) best.Offer(start.step, kept->validation->loss());
   }
-  auto [steps_done, finished, last] = RunTrainingLoop(learner, record.recipe, data, start,
+  auto [steps_done, finished, last] = RunTrainingLoop(learner, record.hyperparameters, data, start,
                                                       {.checkpoints = folder_.checkpoints(),
                                                        .best = best,
                                                        .monitor = monitor,
                                                        .saves_samples = options_.saves_samples},
                                                       options);
-  RunResult result = {
-      .steps_done = steps_done, .planned_steps = record.recipe.steps, .chosen_step = steps_done};
+  RunResult result = {.steps_done = steps_done,
+                      .planned_steps = record.hyperparameters.steps,
+                      .chosen_step = steps_done};
   if (finished && !last) last = Evaluate(learner, data, options.is_interrupted);
   if (!finished || !last) return result;
   const bool last_is_best = !last->validation || last->validation->loss() <= best.loss();
@@ -368,19 +377,19 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   result.last = *last;
   result.finished = true;
   if (record.start_losses) {
-    RefuseRuin(learner, data.train, result.last, *record.start_losses, record.recipe.lr,
+    RefuseRuin(learner, data.train, result.last, *record.start_losses, record.hyperparameters.lr,
                options_.keeps_last);
   }
 
   const std::vector<Parameter> masters = learner.optimizer().Masters(learner.context());
-  team_.hosts.LeadOnly([&] {
+  communicators_.hosts.OnMainRank([&] {
     const bool is_current = folder_.HasModel(record, result.steps_done, result.chosen_step);
     if (!is_current)
       MakeRoom(folder_.checkpoints(), CheckpointBytes(learner, CheckpointKind::kBest));
     result.saved = stages.save(learner, masters, is_current);
     if (result.saved) folder_.RecordModel(record, result.steps_done, result.chosen_step);
   });
-  if (last_is_best && steps_done == record.recipe.steps) best.Discard();
+  if (last_is_best && steps_done == record.hyperparameters.steps) best.Discard();
   return result;
 }
 

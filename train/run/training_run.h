@@ -24,7 +24,7 @@ struct RunOptions {
   std::optional<DType> dtype;
   std::optional<DType> base_dtype;  // Only under LoRA.
   std::optional<DType> save_dtype;
-  RecipeOptions recipe;
+  HyperparameterOptions hyperparameters;
   MemoryOptions memory;
   LoopOptions loop;
   TaskOptions task;            // Without data, there is none.
@@ -33,7 +33,7 @@ struct RunOptions {
   bool keeps_cache = false;
   std::vector<std::string> command;  // Only for the record.
 
-  Corpus ReadCorpus(Ranks& ranks, bool pretraining) const;
+  Corpus ReadCorpus(ProcessGroup& ranks, bool pretraining) const;
 };
 
 struct RunResult {
@@ -53,10 +53,10 @@ class TrainingRun {
  public:
   // What the two do differently.
   struct Stages {
-    std::function<Recipe(const Epoch&)> choose_recipe;  // Not on a resume.
+    std::function<Hyperparameters(const Epoch&)> choose_hyperparameters;  // Not on a resume.
     // Loads the weights, unless the checkpoint that is about to be loaded has them.
     std::function<void(Learner&)> start;
-    // After the last step, on the lead alone. `is_current` says that a model in the folder has
+    // After the last step, on the main rank alone. `is_current` says that a model in the folder has
     // those weights. Returns whether it wrote anything.
     std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
     std::string base;                   // The model that a fine-tune starts from, for the record.
@@ -66,10 +66,10 @@ class TrainingRun {
   // Checks the folder, and writes nothing. `request` is what else decides the result, by content
   // rather than by path. The other arguments must outlive this.
   TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
-              Json request, const Team& team);
+              Json request, const Communicators& communicators);
 
-  // Runs `work` on the lead, and once that has claimed and filled the folder, on the other ranks.
-  // The next two methods belong in it.
+  // Runs `work` on the main rank, and once that has claimed and filled the folder, on the other
+  // ranks. The next two methods belong in it.
   void Prepare(const std::function<void()>& work) const;
 
   // Refuses a model that cannot be trained here, before tokenizing, which can take hours.
@@ -89,11 +89,12 @@ class TrainingRun {
   MemoryOptions memory() const;
   // Collective: one that fits every rank.
   MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
-                         const Recipe& recipe) const;
+                         const Hyperparameters& hyperparameters) const;
   // Collective. Shows the room that the run needs on disk, and throws if that is lacking.
-  void CheckDisk(const Learner& learner, const Recipe& recipe, int64_t steps_done) const;
+  void CheckDisk(const Learner& learner, const Hyperparameters& hyperparameters,
+                 int64_t steps_done) const;
   // Loads the checkpoint, if there is one.
-  CheckpointLabel Resume(const Learner& learner, const Recipe& recipe) const;
+  CheckpointLabel Resume(const Learner& learner, const Hyperparameters& hyperparameters) const;
   // Whether the run is to stop at once: on a signal, or because its tokens are no longer whole.
   bool IsInterrupted() const;
   // The next three are collective.
@@ -109,11 +110,11 @@ class TrainingRun {
   void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                  const Recipe& recipe, const MemoryOptions& memory) const;
+                  const Hyperparameters& hyperparameters, const MemoryOptions& memory) const;
 
   Backend& backend_;
   ThreadPool& pool_;
-  Team team_;
+  Communicators communicators_;
   const RunOptions& options_;
   const Corpus& corpus_;
   std::optional<TaskData> task_data_;

@@ -14,7 +14,7 @@ namespace lapidary {
 namespace {
 
 // A run of the examples with about an equal share of the tokens. It may be empty.
-std::span<const Example> ShareOf(std::span<const Example> examples, const Seat& seat) {
+std::span<const Example> ShareOf(std::span<const Example> examples, const RankInfo& rank_info) {
   int64_t total = 0;
   for (const Example& example : examples) total += std::ssize(example.input_ids);
   size_t first = 0;
@@ -22,9 +22,9 @@ std::span<const Example> ShareOf(std::span<const Example> examples, const Seat& 
   int64_t before = 0;
   for (const Example& example : examples) {
     const int64_t size = std::ssize(example.input_ids);
-    const int64_t owner = (before + size / 2) * seat.ranks / total;
-    first += owner < seat.rank ? 1 : 0;
-    end += owner <= seat.rank ? 1 : 0;
+    const int64_t owner = (before + size / 2) * rank_info.ranks / total;
+    first += owner < rank_info.rank ? 1 : 0;
+    end += owner <= rank_info.rank ? 1 : 0;
     before += size;
   }
   return examples.subspan(first, end - first);
@@ -37,17 +37,18 @@ Packing StepShape::ForTraining(uint64_t dropout_key) const {
   return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key, .stream_dropout = dropout};
 }
 
-Learner::Learner(Context& context, const StepShape& shape, const Team& team)
+Learner::Learner(Context& context, const StepShape& shape, const Communicators& communicators)
     : context_(context),
-      team_(team),
+      communicators_(communicators),
       shape_(shape),
       model_(context, shape.config,
              std::max({shape.seq_len, shape.task.length, shape.sample.length}),
              Model::Mode::kTrainable, shape.lora, shape.base_dtype),
-      optimizer_(context, model_, shape.rule, shape.small_moments, shape.seat, team.devices),
+      optimizer_(context, model_, shape.rule, shape.quantized_state, shape.rank_info,
+                 communicators.devices),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
-  Require(context.planning() || team.hosts.seat().ranks == shape.seat.ranks,
-          "the step was planned for {} ranks", shape.seat.ranks);
+  Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
+          "the step was planned for {} ranks", shape.rank_info.ranks);
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
@@ -69,16 +70,16 @@ void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHo
 }
 
 void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {
-  GradientReducer reducer(context_, model_, optimizer_.sharding(), team_.devices,
+  GradientReducer reducer(context_, model_, optimizer_.sharding(), communicators_.devices,
                           std::move(tokens));
   Accumulate(batch, loss_scale, reducer.Hooks(batch));
   reducer.Finish();
-  team_.devices.AllReduce(total_loss_);
+  communicators_.devices.AllReduce(total_loss_);
 }
 
 void Learner::ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
                            const std::function<void(const Batch&)>& use) const {
-  const std::span<const Example> own = ShareOf(examples, shape_.seat);
+  const std::span<const Example> own = ShareOf(examples, shape_.rank_info);
   Packing packing = shape_.ForTraining(dropout_key);
   packing.first_example = own.data() - examples.data();
   packing.Pack(std::ssize(own), [&](int64_t index) { return own[index]; }, use);
@@ -89,13 +90,13 @@ std::optional<std::string> Learner::Diagnose(std::span<const Example> examples,
   int64_t scored = 0;
   for (const Example& example : examples) scored += CountScored(example);
   std::string own;
-  team_.hosts.Patiently([&] {
+  communicators_.hosts.RunWithHeartbeat([&] {
     ForEachBatch(examples, dropout_key, [&](const Batch& batch) {
       if (own.empty())
         own = FindNonFinite(context_, model_, batch, 1 / static_cast<double>(scored));
     });
   });
-  for (const std::string& found : team_.hosts.AllGatherText(own)) {
+  for (const std::string& found : communicators_.hosts.AllGatherText(own)) {
     if (!found.empty()) return found;
   }
   return std::nullopt;
@@ -108,7 +109,7 @@ void Learner::Differentiate(std::span<const Example> examples, double loss_scale
   Batch latest;
   ForEachBatch(examples, dropout_key,
                [&](const Batch& batch) { Accumulate(std::exchange(latest, batch), loss_scale); });
-  if (shape_.seat.ranks == 1) {
+  if (shape_.rank_info.ranks == 1) {
     Accumulate(latest, loss_scale);
   } else {
     AccumulateLast(latest, loss_scale, DistinctTokens(examples, shape_.config.vocab_size));
@@ -132,7 +133,7 @@ StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings
     Differentiate(examples, loss_scale, dropout_key);
     squared_norm = optimizer_.Update(context_, settings);
   } catch (...) {
-    team_.devices.Abandon();
+    communicators_.devices.Abort();
     throw;
   }
   result.loss = context_.Download<double>(total_loss_)[0] * loss_scale;
@@ -140,18 +141,18 @@ StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings
   return result;
 }
 
-void Learner::Rehearse() {
-  Require(context_.planning(), "a rehearsal belongs inside Context::Plan");
+void Learner::DryRun() {
+  Require(context_.planning(), "a dry run belongs inside Context::Plan");
   const Batch largest = shape_.ForTraining(0).Largest();
   Accumulate(largest, 1);
-  if (shape_.seat.ranks > 1) {
+  if (shape_.rank_info.ranks > 1) {
     AccumulateLast(largest, 1, std::vector<int32_t>(GradientReducer::MostTokens(shape_.config)));
   }
   optimizer_.Update(context_, {});
   FindNonFinite(context_, model_, largest, 1);
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
   for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
-    if (decoder.length > 0) Decoder::Rehearse(context_, model_, decoder);
+    if (decoder.length > 0) Decoder::DryRun(context_, model_, decoder);
   }
 }
 

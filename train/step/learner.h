@@ -19,13 +19,13 @@ struct StepShape {
   DType dtype = DType::kF32;
   std::optional<DType> base_dtype;
   Optimizer::Rule rule = Optimizer::Rule::kAdamW;
-  bool small_moments = false;  // As in Optimizer.
-  double dropout = 0;          // On the embedding and on each branch.
-  int64_t seq_len = 0;         // The most positions in an example.
+  bool quantized_state = false;  // As in Optimizer.
+  double dropout = 0;            // On the embedding and on each branch.
+  int64_t seq_len = 0;           // The most positions in an example.
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   bool share_prefix = false;  // As in Packing. Dropout rules it out.
-  Seat seat;
+  RankInfo rank_info;
   // Of decoders that run between steps, if they have a length.
   CacheShape task;
   CacheShape sample;
@@ -45,8 +45,8 @@ struct StepResult {
 // A model and its optimizer on a device: the training step, for the trainer and the benchmark.
 class Learner {
  public:
-  // Planning needs no team.
-  Learner(Context& context, const StepShape& shape, const Team& team = {});
+  // Planning needs no communicators.
+  Learner(Context& context, const StepShape& shape, const Communicators& communicators = {});
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
@@ -61,10 +61,10 @@ class Learner {
   // Collective: names the first tensor that is not finite in such a step, which is not taken.
   std::optional<std::string> Diagnose(std::span<const Example> examples, uint64_t dropout_key);
   // Asks the arena for the most that any step, or any evaluation between steps, can need.
-  void Rehearse();
+  void DryRun();
 
   Context& context() const { return context_; }
-  Ranks& ranks() const { return team_.hosts; }
+  ProcessGroup& ranks() const { return communicators_.hosts; }
   const StepShape& shape() const { return shape_; }
   const Model& model() const { return model_; }
   const Optimizer& optimizer() const { return optimizer_; }
@@ -79,7 +79,7 @@ class Learner {
   void Differentiate(std::span<const Example> examples, double loss_scale, uint64_t dropout_key);
 
   Context& context_;
-  Team team_;
+  Communicators communicators_;
   StepShape shape_;
   Model model_;
   Optimizer optimizer_;

@@ -6,7 +6,7 @@ namespace lapidary::mpi {
 
 // The functions of ops/distributed/launch.h, as the module exports them.
 struct Module {
-  Ranks& (*join)(const Launch& launch, double timeout);
+  ProcessGroup& (*join)(const Launch& launch, double timeout);
   void (*leave)();
   void (*abort)(int status);
 };

@@ -38,23 +38,23 @@ void ForEachRun(const Matrix& matrix, const Visit& visit) {
   }
 }
 
-class MpiRanks final : public Ranks {
+class MpiProcessGroup final : public ProcessGroup {
  public:
-  explicit MpiRanks(double timeout) : timeout_(timeout) {
+  explicit MpiProcessGroup(double timeout) : timeout_(timeout) {
     WithinTimeout(timeout, "start", [&] {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support_);
-      MPI_Comm_rank(MPI_COMM_WORLD, &seat_.rank);
-      MPI_Comm_size(MPI_COMM_WORLD, &seat_.ranks);
+      MPI_Comm_rank(MPI_COMM_WORLD, &rank_info_.rank);
+      MPI_Comm_size(MPI_COMM_WORLD, &rank_info_.ranks);
       MPI_Comm host = MPI_COMM_NULL;
       MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-      MPI_Comm_rank(host, &seat_.local_rank);
-      MPI_Comm_size(host, &seat_.local_ranks);
+      MPI_Comm_rank(host, &rank_info_.local_rank);
+      MPI_Comm_size(host, &rank_info_.local_ranks);
       MPI_Comm_free(&host);
     });
   }
 
   bool allows_threads() const { return thread_support_ >= MPI_THREAD_SERIALIZED; }
-  Seat seat() const override { return seat_; }
+  RankInfo rank_info() const override { return rank_info_; }
   double timeout() const override { return timeout_; }
 
   void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
@@ -71,7 +71,7 @@ class MpiRanks final : public Ranks {
       Require(shard.matrix.dtype == DType::kF32, "gradients are summed in fp32");
       ForEachRun(shard.matrix, [&](void* data, int count) {
         requests_.Add(
-            [=, owner = shard.owner, owns = shard.owner == seat_.rank](MPI_Request* request) {
+            [=, owner = shard.owner, owns = shard.owner == rank_info_.rank](MPI_Request* request) {
               MPI_Ireduce(owns ? MPI_IN_PLACE : data, owns ? data : nullptr, count, MPI_FLOAT,
                           MPI_SUM, owner, MPI_COMM_WORLD, request);
             });
@@ -100,26 +100,26 @@ class MpiRanks final : public Ranks {
   }
 
   void Wait() override {
-    if (!requests_.Wait(timeout_)) FailToHear();
+    if (!requests_.Wait(timeout_)) ThrowTimeout();
   }
-  void Abandon() noexcept override { requests_.Abandon(); }
+  void Abort() noexcept override { requests_.Abort(); }
 
  private:
   double timeout_;
   int thread_support_ = MPI_THREAD_SINGLE;
-  Seat seat_;
+  RankInfo rank_info_;
   Requests requests_;
 };
 
-std::unique_ptr<MpiRanks> joined;
+std::unique_ptr<MpiProcessGroup> joined;
 
-Ranks& Join(const Launch& launch, double timeout) {
+ProcessGroup& Join(const Launch& launch, double timeout) {
   Require(joined == nullptr, "MPI can be started only once");
-  joined = std::make_unique<MpiRanks>(timeout);
-  Require(joined->seat().ranks == launch.ranks,
+  joined = std::make_unique<MpiProcessGroup>(timeout);
+  Require(joined->rank_info().ranks == launch.ranks,
           "{} says that {} processes were started, but MPI reaches {}: start them with the mpirun "
           "that lapidary was built with, or with srun --mpi=pmix",
-          launch.variable, launch.ranks, joined->seat().ranks);
+          launch.variable, launch.ranks, joined->rank_info().ranks);
   Require(joined->allows_threads(), "this MPI does not allow MPI_THREAD_SERIALIZED");
   return *joined;
 }
@@ -130,7 +130,7 @@ void Leave() {
 }
 
 void Abort(int status) {
-  joined->Abandon();
+  joined->Abort();
   MPI_Abort(MPI_COMM_WORLD, status);
 }
 

@@ -18,13 +18,13 @@ bool Requests::Wait(double timeout) {
   awaited_ = true;
   while (pending() && since_news_.Seconds() < timeout) Advance(lock, 0);
   awaited_ = false;
-  abandoned_ |= pending();
-  return !abandoned_;
+  aborted_ |= pending();
+  return !aborted_;
 }
 
-void Requests::Abandon() {
+void Requests::Abort() {
   const std::scoped_lock lock(mutex_);
-  abandoned_ = true;
+  aborted_ = true;
 }
 
 void Requests::Advance(std::unique_lock<std::mutex>& lock, double least_pause) {

@@ -23,12 +23,12 @@ class Requests {
   // False if none ends within `timeout` seconds of the one before.
   bool Wait(double timeout);
   // From now on, nothing here calls MPI.
-  void Abandon();
+  void Abort();
 
  private:
   // These two need the lock. The second lets go of it for a pause of at least `least_pause`
   // seconds.
-  bool pending() const { return !abandoned_ && !(queued_.empty() && running_.empty()); }
+  bool pending() const { return !aborted_ && !(queued_.empty() && running_.empty()); }
   void Advance(std::unique_lock<std::mutex>& lock, double least_pause);
   void AdvanceInBackground(const std::stop_token& stop);
 
@@ -36,7 +36,7 @@ class Requests {
   std::condition_variable_any added_;
   std::deque<Start> queued_;
   std::vector<MPI_Request> running_;
-  bool abandoned_ = false;
+  bool aborted_ = false;
   bool awaited_ = false;
   Stopwatch since_news_;
   std::jthread thread_{[this](const std::stop_token& stop) { AdvanceInBackground(stop); }};

@@ -30,7 +30,7 @@ class CudaNcclTest : public ::testing::Test {
  protected:
   std::unique_ptr<Communicator> Connect() { return ConnectGpus(*backend_, ranks_); }
 
-  // The other rank joins, and then does nothing, not even abort, until the lead is done.
+  // The other rank joins, and then does nothing, not even abort, until the main rank is done.
   void BesideAStalledRank(const std::function<void(std::unique_ptr<Communicator>&)>& work) {
     std::unique_ptr<Communicator> gpus = Connect();
     if (rank_ == 0) {
@@ -42,11 +42,11 @@ class CudaNcclTest : public ::testing::Test {
       EXPECT_EQ(CurrentNcclCounts().aborted, 1);
     }
     ranks_.Meet();
-    if (gpus != nullptr) gpus->Abandon();
+    if (gpus != nullptr) gpus->Abort();
   }
 
   TwoRanks ranks_;
-  int rank_ = ranks_.seat().rank;
+  int rank_ = ranks_.rank_info().rank;
   emulator::ScopedHardware hardware_{{.gpus = 2}};
   ScopedNccl nccl_;
   std::unique_ptr<Backend> backend_ = MakeCudaBackend(rank_);
@@ -152,11 +152,11 @@ TEST_F(CudaNcclTest, AnAsyncErrorEndsTheWait) {
   });
 }
 
-TEST_F(CudaNcclTest, AbandoningLetsMemoryBeFreed) {
+TEST_F(CudaNcclTest, AbortingLetsMemoryBeFreed) {
   BesideAStalledRank([&](std::unique_ptr<Communicator>& gpus) {
     const Buffer memory = backend_->Allocate(sizeof(double));
     gpus->AllReduce(Matrix::Dense(memory.get(), DType::kF64, 1, 1));
-    gpus->Abandon();
+    gpus->Abort();
   });
 }
 

@@ -188,7 +188,7 @@ TEST(Corpus, RecognisesPublicDataSets) {
       {"piqa-labels.lst", "running text"},
   };
   for (const auto& [name, shape] : cases) {
-    EXPECT_THAT(Corpus({.data = {*folder / name}, .val_fraction = 0}).census().DescribeShapes(),
+    EXPECT_THAT(Corpus({.data = {*folder / name}, .val_fraction = 0}).stats().DescribeShapes(),
                 ElementsAre(::testing::HasSubstr(shape)));
   }
   EXPECT_THAT([&] { Corpus({.data = {*folder / "piqa.jsonl"}}); },

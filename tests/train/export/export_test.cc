@@ -251,7 +251,7 @@ TEST_F(ExportTest, MergesIntoTheCompressedBaseThatTheAdapterWasTrainedOver) {
     const auto run = [&](Context& context, const Model& model) {
       return Predict(context, model, probes);
     };
-    LoadedModel loaded(*backend_, DType::kF32, which, {.max_positions = 4, .rehearse = run});
+    LoadedModel loaded(*backend_, DType::kF32, which, {.max_positions = 4, .dry_run = run});
     return run(loaded.context, loaded.model);
   };
   EXPECT_LT(LogitError(predict(source), predict(ModelSource::Find(folder_ / "merged"))), 1e-4);

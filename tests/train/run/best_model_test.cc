@@ -15,7 +15,7 @@ class BestModelTest : public PretrainTest {
  protected:
   BestModelTest() {
     options_.data = OverfittingData(folder_);
-    options_.recipe = {
+    options_.hyperparameters = {
         .steps = 40, .warmup_steps = 0, .lr = 0.02, .weight_decay = 0, .schedule = "constant"};
   }
 
@@ -37,7 +37,7 @@ class BestModelTest : public PretrainTest {
   std::string WeightsOfStep(int64_t step) {
     const PretrainOptions original = options_;
     options_.out = folder_ / Format("to{}", step);
-    options_.recipe.steps = step;
+    options_.hyperparameters.steps = step;
     options_.loop = {.eval_every = 0};
     options_.keeps_last = true;
     Run();
@@ -73,19 +73,19 @@ TEST_F(BestModelTest, StoredBestWeightsBecomeTheModel) {
   fs::copy(fixture / "run", options_.out, fs::copy_options::recursive);
   options_.data = {.data = {fixture / "learnt.jsonl"}, .val_data = {fixture / "held.jsonl"}};
   options_.arch = fixture;
-  options_.recipe = {.steps = 40, .lr = 0.02, .optimizer = "muon"};
+  options_.hyperparameters = {.steps = 40, .lr = 0.02, .optimizer = "muon"};
   const RunResult result = Run();
   EXPECT_EQ(result.chosen_step, 8);
   EXPECT_NEAR(result.last.validation.value_or(Score{}).loss(), 2.3307, 1e-4);
 }
 
 TEST_F(BestModelTest, MoreStepsNeverReplaceABetterModel) {
-  options_.recipe.steps = 8;
+  options_.hyperparameters.steps = 8;
   options_.loop.eval_every = 0;
   Run();
   const std::string first = Weights();
   for (const int64_t steps : {40, 44}) {
-    options_.recipe.steps = steps;
+    options_.hyperparameters.steps = steps;
     EXPECT_EQ(Run().chosen_step, 8);
     EXPECT_TRUE(Weights() == first);
   }
@@ -96,7 +96,7 @@ TEST_F(BestModelTest, ABestModelOfOtherDataIsNotCompared) {
   options_.data.val_data = options_.data.data;
   options_.data.may_have_changed = true;
   folder_.Write("learnt.jsonl", ToJsonLine({{"input_ids", RandomTokens(17, 37, 9)}}));
-  options_.recipe.steps = 41;
+  options_.hyperparameters.steps = 41;
   EXPECT_EQ(Run().chosen_step, 41);
 }
 
@@ -123,7 +123,7 @@ TEST_F(BestModelTest, EarlyStoppingEndsTheRunWhereverItIsResumed) {
 // and around each save.
 TEST_F(BestModelTest, AnInterruptionAtAnyMomentLosesNoStepAndChangesNoByte) {
   options_.data = {.data = {folder_ / "text.txt"}};
-  options_.recipe = {.seq_len = 24, .batch_size = 1, .steps = 2};
+  options_.hyperparameters = {.seq_len = 24, .batch_size = 1, .steps = 2};
   options_.task.data = {
       folder_.Write("task.jsonl", R"({"prompt": "a", "choices": ["b", "c"], "label": 0})")};
   options_.saves_samples = true;
@@ -161,8 +161,8 @@ TEST_F(BestModelTest, AnInterruptionAtAnyMomentLosesNoStepAndChangesNoByte) {
 
 TEST_F(BestModelTest, ARuinedRunFailsAndNamesTheLikelyCause) {
   options_.arch = FixtureFolder("gemma1");  // No soft-cap bounds its loss.
-  const RecipeOptions sound = options_.recipe;
-  options_.recipe = {.steps = 3, .lr = 20, .weight_decay = 0};
+  const HyperparameterOptions sound = options_.hyperparameters;
+  options_.hyperparameters = {.steps = 3, .lr = 20, .weight_decay = 0};
   options_.loop.should_stop = [](int64_t step) { return step == 1; };
   Run();
   EXPECT_THAT([&] { Run(); }, FailsWith("validation loss went from", "lower --lr than 20"));
@@ -175,7 +175,7 @@ TEST_F(BestModelTest, ARuinedRunFailsAndNamesTheLikelyCause) {
   EXPECT_THAT([&] { Run(); }, FailsWith("training loss went from", "lower --lr than 20"));
 
   options_.out = folder_ / "unlike";
-  options_.recipe = sound;
+  options_.hyperparameters = sound;
   options_.data.val_fraction.reset();
   options_.data.val_data = {folder_.Write("other.jsonl", R"({"input_ids": [20, 21, 22, 23]})")};
   EXPECT_THAT([&] { Run(); }, FailsWith("overfitted", "--keep-last"));

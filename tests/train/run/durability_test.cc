@@ -35,7 +35,7 @@ class SlowDurabilityTest : public ::testing::Test {
     pretraining_.data.data = {inputs_.Write("text.txt", MadeUpText(20))};
     pretraining_.arch = inputs_.path();
     pretraining_.out = inputs_ / "base";
-    pretraining_.recipe = {.seq_len = 8, .batch_size = 1, .steps = 4};
+    pretraining_.hyperparameters = {.seq_len = 8, .batch_size = 1, .steps = 4};
     pretraining_.loop.save_every = 1;
     Pretrain(*backend_, pool_, pretraining_);
     pretraining_.tokenizer = pretraining_.out;
@@ -165,18 +165,18 @@ TEST_F(SlowDurabilityTest, AnAdapterThatIsGivenMoreSteps) {
   static_cast<RunOptions&>(options) = pretraining_;
   options.model = inputs_ / "base";
   options.lora.rank = 2;
-  options.recipe.steps = 2;
+  options.hyperparameters.steps = 2;
   const auto run = [&] { Finetune(*backend_, pool_, options); };
   run();
   const Files finished = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
-  options.recipe.steps = 4;
+  options.hyperparameters.steps = 4;
   TortureRun(run, finished);
 }
 
 TEST_F(SlowDurabilityTest, ARunThatOverfitsKeepsItsBestModel) {
   pretraining_.tokenizer.reset();
   pretraining_.data = OverfittingData(inputs_);
-  pretraining_.recipe = {.steps = 16, .lr = 0.05, .schedule = "constant"};
+  pretraining_.hyperparameters = {.steps = 16, .lr = 0.05, .schedule = "constant"};
   pretraining_.loop = {.save_every = 0, .eval_every = 2};
   pretraining_.loop.should_stop = [](int64_t step) { return step == 3; };
   Pretrain(*backend_, pool_, pretraining_);

@@ -30,13 +30,13 @@ class FinetuneTest : public ::testing::Test {
     base.data = {.data = {folder_.Write("text.txt", MadeUpText(40))}, .val_fraction = 0};
     base.out = folder_ / "base";
     base.arch = folder_.path();
-    base.recipe = {.seq_len = 64, .batch_size = 1, .steps = 1};
+    base.hyperparameters = {.seq_len = 64, .batch_size = 1, .steps = 1};
     Pretrain(*backend_, pool_, base);
 
     options_.model = base.out;
     options_.out = folder_ / "tuned";
     options_.dtype = DType::kF32;
-    options_.recipe.steps = 2;
+    options_.hyperparameters.steps = 2;
     UsePairs({{"stone", "cuts"}, {"opal", "the wheel"}});
   }
 
@@ -55,9 +55,9 @@ class FinetuneTest : public ::testing::Test {
     const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
     Chat chat;
     chat.messages.push_back({{"role", "user"}, {"content", question}});
-    return Assistant(*backend_, DType::kF32, source, tokenizer,
-                     ChatFormat::Load(source.template_folder(), tokenizer), 64,
-                     {.sampling = {.temperature = 0}})
+    return ChatSession(*backend_, DType::kF32, source, tokenizer,
+                       ChatFormat::Load(source.template_folder(), tokenizer), 64,
+                       {.sampling = {.temperature = 0}})
         .Answer(chat);
   }
 
@@ -67,7 +67,7 @@ class FinetuneTest : public ::testing::Test {
       return Decoder(context, loaded, {.length = 9}).Logits(sequence, RandomTokens(9, 200, 0));
     };
     LoadedModel loaded(*backend_, DType::kF32, ModelSource::Find(model),
-                       {.max_positions = 9, .rehearse = feed});
+                       {.max_positions = 9, .dry_run = feed});
     return feed(loaded.context, loaded.model);
   }
 
@@ -83,7 +83,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
   for (const int64_t rank : {0, 8}) {
     options_.out = folder_ / Format("rank{}", rank);
     options_.lora.rank = rank;
-    options_.recipe = {.batch_size = 2, .steps = 120, .lr = 0.01};
+    options_.hyperparameters = {.batch_size = 2, .steps = 120, .lr = 0.01};
     Tune();
     const std::filesystem::path exported = folder_ / Format("exported{}", rank);
     ExportForTransformers(*backend_, pool_, ModelSource::Find(options_.out), {.out = exported});
@@ -99,7 +99,7 @@ TEST_F(SlowFinetuneTest, AnOverfittedModelAnswersAndStops) {
 
 TEST_F(FinetuneTest, AnExportComputesAsTheAdapterDoes) {
   options_.lora = {.rank = 3, .alpha = 7, .targets = {"q_proj", "v_proj,down_proj"}};
-  options_.recipe.lr = 1e-3;
+  options_.hyperparameters.lr = 1e-3;
   Tune();
   const std::vector<double> tuned = Logits(options_.out);
   ASSERT_GE(RelativeError(Logits(options_.model), tuned), 1e-3);
@@ -141,7 +141,7 @@ TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
             {"wheel", "turns"},
             {"cuts", "d"},
             {"e", "opal"}});
-  options_.recipe = {.batch_size = 2, .epochs = 2.5};
+  options_.hyperparameters = {.batch_size = 2, .epochs = 2.5};
   for (const LoraOptions& lora : {LoraOptions{}, LoraOptions{.rank = 2, .dropout = 0.2}}) {
     options_.lora = lora;
     options_.loop.should_stop = nullptr;
@@ -158,7 +158,7 @@ TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
 
 TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.lora.rank = 2;
-  options_.recipe.lr = 0.05;
+  options_.hyperparameters.lr = 0.05;
   Tune();
   UsePairs({{"stone", "cuts"}});
   options_.data.val_fraction.reset();
@@ -167,7 +167,7 @@ TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.model = options_.out;
   options_.out = folder_ / "noisy";
   options_.lora.dropout = 0.5;
-  options_.recipe.lr = 0;
+  options_.hyperparameters.lr = 0;
   const FinetuneResult result = Tune();
   EXPECT_EQ(result.last.validation.value_or(Score{}).loss(),
             result.validation_before.value_or(Score{}).loss());
@@ -207,7 +207,7 @@ TEST_F(FinetuneTest, ACompressedBaseNeedsLoraAndIsPartOfTheRun) {
   EXPECT_FALSE(std::filesystem::exists(options_.out));
 
   options_.lora.rank = 4;
-  options_.recipe = {.steps = 60, .lr = 0.02};
+  options_.hyperparameters = {.steps = 60, .lr = 0.02};
   Tune();
   EXPECT_EQ(Ask(options_.out, "opal", DType::kNF4).text, "the wheel");
   options_.base_dtype = DType::kQ8_0;
@@ -268,7 +268,7 @@ TEST_F(FinetuneTest, ValidatesOnWholeChatsButNotOnRepliesOfNoWeight) {
 TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
   const ModelSource source = ModelSource::Find(options_.model);
   const Tokenizer tokenizer = Tokenizer::Load(options_.model);
-  const Assistant assistant(*backend_, DType::kF32, source, tokenizer,
+  const ChatSession session(*backend_, DType::kF32, source, tokenizer,
                             ChatFormat::Default(tokenizer), 64, {});
   Chat chat;
   chat.messages.push_back({{"role", "system"}, {"content", "opal"}});
@@ -276,16 +276,16 @@ TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
     chat.messages.push_back(
         {{"role", turn % 2 == 0 ? "user" : "assistant"}, {"content", std::to_string(turn)}});
   }
-  ASSERT_TRUE(assistant.MakeRoom(chat));
+  ASSERT_TRUE(session.MakeRoom(chat));
   EXPECT_LE(ChatFormat::Default(tokenizer).EncodePrompt(chat).size(), 48);
   EXPECT_EQ(chat.messages.front()["role"], "system");
   EXPECT_EQ(chat.messages.back()["content"], "20");
   chat.messages.back()["content"] = MadeUpText(20);
-  EXPECT_FALSE(assistant.MakeRoom(chat));
+  EXPECT_FALSE(session.MakeRoom(chat));
 }
 
 TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {
-  options_.recipe.seq_len = 4;
+  options_.hyperparameters.seq_len = 4;
   EXPECT_THAT([&] { Tune(); }, FailsWith("--seq-len"));
 }
 

@@ -18,7 +18,7 @@ TEST_F(SlowNewModelTest, GoesOnWithOrdinaryTextAfterUnseenCharacters) {
   const std::string text = MadeUpText(4000);
   options_.data.data = {folder_.Write("text.txt", text)};
   options_.arch = "nano";
-  options_.recipe = {.seq_len = 32, .batch_size = 16, .steps = 200, .optimizer = "muon"};
+  options_.hyperparameters = {.seq_len = 32, .batch_size = 16, .steps = 200, .optimizer = "muon"};
   Run();
   for (const char* prompt : {"the naï", "stone 日本", "Привет"}) {
     const std::string more =
@@ -42,7 +42,7 @@ TEST_F(NewModelTest, AnOlderRunBarsUnseenTextButNoControlToken) {
   folder_.Write("run/generation_config.json", "{}");
   options_.data = {.data = {fixture / "text.txt"}};
   options_.arch = fixture;
-  options_.recipe = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
   Run();
   const Tokenizer tokenizer = Tokenizer::Load(options_.out);
   EXPECT_THAT(ReadSuppressedIds(options_.out), Contains(tokenizer.Encode("日").back()));

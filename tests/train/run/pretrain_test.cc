@@ -24,7 +24,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, DevicePretrainTest, ::testing::ValuesIn(TestDe
                          TestDeviceName);
 
 TEST_P(DevicePretrainTest, EndsInTheSameBitsAtAnyThreadCountWithOrWithoutRecomputation) {
-  options_.recipe = {
+  options_.hyperparameters = {
       .seq_len = 70, .batch_size = 3, .steps = 2, .dropout = 0.1, .optimizer = "muon"};
   Run(1);
   const std::string expected = Outcome(options_.out);
@@ -35,17 +35,17 @@ TEST_P(DevicePretrainTest, EndsInTheSameBitsAtAnyThreadCountWithOrWithoutRecompu
     EXPECT_TRUE(Outcome(options_.out) == expected) << threads << " threads";
   }
   options_.out = folder_ / "other seed";
-  options_.recipe.seed = 1;
+  options_.hyperparameters.seed = 1;
   Run();
   EXPECT_FALSE(Outcome(options_.out) == expected);
 }
 
 TEST_P(DevicePretrainTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   UseIds(7);
-  options_.recipe.steps.reset();
-  options_.recipe.epochs = 2.5;
-  options_.recipe.dropout = 0.1;
-  options_.recipe.optimizer = "muon";
+  options_.hyperparameters.steps.reset();
+  options_.hyperparameters.epochs = 2.5;
+  options_.hyperparameters.dropout = 0.1;
+  options_.hyperparameters.optimizer = "muon";
   options_.memory.micro_batch_tokens = 24;
   ASSERT_EQ(Run().steps_done, 10);
   const std::string expected = Outcome(options_.out);
@@ -69,11 +69,11 @@ TEST_P(DevicePretrainTest, EightBitMomentsFollowTheFullOnesAndResumeExactly) {
   WriteHfConfig(config, DType::kF32, folder_.path());
   options_.arch = folder_.path();
   UseIds(4);
-  options_.recipe = {.batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {.batch_size = 2, .steps = 6, .optimizer = "muon"};
   Run();
   const double full = Metrics().back()["loss"];
 
-  options_.recipe.optimizer_bits = 8;
+  options_.hyperparameters.optimizer_bits = 8;
   options_.out = folder_ / "small";
   Run();
   const std::string expected = Outcome(options_.out);
@@ -88,7 +88,7 @@ TEST_P(DevicePretrainTest, EightBitMomentsFollowTheFullOnesAndResumeExactly) {
 
 TEST_F(PretrainTest, AShortLastBatchWeighsAsMuchAsTheOthers) {
   UseIds(5, true);
-  options_.recipe = {.batch_size = 2, .epochs = 1, .lr = 0};
+  options_.hyperparameters = {.batch_size = 2, .epochs = 1, .lr = 0};
   options_.dtype = DType::kF32;
   Run();
   const std::vector<Json> metrics = Metrics();
@@ -105,7 +105,7 @@ TEST_F(PretrainTest, AnOverfittedModelRepeatsItsRecordAndStops) {
   WriteHfConfig(config, DType::kF32, folder_.path());
   options_.arch = folder_.path();
   options_.data = {.data = {folder_.Write("one.jsonl", R"({"text": "opal cuts\n\tthe  wheel"})")}};
-  options_.recipe = {.steps = 80, .lr = 0.02, .weight_decay = 0};
+  options_.hyperparameters = {.steps = 80, .lr = 0.02, .weight_decay = 0};
   Run();
 
   const auto [text, ids, stopped] = Continue("", {.sampling = {.temperature = 0}});
@@ -161,7 +161,7 @@ TEST_F(PretrainTest, EarlierRunsInTheDataFolderAreNotData) {
 TEST_F(PretrainTest, ALongRecordOfIdsStaysOneExampleAcrossAResume) {
   const std::string record = ToJsonLine({{"input_ids", RandomTokens(300, 37, 0)}});
   options_.data = {.data = {folder_.Write("ids.jsonl", record)}};
-  options_.recipe = {.batch_size = 1, .steps = 2};
+  options_.hyperparameters = {.batch_size = 1, .steps = 2};
   options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
   Run();
   EXPECT_EQ(Metrics()[0]["tokens"], 299);
@@ -171,7 +171,7 @@ TEST_F(PretrainTest, ALongRecordOfIdsStaysOneExampleAcrossAResume) {
 
 TEST_F(PretrainTest, ARunOfShortRecordsResumes) {
   UseIds(2);
-  options_.recipe.seq_len.reset();
+  options_.hyperparameters.seq_len.reset();
   options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
   Run();
   EXPECT_EQ(Run().steps_done, 2);
@@ -179,7 +179,7 @@ TEST_F(PretrainTest, ARunOfShortRecordsResumes) {
 
 TEST_F(PretrainTest, WeightsThatOverflowFp16AreNotSavedInIt) {
   options_.data.val_fraction = 0;
-  options_.recipe = {.seq_len = 24, .steps = 1, .lr = 1e5};
+  options_.hyperparameters = {.seq_len = 24, .steps = 1, .lr = 1e5};
   options_.save_dtype = DType::kF16;
   EXPECT_THAT([&] { Run(); }, FailsWith("too large for fp16"));
   EXPECT_FALSE(std::filesystem::exists(options_.out / "model.safetensors"));
@@ -188,9 +188,9 @@ TEST_F(PretrainTest, WeightsThatOverflowFp16AreNotSavedInIt) {
 TEST_F(PretrainTest, RefusesAFolderThatHoldsAnotherRun) {
   Run();
   const auto before = Snapshot(options_.out);
-  options_.recipe.lr = 0.5;
+  options_.hyperparameters.lr = 0.5;
   EXPECT_THAT([&] { Run(); }, FailsWith("different run", "--lr was not given and is now 0.5"));
-  options_.recipe.lr.reset();
+  options_.hyperparameters.lr.reset();
   folder_.Write("text.txt", MadeUpText(41));
   EXPECT_THAT([&] { Run(); }, FailsWith("the data or its split has changed", "text.txt"));
   EXPECT_TRUE(Snapshot(options_.out) == before);
@@ -226,9 +226,9 @@ TEST_F(PretrainTest, ATaskTakesFewerQuestionsAtOnceWhereMemoryIsShort) {
 }
 
 TEST_F(PretrainTest, ADivergedRunStopsAndItsFolderTakesABetterOne) {
-  options_.recipe = {.steps = 20, .lr = 1e6, .weight_decay = 1000};
+  options_.hyperparameters = {.steps = 20, .lr = 1e6, .weight_decay = 1000};
   EXPECT_THAT([&] { Run(); }, FailsWith("diverged", "--lr"));
-  options_.recipe = {.steps = 2};
+  options_.hyperparameters = {.steps = 2};
   EXPECT_TRUE(Run().finished);
   EXPECT_EQ(Metrics().size(), 2);
 }

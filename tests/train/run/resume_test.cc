@@ -83,34 +83,35 @@ TEST_F(ResumeTest, ACheckpointOfALaterVersionIsNotTakenForDamage) {
 }
 
 TEST_F(ResumeTest, ARunCanBeGivenMoreStepsOrEndedWhereItIs) {
-  options_.recipe = {.seq_len = 24, .steps = 6, .weight_decay = 0.1, .schedule = "constant"};
+  options_.hyperparameters = {
+      .seq_len = 24, .steps = 6, .weight_decay = 0.1, .schedule = "constant"};
   Run();
   const std::string expected = ReadFile(options_.out / "model.safetensors");
 
   options_.out = folder_ / "extended";
-  options_.recipe.steps = 3;
+  options_.hyperparameters.steps = 3;
   Run();
-  options_.recipe.steps = 6;
+  options_.hyperparameters.steps = 6;
   EXPECT_THAT(LogOfRun(), HasSubstr("the run had 3 steps, so its schedule has been recomputed"));
   EXPECT_TRUE(ReadFile(options_.out / "model.safetensors") == expected);
-  options_.recipe.steps = 5;
+  options_.hyperparameters.steps = 5;
   EXPECT_THAT([&] { Run(); }, FailsWith("has done 6 steps"));
 
   options_.out = folder_ / "ended";
-  options_.recipe.steps = 6;
+  options_.hyperparameters.steps = 6;
   StopAfter(2);
   EXPECT_FALSE(Run().finished);
-  options_.recipe.steps = 2;
+  options_.hyperparameters.steps = 2;
   EXPECT_TRUE(Run().saved);
-  options_.recipe.steps.reset();
+  options_.hyperparameters.steps.reset();
   Run();
   EXPECT_TRUE(ReadFile(options_.out / "model.safetensors") == expected);
 }
 
 TEST_F(ResumeTest, TheScheduleFollowsTheNewLength) {
-  options_.recipe = {.seq_len = 24, .steps = 2, .lr = 0.008, .schedule = "linear"};
+  options_.hyperparameters = {.seq_len = 24, .steps = 2, .lr = 0.008, .schedule = "linear"};
   Run();
-  options_.recipe.steps = 4;
+  options_.hyperparameters.steps = 4;
   Run();
   EXPECT_DOUBLE_EQ(Metrics().at(1)["lr"], 0.004);
   EXPECT_DOUBLE_EQ(Metrics().at(3)["lr"], 0.002);
@@ -120,10 +121,10 @@ TEST_F(ResumeTest, SpellingOutADefaultIsNoChange) {
   StopAfter(1);
   Run();
   StopAfter(2);
-  options_.recipe.grad_clip = 1;
-  options_.recipe.schedule = "wsd";
+  options_.hyperparameters.grad_clip = 1;
+  options_.hyperparameters.schedule = "wsd";
   EXPECT_EQ(Run().steps_done, 2);
-  options_.recipe.grad_clip.reset();
+  options_.hyperparameters.grad_clip.reset();
   EXPECT_TRUE(Run().finished);
 }
 
@@ -133,7 +134,7 @@ TEST_F(ResumeTest, AVersion1CheckpointResumesToItsRecordedLosses) {
   fs::copy(fixture / "run", options_.out, fs::copy_options::recursive);
   options_.data = {.data = {fixture / "text.txt"}};
   options_.arch = fixture;
-  options_.recipe = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
   EXPECT_THAT(LogOfRun(), HasSubstr("3 of 6 steps are done"));
   const std::vector<Json> resumed = Metrics();
   options_.out = fixture;
@@ -145,8 +146,8 @@ TEST_F(ResumeTest, AVersion1CheckpointResumesToItsRecordedLosses) {
 
 TEST_F(ResumeTest, AStepThatIsNotFiniteIsNamedAndChangesNothing) {
   options_.loop.save_every = 1;
-  options_.recipe.steps = 3;
-  options_.recipe.optimizer = "muon";
+  options_.hyperparameters.steps = 3;
+  options_.hyperparameters.optimizer = "muon";
   SpoilSteps([](int64_t step) { return step == 2; });
   const auto go_on = options_.loop.should_stop;
   options_.loop.should_stop = [&](int64_t step) { return go_on(step) || step == 2; };
@@ -162,12 +163,12 @@ TEST_F(ResumeTest, AStepThatIsNotFiniteIsNamedAndChangesNothing) {
 }
 
 TEST_F(ResumeTest, ARunThatKeepsProducingThemStops) {
-  options_.recipe.steps = 30;
+  options_.hyperparameters.steps = 30;
   SpoilSteps([](int64_t step) { return step % 3 == 0; });
   EXPECT_THAT([&] { Run(); }, FailsWith("diverged at step 15", "final_norm"));
   EXPECT_THAT(ReadFile(options_.out / "report.html"), HasSubstr("Failed at step 14"));
 
-  options_.recipe.steps = 3;
+  options_.hyperparameters.steps = 3;
   SpoilSteps([](int64_t step) { return step == 3; });
   EXPECT_THAT([&] { Run(); }, FailsWith("diverged at step 3"));
   EXPECT_FALSE(HoldsModel(options_.out));
@@ -180,7 +181,7 @@ TEST_F(ResumeTest, ARunThatKeepsProducingThemStops) {
 
 TEST_F(ResumeTest, WeightsThatOverflowAreNamedAndNeverSaved) {
   options_.data.val_fraction = 0;
-  options_.recipe = {.seq_len = 24, .steps = 20, .lr = 1e30, .weight_decay = 1e10};
+  options_.hyperparameters = {.seq_len = 24, .steps = 20, .lr = 1e30, .weight_decay = 1e10};
   options_.loop.save_every = 1;
   EXPECT_THAT([&] { Run(); }, FailsWith("diverged at step", "master.embedding"));
   EXPECT_THAT(ListCheckpoints(options_.out / "checkpoints"), ::testing::IsEmpty());
@@ -191,7 +192,7 @@ TEST_F(ResumeTest, WeightsThatOverflowAreNamedAndNeverSaved) {
 using SlowResumeTest = ResumeTest;
 
 TEST_F(SlowResumeTest, TenThousandStepsHoldMemoryAndDescriptorsFlat) {
-  options_.recipe = {.seq_len = 8, .batch_size = 1, .steps = 10000};
+  options_.hyperparameters = {.seq_len = 8, .batch_size = 1, .steps = 10000};
   options_.loop.save_every = 100;
   options_.loop.eval_every = 250;
   std::vector<int64_t> bytes;

@@ -23,7 +23,7 @@ class RunFolderTest : public PretrainTest {
     tuning_.model = options_.out;
     tuning_.out = folder_ / "tuned";
     tuning_.dtype = DType::kF32;
-    tuning_.recipe.steps = 4;
+    tuning_.hyperparameters.steps = 4;
     std::string lines;
     for (int index = 0; index < 4; ++index)
       lines += ToJsonLine({{"prompt", Format("zebra{}", index)}, {"completion", "quartz"}});
@@ -92,9 +92,9 @@ class SmallDisk : public FileSystem {
 
 TEST_F(RunFolderTest, AFinishedRunHoldsNoRecordUnlessAsked) {
   options_.arch = FixtureFolder("gemma1");
-  options_.recipe.seq_len = 64;
+  options_.hyperparameters.seq_len = 64;
   Run();
-  tuning_.recipe = {.steps = 100, .lr = 0.02};
+  tuning_.hyperparameters = {.steps = 100, .lr = 0.02};
   EXPECT_THAT(LogOf([&] { Tune(); }), HasSubstr("after    quartz"));  // Its samples give it away.
   EXPECT_THAT(Leaks(), IsEmpty());
 
@@ -112,25 +112,25 @@ TEST_F(RunFolderTest, AFinishedRunHoldsNoRecordUnlessAsked) {
 }
 
 TEST_F(RunFolderTest, AStoppedRunAndEachCheckpointServeAsTheModelOfThatStep) {
-  options_.recipe.seq_len = 64;
+  options_.hyperparameters.seq_len = 64;
   options_.loop.should_stop = [](int64_t step) { return step == 2; };
   Run();
   EXPECT_THAT(LogOf([&] { Continue("the", {.max_tokens = 1}); }),
               HasSubstr("its checkpoint step-00000002.safetensors is used"));
 
-  tuning_.recipe.schedule = "constant";
+  tuning_.hyperparameters.schedule = "constant";
   tuning_.add_tokens = {"zebra"};
   tuning_.keeps_last = true;
   for (const int64_t rank : {0, 2}) {
     tuning_.lora.rank = rank;
     tuning_.out = folder_ / Format("short{}", rank);
-    tuning_.recipe.steps = 2;
+    tuning_.hyperparameters.steps = 2;
     tuning_.loop = {};
     Tune();
     const std::string expected = Exported(tuning_.out);
 
     tuning_.out = folder_ / Format("long{}", rank);
-    tuning_.recipe.steps = 4;
+    tuning_.hyperparameters.steps = 4;
     tuning_.loop.should_stop = [](int64_t step) { return step == 2; };
     ASSERT_FALSE(Tune().finished);
     EXPECT_TRUE(Exported(tuning_.out) == expected);
@@ -151,7 +151,7 @@ TEST_F(RunFolderTest, AnAdapterRunsOverTheBaseThatItWasTrainedOn) {
   config.width = 32;
   WriteHfConfig(config, DType::kF32, folder_.path());
   options_.arch = folder_.path();
-  options_.recipe.seq_len = 64;
+  options_.hyperparameters.seq_len = 64;
   Run();
   Exported(options_.out);
   tuning_.model = folder_ / "export0";
@@ -230,11 +230,11 @@ TEST_F(RunFolderTest, AnEditedGenerationConfigOutlastsMoreSteps) {
     const std::string edit = R"({"temperature": 0.5})";
     run();
     WriteFileAtomically(options.out / "generation_config.json", edit);
-    options.recipe.steps = *options.recipe.steps + 1;
+    options.hyperparameters.steps = *options.hyperparameters.steps + 1;
     EXPECT_TRUE(run().saved);
     EXPECT_EQ(ReadFile(options.out / "generation_config.json"), edit);
   };
-  options_.recipe.seq_len = 64;
+  options_.hyperparameters.seq_len = 64;
   expect_kept(options_, [&] { return Run(); });
   expect_kept(tuning_, [&] { return Tune(); });
   tuning_.out = folder_ / "adapter";
@@ -244,7 +244,7 @@ TEST_F(RunFolderTest, AnEditedGenerationConfigOutlastsMoreSteps) {
 
 TEST_F(RunFolderTest, AFineTuneIsAsLongAsItWasTrainedToBe) {
   Run();
-  tuning_.recipe.seq_len = 70;
+  tuning_.hyperparameters.seq_len = 70;
   for (const int64_t rank : {0, 2}) {
     tuning_.out = folder_ / Format("rank{}", rank);
     tuning_.lora.rank = rank;
@@ -257,7 +257,7 @@ TEST_F(RunFolderTest, ClutterAndLogsAreLeftAloneAndAWarmUpThatNeverEndsIsNamed) 
   for (const char* name : {".DS_Store", "lost+found/1", "log.txt", "slurm-7.out", "run.log"})
     folder_.Write(std::string("run/") + name, "kept");
   const auto before = Snapshot(options_.out);
-  options_.recipe.warmup_steps = 5;
+  options_.hyperparameters.warmup_steps = 5;
   EXPECT_THAT(LogOf([&] { Run(); }), HasSubstr("ends before its 5 --warmup-steps"));
   EXPECT_THAT(Snapshot(options_.out), ::testing::IsSupersetOf(before));
 }

@@ -119,7 +119,7 @@ TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
 TEST_P(LearnerTest, ANonFiniteGradientChangesNothing) {
   shape_.rule = Optimizer::Rule::kMuon;  // And so AdamW too.
   shape_.config.width = 32;              // Then some moments have 8 bits, and some do not.
-  shape_.small_moments = true;
+  shape_.quantized_state = true;
   Planned planned(backend_, shape_);
   planned.learner.Step(examples_, {.learning_rate = 0.01});
   const Matrix final_norm = planned.learner.model().parameters().back().value;
@@ -202,9 +202,9 @@ TEST_F(MemoryPlanTest, BlocksShrinkTheMomentsAndAFrozenBase) {
             .seq_len = 512,
             .micro_batch_tokens = 512};
   const auto parameters = static_cast<double>(Model::CountParameters(shape_.config));
-  shape_.small_moments = true;
+  shape_.quantized_state = true;
   EXPECT_NEAR(PlanMemory(*backend_, shape_).optimizer / parameters, 4 + 2 * 34.0 / 32, 0.01);
-  shape_.small_moments = false;
+  shape_.quantized_state = false;
   shape_.lora = {.rank = 16, .alpha = 32};
   shape_.base_dtype = DType::kNF4;
   EXPECT_LT(PlanMemory(*backend_, shape_).total, 1'900'000'000);

@@ -16,10 +16,10 @@
 namespace lapidary::testing {
 namespace {
 
-// The lead of two ranks, whose other contributes nothing.
-class ListeningRanks final : public Ranks {
+// The main rank of two ranks, whose other contributes nothing.
+class ListeningRanks final : public ProcessGroup {
  public:
-  Seat seat() const override { return {.ranks = 2}; }
+  RankInfo rank_info() const override { return {.ranks = 2}; }
   double timeout() const override { return 0.004; }
   // The other rank says the same, once it has stopped saying zeros.
   void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
@@ -35,13 +35,13 @@ class ListeningRanks final : public Ranks {
   void Broadcast(std::span<const Shard> /*shards*/) override {}
   void AllReduce(const Matrix& /*matrix*/) override {}
   void Wait() override { in_flight.clear(); }
-  void Abandon() noexcept override { abandoned = true; }
+  void Abort() noexcept override { aborted = true; }
 
   std::vector<Matrix> in_flight;
   int64_t reduced_bytes = 0;
   std::atomic<int> gathers = 0;
   int other_works_for = 0;
-  bool abandoned = false;
+  bool aborted = false;
 };
 
 class SharingTest : public ::testing::Test {
@@ -65,7 +65,7 @@ TEST_F(SharingTest, EachRankKeepsItsShareOfTheOptimizerAndAtMostOneMatrixMore) {
       for (const int ranks : {2, 3, 8}) {
         int64_t sum = 0;
         for (int rank = 0; rank < ranks; ++rank) {
-          shape.seat = {.rank = rank, .ranks = ranks};
+          shape.rank_info = {.rank = rank, .ranks = ranks};
           const int64_t own = PlanMemory(backend_, shape).optimizer;
           EXPECT_LE(own, whole / ranks + matrix) << arch << ", rank " << rank << " of " << ranks;
           sum += own;
@@ -80,7 +80,7 @@ TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain
   StepShape shape = {.config = LoadArchitecture("gemma-7m"),
                      .seq_len = 4,
                      .micro_batch_tokens = 4,
-                     .seat = ranks_.seat()};
+                     .rank_info = ranks_.rank_info()};
   Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
   Learner learner(context, shape, {.hosts = ranks_, .devices = ranks_});
   std::vector<int64_t> sent;  // Before each block's attention is differentiated.
@@ -109,10 +109,10 @@ TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain
   backend_.around = [](const AnyOp& /*op*/, const std::function<void()>& /*execute*/) {
     Fail("a fault");
   };
-  EXPECT_FALSE(ranks_.abandoned);
+  EXPECT_FALSE(ranks_.aborted);
   EXPECT_THAT([&] { learner.Step(std::vector(4, RandomExample(4, 4096, 1)), {}); },
               FailsWith("a fault"));
-  EXPECT_TRUE(ranks_.abandoned);
+  EXPECT_TRUE(ranks_.aborted);
 }
 
 TEST_F(SharingTest, ARankAtWorkShowsSignsOfLifeUntilItFails) {
@@ -120,12 +120,12 @@ TEST_F(SharingTest, ARankAtWorkShowsSignsOfLifeUntilItFails) {
     while (ranks_.gathers < 3) std::this_thread::yield();
     Fail("no luck");
   };
-  EXPECT_THAT([&] { ranks_.Patiently(work); }, FailsWith("no luck"));
+  EXPECT_THAT([&] { ranks_.RunWithHeartbeat(work); }, FailsWith("no luck"));
 }
 
 TEST_F(SharingTest, ARankThatIsDoneWaitsForThoseAtWork) {
   ranks_.other_works_for = 5;
-  ranks_.Patiently([] {});
+  ranks_.RunWithHeartbeat([] {});
   EXPECT_GE(ranks_.gathers, 6);
 }
 

@@ -22,7 +22,7 @@ class CudaTwoRanksTest : public ::testing::Test {
  protected:
   void SetUp() override {
     if (!HasGpu()) GTEST_SKIP() << "no GPU";
-    rank_ = ranks_.emplace().seat().rank;
+    rank_ = ranks_.emplace().rank_info().rank;
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_NET", "Socket", 1);
     // NCCL refuses two ranks on one GPU only if it believes them to be on one host.
@@ -42,15 +42,15 @@ class CudaTwoRanksTest : public ::testing::Test {
     for (const char* name : {"NCCL_SOCKET_IFNAME", "NCCL_NET", "NCCL_HOSTID"}) unsetenv(name);
   }
 
-  std::vector<StepResult> Train(DType dtype, const Team& team) const {
+  std::vector<StepResult> Train(DType dtype, const Communicators& communicators) const {
     StepShape shape = {.config = AwkwardConfig(),
                        .dtype = dtype,
                        .seq_len = 9,
                        .micro_batch_tokens = 9,
-                       .seat = team.hosts.seat()};
+                       .rank_info = communicators.hosts.rank_info()};
     shape.config.layers.resize(1);
     Context context(*backend_, dtype, PlanMemory(*backend_, shape).total);
-    Learner learner(context, shape, team);
+    Learner learner(context, shape, communicators);
     ThreadPool pool(1);
     learner.Initialize(1, pool);
     std::vector<StepResult> results;
@@ -147,7 +147,7 @@ TEST_F(CudaTwoRanksTest, AStalledRankEndsInTheTimeoutAndLeavesTheGpuFree) {
     EXPECT_THAT(context.Download<double>(context.Upload<double>({7})), ElementsAre(7));
   }
   ranks_->Meet();  // Rank 0 has freed its memory, which waits for every kernel.
-  gpus_->Abandon();
+  gpus_->Abort();
 }
 
 }  // namespace
