@@ -1,7 +1,7 @@
 #include "backprop/config.h"
-
+#include <algorithm>
 #include <cmath>
-
+#include <numbers>
 #include "util/error.h"
 
 namespace lapidary {
@@ -55,6 +55,17 @@ void ModelConfig::Validate(std::string_view source) const {
   token("bos_token_id", bos_id);
   token("pad_token_id", pad_id);
   for (const int32_t id : eos_ids) token("eos_token_id", id);
+}
+
+double RopeFrequency(const RopeConfig& rope, int64_t pair, int64_t pairs) {
+  const double plain =
+      std::pow(rope.theta, -static_cast<double>(pair) / static_cast<double>(pairs));
+  const double scaled = plain / rope.scaling;
+  if (!rope.ramp) return scaled;
+  const auto& [positions, low_turns, high_turns] = *rope.ramp;
+  const double turns = static_cast<double>(positions) * plain / (2 * std::numbers::pi);
+  return std::lerp(scaled, plain,
+                   std::clamp((turns - low_turns) / (high_turns - low_turns), 0.0, 1.0));
 }
 
 }  // namespace lapidary

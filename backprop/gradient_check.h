@@ -9,7 +9,6 @@
 
 #include "backprop/batch/batch.h"
 #include "backprop/config.h"
-#include "backprop/lora_config.h"
 #include "backprop/weights/parameter.h"
 #include "util/random.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "util/io/file.h"
-#include "util/io/scratch_folder.h"
+#include "util/io/temporary_folders.h"
 
 // How a run that has not finished, or one checkpoint of any run, serves as a model.
 namespace lapidary {

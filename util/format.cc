@@ -1,6 +1,9 @@
 #include "util/format.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cmath>
+#include "util/utf8.h"
 
 namespace lapidary {
 
@@ -30,6 +33,13 @@ std::string FormatDuration(double seconds) {
   if (whole >= 3600) return Format("{}h {:02}m", whole / 3600, whole % 3600 / 60);
   if (whole >= 60) return Format("{}m {:02}s", whole / 60, whole % 60);
   return Format("{}s", whole);
+}
+
+std::string QuoteName(std::string_view name) {
+  constexpr size_t kMaxBytes = 60;
+  std::string start(WholeCharacters(name, kMaxBytes));
+  std::ranges::replace_if(start, [](uint8_t byte) { return std::iscntrl(byte) != 0; }, ' ');
+  return '"' + start + (start.size() < name.size() ? "...\"" : "\"");
 }
 
 }  // namespace lapidary

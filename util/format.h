@@ -20,4 +20,7 @@ std::string FormatBytes(int64_t bytes);
 std::string FormatCount(int64_t count);
 std::string FormatDuration(double seconds);
 
+// Short, in quotes, and without control characters.
+std::string QuoteName(std::string_view name);
+
 }  // namespace lapidary

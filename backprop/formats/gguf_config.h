@@ -1,12 +1,48 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
-
-#include "backprop/formats/gguf_architectures.h"
+#include "backprop/config.h"
 #include "util/io/gguf.h"
 
 namespace lapidary {
+
+// One of llama.cpp's architectures: what its code fixes, and what it lets a file set. In all of
+// them a norm's gain is its weight, with no offset.
+struct GgufArchitecture {
+  std::string_view name;
+  Family family;              // Has the same norms, activation and scale of the embedding.
+  bool reads_head = true;     // Otherwise the head is always the embedding.
+  int64_t window_period = 0;  // By default every such layer is global. 0 if it has no windows.
+  int64_t layers_of_27b = 0;
+
+  // Only "llama" reads biases other than those of q, k and v, and a factor for each RoPE frequency.
+  // It also turns a head's elements 2i and 2i + 1 together, instead of i and i + head_size / 2.
+  bool is_llama() const { return family == Family::kLlama; }
+
+  // No key sets it. llama.cpp knows the largest Gemmas, whose scalar differs, by their depth.
+  double QueryScalar(const ModelConfig& config) const {
+    const int64_t scalar = std::ssize(config.layers) == layers_of_27b
+                               ? config.width / config.query_heads
+                               : config.layers.front().head_size;
+    return static_cast<double>(scalar);
+  }
+};
+
+inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
+    {.name = "gemma", .family = Family::kGemma1, .reads_head = false},
+    {.name = "gemma2",
+     .family = Family::kGemma2,
+     .reads_head = false,
+     .window_period = 2,
+     .layers_of_27b = 46},
+    {.name = "gemma3", .family = Family::kGemma3, .window_period = 6, .layers_of_27b = 62},
+    {.name = "llama", .family = Family::kLlama},
+    {.name = "qwen2", .family = Family::kQwen2},
+    {.name = "qwen3", .family = Family::kQwen3},
+});
 
 // The tensor by whose elements llama.cpp divides the RoPE frequencies.
 inline constexpr const char* kRopeFactorsTensor = "rope_freqs.weight";

@@ -7,7 +7,6 @@
 
 #include "backprop/config.h"
 #include "backprop/formats/stored_tensors.h"
-#include "backprop/lora_config.h"
 #include "backprop/weights/parameter.h"
 #include "ops/context.h"
 

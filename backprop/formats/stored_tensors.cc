@@ -1,18 +1,59 @@
 #include "backprop/formats/stored_tensors.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <vector>
-
-#include "backprop/formats/compressor.h"
 #include "backprop/formats/hf_names.h"
 #include "compression/float16.h"
+#include "ops/context.h"
 #include "util/error.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
+
+// Fills matrices of a block type on a device, which compresses them a few megabytes at a time, and
+// keeps account of what that loses.
+class Compressor {
+ public:
+  explicit Compressor(Backend& backend);
+
+  // `host` has any floating type, and the shape of `device`.
+  void Upload(const Matrix& host, const Matrix& device);
+  // The RMS of the errors over that of the values, for all so far. Not finite if a value was not,
+  // or was too large for its scale.
+  double RelativeError();
+
+ private:
+  Context context_;
+  Matrix squares_;  // [1, 2]; fp64: of the values, then of the errors
+};
+
+constexpr int64_t kCompressorBandElements = 1 << 20;
+
+// Half the arena is for a band, and the rest is ample for the sums' workspace.
+Compressor::Compressor(Backend& backend)
+    : context_(backend, Wide(backend.Traits().preferred_dtype),
+               2 * kCompressorBandElements * SizeOf(Wide(backend.Traits().preferred_dtype))),
+      squares_(context_.Upload(std::vector<double>(2))) {}
+
+void Compressor::Upload(const Matrix& host, const Matrix& device) {
+  const int64_t band_rows = std::max<int64_t>(1, kCompressorBandElements / host.cols);
+  for (int64_t first = 0; first < host.rows; first += band_rows) {
+    const Arena::Scope scope(context_.arena());
+    const int64_t rows = std::min(band_rows, host.rows - first);
+    const Matrix band = context_.arena().Allocate(context_.wide(), rows, host.cols);
+    context_.Upload(host.Rows(first, rows), band);
+    context_.Run(SumOp{.input = band, .total = squares_.Cols(0, 1), .squares = true});
+    context_.Run(CompressOp{.input = band, .output = device.Rows(first, rows), .error = band});
+    context_.Run(SumOp{.input = band, .total = squares_.Cols(1, 1), .squares = true});
+  }
+}
+
+double Compressor::RelativeError() {
+  const std::vector<double> squares = context_.Download<double>(squares_);
+  return squares[0] == 0 ? 0 : std::sqrt(squares[1] / squares[0]);
+}
 
 // Calls visit(first, rows) on bands of a few megabytes. An embedding can be most of a model.
 template <typename Visit>

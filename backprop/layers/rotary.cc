@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "backprop/rope_frequency.h"
+#include "backprop/config.h"
 
 namespace lapidary {
 

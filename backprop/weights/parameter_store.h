@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "backprop/lora_config.h"
+#include "backprop/config.h"
 #include "backprop/weights/parameter.h"
 #include "ops/context.h"
 

@@ -1,11 +1,16 @@
 #include "evals/tasks/match_task.h"
-
 #include <algorithm>
+#include <cstdint>
 #include <memory>
-
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 #include "evals/generation/chat_session.h"
-#include "evals/generation/reasoned_reply.h"
+#include "evals/generation/generator.h"
 #include "evals/tasks/tool_calls.h"
+#include "util/chat/chat_format.h"
 #include "util/chat/reasoning.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -13,6 +18,74 @@
 
 namespace lapidary {
 namespace {
+
+// Tells a generated reply's reasoning from its answer. It goes by the tokens, since the tags may be
+// control tokens, which a completion's text lacks.
+class ReasonedReplies {
+ public:
+  ReasonedReplies(Tokenizer tokenizer, const ReasoningHabits& habits);
+
+  // Whether the prompt ends, or the reply starts, with the opening of a block of reasoning.
+  bool Reasons(std::span<const int32_t> prompt, std::span<const int32_t> reply) const;
+  // The text after the block, or all of it if there is none. Nothing if the block never closes.
+  std::optional<std::string> Answer(std::span<const int32_t> prompt, const Completion& reply) const;
+
+ private:
+  std::string Spell(std::span<const int32_t> ids) const;
+
+  Tokenizer tokenizer_;
+  std::vector<std::string> opens_;
+  std::vector<std::string> closes_;
+};
+
+ReasonedReplies::ReasonedReplies(Tokenizer tokenizer, const ReasoningHabits& habits)
+    : tokenizer_(std::move(tokenizer)),
+      opens_{habits.open, std::string(kThinkOpen)},
+      closes_{habits.close, std::string(kThinkClose)} {
+  std::erase(opens_, "");
+  std::erase(closes_, "");
+}
+
+std::string ReasonedReplies::Spell(std::span<const int32_t> ids) const {
+  std::string text;
+  for (const int32_t id : ids) {
+    if (id < tokenizer_.vocab_size()) text += tokenizer_.Spelling(id);
+  }
+  return text;
+}
+
+bool ReasonedReplies::Reasons(std::span<const int32_t> prompt,
+                              std::span<const int32_t> reply) const {
+  constexpr size_t kTagTokens = 64;
+  const std::string before = Spell(prompt.last(std::min(prompt.size(), kTagTokens)));
+  const std::string start = Spell(reply.first(std::min(reply.size(), kTagTokens)));
+  return std::ranges::any_of(opens_, [&](const std::string& open) {
+    return TrimmedEnd(before).ends_with(open) || Trimmed(start).starts_with(open);
+  });
+}
+
+std::optional<std::string> ReasonedReplies::Answer(std::span<const int32_t> prompt,
+                                                   const Completion& reply) const {
+  const auto ids =
+      std::span(reply.token_ids).first(reply.token_ids.size() - (reply.stopped ? 1 : 0));
+  const std::string spelled = Spell(ids);
+  for (const std::string& close : closes_) {
+    const size_t found = spelled.find(close);
+    if (found == std::string::npos) continue;
+    TextStream stream;
+    std::string answer;
+    size_t to_skip = found + close.size();
+    for (const int32_t id : ids) {
+      const std::string piece = Spell({&id, 1});
+      if (to_skip < piece.size() && !tokenizer_.IsControl(id))
+        answer += stream.Append(piece.substr(to_skip));
+      to_skip -= std::min(to_skip, piece.size());
+    }
+    return answer + stream.Finish();
+  }
+  if (Reasons(prompt, ids)) return std::nullopt;
+  return reply.text;
+}
 
 // A model may have been taught to reason though its template knows nothing of that.
 int64_t RoomToReason(const ChatFormat& format, int64_t max_tokens) {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "backprop/batch/packing.h"
-#include "backprop/merge.h"
+#include "backprop/model.h"
 #include "backprop/presets.h"
 #include "backprop/weights/initialize.h"
 #include "ops/reference/backend.h"

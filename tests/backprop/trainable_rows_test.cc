@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "backprop/batch/packing.h"
-#include "backprop/merge.h"
+#include "backprop/model.h"
 #include "backprop/presets.h"
 #include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"

@@ -4,7 +4,7 @@
 
 #include "backprop/formats/hf_weights.h"
 #include "evals/generation/generation_options.h"
-#include "evals/generation/text_stream.h"
+#include "evals/generation/generator.h"
 #include "evals/loaded_model.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "util/io/scratch_folder.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary::testing {
 

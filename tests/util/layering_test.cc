@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "tests/support/files.h"
+#include "util/format.h"
 #include "util/io/file.h"
 
 namespace lapidary {
@@ -23,6 +24,67 @@ constexpr auto kKernelLibraries =
                                      "cub/", "cute/", "thrust/", "nccl", "mpi.h"});
 constexpr std::string_view kThreadPool = "util/thread_pool.cc";
 
+// Within its library, a folder includes only from itself and from what is listed here. A name that
+// ends in "/" is a folder, and "." is the library's own, which stands for the files directly in it.
+struct Folder {
+  std::string_view path;
+  std::string_view may_include;
+};
+constexpr auto kFolders = std::to_array<Folder>({
+    {"util/", ""},
+    {"util/io/", "."},
+    {"util/hub/", ". io/"},
+    {"util/tokenizer/", ". io/"},
+    {"util/jinja/", ". io/"},
+    {"util/chat/", ". io/ tokenizer/ jinja/"},
+    {"util/records/", ". io/ chat/"},
+    {"compression/", ""},
+    {"ops/", ""},
+    {"ops/distributed/", "."},
+    {"ops/reference/", "."},
+    {"ops/cpu/", "."},
+    {"ops/cuda/", ". distributed/"},
+    {"backprop/weights/", "config.h"},
+    {"backprop/batch/", "config.h"},
+    {"backprop/cache/", "config.h"},
+    {"backprop/layers/", "config.h weights/ batch/ cache/"},
+    {"backprop/formats/", "config.h weights/"},
+    {"backprop/objectives/", "model.h layers/ batch/"},
+    {"backprop/", "weights/ batch/ cache/ layers/ formats/ objectives/"},
+    {"evals/", ""},
+    {"evals/generation/", "."},
+    {"evals/tasks/", ". generation/"},
+    {"train/data/", ""},
+    {"train/optim/", ""},
+    {"train/step/", "optim/"},
+    {"train/", "step/"},
+    {"train/watch/", "step/"},
+    {"train/bench/", ". step/"},
+    {"train/export/", "data/"},
+    {"train/run/", ". data/ optim/ step/ watch/"},
+    {"train/api/", ". data/ optim/ step/ watch/ bench/ export/ run/"},
+    {"train/cli/", ". api/ data/ bench/ export/ run/"},
+});
+
+// "util/io/" for util/io/file.h, and "util/" for util/log.h.
+std::string_view FolderOf(std::string_view path) {
+  const size_t first = path.find('/');
+  const size_t second = path.find('/', first + 1);
+  return path.substr(0, (second == std::string_view::npos ? first : second) + 1);
+}
+
+bool MayIncludeWithinLibrary(std::string_view file, std::string_view header) {
+  const auto folder = std::ranges::find(kFolders, FolderOf(file), &Folder::path);
+  if (folder == kFolders.end() || file == "backprop/config.h") return false;
+  if (FolderOf(header) == folder->path) return true;
+  const size_t library = header.find('/') + 1;
+  const std::string_view place = FolderOf(header).substr(library);
+  const auto is_listed = [&](std::string_view name) {
+    return Format(" {} ", folder->may_include).find(Format(" {} ", name)) != std::string::npos;
+  };
+  return is_listed(place.empty() ? "." : place) || is_listed(header.substr(library));
+}
+
 // kLayers.size() for a path outside them all.
 size_t LayerOf(std::string_view path) {
   const auto contains = [&](std::string_view layer) { return path.starts_with(layer); };
@@ -37,10 +99,12 @@ bool MayInclude(std::string_view file, std::string_view header) {
            (file == kThreadPool && is_from("hwy/"));
   }
   // A back end's inner headers would bring its library along.
-  if (is_from("ops/") && std::ranges::count(header, '/') > 1 && !header.ends_with("/backend.h")) {
-    return file.starts_with("ops/") || file.starts_with("tests/");
-  }
-  return LayerOf(header) <= LayerOf(file) || LayerOf(header) == kLayers.size();
+  const bool is_inner = is_from("ops/cpu/") || is_from("ops/cuda/") || is_from("ops/reference/") ||
+                        is_from("ops/distributed/mpi/");
+  if (file.starts_with("tests/")) return true;
+  if (is_inner && !header.ends_with("/backend.h") && !file.starts_with("ops/")) return false;
+  if (LayerOf(header) == LayerOf(file)) return MayIncludeWithinLibrary(file, header);
+  return LayerOf(header) < LayerOf(file) || LayerOf(header) == kLayers.size();
 }
 
 std::vector<std::string> ForbiddenIncludes(std::string_view file, const std::string& text) {
@@ -64,10 +128,20 @@ TEST(LayeringTest, FindsEachKindOfBreach) {
 #include "ops/cpu/backend.h"
 #include "ops/cpu/simd.h"
 #include "util/error.h")";
-  EXPECT_THAT(ForbiddenIncludes("ops/a.cc", text),
+  EXPECT_THAT(ForbiddenIncludes("ops/cpu/a.cc", text),
               ElementsAre("../train/trainer.h", "backprop/config.h"));
   EXPECT_THAT(ForbiddenIncludes("evals/a.cc", text),
               ElementsAre("hwy/highway.h", "../train/trainer.h", "ops/cpu/simd.h"));
+}
+
+TEST(LayeringTest, FindsArrowsThatPointBackWithinALibrary) {
+  EXPECT_TRUE(MayInclude("util/chat/a.cc", "util/jinja/value.h"));
+  EXPECT_FALSE(MayInclude("util/jinja/a.cc", "util/chat/chat.h"));
+  EXPECT_FALSE(MayInclude("util/a.cc", "util/io/file.h"));
+  EXPECT_TRUE(MayInclude("backprop/layers/a.cc", "backprop/config.h"));
+  EXPECT_FALSE(MayInclude("backprop/layers/a.cc", "backprop/model.h"));
+  EXPECT_FALSE(MayInclude("backprop/config.h", "backprop/presets.h"));
+  EXPECT_FALSE(MayInclude("train/unlisted/a.cc", "train/unlisted/a.h"));
 }
 
 TEST(LayeringTest, TheSourcesKeepIt) {

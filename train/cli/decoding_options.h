@@ -4,7 +4,7 @@
 #include <string>
 
 #include "train/cli/parser.h"
-#include "train/data/task_options.h"
+#include "train/data/task_data.h"
 #include "util/dtype.h"
 
 namespace lapidary {

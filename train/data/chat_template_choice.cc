@@ -5,8 +5,8 @@
 #include "util/chat/chat_source.h"
 #include "util/chat/reasoning.h"
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/log.h"
-#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

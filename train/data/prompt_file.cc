@@ -6,10 +6,10 @@
 #include "train/data/data_files.h"
 #include "train/data/tally.h"
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/log.h"
 #include "util/records/messages.h"
 #include "util/records/text_reader.h"
-#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

@@ -5,12 +5,28 @@
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "evals/tasks/choice_task.h"
 #include "evals/tasks/match_task.h"
-#include "train/data/task_options.h"
+#include "train/data/data_files.h"
 
 namespace lapidary {
+
+enum class TaskKind : uint8_t { kChoice, kMatch };
+
+struct TaskOptions {
+  std::optional<TaskKind> kind;  // By default, choice if the first record has choices.
+  std::vector<std::filesystem::path> data;
+  std::optional<std::filesystem::path> labels;
+  std::optional<std::string> pattern;
+  std::optional<int64_t> limit;  // The size of a sample of the questions, drawn by `seed`.
+  uint64_t seed = 0;
+  std::optional<int64_t> max_tokens;
+  int64_t batch_size = 0;
+  ReadingOptions reading;
+  Purpose purpose = Purpose::kTest;
+  bool parse_special = false;
+  std::string system_prompt;  // For the chats that have none.
+};
 
 // A task's questions, as text.
 class TaskData {

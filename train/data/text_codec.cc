@@ -5,8 +5,8 @@
 
 #include "backprop/formats/hf_config.h"
 #include "util/chat/chat_source.h"
-#include "util/io/scratch_folder.h"
 #include "util/io/template_files.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary {
 namespace {

@@ -5,11 +5,10 @@
 #include "backprop/formats/gguf_vocabulary.h"
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_config.h"
-#include "backprop/formats/modelfile.h"
-#include "backprop/formats/ollama_template.h"
+#include "backprop/formats/ollama.h"
 #include "evals/generation/generation_options.h"
 #include "train/export/export_settings.h"
-#include "util/io/staging_folder.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary {
 namespace {

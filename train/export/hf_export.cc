@@ -8,7 +8,7 @@
 #include "evals/run_facts.h"
 #include "train/export/export_settings.h"
 #include "util/error.h"
-#include "util/io/staging_folder.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary {
 namespace {

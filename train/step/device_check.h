@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "backprop/config.h"
-#include "backprop/lora_config.h"
 #include "ops/backend.h"
 
 namespace lapidary {

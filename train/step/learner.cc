@@ -1,17 +1,55 @@
 #include "train/step/learner.h"
-
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <string>
 #include <utility>
-
+#include "backprop/model.h"
 #include "backprop/weights/initialize.h"
 #include "evals/tasks/perplexity.h"
-#include "train/step/diagnosis.h"
 #include "train/step/gradient_reducer.h"
 #include "util/error.h"
+#include "util/format.h"
 
 namespace lapidary {
 namespace {
+
+bool IsFinite(Context& context, const Matrix& matrix) {
+  if (context.planning()) return true;
+  const int64_t band = std::max<int64_t>(1, (1 << 20) / std::max<int64_t>(1, matrix.cols));
+  for (int64_t first = 0; first < matrix.rows; first += band) {
+    const std::vector<double> values =
+        context.Download<double>(matrix.Rows(first, std::min(band, matrix.rows - first)));
+    if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
+      return false;
+  }
+  return true;
+}
+
+// Runs the batch again, and names the first tensor that is not finite: of the weights, then of the
+// stream between the blocks, then of the gradients in the order that they are made. Empty if there
+// is none. It overwrites the model's gradients.
+std::string FindNonFinite(Context& context, const Model& model, const Batch& batch,
+                          double loss_scale) {
+  for (const Parameter& parameter : model.parameters()) {
+    if (!IsFinite(context, parameter.value)) return Format("the weight {}", parameter.name);
+  }
+  const Arena::Scope scope(context.arena());
+  const ForwardPass pass = model.Forward(context, batch, Keep::kBlockInputs);
+  for (size_t block = 0; block <= pass.layers.size(); ++block) {
+    const Matrix& stream =
+        block < pass.layers.size() ? pass.layers[block].input() : pass.final_norm.residual;
+    if (IsFinite(context, stream)) continue;
+    return block == 0 ? "the embedding's output" : Format("the output of layers.{}", block - 1);
+  }
+  context.Run(FillOp{.output = model.gradients()});
+  if (!IsFinite(context, model.Backward(context, pass, loss_scale))) return "the head's output";
+  for (const Parameter& parameter : std::views::reverse(model.parameters())) {
+    if (parameter.gradient.present() && !IsFinite(context, parameter.gradient))
+      return Format("the gradient of {}", parameter.name);
+  }
+  return "";
+}
 
 // A run of the examples with about an equal share of the tokens. It may be empty.
 std::span<const Example> ShareOf(std::span<const Example> examples, const RankInfo& rank_info) {

@@ -6,9 +6,9 @@
 
 #include "util/chat/reasoning.h"
 #include "util/error.h"
-#include "util/io/spaced_json.h"
+#include "util/io/json.h"
+#include "util/io/json_values.h"
 #include "util/jinja/python_string.h"
-#include "util/records/values.h"
 #include "util/utf8.h"
 
 namespace lapidary {

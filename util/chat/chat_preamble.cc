@@ -7,7 +7,6 @@
 
 #include "util/chat/chat_renderer.h"
 #include "util/error.h"
-#include "util/records/columns.h"
 
 namespace lapidary {
 namespace {

@@ -7,8 +7,6 @@
 #include "util/error.h"
 #include "util/hub/hub_cache.h"
 #include "util/hub/hub_client.h"
-#include "util/hub/hub_names.h"
-#include "util/hub/hub_settings.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
 #include "util/io/template_files.h"

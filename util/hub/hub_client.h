@@ -1,14 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-
 #include "util/hub/http.h"
 
 namespace lapidary {
+
+// Whatever passes one of these is safe in a URL, in a message and as a path inside the cache.
+
+bool IsHubId(std::string_view name);         // owner/name
+bool IsHubFileName(std::string_view name);   // A file at the top of a repository.
+bool IsHubRevision(std::string_view name);   // main, v1.0, refs/pr/7 or a commit.
+bool IsSha1Digest(std::string_view text);    // A commit, or a file that git stores.
+bool IsSha256Digest(std::string_view text);  // A large file.
+
+// The environment variables of Hugging Face's own client, read as it reads them.
+
+std::filesystem::path HubCacheFolder();
+bool HubIsOffline();
+std::string HubEndpoint();  // Without a final slash.
+std::string HubToken();     // Empty if there is none, or it is withheld.
+bool HubTokenIsWithheld();
+double HubStallSeconds();
 
 struct HubFile {
   std::string name;

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "util/io/byte_stream.h"
+#include "util/io/input.h"
 
 // From the bytes that a text is stored as to UTF-8. The first bytes say what to undo: gzip, zstd or
 // xz, and then UTF-16 or a byte-order mark. Nothing is guessed, and the result is not validated.

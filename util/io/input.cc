@@ -11,7 +11,7 @@
 
 #include "util/format.h"
 #include "util/io/file.h"
-#include "util/io/scratch_folder.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary {
 namespace {

@@ -1,12 +1,24 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
-
-#include "util/io/byte_stream.h"
+#include <span>
 
 // The files that users name as input, among which may be pipes.
 namespace lapidary {
+
+// Bytes that are read once, from first to last.
+class ByteStream {
+ public:
+  ByteStream() = default;
+  virtual ~ByteStream() = default;
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
+
+  // Fills `buffer`, and returns how much of it: less than all only at the end of the stream.
+  virtual size_t Read(std::span<char> buffer) = 0;
+};
 
 // True for a named pipe, and for standard input as "-" or "/dev/stdin".
 bool IsPipe(const std::filesystem::path& path);

@@ -1,10 +1,8 @@
 #include "util/io/json.h"
-
 #include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
-
 #include "util/error.h"
 #include "util/io/file.h"
 
@@ -174,6 +172,19 @@ std::string Excerpt(const Json& value) {
   constexpr size_t kMaxLength = 80;
   const std::string text = value.dump(-1, ' ', true, Json::error_handler_t::replace);
   return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
+}
+
+std::string SpacedJson(const OrderedJson& value) {
+  std::string text;
+  bool is_in_string = false;
+  bool is_escaped = false;
+  for (const char byte : value.dump()) {
+    text += byte;
+    if (byte == '"' && !is_escaped) is_in_string = !is_in_string;
+    is_escaped = byte == '\\' && !is_escaped;
+    if (!is_in_string && (byte == ',' || byte == ':')) text += ' ';
+  }
+  return text;
 }
 
 }  // namespace lapidary

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
-
-#include <nlohmann/json.hpp>
 
 namespace lapidary {
 
@@ -28,5 +27,8 @@ std::string ToJsonLine(const Json& value);
 
 // The start of a value, to quote in a message.
 std::string Excerpt(const Json& value);
+
+// As Python's json.dumps and a template's `tojson` write it, with a space after "," and ":".
+std::string SpacedJson(const OrderedJson& value);
 
 }  // namespace lapidary

@@ -5,12 +5,12 @@
 
 #include "util/chat/reasoning.h"
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/records/choices.h"
 #include "util/records/messages.h"
 #include "util/records/parts.h"
 #include "util/records/text_reader.h"
 #include "util/records/tools.h"
-#include "util/records/values.h"
 #include "util/utf8.h"
 
 namespace lapidary {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "util/format.h"
-#include "util/records/values.h"
+#include "util/io/json_values.h"
 #include "util/utf8.h"
 
 namespace lapidary {

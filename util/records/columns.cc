@@ -293,11 +293,4 @@ std::string NormalName(std::string_view name) {
   return normal;
 }
 
-std::string QuoteName(std::string_view name) {
-  constexpr size_t kMaxBytes = 60;
-  std::string start(WholeCharacters(name, kMaxBytes));
-  std::ranges::replace_if(start, [](uint8_t byte) { return std::iscntrl(byte) != 0; }, ' ');
-  return '"' + start + (start.size() < name.size() ? "...\"" : "\"");
-}
-
 }  // namespace lapidary

@@ -74,7 +74,5 @@ std::string IgnoredColumns(std::span<const Column> columns, std::span<const Use>
 
 // In lower case, with one "_" between words and nothing around them.
 std::string NormalName(std::string_view name);
-// Short, in quotes, and without control characters.
-std::string QuoteName(std::string_view name);
 
 }  // namespace lapidary

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/records/choices.h"
-#include "util/records/values.h"
 #include "util/utf8.h"
 
 namespace lapidary {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "util/format.h"
 #include "util/io/json.h"
 #include "util/records/columns.h"
 

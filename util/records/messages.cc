@@ -6,12 +6,12 @@
 
 #include "util/chat/reasoning.h"
 #include "util/error.h"
-#include "util/io/spaced_json.h"
+#include "util/io/json.h"
+#include "util/io/json_values.h"
 #include "util/records/columns.h"
 #include "util/records/parts.h"
 #include "util/records/text_reader.h"
 #include "util/records/tools.h"
-#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/records/columns.h"
-#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

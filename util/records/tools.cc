@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/records/messages.h"
 #include "util/records/text_reader.h"
-#include "util/records/values.h"
 
 namespace lapidary {
 namespace {

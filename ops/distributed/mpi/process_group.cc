@@ -1,19 +1,108 @@
-// MPI's own error handler ends the job with a message, so no status is checked here.
-
 #include <mpi.h>
-
 #include <algorithm>
 #include <chrono>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
+#include <functional>
 #include <future>
-
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
 #include "ops/distributed/mpi/module.h"
-#include "ops/distributed/mpi/requests.h"
 #include "util/error.h"
+#include "util/stopwatch.h"
 
+// MPI's own error handler ends the job with a message, so no status is checked here.
 namespace lapidary::mpi {
 namespace {
+
+// Non-blocking calls, started in order and a few at a time, since each may take a buffer of its
+// own. MPI moves them on only from inside its functions, so a thread keeps calling those.
+class Requests {
+ public:
+  using Start = std::function<void(MPI_Request*)>;
+
+  void Add(Start start);
+  // False if none ends within `timeout` seconds of the one before.
+  bool Wait(double timeout);
+  // From now on, nothing here calls MPI.
+  void Abort();
+
+ private:
+  // These two need the lock. The second lets go of it for a pause of at least `least_pause`
+  // seconds.
+  bool pending() const { return !aborted_ && !(queued_.empty() && running_.empty()); }
+  void Advance(std::unique_lock<std::mutex>& lock, double least_pause);
+  void AdvanceInBackground(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::condition_variable_any added_;
+  std::deque<Start> queued_;
+  std::vector<MPI_Request> running_;
+  bool aborted_ = false;
+  bool awaited_ = false;
+  Stopwatch since_news_;
+  std::jthread thread_{[this](const std::stop_token& stop) { AdvanceInBackground(stop); }};
+};
+
+void Requests::Add(Start start) {
+  const std::scoped_lock lock(mutex_);
+  if (!pending()) since_news_.Restart();
+  queued_.push_back(std::move(start));
+  added_.notify_one();
+}
+
+bool Requests::Wait(double timeout) {
+  std::unique_lock lock(mutex_);
+  since_news_.Restart();
+  awaited_ = true;
+  while (pending() && since_news_.Seconds() < timeout) Advance(lock, 0);
+  awaited_ = false;
+  aborted_ |= pending();
+  return !aborted_;
+}
+
+void Requests::Abort() {
+  const std::scoped_lock lock(mutex_);
+  aborted_ = true;
+}
+
+void Requests::Advance(std::unique_lock<std::mutex>& lock, double least_pause) {
+  constexpr size_t kMostRunning = 8;
+  for (; running_.size() < kMostRunning && !queued_.empty(); queued_.pop_front()) {
+    queued_.front()(&running_.emplace_back());
+  }
+  for (MPI_Request& request : running_) {
+    int done = 0;
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+  if (std::erase(running_, MPI_REQUEST_NULL) > 0) {
+    since_news_.Restart();
+    return;
+  }
+  // A transfer takes many polls, so only a long silence is a reason to leave the core to others.
+  constexpr double kLongSilence = 0.5;
+  const double pause = since_news_.Seconds() < kLongSilence ? least_pause : 1e-3;
+  lock.unlock();
+  if (pause == 0) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+  }
+  lock.lock();
+}
+
+void Requests::AdvanceInBackground(const std::stop_token& stop) {
+  constexpr double kLeastPause = 2e-4;  // It shares its cores with the backward pass.
+  std::unique_lock lock(mutex_);
+  while (added_.wait(lock, stop, [&] { return pending() && !awaited_; }) &&
+         !stop.stop_requested()) {
+    Advance(lock, kLeastPause);
+  }
+}
 
 // For the calls that have no form that returns at once.
 void WithinTimeout(double timeout, const char* what, const std::function<void()>& call) {

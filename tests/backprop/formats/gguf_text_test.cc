@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "backprop/formats/gguf_vocabulary.h"
-#include "backprop/formats/modelfile.h"
-#include "backprop/formats/ollama_template.h"
+#include "backprop/formats/ollama.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "util/io/json.h"

@@ -14,7 +14,7 @@
 #include "tests/support/cuda/mailbox.h"
 #include "tests/support/cuda/nccl_group.h"
 #include "util/error.h"
-#include "util/io/scratch_folder.h"
+#include "util/io/temporary_folders.h"
 
 struct ncclComm {  // NOLINT(readability-identifier-naming): the library's name.
   lapidary::emulator::Mailbox mailbox;

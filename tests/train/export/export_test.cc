@@ -17,7 +17,7 @@
 #include "util/chat/chat_format.h"
 #include "util/chat/chat_source.h"
 #include "util/hash.h"
-#include "util/io/staging_folder.h"
+#include "util/io/temporary_folders.h"
 #include "util/tokenizer/tokenizer.h"
 
 namespace lapidary::testing {

@@ -13,7 +13,6 @@
 #include "tests/support/models.h"
 #include "tests/support/wrapped_backend.h"
 #include "train/bench/benchmark.h"
-#include "train/bench/op_profile.h"
 #include "train/memory_plan.h"
 #include "train/optim/schedule.h"
 

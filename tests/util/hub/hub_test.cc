@@ -8,8 +8,7 @@
 #include "tests/support/matchers.h"
 #include "tests/util/hub/fake_hub.h"
 #include "util/hub/http.h"
-#include "util/hub/hub_names.h"
-#include "util/hub/hub_settings.h"
+#include "util/hub/hub_client.h"
 #include "util/io/file.h"
 
 namespace lapidary {

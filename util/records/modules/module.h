@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "util/io/byte_stream.h"
+#include "util/io/input.h"
 
 // The readers of binary formats bring large libraries, which would slow the start of every command.
 // So each is a module, loaded when a file needs it. A module takes no symbol from its host, which

@@ -1,10 +1,10 @@
-#include "util/io/staging_folder.h"
-
+#include "util/io/temporary_folders.h"
 #include <fcntl.h>
-
+#include <cstdlib>
+#include <string>
 #include <vector>
-
 #include "util/error.h"
+#include "util/io/file.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -20,6 +20,17 @@ void Empty(const fs::path& folder) {
 }
 
 }  // namespace
+
+ScratchFolder::ScratchFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "lapidary-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) FailOnFile("create", name);
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
 
 StagingFolder::StagingFolder(const fs::path& target)
     : path_(fs::absolute(target).parent_path() /

@@ -7,7 +7,8 @@
 
 #include "util/io/json.h"
 
-// Small readers of a record's values, which may come from JSON, a table's cells or Arrow's structs.
+// Small readers of a data file's values, which may come from JSON, a table's cells or Arrow's
+// structs.
 namespace lapidary {
 
 // Moves out the value of the first of `names` that is not null, and leaves null in its place.

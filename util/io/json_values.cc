@@ -1,4 +1,4 @@
-#include "util/records/values.h"
+#include "util/io/json_values.h"
 
 #include <algorithm>
 #include <utility>
