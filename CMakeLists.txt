@@ -6,6 +6,7 @@ option(LAPIDARY_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF
 set(LAPIDARY_HEAD_SIZES "64;128;192;192/128;256" CACHE STRING
   "The head sizes whose attention is compiled for tensor cores. Others take slower kernels")
 option(LAPIDARY_MPI "Train across processes, if MPI is found" ON)
+option(LAPIDARY_UNITY "Compile the sources of each folder as one unit" ON)
 option(LAPIDARY_WERROR "Treat compiler warnings as errors" OFF)
 option(LAPIDARY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

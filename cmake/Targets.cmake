@@ -18,6 +18,20 @@ if(LAPIDARY_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# Compiles each folder's sources as one unit. Most of a file's compile time goes on templates that its
+# neighbours instantiate too. The price is that the files of a folder cannot reuse a private name.
+function(lapidary_unity target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "in_${name}")
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LAPIDARY_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source for a header, whose classes should not hold private types.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 # Makes the library lapidary_NAME from the .cc files in the current folder and in FOLDERS.
 function(lapidary_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
@@ -26,4 +40,5 @@ function(lapidary_library name)
   add_library(lapidary_${name} STATIC ${sources})
   target_include_directories(lapidary_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(lapidary_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  lapidary_unity(lapidary_${name})
 endfunction()

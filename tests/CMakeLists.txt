@@ -8,6 +8,7 @@ add_link_options("LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}")
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(lapidary_test_support STATIC ${support_sources})
+lapidary_unity(lapidary_test_support)
 target_link_libraries(lapidary_test_support PUBLIC lapidary_ops GTest::gmock rapidcheck
   PkgConfig::zlib PkgConfig::zstd PkgConfig::lzma)
 target_include_directories(lapidary_test_support SYSTEM
@@ -22,6 +23,7 @@ target_precompile_headers(lapidary_test_support
 
 function(lapidary_test_objects name)
   add_library(${name} OBJECT ${ARGN})
+  lapidary_unity(${name})
   target_link_libraries(${name} PUBLIC lapidary_test_support)
   target_precompile_headers(${name} REUSE_FROM lapidary_test_support)
 endfunction()

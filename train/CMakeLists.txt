@@ -2,6 +2,7 @@ lapidary_library(train FOLDERS data optim step watch bench export run api PUBLIC
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(lapidary_cli OBJECT ${cli_sources})
+lapidary_unity(lapidary_cli)
 target_link_libraries(lapidary_cli PUBLIC lapidary_train PRIVATE CLI11::CLI11)
 target_compile_definitions(lapidary_cli PRIVATE LAPIDARY_VERSION="${PROJECT_VERSION}")
 # Nothing in the command line is hot, and CLI11 is slow to optimise.

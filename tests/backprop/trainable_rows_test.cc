@@ -22,7 +22,7 @@ LoraConfig RowsFor(const ModelConfig& config) {
   return WithSomeRows({.rank = 2, .alpha = 3, .targets = {"value"}}, config);
 }
 
-Batch SomeBatch() { return RandomBatch(37, std::array<int64_t, 2>{30, 4}, Random(1)); }
+Batch LongBatch() { return RandomBatch(37, std::array<int64_t, 2>{30, 4}, Random(1)); }
 
 const Parameter& Named(const Model& model, const std::string& name) {
   return *std::ranges::find(model.parameters(), name, &Parameter::name);
@@ -47,15 +47,15 @@ TEST(TrainableRowsTest, MergingKeepsTheLogitsAndClearingGivesThoseOfTheBase) {
     const LoraConfig lora = RowsFor(config);
     TestModel base(MakeReferenceBackend(), DType::kF64, config);
     TestModel cleared(MakeReferenceBackend(), DType::kF64, config, lora);
-    const std::vector<double> adapted = cleared.Logits(SomeBatch());
+    const std::vector<double> adapted = cleared.Logits(LongBatch());
     ClearAdapters(cleared.context, cleared.model, lora);
-    EXPECT_LE(RelativeError(cleared.Logits(SomeBatch()), base.Logits(SomeBatch())), 1e-12);
+    EXPECT_LE(RelativeError(cleared.Logits(LongBatch()), base.Logits(SomeBatch())), 1e-12);
 
     TestModel merged(MakeReferenceBackend(), DType::kF64, config, lora);
     MergeAdapters(merged.context, merged.model, lora);
     for (const Parameter& parameter : base.model.parameters())
       base.context.Upload(Named(merged.model, parameter.name).value, parameter.value);
-    EXPECT_LE(RelativeError(base.Logits(SomeBatch()), adapted), 1e-12);
+    EXPECT_LE(RelativeError(base.Logits(LongBatch()), adapted), 1e-12);
   }
 }
 

@@ -11,13 +11,13 @@ namespace lapidary::testing {
 namespace {
 
 // A query with one key has no gradient: two terms of about 1 cancel.
-constexpr Tolerance kTolerance = {.least_rms = 0.1, .rounds_terms = true};
+constexpr Tolerance kFormsTolerance = {.least_rms = 0.1, .rounds_terms = true};
 
 class AttentionFormsTest : public OpTest {
  protected:
   void Check(const AttentionOp& op) {
-    ExpectMatchesReference(op, kTolerance);
-    ExpectMatchesReference(make().Backward(op), kTolerance);
+    ExpectMatchesReference(op, kFormsTolerance);
+    ExpectMatchesReference(make().Backward(op), kFormsTolerance);
   }
 
   // One head with equal scores, whose values are 1, 2, 4 and so on.
@@ -51,13 +51,14 @@ TEST_P(AttentionFormsTest, MasksGiveWorkedValues) {
                 {{"output", {2.5, 0, 4}},
                  {"log_sum_exp", {two, none, 0}},
                  {"weights", {0.5, 0, 0.5, 0, 0, 0, 0, 0, 1}}},
-                kTolerance);
+                kFormsTolerance);
 
   // One row for all queries, which leaves the first key free and the last outside.
   op = Averaging(2, 4);
   op.mask = make().Values(wide(), 1, {none, std::log(3)});
   op.settings.mask_layout = {.query_rows = 0, .free_keys = 1};
-  ExpectResults(op, {{"output", {3.25, 3.25}}, {"log_sum_exp", {2 * two, 2 * two}}}, kTolerance);
+  ExpectResults(op, {{"output", {3.25, 3.25}}, {"log_sum_exp", {2 * two, 2 * two}}},
+                kFormsTolerance);
 }
 
 TEST_P(AttentionFormsTest, AFullyMaskedRowHasNoGradient) {

@@ -65,7 +65,7 @@ class Cursor {
     if constexpr (std::is_same_v<T, std::string>) {
       return std::string(Take(Read<uint64_t>()));
     } else {
-      T value;
+      T value{};
       Take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
       return value;
     }

@@ -10,7 +10,6 @@
 namespace lapidary::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kWordCharacters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -55,7 +54,7 @@ class Lexer {
     return rest_.starts_with(text) && !Take(text.size()).empty();
   }
   bool HasAt(size_t offset, std::string_view choices) const {
-    return offset < rest_.size() && choices.find(rest_[offset]) != kNowhere;
+    return offset < rest_.size() && choices.find(rest_[offset]) != std::string_view::npos;
   }
   void SkipSpace() { Take(rest_.size() - Strip(rest_, Side::kLeft).size()); }
   void Emit(Token::Kind kind, std::string_view text) {
@@ -64,11 +63,11 @@ class Lexer {
 
   void LexData() {
     size_t tag = rest_.find('{');
-    while (tag != kNowhere && !HasAt(tag + 1, "{%#")) tag = rest_.find('{', tag + 1);
+    while (tag != std::string_view::npos && !HasAt(tag + 1, "{%#")) tag = rest_.find('{', tag + 1);
     std::string_view data = rest_.substr(0, tag);
-    if (tag != kNowhere && HasAt(tag + 2, "-")) {
+    if (tag != std::string_view::npos && HasAt(tag + 2, "-")) {
       data = Strip(data, Side::kRight);
-    } else if (tag != kNowhere && !HasAt(tag + 1, "{") && !HasAt(tag + 2, "+")) {
+    } else if (tag != std::string_view::npos && !HasAt(tag + 1, "{") && !HasAt(tag + 2, "+")) {
       const size_t last_line = data.rfind('\n') + 1;
       if ((last_line > 0 || starts_line_) && Strip(data.substr(last_line), Side::kLeft).empty()) {
         data = data.substr(0, last_line);
@@ -91,7 +90,7 @@ class Lexer {
   void SkipComment() {
     Take(HasAt(2, "-+") ? 3 : 2);
     const size_t end = rest_.find("#}");
-    Require(end != kNowhere, "a comment is not closed");
+    Require(end != std::string_view::npos, "a comment is not closed");
     Take(end > 0 && HasAt(end - 1, "-+") ? end - 1 : end);
     AcceptEnd("#}");
   }
@@ -161,13 +160,15 @@ class Lexer {
 
   void LexEscape(std::string& out) {
     if (Accept("\n")) return;
-    if (const size_t found = std::string_view("\\'\"abfnrtv").find(rest_[0]); found != kNowhere) {
+    if (const size_t found = std::string_view("\\'\"abfnrtv").find(rest_[0]);
+        found != std::string_view::npos) {
       out += std::string_view("\\'\"\a\b\f\n\r\t\v")[found];
       Take(1);
       return;
     }
     uint32_t code_point = 0;
-    if (const size_t found = std::string_view("xuU").find(rest_[0]); found != kNowhere) {
+    if (const size_t found = std::string_view("xuU").find(rest_[0]);
+        found != std::string_view::npos) {
       const size_t width = size_t{2} << found;
       const std::string_view digits = Take(1 + width).substr(1);
       const char* const end =

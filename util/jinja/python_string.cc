@@ -12,8 +12,6 @@
 namespace lapidary::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool IsSeparator(int32_t code_point) {
   const utf8proc_category_t category = utf8proc_category(code_point);
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
@@ -90,7 +88,8 @@ bool WantsCapital(Case wanted, size_t offset, int32_t previous) {
     case Case::kTitle:
       return !IsCased(previous);
     default:
-      return IsSpace(previous) || std::u32string_view(U"-({[<").find(previous) != kNowhere;
+      return IsSpace(previous) ||
+             std::u32string_view(U"-({[<").find(previous) != std::string_view::npos;
   }
 }
 
@@ -120,7 +119,7 @@ size_t Find(std::string_view text, std::string_view part, size_t from) {
       memmem(text.data() + from, text.size() - from, part.data(), part.size()));
   const size_t end = found != nullptr ? found - text.data() : text.size();
   Budget::Charge(end - from + part.size());
-  return found != nullptr ? end : kNowhere;
+  return found != nullptr ? end : std::string_view::npos;
 }
 
 std::string_view Strip(std::string_view text, Side side, CharacterSet characters) {
@@ -129,7 +128,7 @@ std::string_view Strip(std::string_view text, Side side, CharacterSet characters
     if (!characters) return IsSpace(code_point);
     std::string character;
     AppendCharacter(code_point, character);
-    return Find(*characters, character) != kNowhere;
+    return Find(*characters, character) != std::string_view::npos;
   };
   if (side != Side::kRight) text.remove_prefix(SkipWhile(text, 0, is_stripped));
   while (side != Side::kLeft && !text.empty()) {
@@ -154,10 +153,10 @@ std::vector<Text> Split(const Text& text, std::optional<std::string_view> separa
   Require(!separator->empty(), "the separator is empty");
   std::vector<Text> parts;
   for (size_t begin = 0;; --limit) {
-    const size_t end = limit == 0 ? kNowhere : Find(text.view(), *separator, begin);
+    const size_t end = limit == 0 ? std::string_view::npos : Find(text.view(), *separator, begin);
     Budget::Charge(sizeof(Text));
     parts.push_back(text.Slice(begin, std::min(end, text.size())));
-    if (end == kNowhere) return parts;
+    if (end == std::string_view::npos) return parts;
     begin = end + separator->size();
   }
 }

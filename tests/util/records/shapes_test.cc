@@ -12,13 +12,13 @@ namespace {
 
 using testing::FailsWith;
 
-Record Parse(std::string_view json, const ColumnOptions& options = {}) {
+Record ParseShape(std::string_view json, const ColumnOptions& options = {}) {
   return ParseRecord({.json = json, .place = {.line = 7}}, options, "data.jsonl");
 }
 
 // Its messages, tools and arguments.
 std::string ChatOf(std::string_view json, const ColumnOptions& options = {}) {
-  const Record record = Parse(json, options);
+  const Record record = ParseShape(json, options);
   if (!record.chat || record.flaw != Flaw::kNone) return Format("no chat in {}", json);
   return record.chat->messages.dump() + record.chat->tools.dump() + record.chat->arguments.dump();
 }
@@ -47,7 +47,7 @@ TEST(Shapes, ChoicesAreListedAndTheAnswerIsALetter) {
   ExpectAsClean(R"({"prompt": "Q", "completion": "no"})",
                 {R"({"prompt": "Q", "choices": ["yes", "no"], "completion": "no"})",
                  R"({"question": "Q", "options": {"seed": 1}, "answer": "no"})"});
-  EXPECT_THAT([] { Parse(R"({"question": "Q", "choices": ["a", "b"], "answer": 2})"); },
+  EXPECT_THAT([] { ParseShape(R"({"question": "Q", "choices": ["a", "b"], "answer": 2})"); },
               FailsWith("line 7", "counted from 0"));
 }
 
@@ -64,13 +64,13 @@ TEST(Shapes, ReasoningInAColumnOrAPart) {
        Exchange(R"("parts": [{"text": "R", "thought": true}, {"text": "A", "thought": null}])")});
   const std::string_view setting = R"({"prompt": "Q", "completion": "A", "reasoning": "off"})";
   ExpectAsClean(kPair, {setting});
-  EXPECT_EQ(Parse(setting).ignored_columns, R"("reasoning")");
+  EXPECT_EQ(ParseShape(setting).ignored_columns, R"("reasoning")");
 }
 
 TEST(Shapes, EveryKeyThatMasksAReply) {
   for (const char* key : {"loss", "train", "Trainable", "loss_weight", "weight"}) {
     const auto weight = [&](const char* value) {
-      const Record record = Parse(Exchange(Format(R"("content": "A", "{}": {})", key, value)));
+      const Record record = ParseShape(Exchange(Format(R"("content": "A", "{}": {})", key, value)));
       EXPECT_EQ(record.unknown_keys, "");
       const OrderedJson found =
           record.chat.value_or(Chat()).messages.at(1).value("weight", OrderedJson(1));
@@ -83,8 +83,9 @@ TEST(Shapes, EveryKeyThatMasksAReply) {
       EXPECT_THAT([&] { weight(value); }, FailsWith("line 7", "message 2", key, "0 or 1"));
     }
   }
-  EXPECT_EQ(Parse(Exchange(R"("content": "A", "name": "N", "mask": 1, "x": null)")).unknown_keys,
-            R"("mask")");
+  EXPECT_EQ(
+      ParseShape(Exchange(R"("content": "A", "name": "N", "mask": 1, "x": null)")).unknown_keys,
+      R"("mask")");
 }
 
 TEST(Shapes, NullsThatArrowAddedGoAndOthersStay) {
@@ -146,23 +147,24 @@ TEST(Shapes, TheChosenReplyIsReadAndTheRejectedOneNoted) {
           Format(R"("prompt": {}, "chosen": {}, "rejected": "[]")",
                  Json("[" + question + "]").dump(), Json("[" + good + "]").dump())}) {
     ExpectAsClean(kPair, {"{" + columns + "}"});
-    EXPECT_TRUE(Parse("{" + columns + "}").has_rejected_reply) << columns;
+    EXPECT_TRUE(ParseShape("{" + columns + "}").has_rejected_reply) << columns;
   }
-  EXPECT_EQ(Parse(R"({"chosen": "The sky is blue.", "rejected": "The sky is red."})").text,
+  EXPECT_EQ(ParseShape(R"({"chosen": "The sky is blue.", "rejected": "The sky is red."})").text,
             "The sky is blue.");
   const std::string_view unnamed = R"({"ask": "Q", "chosen": "A", "rejected": "B"})";
-  EXPECT_THAT([&] { Parse(unnamed); }, FailsWith(R"("ask")", "--prompt-column"));
+  EXPECT_THAT([&] { ParseShape(unnamed); }, FailsWith(R"("ask")", "--prompt-column"));
   EXPECT_EQ(ChatOf(unnamed, {.prompt = "ask"}), ChatOf(kPair));
 }
 
 TEST(Shapes, AFalseVerdictDropsTheRecordButACategoryDoesNot) {
   const auto flaw = [](std::string_view columns, const ColumnOptions& options = {}) {
-    return Parse(Format(R"({{"prompt": "Q", {}}})", columns), options).flaw;
+    return ParseShape(Format(R"({{"prompt": "Q", {}}})", columns), options).flaw;
   };
   for (const char* verdict : {R"("label": false)", R"("Label": "False")", R"("label": "FALSE")",
                               R"("kto_tag": 0)", R"("label": true, "kto_tag": false)"}) {
     EXPECT_EQ(flaw(Format(R"("answer": "A", {})", verdict)), Flaw::kRejected) << verdict;
-    EXPECT_EQ(Parse(Exchange(R"("content": "A")", Format(", {}", verdict))).flaw, Flaw::kRejected);
+    EXPECT_EQ(ParseShape(Exchange(R"("content": "A")", Format(", {}", verdict))).flaw,
+              Flaw::kRejected);
   }
   for (const char* label : {"true", R"("TRUE")", "0", R"("sport")", "null", R"("")"}) {
     EXPECT_EQ(flaw(Format(R"("answer": "A", "label": {})", label)), Flaw::kNone) << label;
@@ -183,7 +185,7 @@ TEST(Shapes, APartsTextHasSeveralNamesButMediaAreRefused) {
         R"("content": [{"type": "text", "text": "A"}, {"type": "file", "content": "a"}])",
         R"("parts": [{"fileData": {"fileUri": "a"}}])",
         R"("parts": [{"text": null, "inline_data": {"data": "a"}}])"}) {
-    EXPECT_THAT([&] { Parse(Exchange(media)); }, FailsWith("message 2", "only text"));
+    EXPECT_THAT([&] { ParseShape(Exchange(media)); }, FailsWith("message 2", "only text"));
   }
 }
 
@@ -227,14 +229,14 @@ TEST(Shapes, AReplyThatIsDataIsTrainedAsJson) {
 
 TEST(Shapes, DataThatLooksLikeAPartStaysData) {
   for (const char* data : {R"({"text":"a"})", R"({"type":"image","size":2})"}) {
-    EXPECT_THAT(Parse(Format(R"({{"prompt": "Q", "output": {}}})", data)).AllText(),
+    EXPECT_THAT(ParseShape(Format(R"({{"prompt": "Q", "output": {}}})", data)).AllText(),
                 ::testing::StartsWith("Q\n{\"t"));
   }
   for (const char* result : {R"({"text":"a"})", R"({"type":"image","size":2})", R"([{"text":"a"}])",
                              R"([{"type":"fire","level":3}])", R"(["a","b"])"}) {
-    EXPECT_EQ(
-        Parse(Format(R"({{"messages": [{{"role": "tool", "content": {}}}]}})", result)).AllText(),
-        Format("{}\n", result));
+    EXPECT_EQ(ParseShape(Format(R"({{"messages": [{{"role": "tool", "content": {}}}]}})", result))
+                  .AllText(),
+              Format("{}\n", result));
   }
 }
 
@@ -246,8 +248,10 @@ TEST(Shapes, TheTemplatesArgumentsComeFromEitherColumn) {
                 {with(R"(, "enable_thinking": false)"), with(R"(, "enable_thinking": "FALSE")"),
                  with(R"(, "chat_template_kwargs": "{\"enable_thinking\": false, \"x\": null}")")});
   ExpectAsClean(kPair, {with(R"(, "chat_template_kwargs": {"x": null}, "enable_thinking": "")")});
-  EXPECT_THAT([&] { Parse(with(R"(, "chat_template_kwargs": [1])")); }, FailsWith("an object"));
-  EXPECT_THAT([&] { Parse(with(R"(, "enable_thinking": "maybe")")); }, FailsWith("true or false"));
+  EXPECT_THAT([&] { ParseShape(with(R"(, "chat_template_kwargs": [1])")); },
+              FailsWith("an object"));
+  EXPECT_THAT([&] { ParseShape(with(R"(, "enable_thinking": "maybe")")); },
+              FailsWith("true or false"));
 }
 
 }  // namespace
