@@ -1,6 +1,7 @@
 #include "train/data/choice_records.h"
 
 #include "util/error.h"
+#include "util/io/json_values.h"
 #include "util/records/choices.h"
 #include "util/records/columns.h"
 #include "util/records/messages.h"

@@ -6,6 +6,7 @@
 #include "train/data/pass_progress.h"
 #include "util/error.h"
 #include "util/io/input.h"
+#include "util/io/json_values.h"
 #include "util/log.h"
 #include "util/random.h"
 #include "util/records/record.h"

@@ -7,6 +7,7 @@
 
 #include "train/data/data_format.h"
 #include "train/data/word_list.h"
+#include "util/io/json_values.h"
 #include "util/records/text_reader.h"
 
 namespace lapidary {

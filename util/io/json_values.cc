@@ -3,11 +3,34 @@
 #include <algorithm>
 #include <utility>
 
+#include <array>
+#include <cctype>
 #include "util/error.h"
-#include "util/records/columns.h"
 #include "util/utf8.h"
 
 namespace lapidary {
+
+std::string NormalName(std::string_view name) {
+  constexpr std::array<int32_t, 9> kGaps = {' ', '\t', '\n', '\r', '_', '-', 0xA0, 0x200B, 0xFEFF};
+  if (std::ranges::all_of(name, [](char byte) { return byte >= 'a' && byte <= 'z'; })) {
+    return std::string(name);
+  }
+  std::string normal;
+  bool after_gap = false;
+  while (!name.empty()) {
+    const Character character = FirstCharacter(name);
+    const bool is_gap = std::ranges::count(kGaps, character.code_point) > 0;
+    if (!is_gap) {
+      if (after_gap && !normal.empty()) normal += '_';
+      for (const char byte : name.substr(0, character.bytes)) {
+        normal += static_cast<char>(std::tolower(static_cast<uint8_t>(byte)));
+      }
+    }
+    after_gap = is_gap;
+    name.remove_prefix(character.bytes);
+  }
+  return normal;
+}
 
 OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {

@@ -1,4 +1,5 @@
 #include "util/records/column_choice.h"
+#include "util/io/json_values.h"
 
 namespace lapidary {
 

@@ -1,4 +1,5 @@
 #include "util/records/columns.h"
+#include "util/io/json_values.h"
 
 #include <algorithm>
 #include <array>
@@ -269,28 +270,6 @@ std::string DescribeUses(std::span<const Column> columns, std::span<const Use> u
 
 std::string IgnoredColumns(std::span<const Column> columns, std::span<const Use> uses) {
   return ListNames(columns, [&](size_t index) { return uses[index] == Use::kIgnored; });
-}
-
-std::string NormalName(std::string_view name) {
-  constexpr std::array<int32_t, 9> kGaps = {' ', '\t', '\n', '\r', '_', '-', 0xA0, 0x200B, 0xFEFF};
-  if (std::ranges::all_of(name, [](char byte) { return byte >= 'a' && byte <= 'z'; })) {
-    return std::string(name);
-  }
-  std::string normal;
-  bool after_gap = false;
-  while (!name.empty()) {
-    const Character character = FirstCharacter(name);
-    const bool is_gap = std::ranges::count(kGaps, character.code_point) > 0;
-    if (!is_gap) {
-      if (after_gap && !normal.empty()) normal += '_';
-      for (const char byte : name.substr(0, character.bytes)) {
-        normal += static_cast<char>(std::tolower(static_cast<uint8_t>(byte)));
-      }
-    }
-    after_gap = is_gap;
-    name.remove_prefix(character.bytes);
-  }
-  return normal;
 }
 
 }  // namespace lapidary

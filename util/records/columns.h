@@ -72,7 +72,4 @@ std::string DescribeUses(std::span<const Column> columns, std::span<const Use> u
 // The quoted names of the columns that are ignored, though they might matter.
 std::string IgnoredColumns(std::span<const Column> columns, std::span<const Use> uses);
 
-// In lower case, with one "_" between words and nothing around them.
-std::string NormalName(std::string_view name);
-
 }  // namespace lapidary

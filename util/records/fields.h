@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "util/format.h"
-#include "util/io/json.h"
+#include "util/io/json_values.h"
 #include "util/records/columns.h"
 
 namespace lapidary {

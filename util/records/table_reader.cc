@@ -7,6 +7,7 @@
 #include <utility>
 #include "util/error.h"
 #include "util/io/json.h"
+#include "util/io/json_values.h"
 #include "util/records/binary_formats.h"
 #include "util/records/column_choice.h"
 
