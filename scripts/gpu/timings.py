@@ -24,7 +24,7 @@ class Timings:
         return self.host.program("bench", "--arch", arch, "--dtype", "bf16", *size, *options)
 
     def peer(self, workload: str, *options: str) -> Command:
-        script = [sys.executable, ROOT / "scripts/torch_step.py"]
+        script = [sys.executable, ROOT / "scripts/benchmarks/torch_step.py"]
         size = ["--batch", self.batch_size, "--seq", self.seq_len, "--steps", self.steps]
         arch = ROOT / "examples/workloads" / workload
         return [*script, arch, "--dtype", "bf16", "--device", self.host.device, *size, *options]

@@ -9,7 +9,7 @@ python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-mkdir -p bin build/tests scripts
+mkdir -p bin build/tests scripts/benchmarks
 cp -r "$root/scripts/gpu" scripts
 ln -s "$root/examples" .
 cat "$root"/ops/*.h >build/sources.txt
@@ -42,7 +42,7 @@ stand_in bin/compute-sanitizer 'echo "========= ERROR SUMMARY: 0 errors"'
 # shellcheck disable=SC2016
 passes='echo "The ranks share one GPU."; echo "[       OK ] $name (1 ms)"'
 test_programs Cuda_bf16 "$passes"
-cat >scripts/torch_step.py <<'END'
+cat >scripts/benchmarks/torch_step.py <<'END'
 import sys
 if "--pause" not in sys.argv:
     sys.exit("torch.OutOfMemoryError: CUDA out of memory")

@@ -16,7 +16,7 @@ cp "$fixtures/chat/snippets.txt" "$text"
 # check MODEL OPTION...
 check() {
   echo "--- $1"
-  python3 "$root/scripts/check_gguf.py" "$scratch/$1" "$text" --lapidary "$lapidary" \
+  python3 "$root/scripts/checks/check_gguf.py" "$scratch/$1" "$text" --lapidary "$lapidary" \
     --llama-cpp "${LAPIDARY_LLAMA_CPP:-}" "${@:2}"
 }
 

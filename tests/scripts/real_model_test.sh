@@ -10,7 +10,7 @@ skip() { echo "skipped: $*" && exit 77; }
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# What transformers 5.17 computes in fp32, as scripts/check_finetuning.py prints it.
+# What transformers 5.17 computes in fp32, as scripts/checks/check_finetuning.py prints it.
 expected=4.511190
 "$lapidary" eval --model "$model" --data "$chats" --dtype fp32 --json | tee /dev/stderr |
   sed 's/.*"loss":\([^,}]*\).*/\1/' | awk -v expected=$expected '{ exit !(($1 - expected) ^ 2 < 1e-8) }'

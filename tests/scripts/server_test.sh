@@ -45,5 +45,5 @@ tools="\"tools\": [$(tool weigh 'In carats: one, two'), $(tool price 'In coins')
     "$lapidary" finetune --model "$scratch/base" --data "$scratch/chats.jsonl" --seq-len 512 \
       --batch-size 4 --steps 150 --lr 0.002 --val-fraction 0 --threads 1 --out "$scratch/tuned"
 } >"$scratch/log" 2>&1 || { cat "$scratch/log" && exit 1; }
-python3 -B "$root/scripts/check_server.py" "$scratch/tuned" "$scratch/chats.jsonl" \
+python3 -B "$root/scripts/checks/check_server.py" "$scratch/tuned" "$scratch/chats.jsonl" \
   --lapidary "$lapidary" "--$name" "$server"

@@ -21,6 +21,6 @@ cat "$root"/ops/*.h >"$scratch/train.txt"
 for arch in nano "$root"/tests/fixtures/gemma{1,2,3}; do
   model=$scratch/$(basename "$arch")
   "$lapidary" train --data "$scratch/train.txt" --out "$model" --arch "$arch" --steps 100
-  "$python" "$root/scripts/check_transformers.py" "$model" "$scratch/check.txt" \
+  "$python" "$root/scripts/checks/check_transformers.py" "$model" "$scratch/check.txt" \
     --lapidary "$lapidary"
 done

@@ -4,7 +4,7 @@
 Compares the token ids and the loss on a text file, and a greedy continuation of a prompt. Prints
 one line for each comparison, and exits with 1 if any fails. Needs torch and transformers.
 
-    scripts/check_transformers.py runs/shakespeare held_out.txt
+    scripts/checks/check_transformers.py runs/shakespeare held_out.txt
 """
 
 import argparse
@@ -30,7 +30,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--prompt", default="The first")
     parser.add_argument("--max-tokens", type=int, default=24)
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

@@ -4,7 +4,8 @@
 The job is `lapidary inspect`: reading, checking, rendering and tokenizing every record. The peer is
 `datasets` with transformers' chat template, on all cores. Needs those two packages.
 
-    scripts/compare_formats.py HuggingFaceTB/SmolLM2-135M-Instruct gsm8k-train.jsonl --peer
+    scripts/benchmarks/compare_formats.py HuggingFaceTB/SmolLM2-135M-Instruct gsm8k-train.jsonl \
+        --peer
 """
 
 import argparse
@@ -39,7 +40,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer", action="store_true", help="also time it, on the first size")
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

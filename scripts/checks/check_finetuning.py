@@ -5,7 +5,8 @@ Checks the fp32 loss, the bf16 error against PyTorch's own, and the losses of fu
 training, in which every step takes all the records. Prints a line for each comparison, and exits
 with 1 if any fails. Needs torch, transformers and peft.
 
-    scripts/check_finetuning.py HuggingFaceTB/SmolLM2-135M-Instruct examples/finetune/chats.jsonl
+    scripts/checks/check_finetuning.py HuggingFaceTB/SmolLM2-135M-Instruct \
+        examples/finetune/chats.jsonl
 """
 
 import argparse
@@ -173,7 +174,7 @@ def main() -> int:
     parser.add_argument("--records", type=int, default=12)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

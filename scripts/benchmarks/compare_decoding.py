@@ -4,7 +4,7 @@
 llama-bench runs lapidary's own export, with and without flash attention, and the faster counts. It
 neither samples nor prints, while lapidary does both. Needs no Python package.
 
-    scripts/compare_decoding.py HuggingFaceTB/SmolLM2-135M-Instruct --llama-cpp FOLDER
+    scripts/benchmarks/compare_decoding.py HuggingFaceTB/SmolLM2-135M-Instruct --llama-cpp FOLDER
 """
 
 import argparse
@@ -29,7 +29,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--llama-cpp", type=Path, default=Path(), help="default: on PATH")
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

@@ -5,7 +5,8 @@ Prints the exact match of greedy replies before and after, the training time, an
 replies transformers with PEFT repeats. Other options go to `lapidary finetune`. Needs torch,
 transformers and peft.
 
-    scripts/measure_classifier.py HuggingFaceTB/SmolLM2-135M-Instruct banking77-train.csv runs/bank
+    scripts/benchmarks/measure_classifier.py HuggingFaceTB/SmolLM2-135M-Instruct \
+        banking77-train.csv runs/bank
 """
 
 import argparse
@@ -65,7 +66,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--held-out", type=int, default=500)
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     args, options = parser.parse_known_args()
 

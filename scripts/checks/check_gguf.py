@@ -5,7 +5,7 @@ Compares the token ids of a text and of seeded random Unicode, the perplexity on
 continuation and, with --chat, a chat's prompt and reply. Prints a line for each comparison, and
 exits with 1 if any fails. Needs llama.cpp's programs, and no Python package.
 
-    scripts/check_gguf.py runs/shakespeare held_out.txt --llama-cpp ~/llama.cpp/build/bin
+    scripts/checks/check_gguf.py runs/shakespeare held_out.txt --llama-cpp ~/llama.cpp/build/bin
 """
 
 import argparse
@@ -46,7 +46,7 @@ def parse_args() -> argparse.Namespace:
     )
     parser.add_argument("--llama-cpp", type=Path, default=Path(), help="default: on PATH")
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

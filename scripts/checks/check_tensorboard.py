@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that TensorBoard reads from a run's events what metrics.jsonl holds. Needs tensorboard.
 
-scripts/check_tensorboard.py runs/book
+scripts/checks/check_tensorboard.py runs/book
 """
 
 import json

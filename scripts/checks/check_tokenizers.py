@@ -5,7 +5,7 @@ Each folder holds a tokenizer.json or a tokenizer.json.xz. The texts come from t
 files and from seeded random Unicode. Prints one line for each pipeline, and exits with 1 if
 any text differs. Needs tokenizers.
 
-    scripts/check_tokenizers.py models/gemma-3 models/smollm2 --data corpus --variants
+    scripts/checks/check_tokenizers.py models/gemma-3 models/smollm2 --data corpus --variants
 """
 
 import argparse
@@ -19,8 +19,10 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from make_tokenizer_fixtures import SNIPPETS, VARIANTS, Json, patched
 from tokenizers import Tokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "fixtures"))
+from make_tokenizer_fixtures import SNIPPETS, VARIANTS, Json, patched
 
 # Given to every tokenizer, so that each record ends in a token that no text holds.
 END = "<|end of the checked text|>"
@@ -36,7 +38,7 @@ def parse_args() -> argparse.Namespace:
         "--variants", nargs="*", help="other pipelines over each vocabulary; no name means all"
     )
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

@@ -9,7 +9,7 @@ be the one that lapidary gives. Needs no Python package.
 The server listens on loopback alone. Ollama runs without its cloud, in a network namespace of its
 own, with a temporary home. Exits with 77 if that namespace cannot be made.
 
-    scripts/check_server.py runs/tuned chats.jsonl --ollama ~/bin/ollama
+    scripts/checks/check_server.py runs/tuned chats.jsonl --ollama ~/bin/ollama
 """
 
 import argparse
@@ -47,7 +47,7 @@ def parse_args() -> argparse.Namespace:
     program.add_argument("--llama-server", type=Path)
     program.add_argument("--ollama", type=Path)
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()

@@ -5,7 +5,7 @@ The contestants take turns for several rounds, so that a change in the machine's
 all, and the medians are printed. PyTorch runs twice: as installed, and with glibc told to keep
 freed pages, which is faster. Needs torch and transformers in the Python that runs this.
 
-    scripts/compare_speed.py [WORKLOAD...]
+    scripts/benchmarks/compare_speed.py [WORKLOAD...]
 """
 
 import argparse
@@ -18,7 +18,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-SCRIPTS = Path(__file__).resolve().parent
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 ALLOCATOR_SETTINGS = {
     "as installed": {},
     "keeping freed pages": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)},
@@ -40,7 +41,7 @@ class Workload:
 
     @property
     def folder(self) -> Path:
-        return SCRIPTS.parent / "examples/workloads" / self.arch
+        return ROOT / "examples/workloads" / self.arch
 
     def __str__(self) -> str:
         lora = f", LoRA {self.lora_rank}" if self.lora_rank else ""
@@ -73,7 +74,7 @@ def parse_args() -> argparse.Namespace:
         help="by default the one that lapidary picks, which is bf16 only where the CPU multiplies "
         "it natively: elsewhere PyTorch is far slower in bf16",
     )
-    parser.add_argument("--lapidary", type=Path, default=SCRIPTS.parent / "build/lapidary")
+    parser.add_argument("--lapidary", type=Path, default=ROOT / "build/lapidary")
     return parser.parse_args()
 
 
@@ -94,7 +95,7 @@ def time_lapidary(args: argparse.Namespace, work: Workload) -> Result:
 
 
 def time_peer(work: Workload, dtype: str, settings: dict[str, str]) -> Result:
-    command = [sys.executable, SCRIPTS / "torch_step.py", work.folder, "--dtype", dtype]
+    command = [sys.executable, HERE / "torch_step.py", work.folder, "--dtype", dtype]
     command += ["--batch", work.batch_size, "--seq", work.seq_len, "--lora", work.lora_rank]
     command += ["--warmup", 1, "--steps", work.steps]
     report = json.loads(output_of(command, settings))

@@ -4,7 +4,8 @@
 Random weights and tokens; forward, backward, gradient clipping and fused AdamW; fp32 master
 weights. Prints one JSON object. Needs torch, transformers and, for --lora, peft.
 
-    scripts/torch_step.py examples/workloads/gemma-3-270m --batch 2 --seq 512 --dtype bf16 --compile
+    scripts/benchmarks/torch_step.py examples/workloads/gemma-3-270m --batch 2 --seq 512 \
+        --dtype bf16 --compile
 """
 
 import argparse

@@ -5,7 +5,7 @@ Needs lm-eval. The harness's time leaves out loading the model, and lapidary's d
 1 if a log-likelihood differs by more than 1e-3 from the harness's with its softmax in fp64. In
 fp32, PyTorch's log_softmax is itself off by about 1e-5 a token, always the same way.
 
-    scripts/check_choices.py HuggingFaceTB/SmolLM2-135M-Instruct valid.jsonl
+    scripts/checks/check_choices.py HuggingFaceTB/SmolLM2-135M-Instruct valid.jsonl
 """
 
 import argparse
@@ -32,7 +32,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--limit", type=int, default=1 << 30)
     parser.add_argument("--batch-size", type=int, default=16, help="the harness's")
     parser.add_argument(
-        "--lapidary", type=Path, default=Path(__file__).resolve().parent.parent / "build/lapidary"
+        "--lapidary", type=Path, default=Path(__file__).resolve().parents[2] / "build/lapidary"
     )
     return parser.parse_args()
 

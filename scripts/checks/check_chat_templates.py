@@ -9,7 +9,7 @@ Each model folder needs a tokenizer, and no weights. The chats are seeded random
 in any JSONL files of "messages" records. Prints a line for each folder, and exits with 1 if
 anything differs. Needs transformers.
 
-    scripts/check_chat_templates.py models/gemma-3-270m-it --data chats.jsonl
+    scripts/checks/check_chat_templates.py models/gemma-3-270m-it --data chats.jsonl
 """
 
 import argparse
@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 
 from transformers import PreTrainedTokenizerFast
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REFUSALS_TRIED = 10  # Each takes a run of its own.
 PIECES: list[str] = ["\n\n", "word", "12", "é"]
 PIECES += " \n\t\r\"'\\{}%#<>&/\x7f\x85\xa0\u2003\u200b\u2028\u3000"
