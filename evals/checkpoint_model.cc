@@ -66,11 +66,18 @@ std::optional<fs::path> ChooseCheckpoint(const fs::path& name) {
   if (RunOfCheckpoint(name)) {
     const std::string damage = FindDamage(name);
     Require(damage.empty(), "{}: name another checkpoint", damage);
+    if (const std::string ruin = ReadRunFacts(name).ruin; !ruin.empty())
+      Log("warning: {} is from a run that failed: {}", name.string(), ruin);
     return fs::absolute(name).lexically_normal();
   }
   if (!IsRun(name) || HoldsModel(name)) return std::nullopt;
-  RequireWeightsInRun(name);
   const std::vector<fs::path> files = CheckpointsOf(name);
+  const std::string ruin = ReadRunFacts(name).ruin;
+  Require(ruin.empty(), "{} is a run that failed: {}{}", name.string(), ruin,
+          files.empty() ? ""
+                        : Format(". To use its weights anyway, name a file in {}",
+                                 (name / kCheckpointsFolder).string()));
+  RequireWeightsInRun(name);
   for (const fs::path& file : std::views::reverse(files)) {
     if (const std::string damage = FindDamage(file); !damage.empty()) {
       Log("warning: {}", damage);

@@ -31,6 +31,19 @@ Json PinOf(const fs::path& base) {
   return {{"fingerprint", hasher.digest()}};
 }
 
+fs::path KeptFolder(const fs::path& base, const Json& pin) {
+  return base / "kept" / Format("{:016x}", pin.value("fingerprint", uint64_t{0}));
+}
+
+// The base as it was when the adapter was trained, if it has been replaced and kept.
+ModelLocation AsPinned(ModelLocation base, const fs::path& adapter) {
+  if (!fs::exists(adapter / kBasePinFile)) return base;
+  const Json pin = ReadJsonFile(adapter / kBasePinFile);
+  const fs::path kept = KeptFolder(base.folder, pin);
+  if (!fs::exists(kept) || pin == PinOf(base.folder)) return base;
+  return {.folder = kept, .name = fs::absolute(kept)};
+}
+
 void CheckPin(const ModelFolders& folders, bool base_was_given) {
   const fs::path pin = folders.adapter / kBasePinFile;
   if (!fs::exists(pin) || ReadJsonFile(pin) == PinOf(folders.base.folder)) return;
@@ -77,6 +90,8 @@ void PinBase(const fs::path& base, const fs::path& folder) {
   WriteJsonFile(folder / kBasePinFile, PinOf(base));
 }
 
+fs::path KeptModelFolder(const fs::path& base) { return KeptFolder(base, PinOf(base)); }
+
 ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files,
                                 const std::string& base_model) {
   const Found named = Locate(name, files);
@@ -90,7 +105,7 @@ ModelFolders ModelFolders::Find(const std::string& name, ModelFiles files,
   if (base_model.empty()) {
     const AdapterInfo info = ReadPeftBase(folder);
     try {
-      folders.base = Open(LocateBase(info, files), {}, folders);
+      folders.base = AsPinned(Open(LocateBase(info, files), {}, folders), folder);
     } catch (const Error& error) {
       Fail(
           "{} needs the base model that base_model_name_or_path names, or another as --base-model: "

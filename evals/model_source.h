@@ -49,5 +49,7 @@ struct ModelSource : ModelFolders {
 // Makes Find refuse the adapter in `folder` if the weights in this base's folder should change.
 void PinBase(const std::filesystem::path& base, const std::filesystem::path& folder);
 inline constexpr const char* kBasePinFile = "lapidary_base.json";
+// Where Find looks for the model that is now in `base`, once other weights have taken its place.
+std::filesystem::path KeptModelFolder(const std::filesystem::path& base);
 
 }  // namespace lapidary

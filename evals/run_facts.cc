@@ -1,6 +1,7 @@
 #include "evals/run_facts.h"
 
 #include "util/error.h"
+#include "util/io/template_files.h"
 
 namespace lapidary {
 namespace {
@@ -14,6 +15,12 @@ void ForEachPlainFact(AnyFacts& facts, const Visit& visit) {
   visit("prompt_column", facts.prompt_column);
   visit("response_column", facts.response_column);
   visit("text_column", facts.text_column);
+}
+
+// A fine-tune has its base's template in any case, but notes it in the request only if it uses it.
+bool UsedChatTemplate(const Json& request, const std::filesystem::path& folder) {
+  return request.contains("--model") ? request.contains("the chat template")
+                                     : std::filesystem::exists(folder / kChatTemplateFile);
 }
 
 }  // namespace
@@ -47,7 +54,10 @@ RunFacts ReadRunFacts(const std::filesystem::path& model_folder) {
       facts.trained_on_chats = json["trained_on_chats"].get<bool>();
     if (json.contains("system_prompt"))
       facts.system_prompt = json["system_prompt"].get<std::string>();
-    // A run that recorded no facts still has these two.
+    facts.ruin = run.value(kRuinKey, "");
+    // A run that recorded no facts still shows these three.
+    if (!run.contains(kRunFactsKey) && run.contains("request"))
+      facts.trained_on_chats = UsedChatTemplate(run["request"], file.parent_path());
     facts.seq_len = run.value("seq_len", int64_t{0});
     const std::string base_dtype =
         json.value("base_dtype", run.value("request", Json::object()).value("--base-dtype", ""));

@@ -27,6 +27,7 @@ struct RunFacts {
   std::string response_column;
   std::string text_column;
   int64_t seq_len = 0;
+  std::string ruin;  // Why training failed, if it has spoilt the weights.
   std::optional<bool> trained_on_chats;
   // The system message, if there were several training chats and all had that one.
   std::optional<std::string> system_prompt;
@@ -35,6 +36,7 @@ struct RunFacts {
 // What the run file holds under kRunFactsKey.
 Json ToJson(const RunFacts& facts);
 inline constexpr const char* kRunFactsKey = "facts";
+inline constexpr const char* kRuinKey = "ruin";
 
 // For a run's folder, or one of its checkpoints. Any other path gives empty facts.
 RunFacts ReadRunFacts(const std::filesystem::path& model_folder);

@@ -7,6 +7,12 @@
 
 namespace lapidary {
 
+int64_t DefaultReplyTokens(const ChatFormat& format) {
+  constexpr int64_t kAnswer = 512;
+  constexpr int64_t kReasoning = 2048;
+  return kAnswer + (format.reasoning().is_expected ? kReasoning : 0);
+}
+
 ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format) {
   for (const int32_t id : format.stop_ids()) {
     if (std::ranges::count(config.eos_ids, id) == 0) config.eos_ids.push_back(id);
@@ -37,7 +43,8 @@ ChatSession::ChatSession(Backend& backend, DType dtype, const ModelSource& sourc
 
 bool ChatSession::MakeRoom(Chat& chat) const {
   const int64_t capacity = loaded_.decoder.shape().length;
-  const int64_t wanted = std::min(options_.max_tokens.value_or(kDefaultMaxTokens), capacity / 4);
+  const int64_t wanted =
+      std::min(options_.max_tokens.value_or(DefaultReplyTokens(format_)), capacity / 4);
   OrderedJson& messages = chat.messages;
   const int64_t first = messages.at(0).at("role") == "system" ? 1 : 0;
   while (true) {
@@ -50,7 +57,7 @@ bool ChatSession::MakeRoom(Chat& chat) const {
 Completion ChatSession::Answer(const Chat& chat, const TextSink& on_text) {
   return generator_.Generate(
       {.tokens = format_.EncodePrompt(chat, options_.parse_special),
-       .max_tokens = options_.max_tokens.value_or(kDefaultMaxTokens),
+       .max_tokens = options_.max_tokens.value_or(DefaultReplyTokens(format_)),
        .random = Random(options_.seed).Fork("sampling").Fork(chat.messages.size())},
       on_text);
 }

@@ -8,11 +8,13 @@
 
 namespace lapidary {
 
+// The most tokens in a reply unless the user says, with room to reason if the template expects
+// that.
+int64_t DefaultReplyTokens(const ChatFormat& format);
+
 // A loaded model that answers chats. A turn computes only what the last one did not.
 class ChatSession {
  public:
-  static constexpr int64_t kDefaultMaxTokens = 512;
-
   // A chat and its reply may have `capacity` tokens together.
   ChatSession(Backend& backend, DType dtype, const ModelSource& source, const Tokenizer& tokenizer,
               ChatFormat format, int64_t capacity, GenerationOptions options);

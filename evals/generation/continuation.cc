@@ -39,6 +39,7 @@ void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
   CacheShape shape = {.sequences = std::clamp<int64_t>(std::ssize(texts), 1, batch_size),
                       .length = 1,
                       .dtype = options.kv_dtype};
+  const int64_t usual_tokens = format ? DefaultReplyTokens(*format) : 256;
   std::vector<Prompt> encoded(texts.size());
   for (size_t index = 0; index < texts.size(); ++index) {
     if (std::holds_alternative<std::monostate>(texts[index])) continue;
@@ -57,7 +58,7 @@ void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
     }
     const int64_t length = std::ssize(prompt.tokens);
     prompt.max_tokens = options.max_tokens.value_or(
-        std::clamp<int64_t>(source.config.max_positions - length, 32, 256));
+        std::clamp<int64_t>(source.config.max_positions - length, 32, usual_tokens));
     shape.length = std::max(shape.length, length + prompt.max_tokens);
   }
   GenerationSettings settings = options.For(source);

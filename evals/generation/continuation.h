@@ -29,8 +29,8 @@ struct TextPrompts {
   int64_t batch_size = 1;
 };
 
-// Loads the model and continues each prompt, by default for up to 256 tokens, but few past the
-// length that the model knows. The callbacks are those of Generator.
+// Loads the model and continues each prompt, by default for up to 256 tokens or a whole reply, but
+// few past the length that the model knows. The callbacks are those of Generator.
 void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
                    const Tokenizer& tokenizer, const TextPrompts& prompts,
                    const GenerationOptions& options,

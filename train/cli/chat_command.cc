@@ -31,6 +31,7 @@ bool ReadMessage(std::string& line) {
 
 // Returns the chat with the user's line, less any turns that must go to make room.
 Chat WithMessage(Chat chat, const std::string& line, const ChatSession& session) {
+  Require(!line.empty(), "it is empty");
   Require(FindInvalidUtf8(line) == std::string::npos, "it is not UTF-8 text");
   chat.messages.push_back({{"role", "user"}, {"content", line}});
   const size_t turns = chat.messages.size();
@@ -53,10 +54,12 @@ int ChatCommand(Parser& parser, Arguments arguments) {
   AddBaseDTypeOption(parser, base_dtype);
   AddSystemOption(parser, system);
   AddChatTemplateOptions(parser, chat_template);
-  AddGenerationOptions(parser, options, "The most tokens in a reply. Default: 512");
+  AddGenerationOptions(parser, options,
+                       "The most tokens in a reply. Default: 512, or 2560 with reasoning");
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seed = shared.seed;
+  chat_template.omits_system_prompt = system.has_value();
 
   const Runtime runtime(shared);
   const ModelSource source = ModelSource::Find(model, base_dtype, base_model);
@@ -77,8 +80,9 @@ int ChatCommand(Parser& parser, Arguments arguments) {
     if (line == "/new") {
       chat = opening;
       session.ResetCache();
+      continue;
     }
-    if (line == "/new" || line.empty()) continue;
+    if (line.empty() && !shared.json) continue;
     try {
       chat = WithMessage(chat, line, session);
     } catch (const Error& error) {

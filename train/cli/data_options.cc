@@ -18,7 +18,7 @@ void AddDataOptions(Parser& parser, DataOptions& options) {
   parser.Flag("--skip-bad", options.skip_bad,
               "Leave out and count the records and files that cannot be read, instead of stopping");
   parser.Text("--document-separator", options.document_separator, "TEXT",
-              "Divide running text into documents at this, such as '<|endoftext|>'");
+              "Divide running text into documents at this, such as '<|endoftext|>' or '\\n\\n'");
   parser.Flag("--as-text", options.as_text, "Read JSON, CSV and TSV files as running text too");
   parser.Flag("--score-prompts", options.score_prompts,
               "Score every token of a chat, not only the replies");

@@ -32,10 +32,7 @@ void CompleteFromRun(const RunFacts& run, DataOptions& data) {
     Log("evaluating on the run's --val-data: {}{}", data.data.front().string(),
         data.data.size() > 1 ? " ..." : "");
   }
-  const ColumnOptions columns = ColumnsAsTrained(run, data.data, data.reading());
-  data.prompt_column = columns.prompt;
-  data.response_column = columns.response;
-  data.text_column = columns.text;
+  data = WithColumnsAsTrained(run, data);
 }
 
 }  // namespace
@@ -70,6 +67,7 @@ int EvalCommand(Parser& parser, Arguments arguments) {
   const RunFacts run = ReadRunFacts(model);
   CompleteFromRun(run, data);
   task.system_prompt = data.system_prompt = ChooseSystemPrompt(system, run);
+  options.chat_template.omits_system_prompt = system.has_value();
   options.is_chat_model = run.trained_on_chats.value_or(false) || options.chat_template.is_given();
 
   std::optional<TaskData> questions;

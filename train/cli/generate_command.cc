@@ -83,7 +83,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> prompt_file;
   ColumnOptions columns;
-  int64_t batch_size = 16;
+  std::optional<int64_t> batch_size;
   bool as_chat = false;
   bool as_raw = false;
   std::optional<std::string> system;
@@ -102,7 +102,7 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   parser.Text("--prompt-column", columns.prompt, "NAME",
               "The column with the prompts. Default: the run's, or recognised by its name");
   parser.Integer("--batch-size", batch_size, {.min = 1, .max = 4096},
-                 "Prompts to continue at once. Default: 16");
+                 "Prompts to continue at once. Default: 16, or 4 with room to reason");
   parser.Flag(
       "--chat", as_chat,
       "Answer each prompt as a user's message. Default for a run that was trained on chats");
@@ -111,8 +111,9 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   AddChatTemplateOptions(parser, chat_template);
   for (const char* other : {"--chat", "--system", "--chat-template", "--chat-template-kwargs"})
     parser.Exclusive("--raw", other);
-  AddGenerationOptions(parser, options,
-                       "Default: up to 256, within the length that the model was trained on");
+  AddGenerationOptions(
+      parser, options,
+      "Default: 256, 512 for a reply, or 2560 with reasoning, within the model's length");
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
   options.seed = shared.seed;
@@ -121,8 +122,8 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
                       "--prompt-column needs a file, as --prompts");
   TextPrompts prompts =
       prompt_file ? ReadAsTrained(*prompt_file, columns, run) : OnePrompt(prompt.value_or(""));
-  prompts.batch_size = batch_size;
-  as_chat = !as_raw && (as_chat || chat_template.is_given() || (system && !system->empty()) ||
+  chat_template.omits_system_prompt = system.has_value();
+  as_chat = !as_raw && (as_chat || chat_template.is_given() || system.has_value() ||
                         (run.trained_on_chats.value_or(false) && (prompt || prompt_file)) ||
                         std::ranges::any_of(prompts.texts, IsChat));
   as_chat ? MakeChats(prompts, ChooseSystemPrompt(system, run)) : MakeRaw(prompts);
@@ -131,6 +132,9 @@ int GenerateCommand(Parser& parser, Arguments arguments) {
   const ModelSource source = ModelSource::Find(model, base_dtype, base_model);
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   if (as_chat) prompts.format = PromptingFormat(chat_template, source, tokenizer);
+  // Each prompt's cache has room for its longest reply.
+  const bool reasons = prompts.format && prompts.format->reasoning().is_expected;
+  prompts.batch_size = batch_size.value_or(reasons && !options.max_tokens ? 4 : 16);
   LogSampling(options, source);
 
   // One prompt streams. It is itself held back until the model has loaded.

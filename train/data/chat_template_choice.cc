@@ -28,6 +28,8 @@ OrderedJson ArgumentsFor(const ChatFormat& format, const ChatTemplateChoice& cho
     if (format.Mentions(argument.key())) continue;
     Log("--chat-template-kwargs has \"{}\", which this chat template never reads", argument.key());
   }
+  if (choice.omits_system_prompt && format.Mentions(kOmitSystemPromptArgument))
+    arguments[kOmitSystemPromptArgument] = true;
   return arguments;
 }
 

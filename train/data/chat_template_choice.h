@@ -8,12 +8,16 @@
 
 namespace lapidary {
 
+// The argument with which an export's template leaves out the system prompt of its training.
+inline constexpr const char* kOmitSystemPromptArgument = "omit_system_prompt";
+
 class Corpus;
 
 // What the user has said about the chat template.
 struct ChatTemplateChoice {
   std::optional<std::string> source;     // A Jinja file, or "default". Unset: the model's own.
   std::optional<std::string> arguments;  // A JSON object of the template's variables.
+  bool omits_system_prompt = false;      // The one that an export has in its template.
 
   bool is_given() const { return source || arguments; }
   // An object, which may be empty. Throws UsageError.

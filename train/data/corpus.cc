@@ -33,6 +33,21 @@ void Check(const DataOptions& options) {
                       "--document-separator is not UTF-8 text");
 }
 
+// A shell passes '\n' on as two characters. A command such as \newpage stays as it is.
+std::string WithEscapesRead(std::string_view text) {
+  constexpr std::string_view kLetters = "nrtf";
+  constexpr std::string_view kMeanings = "\n\r\t\f";
+  std::string read;
+  while (!text.empty()) {
+    const bool starts_word = text.size() > 2 && text[2] >= 'a' && text[2] <= 'z';
+    const bool is_escape = text.size() > 1 && text[0] == '\\' &&
+                           kLetters.find(text[1]) != std::string_view::npos && !starts_word;
+    read += is_escape ? kMeanings[kLetters.find(text[1])] : text[0];
+    text.remove_prefix(is_escape ? 2 : 1);
+  }
+  return read;
+}
+
 struct SplitFiles {
   std::vector<DataFile> training;
   std::vector<DataFile> validation;
@@ -60,7 +75,8 @@ SplitFiles FindSplitFiles(const DataOptions& options, const ReadingOptions& read
 ReadingOptions DataOptions::reading() const {
   return {.columns = {.prompt = prompt_column, .response = response_column, .text = text_column},
           .exclude = exclude,
-          .document_separator = document_separator,
+          .document_separator =
+              splits_plainly ? document_separator : WithEscapesRead(document_separator),
           .as_text = as_text,
           .skip_bad = skip_bad,
           .allows_pipes = run_folder.empty()};

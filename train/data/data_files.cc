@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -37,6 +38,33 @@ Sibling AsSibling(const fs::path& path, std::span<const Found> files) {
   const bool is_page = extension.empty() || extension == ".md" || extension == ".rst";
   if (files.empty() || any(IsSourceCode) || (is_file && is_page)) return {};
   return {.name = path.filename(), .holds_records = any(IsNamedAsRecords)};
+}
+
+// The folders and files among `found` that are named after a configuration in the root's card, one
+// for each.
+std::set<fs::path> DeclaredParts(const fs::path& root, std::span<const Found> found) {
+  std::set<std::string> names = ConfigurationsIn(root / "README.md");
+  std::set<fs::path> parts;
+  for (const Found& entry : found) {
+    fs::path part = root;
+    for (const fs::path& step : entry.file.path.lexically_relative(root)) {
+      part /= step;
+      if (names.erase(step) + names.erase(step.stem()) > 0) parts.insert(part);
+    }
+  }
+  return parts;
+}
+
+// Configurations are often the same records in other forms, so only the user can say which to take.
+void RefuseMixture(const fs::path& root, const std::set<fs::path>& configurations) {
+  constexpr size_t kMostShown = 10;
+  if (configurations.size() < 2) return;
+  std::string shown;
+  for (const fs::path& path : configurations | std::views::take(kMostShown))
+    shown += (shown.empty() ? "" : ", ") + path.string();
+  Fail("{} holds {} data sets or configurations ({}{}): name each one that you want instead",
+       root.string(), configurations.size(), shown,
+       configurations.size() > kMostShown ? ", ..." : "");
 }
 
 class Finder {
@@ -83,8 +111,6 @@ class Finder {
       if (IsForTraining() && !matched_.contains(pattern))
         Log("--exclude {} matches nothing in --data", QuoteName(pattern));
     }
-    if (parts_.count() > 1)
-      parts_.Report("folders that have splits of their own, and are all used");
     binary_.Report("skipped binary files");
     empty_.Report("skipped empty files");
     special_.Report("skipped broken links and special files");
@@ -139,7 +165,7 @@ class Finder {
       std::ranges::move(files, std::back_inserter(all));
     }
     const std::vector<NamedSplit> splits = SplitsOf(siblings);
-    if (std::ranges::count(splits, NamedSplit::kTrain) > 0) parts_.Add(folder);
+    if (std::ranges::count(splits, NamedSplit::kTrain) > 0) parts_.insert(folder);
     for (size_t index = 0; index < all.size(); ++index)
       all[index].split = std::max(all[index].split, splits[owners[index]]);
     return all;
@@ -168,9 +194,12 @@ class Finder {
   }
 
   void AddFolder(const fs::path& root) {
+    parts_.clear();
     std::vector<Found> found = Walk(root, root);
     const bool has_card =
         fs::is_regular_file(root / "README.md") && IsDataSetCard(root / "README.md");
+    RefuseMixture(root, parts_);
+    if (has_card && knows_layouts_) RefuseMixture(root, DeclaredParts(root, found));
     const auto is_of_data_set = [](const Found& entry) {
       return entry.split != NamedSplit::kNone || IsNamedAsRecords(entry.file.path);
     };
@@ -293,7 +322,8 @@ class Finder {
   BadItems bad_;
   std::set<std::string> matched_;  // The patterns that have excluded something.
   Tally excluded_;
-  Tally parts_;
+  std::set<fs::path>
+      parts_;  // The folders under the one being added that have splits of their own.
   Tally binary_;
   Tally empty_;
   Tally special_;

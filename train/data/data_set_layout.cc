@@ -100,6 +100,22 @@ bool IsDataSetCard(const fs::path& file) {
   return file.filename() == "README.md" && TextReader(file).Peek(4) == "---\n";
 }
 
+std::set<std::string> ConfigurationsIn(const fs::path& card) {
+  constexpr std::string_view kKey = "config_name:";
+  constexpr std::string_view kPadding = " \t\r\"'";
+  std::set<std::string> names;
+  int fences = 0;
+  for (const std::string& line : ReadLines(card)) {
+    if (line == "---" && ++fences == 2) break;
+    const size_t key = line.find(kKey);
+    if (key == std::string::npos) continue;
+    const size_t start = line.find_first_not_of(kPadding, key + kKey.size());
+    if (start != std::string::npos)
+      names.insert(line.substr(start, line.find_last_not_of(kPadding) + 1 - start));
+  }
+  return names;
+}
+
 bool IsBookkeeping(const fs::path& file) {
   const std::string name = file.filename();
   if (IsAmong(name, " dataset_info.json dataset_infos.json dataset_dict.json ")) return true;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ bool IsSourceCode(const std::filesystem::path& file);
 bool DescribesData(const std::filesystem::path& file);
 // A README with the hub's metadata at its top.
 bool IsDataSetCard(const std::filesystem::path& file);
+// The configurations that such a card declares.
+std::set<std::string> ConfigurationsIn(const std::filesystem::path& card);
 // What `datasets` or a spreadsheet program keeps beside the data for its own use.
 bool IsBookkeeping(const std::filesystem::path& file);
 

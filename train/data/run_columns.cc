@@ -46,4 +46,12 @@ ColumnOptions ColumnsAsTrained(const RunFacts& run, const std::vector<std::files
   return reading.columns;
 }
 
+DataOptions WithColumnsAsTrained(const RunFacts& run, DataOptions options) {
+  const ColumnOptions columns = ColumnsAsTrained(run, options.data, options.reading());
+  options.prompt_column = columns.prompt;
+  options.response_column = columns.response;
+  options.text_column = columns.text;
+  return options;
+}
+
 }  // namespace lapidary

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "evals/run_facts.h"
+#include "train/data/corpus.h"
 #include "train/data/data_format.h"
 
 namespace lapidary {
@@ -12,5 +13,6 @@ namespace lapidary {
 // told, if the files have them. Other data is recognised by its own names.
 ColumnOptions ColumnsAsTrained(const RunFacts& run, const std::vector<std::filesystem::path>& paths,
                                const ReadingOptions& reading);
+DataOptions WithColumnsAsTrained(const RunFacts& run, DataOptions options);
 
 }  // namespace lapidary

@@ -79,6 +79,7 @@ int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad
                                                     !HasLabel(FirstRecord(file, options_.reading)));
   const std::vector<std::string> labels =
       labels_are_apart ? ReadLabels(labels_file) : std::vector<std::string>();
+  const auto reader = OpenRecords(file, ForChoices(options_.reading));
   const auto read = [&](const RawRecord& raw, int64_t index) {
     if (labels_are_apart && index >= std::ssize(labels)) return true;
     const std::string source = raw.place.In(file.path);
@@ -89,19 +90,19 @@ int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad
       question.chat = AsChat(WithoutReply(ParseRecord(raw, {.needs_reply = false}, file.path)));
     if (question.chat) AddSystemPrompt(*question.chat, options_.system_prompt);
     choices_.push_back(std::move(question));
-    indices_.push_back(first + index);
+    indices_.push_back(first + index + reader->blank_rows());
     return true;
   };
-  const int64_t records =
-      ForEachRecord(*OpenRecords(file, ForChoices(options_.reading)), bad, read);
+  const int64_t records = ForEachRecord(*reader, bad, read);
   Require(!labels_are_apart || std::ssize(labels) == records,
           "{} has {} labels, but {} has {} records", labels_file.string(), labels.size(),
           file.path.string(), records);
-  return records;
+  return records + reader->blank_rows();
 }
 
 int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad) {
   Tally rejected;
+  const auto reader = OpenRecords(file, options_.reading);
   const auto read = [&](const RawRecord& raw, int64_t index) {
     const Record record = ParseRecord(raw, options_.reading.columns, file.path);
     MatchQuestion question;
@@ -123,12 +124,12 @@ int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad
             "{} needs a prompt and an answer, or messages that end with the assistant's reply",
             question.source);
     matches_.push_back(std::move(question));
-    indices_.push_back(first + index);
+    indices_.push_back(first + index + reader->blank_rows());
     return true;
   };
-  const int64_t records = ForEachRecord(*OpenRecords(file, options_.reading), bad, read);
+  const int64_t records = ForEachRecord(*reader, bad, read);
   rejected.Report("questions left out, as their last replies are rejected or masked");
-  return records;
+  return records + reader->blank_rows();
 }
 
 void TaskData::KeepSample(int64_t size) {

@@ -16,8 +16,6 @@
 namespace lapidary {
 namespace {
 
-constexpr int64_t kLongestRecord = 2048;  // For a default --seq-len.
-
 std::optional<TokenSummary> ReadSummary(const MappedFile& file) {
   if (file.bytes().size() < sizeof(TokenSummary)) return std::nullopt;
   TokenSummary summary;
@@ -175,11 +173,13 @@ void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
 
 int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
   constexpr int64_t kRunningText = 1024;
-  constexpr int64_t kLongestIds = 8192;  // Whoever made the ids has chosen their length.
+  constexpr int64_t kLongestText = 2048;  // A longer one is divided, and none of it is lost.
+  constexpr int64_t kLongestIds = 8192;   // Whoever made the ids has chosen their length.
   int64_t seq_len = 1;
   for (int64_t index = 0; index < cache.documents(); ++index) {
     const Document document = cache.document(index);
-    const int64_t cap = IsIds(document.kind) ? kLongestIds : kLongestRecord;
+    int64_t cap = IsIds(document.kind) ? kLongestIds : kLongestText;
+    if (document.kind == DocumentKind::kChat) cap = model_max_positions;
     seq_len = std::max(seq_len, document.kind == DocumentKind::kRunningText
                                     ? kRunningText
                                     : std::min(document.positions, cap));
@@ -188,12 +188,13 @@ int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
 }
 
 int64_t SeqLenForChats(const TokenCache& cache) {
+  constexpr int64_t kLongestChat = 32768;  // What the presets are made for.
   int64_t longest = 0;
   for (int64_t index = 0; index < cache.documents(); ++index) {
     const Document document = cache.document(index);
     if (document.kind == DocumentKind::kChat) longest = std::max(longest, document.positions);
   }
-  return std::min(longest, kLongestRecord);
+  return std::min(longest, kLongestChat);
 }
 
 }  // namespace lapidary

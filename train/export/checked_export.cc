@@ -11,7 +11,9 @@
 #include "evals/loaded_model.h"
 #include "evals/model_source.h"
 #include "train/data/dataset.h"
+#include "train/data/run_columns.h"
 #include "train/data/text_codec.h"
+#include "train/export/export_settings.h"
 #include "util/chat/chat.h"
 #include "util/chat/chat_source.h"
 #include "util/error.h"
@@ -44,7 +46,10 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
                                   const ModelSource& source, int64_t capacity, ThreadPool& pool) {
   constexpr int64_t kScored = 256;
   constexpr int64_t kMostExamples = 32;
-  const Corpus corpus({.data = data, .val_fraction = 0});
+  const RunFacts run = RunFactsOf(source);
+  DataOptions options = {.data = data, .val_fraction = 0};
+  options.system_prompt = run.system_prompt.value_or("");
+  const Corpus corpus(WithColumnsAsTrained(run, options));
   const TokenCache tokens = TextCodec::For(corpus, source, {}).TokenizeInPassing(corpus, pool);
   tokens.RequireIdsBelow(source.config.vocab_size);
   const Dataset dataset(tokens, capacity);
@@ -88,9 +93,10 @@ constexpr int64_t kSampledTokens = 128;
 constexpr int64_t kLongestProbe = 1024;
 // Of LogitError, between two models that differ only in the order of their fp32 arithmetic.
 constexpr double kTolerance = 1e-3;
-// Rounding gets a warning if its KL divergence is above this share of the adapter's own,
-constexpr double kErasedShare = 0.25;
-// or above so many nats.
+// Rounding is refused if its KL divergence is above this share of the adapter's own.
+constexpr double kErasedShare = 0.5;
+// It gets a warning above this share, or above so many nats.
+constexpr double kLargeShare = 0.25;
 constexpr double kLargeKl = 0.1;
 constexpr double kNegligibleKl = 1e-9;
 
@@ -210,16 +216,20 @@ Predictions ReadBack(Backend& backend, const ModelConfig& original, const Export
   return Predict(context, model, probes);
 }
 
-std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) {
+std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype, bool has_data) {
   const double kl = report.exported.kl;
   const char* wider = dtype == DType::kQ4_0 ? "q8_0" : "f32";
-  if (report.base && kl > std::max(kErasedShare * report.base->kl, kNegligibleKl)) {
-    return {Format(
-        "rounding to {} has erased or drowned much of the fine-tune: it moves the model by {:.2g} "
-        "nats a token, and the adapter by {:.2g}; use --dtype {}",
-        Name(dtype), kl, report.base->kl, wider)};
+  const auto exceeds = [&](double share) {
+    return report.base && kl > std::max(share * report.base->kl, kNegligibleKl);
+  };
+  if (report.base && exceeds(kErasedShare)) {
+    Fail(
+        "rounding to {} has erased or drowned the fine-tune, so the export has not been kept: it "
+        "moves the model by {:.2g} nats a token, and the adapter by {:.2g}. Use --dtype {}{}",
+        Name(dtype), kl, report.base->kl, wider,
+        has_data ? "" : ", or compare on the task's own examples with --data");
   }
-  if (kl <= kLargeKl) return {};
+  if (kl <= kLargeKl && !exceeds(kLargeShare)) return {};
   return {Format("rounding to {} changes the model noticeably; --dtype {} is closer", Name(dtype),
                  wider)};
 }
@@ -240,7 +250,7 @@ ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSourc
          error.what());
   }
   ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
-  report.warnings = JudgeRounding(report, options.dtype);
+  report.warnings = JudgeRounding(report, options.dtype, !options.data.empty());
   return report;
 }
 

@@ -20,16 +20,22 @@ jinja::Template WithSystemPrompt(const jinja::Template& chat_template, const Tok
           ? Format("[{{'role': 'system', 'content': {}}}] + messages", Json(prompt).dump())
           : Format("[{{'role': 'user', 'content': {} + messages[0].content}}] + messages[1:]",
                    Json(prompt + "\n\n").dump());
-  return {Format("{{%- if messages and messages[0].role == 'user' %}}\n"
-                 "  {{%- set messages = {} %}}\n{{%- endif %}}\n{}",
-                 messages, chat_template.source()),
-          chat_template.name()};
+  return {
+      Format(
+          "{{%- if messages and messages[0].role == 'user' and not ({0} is defined and {0}) %}}\n"
+          "  {{%- set messages = {1} %}}\n{{%- endif %}}\n{2}",
+          kOmitSystemPromptArgument, messages, chat_template.source()),
+      chat_template.name()};
 }
 
 }  // namespace
 
+RunFacts RunFactsOf(const ModelSource& source) {
+  return ReadRunFacts(source.adapter.empty() ? source.base.folder : source.adapter);
+}
+
 ExportSettings ExportSettings::Of(const ModelSource& source) {
-  const RunFacts facts = ReadRunFacts(source.adapter.empty() ? source.base.folder : source.adapter);
+  const RunFacts facts = RunFactsOf(source);
   return {.system_prompt = facts.system_prompt.value_or(""), .trained_length = facts.seq_len};
 }
 

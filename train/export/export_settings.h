@@ -6,9 +6,13 @@
 #include <string>
 
 #include "evals/model_source.h"
+#include "evals/run_facts.h"
 #include "util/chat/chat_source.h"
 
 namespace lapidary {
+
+// Of the adapter's run, or without one, of the model's.
+RunFacts RunFactsOf(const ModelSource& source);
 
 // What a model's run knew, and an export must carry in its own files.
 struct ExportSettings {

@@ -49,6 +49,14 @@ class NewFolder {
   StagingFolder staging_;
 };
 
+// How to run the model, without the command or the names of the data.
+void WriteUsage(const ModelSource& source, std::optional<DType> base_dtype,
+                const fs::path& folder) {
+  const RunFacts run = RunFactsOf(source);
+  const RunFacts facts = {.base_dtype = base_dtype, .trained_on_chats = run.trained_on_chats};
+  WriteJsonFile(folder / kRunRecordFile, {{"seq_len", run.seq_len}, {kRunFactsKey, ToJson(facts)}});
+}
+
 }  // namespace
 
 ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const ModelSource& trained,
@@ -64,6 +72,7 @@ ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const Mod
     SaveHfWeights(context, source.config, parameters, options.dtype, staged);
     settings.WriteTextFiles(source, staged);
     WriteTunedHfConfig(source.config, options.dtype, source.generation_folder(), staged);
+    if (RunFactsOf(source).trained_on_chats.value_or(false)) WriteUsage(source, {}, staged);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
     LoadHfWeights(context, model.config(), model.parameters(), staged);
@@ -88,13 +97,8 @@ void ExportAdapter(const ModelSource& source, const fs::path& out) {
     if (!fs::exists(source.adapter / name)) continue;
     WriteFileAtomically(folder.staged() / name, MappedFile(source.adapter / name).text());
   }
-  const ExportSettings settings = ExportSettings::Of(source);
-  settings.WriteTextFiles(source, folder.staged());
-  // How to run it, without the command or the names of the data.
-  const RunFacts facts = {.base_dtype = source.base_dtype,
-                          .trained_on_chats = ReadRunFacts(source.adapter).trained_on_chats};
-  WriteJsonFile(folder.staged() / kRunRecordFile,
-                {{"seq_len", settings.trained_length}, {kRunFactsKey, ToJson(facts)}});
+  ExportSettings::Of(source).WriteTextFiles(source, folder.staged());
+  WriteUsage(source, source.base_dtype, folder.staged());
   Require(ModelSource::Find(folder.staged()).config == source.config,
           "{} was wrong when read back, and has not been kept", out.string());
   folder.Commit();

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "train/run/agreement.h"
+#include "train/run/ruin.h"
 #include "util/error.h"
 #include "util/io/file_system.h"
 #include "util/log.h"
@@ -79,7 +80,7 @@ std::unique_ptr<AtomicFile> Stage(const Learner& learner, CheckpointKind kind,
         }
         const std::string& name = state[index].name;
         context.Download(optimizer.Assemble(context, state[index]), host);
-        Require(
+        Require<RuinError>(
             host.dtype != DType::kF32 || std::all_of(host.Row<float>(0), host.Row<float>(host.rows),
                                                      [](float x) { return std::isfinite(x); }),
             "training diverged at step {}: {} is not finite. Start again in a new --out, with a "

@@ -1,5 +1,7 @@
 #include "train/run/finetune.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "backprop/formats/hf_config.h"
@@ -10,6 +12,7 @@
 #include "train/run/tuned_rows.h"
 #include "util/error.h"
 #include "util/hash.h"
+#include "util/io/temporary_folders.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -115,6 +118,29 @@ std::filesystem::path KeepCheckpoint(const std::filesystem::path& checkpoint) {
   return kept;
 }
 
+// More steps replace a finished run's model, so the base of an adapter gets a second name there
+// too.
+void KeepModel(const ModelLocation& base) {
+  namespace fs = std::filesystem;
+  const fs::path weights = base.folder / kWeightsFile;
+  const bool can_go_on = fs::is_regular_file(fs::symlink_status(weights)) &&
+                         !ListCheckpoints(base.folder / kCheckpointsFolder).empty() &&
+                         access(base.folder.c_str(), W_OK) == 0;
+  if (!can_go_on) return;
+  const fs::path kept = KeptModelFolder(base.folder);
+  if (fs::exists(kept)) return;
+  const StagingFolder staging(kept);
+  CopyTextFiles({.base = base}, staging.path());
+  for (const char* name : {kConfigFile, kGenerationConfigFile}) {
+    if (fs::exists(base.folder / name))
+      WriteFileAtomically(staging.path() / name, ReadFile(base.folder / name));
+  }
+  std::error_code has_no_links;
+  fs::create_hard_link(weights, staging.path() / kWeightsFile, has_no_links);
+  if (has_no_links) WriteFileAtomically(staging.path() / kWeightsFile, MappedFile(weights).text());
+  if (!fs::exists(kept)) Rename(staging.path(), kept);  // Another fine-tune may have been quicker.
+}
+
 // With a row for every token, and stopping at whatever ends the examples.
 ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
   ModelConfig config = source.config;
@@ -205,8 +231,10 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
   FinetuneResult result;
   const auto start = [&](Learner& learner) {
     LoadWeights(learner, source, codec, resumed.has_value(), options.hyperparameters.seed, pool);
-    communicators.hosts.OnMainRank(
-        [&] { DescribeTunedModel(learner, source, run.train_tokens(), options.out); });
+    communicators.hosts.OnMainRank([&] {
+      if (lora.present()) KeepModel(source.base);
+      DescribeTunedModel(learner, source, run.train_tokens(), options.out);
+    });
   };
   static_cast<RunResult&>(result) = run.Train(
       config, lora, seq_len, findings,

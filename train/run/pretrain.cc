@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+#include "backprop/formats/gguf_config.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/presets.h"
 #include "evals/generation/chat_session.h"
@@ -49,6 +50,16 @@ void RequireQwenTokenizer(const PretrainOptions& options, const std::string& arc
           arch);
 }
 
+// Ollama has its own idea of which layers are local. Where a preset's differs, its windows take in
+// the whole length, so that the order does not matter.
+void SetLength(ModelConfig& config, int64_t length, const std::string& arch) {
+  config.max_positions = length;
+  if (!FindPreset(arch) || GgufConfig(config, DType::kF32).SuitsOllama()) return;
+  for (LayerConfig& layer : config.layers) {
+    if (layer.window > 0) layer.window = length;
+  }
+}
+
 // Trains a tokenizer if the data has text and none is given.
 ModelSpec ChooseModelSpec(const PretrainOptions& options, const Corpus& corpus,
                           const SizeDefaults& size_defaults, std::optional<Tokenizer> tokenizer) {
@@ -56,8 +67,10 @@ ModelSpec ChooseModelSpec(const PretrainOptions& options, const Corpus& corpus,
   ModelConfig config = LoadArchitecture(arch);
   // Records of ids stay whole, within reason.
   constexpr int64_t kLongestDefault = 8192;
-  config.max_positions = options.hyperparameters.seq_len.value_or(
-      std::clamp(corpus.longest_ids() - 1, size_defaults.seq_len, kLongestDefault));
+  SetLength(config,
+            options.hyperparameters.seq_len.value_or(
+                std::clamp(corpus.longest_ids() - 1, size_defaults.seq_len, kLongestDefault)),
+            arch);
   if (config.family == Family::kQwen2 && (tokenizer || corpus.has_text()))
     RequireQwenTokenizer(options, arch);
   if (!tokenizer && corpus.has_text()) {
@@ -202,7 +215,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
     const int64_t whole_chats =
         std::max(SeqLenForChats(run.train_tokens()), SeqLenForChats(run.validation_tokens()));
     if (writes && !options.hyperparameters.seq_len && whole_chats > config.max_positions) {
-      spec.config.max_positions = whole_chats;
+      SetLength(spec.config, whole_chats, options.arch.value_or(size_defaults.preset));
       files = WriteModelSpec(spec, options.out);
       codec.format.value().Save(options.out);
     }

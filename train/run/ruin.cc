@@ -32,17 +32,18 @@ void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& 
     validation_change = DescribeChange("validation", *start.validation, loss);
   }
   const double training = ProbeLoss(learner, train);
-  Require(
+  Require<RuinError>(
       !IsWorse(training, start.training),
       "{}. The rate is likely too high: start again in a new --out, with a lower --lr than {:g}",
       validation_change.empty() ? DescribeChange("training", start.training, training)
                                 : validation_change,
       learning_rate);
-  Require(validation_change.empty() || keeps_last,
-          "{}. The training loss did not suffer, so either the model has overfitted, or the "
-          "validation data is unlike the training data. Start again in a new --out, with more data "
-          "or fewer --epochs, or add --keep-last to save the last model anyway",
-          validation_change);
+  Require<RuinError>(
+      validation_change.empty() || keeps_last,
+      "{}. The training loss did not suffer, so either the model has overfitted, or the "
+      "validation data is unlike the training data. Start again in a new --out, with more data "
+      "or fewer --epochs, or add --keep-last to save the last model anyway",
+      validation_change);
 }
 
 }  // namespace lapidary

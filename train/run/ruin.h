@@ -3,9 +3,16 @@
 #include <optional>
 
 #include "train/run/examination.h"
+#include "util/error.h"
 
 // How a run finds out that it has made its model worse. Both functions are collective.
 namespace lapidary {
+
+// Training has spoilt the weights, so the run's checkpoints must not pass for its model.
+class RuinError : public Error {
+ public:
+  using Error::Error;
+};
 
 struct Losses {
   double training = 0;  // On a few examples.

@@ -87,6 +87,7 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
   record.first_steps = run.at("first_steps");
   record.model_steps = run.at("model_steps");
   record.splits_plainly = HasPlainSplit(run);
+  record.ruin = run.value(kRuinKey, "");
   record.chosen_step = run.value("chosen_step", record.model_steps);
   if (run.contains("model_checksum")) record.model_checksum = run["model_checksum"].get<uint64_t>();
   if (data_is_same && run.contains("start_loss")) {
@@ -96,12 +97,23 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
   return record;
 }
 
+// Null if the folder has none.
+Json ReadRunToResume(const std::filesystem::path& folder) {
+  const bool has_run = std::filesystem::is_regular_file(folder / kRunRecordFile) &&
+                       !ListCheckpoints(folder / kCheckpointsFolder).empty();
+  return has_run ? ReadJsonFile(folder / kRunRecordFile) : Json();
+}
+
 }  // namespace
 
 bool SplitsPlainly(const std::filesystem::path& folder) {
-  return std::filesystem::is_regular_file(folder / kRunRecordFile) &&
-         !ListCheckpoints(folder / "checkpoints").empty() &&
-         HasPlainSplit(ReadJsonFile(folder / kRunRecordFile));
+  return HasPlainSplit(ReadRunToResume(folder));
+}
+
+Json RecordedDataFingerprint(const std::filesystem::path& folder) {
+  const Json run = ReadRunToResume(folder);
+  const auto place = Json::json_pointer("/request") / kDataRequest / "fingerprint";
+  return run.contains(place) ? run[place] : Json();
 }
 
 bool HoldsLog(const std::filesystem::path& folder) {
@@ -216,6 +228,7 @@ void RunFolder::Record(const RunRecord& record) const {
               {"chosen_step", record.chosen_step},
               {kRunFactsKey, ToJson(record.facts)}};
   if (record.splits_plainly) run[kPlainSplitKey] = true;
+  if (!record.ruin.empty()) run[kRuinKey] = record.ruin;
   if (record.model_checksum) run["model_checksum"] = *record.model_checksum;
   if (const auto& losses = record.start_losses) {
     run["start_loss"] = losses->training;
@@ -225,6 +238,7 @@ void RunFolder::Record(const RunRecord& record) const {
 }
 
 void RunFolder::RecordModel(RunRecord record, int64_t steps_done, int64_t chosen_step) const {
+  record.ruin.clear();
   record.model_steps = steps_done;
   record.chosen_step = chosen_step;
   record.model_checksum = ChecksumOfFile(WeightsIn(path_));

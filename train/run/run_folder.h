@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -32,6 +33,7 @@ struct RunRecord {
   int64_t chosen_step = 0;  // Whose weights that model has.
   std::optional<uint64_t> model_checksum;
   std::optional<Losses> start_losses;  // Before the first step, unless the data has changed since.
+  std::string ruin;                    // A RuinError's message, until a model is saved after all.
   RunFacts facts;                      // Of the latest start. A resume does not read them.
 };
 
@@ -46,6 +48,9 @@ inline constexpr const char* kCacheFolder = "cache";
 
 // Whether the folder has a run to resume that began as DataOptions::splits_plainly describes.
 bool SplitsPlainly(const std::filesystem::path& folder);
+
+// The fingerprint of the data, if the folder has a run to resume. Otherwise null.
+Json RecordedDataFingerprint(const std::filesystem::path& folder);
 
 // Whether the folder holds what looks like the program's own output.
 bool HoldsLog(const std::filesystem::path& folder);

@@ -6,6 +6,7 @@
 
 #include "train/optim/schedule.h"
 #include "train/run/checkpoint.h"
+#include "train/run/ruin.h"
 #include "train/watch/progress.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
@@ -105,7 +106,7 @@ class Stepper {
   static constexpr size_t kRecentSteps = 20;
 
   [[noreturn]] void GiveUp(int64_t step) const {
-    Fail(
+    Fail<RuinError>(
         "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
         "--lr than {:g}",
         step, culprit_, hyperparameters_.lr);

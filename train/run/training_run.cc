@@ -59,6 +59,19 @@ std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus
   return TaskData(task);
 }
 
+// A task's questions are kept out of training, which is too late for a run that began with them.
+void RefuseLearntTask(DataOptions options, const Corpus& corpus) {
+  if (options.task_files.empty() || options.may_have_changed) return;
+  const Json recorded = RecordedDataFingerprint(options.run_folder);
+  if (recorded.is_null() || recorded == corpus.fingerprint()) return;
+  options.task_files.clear();
+  Require(recorded != Corpus(options).fingerprint(),
+          "--task-data has questions that are in the data that {} began with, so its score would "
+          "count what was memorised: give other questions, or name a new --out. To train on "
+          "without those records, add --allow-changed-data",
+          options.run_folder.string());
+}
+
 RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::string& base) {
   RunFacts facts;
   facts.command = options.command;
@@ -108,6 +121,7 @@ Corpus RunOptions::ReadCorpus(ProcessGroup& ranks, bool pretraining) const {
     whole.splits_plainly = SplitsPlainly(out);
     whole.task_files = TaskData::Files(WholeTask(*this));
     corpus = std::make_unique<Corpus>(whole);
+    RefuseLearntTask(whole, *corpus);
   });
   return std::move(*corpus);
 }
@@ -325,8 +339,11 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
                                        const CheckpointLabel& start,
                                        RunDescription description) const {
   std::optional<RunMonitor> monitor;
-  if (communicators_.hosts.rank_info().is_main())
+  if (communicators_.hosts.rank_info().is_main()) {
+    // A run that was stored with no facts saved its samples unasked.
+    if (record.splits_plainly && !options_.saves_samples) RemoveSamples(options_.out);
     monitor.emplace(options_.out, std::move(description), StepsLogged(start));
+  }
   RunResult result;
   try {
     result = Complete(learner, data, stages, record, start, monitor ? &*monitor : nullptr);
@@ -334,8 +351,13 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
             "something has written to the tokens in {}, so the run has stopped after step {}, "
             "which is saved: the same command makes them again and resumes",
             folder_.cache().string(), result.steps_done);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     if (monitor) monitor->WriteReport(RunState::kFailed);
+    if (dynamic_cast<const RuinError*>(&error) != nullptr) {
+      RunRecord ruined = record;
+      ruined.ruin = error.what();
+      folder_.Record(ruined);
+    }
     throw;
   }
   if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);

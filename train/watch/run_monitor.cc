@@ -1,6 +1,9 @@
 #include "train/watch/run_monitor.h"
 #include <algorithm>
+#include <limits>
+#include <map>
 #include <utility>
+#include <vector>
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/log.h"
@@ -28,8 +31,39 @@ int64_t Recall(const std::filesystem::path& path, int64_t steps_done,
 }
 
 constexpr double kSecondsBetweenReports = 10;
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kHistoryFile = "history.jsonl";
+constexpr const char* kEventsFolder = "tensorboard";
 
 }  // namespace
+
+void RemoveSamples(const std::filesystem::path& folder) {
+  constexpr int64_t kAllSteps = std::numeric_limits<int64_t>::max();
+  std::map<int64_t, Json> steps;
+  std::string history;
+  bool has_samples = false;
+  Recall(folder / kHistoryFile, kAllSteps, [&](Json line) {
+    has_samples |= line.erase("sample") > 0;
+    if (line.size() > 1) history += ToJsonLine(line);
+    steps[line["step"]] = line;
+  });
+  if (!has_samples) return;
+  Recall(folder / kMetricsFile, kAllSteps,
+         [&](const Json& line) { steps[line["step"]].update(line); });
+
+  CreateFolder(folder / kEventsFolder);
+  for (const auto& file : std::vector<std::filesystem::path>(
+           std::filesystem::directory_iterator(folder / kEventsFolder), {})) {
+    if (file.filename().string().starts_with("events.out.tfevents.")) Remove(file);
+  }
+  EventLog events(folder / kEventsFolder, 1);
+  for (auto& [step, values] : steps) {
+    values.erase("step");
+    events.Append(step, values);
+  }
+  // Last, so that after a crash all of this is done again.
+  WriteFileAtomically(folder / kHistoryFile, history);
+}
 
 StepLog::StepLog(const std::filesystem::path& path, int64_t steps_done,
                  const std::function<void(const Json&)>& recall)
@@ -39,10 +73,9 @@ RunMonitor::RunMonitor(std::filesystem::path folder, RunDescription run, int64_t
     : folder_(std::move(folder)),
       steps_between_speeds_(std::min<int64_t>(DivideRoundingUp(run.steps, Curve::kMaxPoints), 100)),
       report_(std::move(run)),
-      metrics_(folder_ / "metrics.jsonl", steps_done,
-               [&](const Json& line) { report_.Add(line); }) {
+      metrics_(folder_ / kMetricsFile, steps_done, [&](const Json& line) { report_.Add(line); }) {
   Tolerating([&] {
-    history_.emplace(folder_ / "history.jsonl", steps_done,
+    history_.emplace(folder_ / kHistoryFile, steps_done,
                      [&](const Json& line) { report_.Add(line); });
   });
 }
@@ -69,7 +102,7 @@ void RunMonitor::Record(const Json& metrics, double seconds,
       report_.Add(history);
       if (history_) history_->Append(history);
     }
-    if (!events_) events_.emplace(folder_ / "tensorboard", step);
+    if (!events_) events_.emplace(folder_ / kEventsFolder, step);
     events_->Append(step, values);
   });
   if (!since_report_ || since_report_->Seconds() >= kSecondsBetweenReports)

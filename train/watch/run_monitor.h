@@ -28,6 +28,9 @@ class StepLog {
   AppendFile file_;
 };
 
+// Takes any samples out of the run's history and events. The next report then has none either.
+void RemoveSamples(const std::filesystem::path& folder);
+
 // Writes what a run's folder shows of its progress. metrics.jsonl holds no times, so equal runs
 // give equal files. A failure to write any of the others is only logged.
 class RunMonitor {

@@ -45,6 +45,8 @@ class RecordReader {
   virtual std::optional<RawRecord> Next() = 0;
   // The rows with content above a table's header, such as a title.
   virtual int64_t title_rows() const { return 0; }
+  // The blank rows of a table that have been passed over so far.
+  virtual int64_t blank_rows() const { return 0; }
 };
 
 }  // namespace lapidary

@@ -231,7 +231,11 @@ std::optional<RawRecord> TableReader::Next() {
     const RecordPlace place = {.line = line_, .sheet = sheet_};
     Skip(row);
     if (!fault.empty()) Fail<BadItem>("{}: {}", place.In(text_.path()), fault);
-    if ((row.FilledCells() == 0 && !keeps_blank_rows_) || RepeatsHeader(row, place)) continue;
+    if (row.FilledCells() == 0 && !keeps_blank_rows_) {
+      ++blank_rows_;
+      continue;
+    }
+    if (RepeatsHeader(row, place)) continue;
     WriteJson(row);
     return RawRecord{.json = json_, .place = place};
   }

@@ -45,6 +45,7 @@ class TableReader : public RecordReader {
 
   std::optional<RawRecord> Next() override;
   int64_t title_rows() const override { return title_rows_; }
+  int64_t blank_rows() const override { return blank_rows_; }
 
  private:
   void ReadHeader(const ColumnOptions& options);
@@ -62,6 +63,7 @@ class TableReader : public RecordReader {
   char separator_ = ',';
   int64_t line_ = 1;
   int64_t title_rows_ = 0;
+  int64_t blank_rows_ = 0;
   TableRow header_;
   std::vector<std::string> names_;  // Normal, and up to the last that is not empty.
   std::vector<std::string> keys_;   // As written, in JSON. Empty for a column that is left out.

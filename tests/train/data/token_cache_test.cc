@@ -136,7 +136,8 @@ TEST_F(TokenCacheTest, TheDefaultLengthKeepsRecordsWholeWithinReason) {
   EXPECT_EQ(DefaultSeqLen(chat(10), 9000), 13);
   EXPECT_EQ(DefaultSeqLen(chat(10), 8), 8);
   EXPECT_EQ(DefaultSeqLen(Cache("b.txt", "the cat"), 9000), 1024);
-  EXPECT_EQ(DefaultSeqLen(chat(3000), 9000), 2048);
+  EXPECT_EQ(DefaultSeqLen(chat(3000), 9000), 3003);
+  EXPECT_EQ(SeqLenForChats(chat(3000)), 3003);
   std::string ids = "1";
   for (int count = 0; count < 9000; ++count) ids += ",1";
   const TokenCache all = Cache("c.jsonl", Format(R"({{"input_ids": [{}]}})", ids));

@@ -321,7 +321,7 @@ TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
   EXPECT_EQ(facts.system_prompt, "Be dry.");
   EXPECT_EQ(ReadRunFacts(options_.model).trained_on_chats, false);
   EXPECT_FALSE(ReadRunFacts(folder_.path()).is_run);
-  EXPECT_EQ(ReadRunFacts(SourcePath("tests/fixtures/version1/run")).trained_on_chats, std::nullopt);
+  EXPECT_EQ(ReadRunFacts(SourcePath("tests/fixtures/version1/run")).trained_on_chats, false);
 
   for (const std::string& chats : {chat("Be dry.", "a"), chat("Be dry.", "a") + chat("No.", "b")}) {
     folder_.Write("a.jsonl", chats);
