@@ -3,7 +3,7 @@
 #
 # Every ```sh block of the README and the tutorials is run, unless the line above it is
 # <!-- Not run: REASON -->. On all pages, relative links and their anchors must exist, and so must
-# the options of each lapidary command in a block.
+# the source files that are named, and the options of each lapidary command in a block.
 set -euo pipefail
 program=$(readlink -f "$1")
 mpirun=${2:-}
@@ -56,8 +56,16 @@ check_options() {
     grep -oE '(lapidary|scripts/run) [a-z]+ .*')
 }
 
+check_paths() {
+  local page=$1 path
+  while read -r path; do
+    [[ -e $path ]] || complain "$page: there is no $path"
+  done < <(grep -oE '\b(util|compression|ops|backprop|evals|train|tests|scripts)/[a-z0-9_/-]+\.(py|sh|h|cc|cuh)\b' "$page")
+}
+
 for page in README.md CHANGELOG.md examples/README.md $(find docs -name '*.md' | sort); do
   check_links "$page"
+  check_paths "$page"
   check_options "$page"
 done
 
