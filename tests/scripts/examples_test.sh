@@ -22,4 +22,5 @@ rm style/adapter/tokenizer.json # As PEFT saves an adapter.
 "$LAPIDARY" inspect --model style/adapter --data "$root/examples/finetune/chats.jsonl" --limit 0
 printf 'one\n\ntwo\r\n/new\none\n' | "$LAPIDARY" chat --model style/adapter --max-tokens 5 \
   --json >replies
-[[ $(wc -l <replies) == 3 && $(sed -n 1p replies) == "$(sed -n 3p replies)" ]]
+[[ $(wc -l <replies) == 4 && $(sed -n 1p replies) == "$(sed -n 4p replies)" ]]
+[[ $(sed -n 2p replies) == '{"error":"it is empty"}' ]]
