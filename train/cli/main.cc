@@ -11,6 +11,7 @@
 #include "ops/distributed/launch.h"
 #include "train/cli/commands.h"
 #include "train/cli/shared_options.h"
+#include "train/cli/stop_signals.h"
 #include "util/error.h"
 #include "util/log.h"
 
@@ -122,6 +123,7 @@ void OccupyClosedStreams() {
 int Main(Arguments arguments) {
   OccupyClosedStreams();
   const Launch launch = Launch::Find();
+  if (launch.is_open_mpi()) OutliveLauncher(/*speaks=*/launch.rank == 0);
   is_silent = launch.rank != 0;
   try {
     const int status = Dispatch(arguments, launch);

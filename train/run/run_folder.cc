@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "backprop/formats/hf_config.h"
@@ -15,11 +17,27 @@
 #include "util/error.h"
 #include "util/io/file_checksum.h"
 #include "util/log.h"
+#include "util/stopwatch.h"
 
 namespace lapidary {
 namespace {
 
 constexpr int kRunVersion = 1;
+
+// Ranks outlive a launcher that is stopped, to save, so a user may well be back before they end.
+void Lock(const Descriptor& folder, const std::string& name, bool has_other_ranks) {
+  constexpr double kPatienceSeconds = 60;
+  const Stopwatch waited;
+  for (bool has_said = false; !TryToLock(folder); has_said = true) {
+    if (!IsHolderLingering(folder) || waited.Seconds() > kPatienceSeconds) {
+      Require(TryToLock(folder), "--out {} is in use by another trainer", name);
+      break;
+    }
+    if (!has_said) Log("waiting for the ranks that use {} to end", name);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  if (has_other_ranks) MarkAsLingering(folder);
+}
 
 // An option that spells out what the run chose anyway changes nothing.
 Json WithoutSpeltOutChoices(Json request, const Json& run) {
@@ -125,7 +143,8 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, ProcessGroup& ran
     : path_(std::move(path)),
       request_(std::move(request)),
       data_files_(std::move(data_files)),
-      is_main_(ranks.rank_info().is_main()) {
+      is_main_(ranks.rank_info().is_main()),
+      has_other_ranks_(ranks.rank_info().ranks > 1) {
   const Json run =
       FromMainRank(ranks, is_main_ && std::filesystem::exists(path_) ? LockAndInspect() : Json());
   if (run.is_null()) return;
@@ -151,7 +170,7 @@ Json RunFolder::LockAndInspect() {
   const std::string name = path_.string();
   Require(std::filesystem::is_directory(path_), "--out {} is a file: name a folder", name);
   lock_.emplace(path_, O_RDONLY | O_DIRECTORY);
-  Require(TryToLock(*lock_), "--out {} is in use by another trainer", name);
+  Lock(*lock_, name, has_other_ranks_);
 
   if (!std::filesystem::exists(path_ / kRunRecordFile)) {
     const std::string torn_claim = kRunRecordFile + std::string(AtomicFile::kPartialSuffix);

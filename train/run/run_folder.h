@@ -96,6 +96,7 @@ class RunFolder {
   Json request_;
   FileDigests data_files_;
   bool is_main_;
+  bool has_other_ranks_;
   std::optional<Descriptor> lock_;
   std::optional<RunRecord> resumed_;
 };

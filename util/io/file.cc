@@ -76,6 +76,17 @@ bool TryToLock(const Descriptor& folder) {
   return flock(folder.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
+// The mark is a record lock, which is independent of flock's.
+void MarkAsLingering(const Descriptor& folder) {
+  struct flock mark = {.l_type = F_RDLCK};
+  fcntl(folder.get(), F_OFD_SETLK, &mark);
+}
+
+bool IsHolderLingering(const Descriptor& folder) {
+  struct flock mark = {.l_type = F_WRLCK};
+  return fcntl(folder.get(), F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
+}
+
 void CreateFolder(const std::filesystem::path& path) {
   fs::path folder;
   for (const fs::path& name : path) {

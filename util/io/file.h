@@ -83,6 +83,9 @@ class Descriptor {
 // Keeps others from locking the folder until the descriptor is closed, or its process dies. Returns
 // false if another has. Some network file systems have no locks, and then it always succeeds.
 bool TryToLock(const Descriptor& folder);
+// Says, for as long as that lock lasts, that its holder may seem to have ended before it has.
+void MarkAsLingering(const Descriptor& folder);
+bool IsHolderLingering(const Descriptor& folder);
 
 // A log, which grows at its end. A crash may cut it anywhere after the last Sync().
 class AppendFile {

@@ -3,7 +3,7 @@
 if(MPI_FOUND)
   add_library(lapidary_mpi MODULE process_group.cc)
   target_include_directories(lapidary_mpi PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(lapidary_mpi PRIVATE MPI::MPI_CXX Threads::Threads)
+  target_link_libraries(lapidary_mpi PRIVATE MPI::MPI_CXX Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(lapidary_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 else()
   add_custom_target(lapidary_mpi)

@@ -1,7 +1,14 @@
+// MPI's own error handler ends the job with a message, so no status is checked here.
+
+#include <dlfcn.h>
 #include <mpi.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -11,11 +18,11 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
 #include "ops/distributed/mpi/module.h"
 #include "util/error.h"
 #include "util/stopwatch.h"
 
-// MPI's own error handler ends the job with a message, so no status is checked here.
 namespace lapidary::mpi {
 namespace {
 
@@ -30,6 +37,8 @@ class Requests {
   bool Wait(double timeout);
   // From now on, nothing here calls MPI.
   void Abort();
+  // Makes a call of another thread's between those of this class, unless that has been aborted.
+  void Interleave(const std::function<void()>& call);
 
  private:
   // These two need the lock. The second lets go of it for a pause of at least `least_pause`
@@ -68,6 +77,11 @@ bool Requests::Wait(double timeout) {
 void Requests::Abort() {
   const std::scoped_lock lock(mutex_);
   aborted_ = true;
+}
+
+void Requests::Interleave(const std::function<void()>& call) {
+  const std::scoped_lock lock(mutex_);
+  if (!aborted_) call();
 }
 
 void Requests::Advance(std::unique_lock<std::mutex>& lock, double least_pause) {
@@ -127,9 +141,56 @@ void ForEachRun(const Matrix& matrix, const Visit& visit) {
   }
 }
 
+std::atomic<bool> launcher_is_gone = false;
+
+// Open MPI ends a process a second after it loses its launcher, through a PMIx event handler. One
+// for that event alone comes before it. MPIs without PMIx have no such function. The types and
+// numbers are those of the PMIx standard, whose headers an MPI need not install.
+void HangUpWhenLauncherIsGone() {
+  using Reply = void (*)(int, void*, size_t, void*, void*, void*);
+  using Handler = void (*)(size_t, int, const void*, void*, size_t, void*, size_t, Reply, void*);
+  using Register = int (*)(int*, size_t, void*, size_t, Handler, void*, void*);
+  constexpr int kLostConnection = -61;
+  constexpr int kActionComplete = -334;
+  const auto add = reinterpret_cast<Register>(dlsym(RTLD_DEFAULT, "PMIx_Register_event_handler"));
+  if (add == nullptr) return;
+  const Handler hang_up = [](size_t, int, const void*, void*, size_t, void*, size_t, Reply reply,
+                             void* event) {
+    launcher_is_gone = true;
+    kill(getpid(), SIGHUP);
+    reply(kActionComplete, nullptr, 0, nullptr, nullptr, event);
+  };
+  int event = kLostConnection;
+  add(&event, 1, nullptr, 0, hang_up, nullptr, nullptr);
+}
+
+// Once the launcher is gone, or has killed the parent that it took for this rank, nothing else
+// would end this process soon after another rank's death. So the ranks then keep meeting, apart
+// from their work, and end when one stays away.
+void EndIfARankIsGone(const std::stop_token& stop, Requests& requests, MPI_Comm meetings,
+                      pid_t parent) {
+  constexpr double kPatienceSeconds = 4;
+  MPI_Request meeting = MPI_REQUEST_NULL;
+  Stopwatch since_met;
+  for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    if (getppid() != parent) launcher_is_gone = true;
+    int met = 0;
+    if (launcher_is_gone) {
+      requests.Interleave([&] {
+        if (meeting == MPI_REQUEST_NULL) MPI_Ibarrier(meetings, &meeting);
+        MPI_Test(&meeting, &met, MPI_STATUS_IGNORE);
+      });
+    }
+    if (met != 0 || !launcher_is_gone) since_met.Restart();
+    if (since_met.Seconds() > kPatienceSeconds) std::_Exit(1);
+  }
+}
+
 class MpiProcessGroup final : public ProcessGroup {
  public:
   explicit MpiProcessGroup(double timeout) : timeout_(timeout) {
+    const pid_t parent = getppid();
+    MPI_Comm meetings = MPI_COMM_NULL;
     WithinTimeout(timeout, "start", [&] {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support_);
       MPI_Comm_rank(MPI_COMM_WORLD, &rank_info_.rank);
@@ -139,7 +200,12 @@ class MpiProcessGroup final : public ProcessGroup {
       MPI_Comm_rank(host, &rank_info_.local_rank);
       MPI_Comm_size(host, &rank_info_.local_ranks);
       MPI_Comm_free(&host);
+      MPI_Comm_dup(MPI_COMM_WORLD, &meetings);
+      MPI_Barrier(
+          meetings);  // Connects the ranks while the launcher can still tell where they are.
     });
+    HangUpWhenLauncherIsGone();
+    watch_ = std::jthread(EndIfARankIsGone, std::ref(requests_), meetings, parent);
   }
 
   bool allows_threads() const { return thread_support_ >= MPI_THREAD_SERIALIZED; }
@@ -198,6 +264,7 @@ class MpiProcessGroup final : public ProcessGroup {
   int thread_support_ = MPI_THREAD_SINGLE;
   RankInfo rank_info_;
   Requests requests_;
+  std::jthread watch_;
 };
 
 std::unique_ptr<MpiProcessGroup> joined;
@@ -214,7 +281,9 @@ ProcessGroup& Join(const Launch& launch, double timeout) {
 }
 
 void Leave() {
-  WithinTimeout(joined->timeout(), "finish", MPI_Finalize);
+  joined->AllGather(char{});  // The others take a rank that has left for dead.
+  joined->Abort();
+  if (!launcher_is_gone) WithinTimeout(joined->timeout(), "finish", MPI_Finalize);
   joined.reset();
 }
 

@@ -11,6 +11,7 @@
 #include "train/run/trainer.h"
 #include "util/format.h"
 #include "util/io/safetensors.h"
+#include "util/stopwatch.h"
 
 #ifndef LAPIDARY_MPIRUN
 #define LAPIDARY_MPIRUN ""
@@ -58,6 +59,14 @@ class RanksSlowTest : public ProgramTest {
       }
     }
     throw std::runtime_error("mpirun has no such child");
+  }
+
+  // Its child, which does its work.
+  static pid_t WorkerOf(pid_t mpirun, int rank) {
+    pid_t worker = 0;
+    std::ifstream(Format("/proc/{0}/task/{0}/children", ProcessOf(mpirun, rank))) >> worker;
+    if (worker == 0) throw std::runtime_error("the rank has no worker");
+    return worker;
   }
 
   std::vector<double> Logged(const std::string& out, const char* key) const {
@@ -249,7 +258,7 @@ TEST_F(RanksSlowTest, ShareEightBitMoments) {
 
 TEST_F(RanksSlowTest, AKilledRankEndsTheJobAndLeavesItsCheckpoint) {
   const pid_t mpirun = StartEndlessRun(3);
-  kill(ProcessOf(mpirun, 1), SIGKILL);
+  kill(WorkerOf(mpirun, 1), SIGKILL);
   const Exit exit = Wait(mpirun);
   EXPECT_NE(exit.status, 0);
   EXPECT_THAT(exit.err, HasSubstr("rank 1"));
@@ -268,6 +277,34 @@ TEST_F(RanksSlowTest, ASignalToAnyRankSavesEveryStepEvenInAValidation) {
     ASSERT_EQ(exit.status, 128 + signal) << exit.err;
     steps = std::ssize(Logged("run", "val_loss"));
     const SafetensorsFile newest(ListCheckpoints(folder_ / "run/checkpoints").back());
+    EXPECT_EQ(StepsLogged(CheckpointLabel::Of(newest)), steps);
+  }
+}
+
+TEST_F(RanksSlowTest, ASignalToMpirunSavesEveryStepHoweverLateThatIs) {
+  const Words command = Pretraining() + Words{"--steps", "1000000", "--out", "run"};
+  int64_t steps = 0;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    const pid_t mpirun = Spawn(Words{"env", "--default-signal"} + Mpirun() + On(2, command));
+    AwaitSteps(mpirun, "run", steps + 3);
+    const pid_t worker = WorkerOf(mpirun, signal % 2);
+    // As in a long step, a rank gets no further until mpirun has gone, and Open MPI has noticed.
+    const std::jthread hold([worker] {
+      for (const Stopwatch held; held.Seconds() < 2.5;) {
+        kill(worker, SIGSTOP);
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+      }
+      kill(worker, SIGCONT);
+    });
+    kill(mpirun, signal);
+    Wait(mpirun);
+    // Another command waits for the ranks, and only then finds that the run is not its own.
+    EXPECT_THAT(Run(Pretraining() + Words{"--steps", "1", "--seed", "1", "--out", "run"}).err,
+                HasSubstr("holds a different run"));
+    steps = std::ssize(Logged("run", "loss"));
+    const auto checkpoints = ListCheckpoints(folder_ / "run/checkpoints");
+    ASSERT_FALSE(checkpoints.empty());
+    const SafetensorsFile newest(checkpoints.back());
     EXPECT_EQ(StepsLogged(CheckpointLabel::Of(newest)), steps);
   }
 }
@@ -302,7 +339,7 @@ TEST_F(RanksSlowTest, AStalledRankEndsTheJobWhicheverItIs) {
   for (const int rank : {1, 0}) {
     std::filesystem::remove_all(folder_ / "run");
     const pid_t mpirun = StartEndlessRun(2, {"--rank-timeout", "5"});
-    kill(ProcessOf(mpirun, rank), SIGSTOP);
+    kill(WorkerOf(mpirun, rank), SIGSTOP);
     const Exit exit = Wait(mpirun);
     EXPECT_EQ(exit.status, 1);
     EXPECT_THAT(exit.err, HasSubstr("has stalled or died: nothing came for 5 s"));
