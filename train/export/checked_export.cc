@@ -93,10 +93,9 @@ constexpr int64_t kSampledTokens = 128;
 constexpr int64_t kLongestProbe = 1024;
 // Of LogitError, between two models that differ only in the order of their fp32 arithmetic.
 constexpr double kTolerance = 1e-3;
-// Rounding is refused if its KL divergence is above this share of the adapter's own.
-constexpr double kErasedShare = 0.5;
-// It gets a warning above this share, or above so many nats.
-constexpr double kLargeShare = 0.25;
+// Rounding gets a warning if its KL divergence is above this share of the adapter's own,
+constexpr double kErasedShare = 0.25;
+// or above so many nats.
 constexpr double kLargeKl = 0.1;
 constexpr double kNegligibleKl = 1e-9;
 
@@ -216,20 +215,16 @@ Predictions ReadBack(Backend& backend, const ModelConfig& original, const Export
   return Predict(context, model, probes);
 }
 
-std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype, bool has_data) {
+std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) {
   const double kl = report.exported.kl;
   const char* wider = dtype == DType::kQ4_0 ? "q8_0" : "f32";
-  const auto exceeds = [&](double share) {
-    return report.base && kl > std::max(share * report.base->kl, kNegligibleKl);
-  };
-  if (report.base && exceeds(kErasedShare)) {
-    Fail(
-        "rounding to {} has erased or drowned the fine-tune, so the export has not been kept: it "
-        "moves the model by {:.2g} nats a token, and the adapter by {:.2g}. Use --dtype {}{}",
-        Name(dtype), kl, report.base->kl, wider,
-        has_data ? "" : ", or compare on the task's own examples with --data");
+  if (report.base && kl > std::max(kErasedShare * report.base->kl, kNegligibleKl)) {
+    return {Format(
+        "rounding to {} has erased or drowned much of the fine-tune: it moves the model by {:.2g} "
+        "nats a token, and the adapter by {:.2g}; use --dtype {}",
+        Name(dtype), kl, report.base->kl, wider)};
   }
-  if (kl <= kLargeKl && !exceeds(kLargeShare)) return {};
+  if (kl <= kLargeKl) return {};
   return {Format("rounding to {} changes the model noticeably; --dtype {} is closer", Name(dtype),
                  wider)};
 }
@@ -250,7 +245,7 @@ ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSourc
          error.what());
   }
   ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
-  report.warnings = JudgeRounding(report, options.dtype, !options.data.empty());
+  report.warnings = JudgeRounding(report, options.dtype);
   return report;
 }
 

@@ -113,14 +113,13 @@ TEST_F(ExportTest, NarrowerTypesDivergeMore) {
   EXPECT_EQ(file.tensors().at("output_norm.weight").dtype, DType::kF32);
 }
 
-TEST_F(ExportTest, RefusesWhenRoundingErasesALightAdapter) {
+TEST_F(ExportTest, WarnsWhenRoundingErasesALightAdapter) {
   const ModelSource light = Save(Config("llama"), 2e-3);
   const auto warnings = [&](const ModelSource& source, DType dtype, const char* out) {
     return ExportForTransformers(*backend_, pool_, source, {.out = folder_ / out, .dtype = dtype})
         .warnings;
   };
-  EXPECT_THAT([&] { warnings(light, DType::kBF16, "a"); }, FailsWith("erased", "--dtype f32"));
-  EXPECT_FALSE(fs::exists(folder_ / "a"));
+  EXPECT_THAT(warnings(light, DType::kBF16, "a"), ElementsAre(HasSubstr("erased")));
   EXPECT_THAT(warnings(light, DType::kF32, "b"), ElementsAre());
   EXPECT_THAT(warnings(Save(Config("llama"), 2), DType::kBF16, "c"), ElementsAre());
 }
