@@ -353,6 +353,7 @@ void CrossEntropyOp::Check() const {
   check.That(logits.cols > 0, "the vocabulary is empty");
   check.Is("targets", targets, 1, logits.rows, DType::kI32);
   check.Is("losses", losses, 1, logits.rows, Wide(logits.dtype));
+  if (weights.present()) check.Like("weights", weights, losses);
   if (d_logits.present()) check.Like("d_logits", d_logits, logits);
   check.NotNegative("softcap", softcap);
 }
@@ -371,6 +372,7 @@ void SlicedLossOp::Check() const {
   CheckRunningSoftmax(check, *this, target_rows.rows, target_rows.cols, Wide(target_rows.dtype));
   check.That(target_rows.cols > 0, "the width is 0");
   check.Like("losses", losses, total);
+  if (weights.present()) check.Like("weights", weights, total);
   check.Like("d_input", d_input, target_rows);
 }
 

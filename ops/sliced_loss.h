@@ -46,7 +46,7 @@ struct SoftmaxSliceOp {
 
 // With z and z' those of target_logits, and p = exp(z - largest) / total:
 //   losses = log(total) - (z - largest)
-//   d_input = gradient_scale (sums / total + (p - 1) z' target_rows)
+//   d_input = gradient_scale weights (sums / total + (p - 1) z' target_rows)
 struct SlicedLossOp {
   static constexpr std::string_view kName = "SlicedLoss";
 
@@ -55,6 +55,7 @@ struct SlicedLossOp {
   Matrix total;
   Matrix target_logits;
   Matrix sums;
+  Matrix weights;  // Optional: [1, rows]; wide, of either sign. By default 1
   Matrix losses;   // [1, rows]; wide
   Matrix d_input;  // The shape and type of target_rows; may be target_rows
   double softcap = 0;
@@ -67,6 +68,7 @@ struct SlicedLossOp {
         {"total", &SlicedLossOp::total, Access::kRead},
         {"target_logits", &SlicedLossOp::target_logits, Access::kRead},
         {"sums", &SlicedLossOp::sums, Access::kRead},
+        {"weights", &SlicedLossOp::weights, Access::kRead},
         {"losses", &SlicedLossOp::losses, Access::kWrite},
         {"d_input", &SlicedLossOp::d_input, Access::kWrite, &SlicedLossOp::target_rows},
     });

@@ -38,9 +38,10 @@ void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace) {
         const double loss = std::log(total) - (z - largest);
         op.losses.Row<float>(0)[row] = static_cast<float>(loss);
         if (!d_logits.present()) return;
-        kernels.scale_add(vocabulary, static_cast<float>(op.gradient_scale / total), terms, {},
-                          d_logits);
-        d_logits.Set(target, static_cast<float>(std::expm1(-loss) * slope * op.gradient_scale));
+        const double scale =
+            op.gradient_scale * (op.weights.present() ? op.weights.Row<float>(0)[row] : 1);
+        kernels.scale_add(vocabulary, static_cast<float>(scale / total), terms, {}, d_logits);
+        d_logits.Set(target, static_cast<float>(std::expm1(-loss) * slope * scale));
       });
 }
 

@@ -35,8 +35,10 @@ void Run(const Device& device, const SlicedLossOp& op, Workspace /*workspace*/) 
         const double loss = std::log(total) - (z - op.largest.Row<float>(0)[row]);
         op.losses.Row<float>(0)[row] = static_cast<float>(loss);
 
-        const auto others_share = static_cast<float>(op.gradient_scale / total);
-        const auto target_share = static_cast<float>(op.gradient_scale * std::expm1(-loss) * slope);
+        const double scale =
+            op.gradient_scale * (op.weights.present() ? op.weights.Row<float>(0)[row] : 1);
+        const auto others_share = static_cast<float>(scale / total);
+        const auto target_share = static_cast<float>(scale * std::expm1(-loss) * slope);
         const Floats target_row(op.target_rows, row);
         const Floats d_input(op.d_input, row);
         for (int64_t col = 0; col < op.sums.cols; ++col) {

@@ -153,7 +153,7 @@ struct CrossEntropy : Parameters {
     }
     if (!IsPresent(op.d_logits)) return;
 
-    const auto scale = static_cast<float>(op.gradient_scale);
+    const float scale = GradientScale(op, BlockX());
     const Gradient gradient = {own_cap, softmax.largest, scale * Reciprocal(softmax.sum)};
     const auto write = [&](int chunk, const Chunk& logits) {
       Store<true>(row.d_logits, row.AtChunk(chunk), gradient.Of(logits));

@@ -84,7 +84,7 @@ struct SlicedLoss {
     const float total = LoadGlobal(OfRow(op.total, at.row));
     if (at.col == 0) StoreGlobal(OfRow(op.losses, at.row), logf(total) - exponent);
 
-    const float others_share = static_cast<float>(op.gradient_scale) * Reciprocal(total);
+    const float others_share = GradientScale(op, at.row) * Reciprocal(total);
     const float target_share = (Exp(exponent) - total) * others_share * target.slope;
     const Chunk sums = Decode(DType::kF32, fetched[0]);
     const Chunk target_row = Decode(op.target_rows.dtype, fetched[1]);

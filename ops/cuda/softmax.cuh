@@ -76,4 +76,11 @@ struct Softmax {
   }
 };
 
+// Of one row of a CrossEntropyOp or a SlicedLossOp.
+template <typename Op>
+LAPIDARY_DEVICE float GradientScale(const Op& op, int64_t row) {
+  const auto scale = static_cast<float>(op.gradient_scale);
+  return IsPresent(op.weights) ? scale * LoadGlobal(ElementAt<float>(op.weights, 0, row)) : scale;
+}
+
 }  // namespace lapidary::cuda

@@ -16,6 +16,7 @@ void Execute(const CrossEntropyOp& op) {
     Vector d_z = (z - log_sum_exp).exp();
     d_z[target] -= 1;
     if (op.softcap > 0) d_z *= 1 - (z / op.softcap).square();
+    if (op.weights.present()) d_z *= Row(op.weights, 0)[row];
     Row(op.d_logits, row) = op.gradient_scale * d_z;
   }
 }

@@ -40,9 +40,10 @@ void Execute(const SlicedLossOp& op) {
     const double total = Row(op.total, 0)[row];
     const double loss = std::log(total) - (z - Row(op.largest, 0)[row]);
     Row(op.losses, 0)[row] = loss;
-    Row(op.d_input, row) =
-        op.gradient_scale * (Row(op.sums, row) / total +
-                             std::expm1(-loss) * Slope(z, op.softcap) * Row(op.target_rows, row));
+    const double weight = op.weights.present() ? Row(op.weights, 0)[row] : 1;
+    Row(op.d_input, row) = op.gradient_scale * weight *
+                           (Row(op.sums, row) / total +
+                            std::expm1(-loss) * Slope(z, op.softcap) * Row(op.target_rows, row));
   }
 }
 

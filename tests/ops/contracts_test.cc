@@ -41,8 +41,8 @@ TEST(ContractsTest, AMissingOperandIsNamedUnlessItIsOptional) {
     *operand.matrix = {};
     if (IsOneOf(op, operand,
                 {"Matmul.bias", "RmsNorm.residual", "RmsNormBackward.d_weight", "Rope.norm_weight",
-                 "RopeBackward.d_norm_weight", "CrossEntropy.d_logits", "Compress.error",
-                 "AdamW.rounded", "Sgd.rounded"})) {
+                 "RopeBackward.d_norm_weight", "CrossEntropy.d_logits", "CrossEntropy.weights",
+                 "SlicedLoss.weights", "Compress.error", "AdamW.rounded", "Sgd.rounded"})) {
       EXPECT_NO_THROW(Checking(op)());
     } else {
       EXPECT_THAT(Checking(op), FailsWith(Format("{}: {} is missing", NameOf(op), operand.name)));

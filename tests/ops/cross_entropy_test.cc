@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "tests/ops/fixture.h"
 
 namespace lapidary::testing {
@@ -31,6 +33,22 @@ TEST_P(CrossEntropyTest, GivesWorkedValues) {
                      {"d_logits",
                       {-0.63652746586464, 0.14572553430524, 0.083555782673152, 0.0079452622107942,
                        1.4842979224107e-04, -0.7711496051494}}});
+}
+
+TEST_P(CrossEntropyTest, WeightsScaleEachRowsGradientButNotItsLoss) {
+  ExpectResults(CrossEntropyOp{.logits = make().Values(dtype(), 3, {1, 1, 2, 2, 3, 3}),
+                               .targets = make().Indices({0, 1, 0}),
+                               .weights = make().Values(wide(), 1, {3, -1, 0}),
+                               .losses = make().Uniform(wide(), 1, 3),
+                               .d_logits = make().Uniform(dtype(), 3, 2),
+                               .gradient_scale = 2},
+                {{"losses", {std::numbers::ln2, std::numbers::ln2, std::numbers::ln2}},
+                 {"d_logits", {-3, 3, -1, 1, 0, 0}}});
+  for (const double softcap : {0.0, 2.0}) {
+    CrossEntropyOp op = make().CrossEntropy(23, 301, softcap);
+    op.weights = make().Uniform(wide(), 1, 23, -2, 2);
+    CheckEveryForm(op);
+  }
 }
 
 TEST_P(CrossEntropyTest, MatchesReferenceInEveryShapeUpToThreeTimesTheCap) {

@@ -318,6 +318,10 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
       Attention({.queries = {first, static_cast<int32_t>(rows) - first}, .head_size = width});
   const Matrix narrow = Uniform(dtype_, rows, width);
   const Matrix wide = Uniform(wide_, rows, width);
+  const auto weighted = [&](auto loss) {
+    loss.weights = Uniform(wide_, 1, rows);
+    return loss;
+  };
   return {FillOp{.output = narrow, .value = 3},
           ConvertOp{.input = wide, .output = narrow},
           AddOp{.input = narrow, .residual = wide, .output = Like(wide)},
@@ -344,12 +348,12 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           PagedAttention({.keys = {first, static_cast<int32_t>(rows) - first}, .head_size = width},
                          dtype_, rows),
           Scatter(rows, width, rows, dtype_),
-          CrossEntropy(rows, width, 2),
+          weighted(CrossEntropy(rows, width, 2)),
           Compress(rows, kBlockElements * width, DType::kQ4_0),
           DecompressOp{.input = Uniform(DType::kQ8_0, rows, kBlockElements * width),
                        .output = Zeros(dtype_, rows, kBlockElements * width)},
           SoftmaxSlice(rows, width, 2 * width, 2),
-          SlicedLoss(rows, width, 2),
+          weighted(SlicedLoss(rows, width, 2)),
           AdamW(rows, width),
           Sgd(rows, width),
           Momentum(rows, width),

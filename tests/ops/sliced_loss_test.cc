@@ -26,15 +26,17 @@ TEST_P(SlicedLossTest, ASliceGivesWorkedValues) {
 }
 
 TEST_P(SlicedLossTest, TheLossGivesWorkedValues) {
-  ExpectResults(SlicedLossOp{.target_rows = make().Values(dtype(), 1, {1, -2}),
-                             .largest = make().Values(wide(), 1, {3}),
-                             .total = make().Values(wide(), 1, {4}),
-                             .target_logits = make().Values(wide(), 1, {3}),
-                             .sums = make().Values(wide(), 1, {8, 2}),
-                             .losses = make().Uniform(wide(), 1, 1),
-                             .d_input = make().Uniform(dtype(), 1, 2),
-                             .gradient_scale = 2},
-                {{"losses", {std::log(4)}}, {"d_input", {2.5, 4}}});
+  SlicedLossOp op = {.target_rows = make().Values(dtype(), 1, {1, -2}),
+                     .largest = make().Values(wide(), 1, {3}),
+                     .total = make().Values(wide(), 1, {4}),
+                     .target_logits = make().Values(wide(), 1, {3}),
+                     .sums = make().Values(wide(), 1, {8, 2}),
+                     .losses = make().Uniform(wide(), 1, 1),
+                     .d_input = make().Uniform(dtype(), 1, 2),
+                     .gradient_scale = 2};
+  ExpectResults(op, {{"losses", {std::log(4)}}, {"d_input", {2.5, 4}}});
+  op.weights = make().Values(wide(), 1, {-0.5});
+  ExpectResults(op, {{"losses", {std::log(4)}}, {"d_input", {-1.25, -2}}});
 }
 
 TEST_P(SlicedLossTest, MatchesReferenceInEveryShape) {
@@ -44,6 +46,8 @@ TEST_P(SlicedLossTest, MatchesReferenceInEveryShape) {
       ExpectMatchesReference(make().SoftmaxSlice(rows, cols, 24, softcap));
       SlicedLossOp loss = make().SlicedLoss(rows, cols, softcap);
       if (softcap > 0) loss.d_input = loss.target_rows;
+      ExpectMatchesReference(loss, {.least_rms = 0.1});
+      loss.weights = make().Uniform(wide(), 1, rows, -1, 1);
       ExpectMatchesReference(loss, {.least_rms = 0.1});
     }
   }

@@ -79,6 +79,7 @@ TEST(CudaLargeShapesTest, LongRowsOfLogitsWithRaggedEdges) {
     CrossEntropyOp op = make.CrossEntropy(2, vocabulary, 0);
     ExpectCorrect(op, Layout::kUnaligned);
     op.d_logits = op.logits;
+    op.weights = make.Values(DType::kF32, 1, {-2, 0.5});
     ExpectCorrect(op, Layout::kUnaligned);
   }
 }
