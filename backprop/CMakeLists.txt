@@ -1,1 +1,1 @@
-lapidary_library(backprop FOLDERS weights batch cache layers formats PUBLIC lapidary_ops)
+lapidary_library(backprop FOLDERS weights batch cache layers formats objectives PUBLIC lapidary_ops)

@@ -23,15 +23,15 @@ void ModelConfig::Validate(std::string_view source) const {
 
   size("vocab_size", vocab_size, 1 << 22);
   size("hidden_size", width, 1 << 16);
-  size("intermediate_size", feed_forward_size, 1 << 18);
-  size("num_attention_heads", query_heads, 1 << 10);
-  size("num_key_value_heads", kv_heads, query_heads);
-  Require(query_heads % kv_heads == 0,
-          "{}: num_attention_heads ({}) must be a multiple of num_key_value_heads ({})", source,
-          query_heads, kv_heads);
   size("max_position_embeddings", max_positions, 1 << 24);
   size("num_hidden_layers", std::ssize(layers), kMaxLayers);
   for (const LayerConfig& layer : layers) {
+    size("intermediate_size", layer.feed_forward_size, 1 << 18);
+    size("num_attention_heads", layer.query_heads, 1 << 10);
+    size("num_key_value_heads", layer.kv_heads, layer.query_heads);
+    Require(layer.query_heads % layer.kv_heads == 0,
+            "{}: num_attention_heads ({}) must be a multiple of num_key_value_heads ({})", source,
+            layer.query_heads, layer.kv_heads);
     size("head_dim", layer.head_size, 1 << 10);
     Require(layer.head_size % 2 == 0, "{}: head_dim is {}, but RoPE needs an even number", source,
             layer.head_size);

@@ -34,10 +34,14 @@ struct RopeConfig {
   bool operator==(const RopeConfig&) const = default;
 };
 
+// All that can differ from one block to the next.
 struct LayerConfig {
+  int64_t query_heads = 0;
+  int64_t kv_heads = 0;
   int64_t head_size = 0;
   int64_t window = 0;  // 0 for a global layer.
   RopeConfig rope;
+  int64_t feed_forward_size = 0;
 
   bool operator==(const LayerConfig&) const = default;
 };
@@ -48,9 +52,6 @@ struct ModelConfig {
   Family family = Family::kGemma3;
   int64_t vocab_size = 0;
   int64_t width = 0;
-  int64_t feed_forward_size = 0;
-  int64_t query_heads = 0;
-  int64_t kv_heads = 0;
   int64_t max_positions = 0;
   std::vector<LayerConfig> layers;
 
@@ -92,8 +93,9 @@ struct LoraConfig {
   double alpha = 0;
   double dropout = 0;  // On the adapters' input, in training.
   bool rank_stabilized = false;
-  // Each names a linear layer in every block, or by its whole name, in one.
-  std::vector<std::string> targets = {"query", "key", "value", "output", "gate", "up", "down"};
+  // Each names a linear layer in every block that has it, or by its whole name, in one. Without
+  // any, all the linear layers that the blocks declare are adapted.
+  std::vector<std::string> targets;
   // The tokens whose rows the adapter replaces. A tied head has the embedding's, and none of its
   // own.
   std::vector<int32_t> embedding_rows;
@@ -106,9 +108,10 @@ struct LoraConfig {
   // `linear` is a name such as layers.0.attention.query.
   bool Adapts(std::string_view linear) const {
     const std::string_view kind = linear.substr(linear.rfind('.') + 1);
-    return present() && std::ranges::any_of(targets, [&](const std::string& target) {
-             return target == kind || target == linear;
-           });
+    const auto names_it = [&](const std::string& target) {
+      return target == kind || target == linear;
+    };
+    return present() && (targets.empty() || std::ranges::any_of(targets, names_it));
   }
 
   bool has_rows() const { return !embedding_rows.empty() || !head_rows.empty(); }

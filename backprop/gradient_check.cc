@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "backprop/model.h"
 #include "compression/float16.h"
 #include "ops/reference/backend.h"
 
@@ -21,7 +20,19 @@ struct Subject {
   const ModelConfig& config;
   const LoraConfig& lora;
   std::optional<DType> base_dtype;
+  const Objective& objective;
 };
+
+// As many groups as there are `lengths`.
+Batch BatchOfGroups(const Subject& subject, std::span<const int64_t> lengths, double dropout,
+                    const Random& random) {
+  std::vector<int64_t> repeated;
+  for (int64_t round = 0; round < subject.objective.group_size(); ++round)
+    repeated.insert(repeated.end(), lengths.begin(), lengths.end());
+  Batch batch = RandomBatch(subject.config.vocab_size, repeated, random.Fork("batch"));
+  batch.stream_dropout = dropout;
+  return batch;
+}
 
 // A random model with the gradient of its summed losses on a batch.
 struct Differentiated {
@@ -30,8 +41,8 @@ struct Differentiated {
               subject.base_dtype) {
     RandomizeParameters(context, subject.config, model.parameters(), random);
     const Arena::Scope scope(context.arena());
-    const ForwardPass pass = model.Forward(context, batch, Keep::kEverything);
-    losses = context.Download<double>(model.Backward(context, pass, 1));
+    const ObjectivePass pass = subject.objective.Forward(context, model, batch, Keep::kEverything);
+    losses = context.Download<double>(subject.objective.Backward(context, pass, 1));
   }
 
   Model model;
@@ -101,10 +112,6 @@ ModelConfig Miniature(ModelConfig config) {
   // None of these is a multiple of a tile.
   config.vocab_size = std::min<int64_t>(config.vocab_size, 131);
   config.width = std::min<int64_t>(config.width, 44);
-  config.feed_forward_size = std::min<int64_t>(config.feed_forward_size, 76);
-  const int64_t group = std::min<int64_t>(config.query_heads / config.kv_heads, 4);
-  config.kv_heads = std::min<int64_t>(config.kv_heads, 2);
-  config.query_heads = group * config.kv_heads;
   config.attention_softcap = std::min(config.attention_softcap, 1.5);
   config.final_softcap = std::min(config.final_softcap, 2.5);
   config.bos_id = config.pad_id = -1;
@@ -112,6 +119,10 @@ ModelConfig Miniature(ModelConfig config) {
 
   std::vector<LayerConfig> kinds;
   for (LayerConfig layer : config.layers) {
+    const int64_t group = std::min<int64_t>(layer.query_heads / layer.kv_heads, 4);
+    layer.kv_heads = std::min<int64_t>(layer.kv_heads, 2);
+    layer.query_heads = group * layer.kv_heads;
+    layer.feed_forward_size = std::min<int64_t>(layer.feed_forward_size, 76);
     layer.window = std::min<int64_t>(layer.window, 5);
     if (std::ranges::find(kinds, layer) == kinds.end()) kinds.push_back(layer);
   }
@@ -173,16 +184,21 @@ Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Ra
 
 std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
                                                        Backend& reference, uint64_t seed,
-                                                       const LoraConfig& lora, double dropout) {
+                                                       const LoraConfig& lora, double dropout,
+                                                       const Objective& objective) {
   const Random random(seed);
-  Batch batch = RandomBatch(config.vocab_size, kShortDocuments, random.Fork("batch"));
-  batch.stream_dropout = dropout;
+  const Subject subject = {.config = config, .lora = lora, .objective = objective};
+  const Batch batch = BatchOfGroups(subject, kShortDocuments, dropout, random);
   std::vector<TensorError> errors;
   const auto check = [&](Context& context, const Differentiated& result) {
+    // What is prepared has no gradient, so it must not move with the parameters.
+    ObjectivePass pass = {.model = result.model,
+                          .batch = batch,
+                          .prepared = objective.Prepare(context, result.model, batch)};
     const auto loss = [&] {
       const Arena::Scope scope(context.arena());
-      const ForwardPass pass = result.model.Forward(context, batch, Keep::kNothing);
-      const auto losses = context.Download<double>(result.model.Losses(context, pass));
+      pass.trunk = result.model.Forward(context, batch, Keep::kNothing);
+      const auto losses = context.Download<double>(objective.Losses(context, pass));
       return std::accumulate(losses.begin(), losses.end(), 0.0);
     };
     for (const Parameter& parameter : result.model.parameters()) {
@@ -193,16 +209,18 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
            .error = FiniteDifferenceError(loss, parameter.value, parameter.gradient, directions)});
     }
   };
-  Differentiate(reference, DType::kF64, {.config = config, .lora = lora}, batch, random, check);
+  Differentiate(reference, DType::kF64, subject, batch, random, check);
   return errors;
 }
 
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
                                                DType dtype, uint64_t seed, const LoraConfig& lora,
-                                               double dropout, std::optional<DType> base_dtype) {
+                                               double dropout, std::optional<DType> base_dtype,
+                                               const Objective& objective) {
   const Random random(seed);
-  Batch batch = RandomBatch(config.vocab_size, kLongDocuments, random.Fork("batch"));
-  batch.stream_dropout = dropout;
+  const Subject subject = {
+      .config = config, .lora = lora, .base_dtype = base_dtype, .objective = objective};
+  const Batch batch = BatchOfGroups(subject, kLongDocuments, dropout, random);
   using Tensors = std::vector<std::pair<std::string, std::vector<double>>>;
   const auto compute = [&](Backend& backend, DType type) {
     Tensors tensors;
@@ -213,8 +231,7 @@ std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backen
         tensors.emplace_back(parameter.name, context.Download<double>(parameter.gradient));
       }
     };
-    Differentiate(backend, type, {.config = config, .lora = lora, .base_dtype = base_dtype}, batch,
-                  random, download);
+    Differentiate(backend, type, subject, batch, random, download);
     return tensors;
   };
   const Tensors expected = compute(*MakeReferenceBackend(), DType::kF64);

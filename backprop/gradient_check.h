@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "backprop/batch/batch.h"
-#include "backprop/config.h"
-#include "backprop/weights/parameter.h"
+#include "backprop/objectives/next_token.h"
 #include "util/random.h"
 
 namespace lapidary {
@@ -50,16 +48,16 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
 Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Random& random);
 
 // Each trainable parameter's hand-written gradient on `reference`, an fp64 back end in host memory,
-// against finite differences of the loss.
-std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config,
-                                                       Backend& reference, uint64_t seed,
-                                                       const LoraConfig& lora = {},
-                                                       double dropout = 0);
+// against finite differences of the objective's summed losses.
+std::vector<TensorError> CheckAgainstFiniteDifferences(
+    const ModelConfig& config, Backend& reference, uint64_t seed, const LoraConfig& lora = {},
+    double dropout = 0, const Objective& objective = NextTokenLoss());
 
-// The tokens' losses and each parameter's gradient on `device` against the fp64 reference's.
+// The losses and each parameter's gradient on `device` against the fp64 reference's.
 std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backend& device,
                                                DType dtype, uint64_t seed,
                                                const LoraConfig& lora = {}, double dropout = 0,
-                                               std::optional<DType> base_dtype = {});
+                                               std::optional<DType> base_dtype = {},
+                                               const Objective& objective = NextTokenLoss());
 
 }  // namespace lapidary

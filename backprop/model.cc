@@ -81,6 +81,17 @@ std::vector<Parameter> Model::adapter_parameters() const {
   return adapters;
 }
 
+Model Model::WithoutAdapters() const {
+  Model base = *this;
+  base.parameters_ = base_parameters();
+  Require(base.parameters_.size() < parameters_.size(),
+          "a model without adapters has no base apart from its own weights");
+  base.gradients_ = {};
+  base.embedding_.rows = base.head_.rows = {};
+  for (Block& block : base.blocks_) block.DropAdapters();
+  return base;
+}
+
 int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora) {
   Arena nowhere = Arena::ForPlanning();
   ParameterStore store(nowhere, DType::kF32, {}, lora);
@@ -108,8 +119,10 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   for (size_t index = 0; index < blocks_.size(); ++index) {
     const Matrix output = spare.present() ? spare : context.AllocateLike(residual);
     Arena::Scope scope(context.arena());
-    pass.layers.push_back(blocks_[index].Forward(context, residual, pass.batch.layout, output,
-                                                 caches.empty() ? LayerCache{} : caches[index]));
+    const BlockInputs inputs = {.residual = residual,
+                                .layout = pass.batch.layout,
+                                .cache = caches.empty() ? LayerCache{} : caches[index]};
+    pass.layers.push_back(blocks_[index].Forward(context, inputs, output));
     if (keep == Keep::kEverything) scope.Keep();
     if (keep == Keep::kNothing) spare = residual;
     residual = output;
@@ -124,18 +137,16 @@ Matrix Model::Losses(Context& context, const ForwardPass& pass) const {
   return losses;
 }
 
-Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_scale,
-                       const BackwardHooks& hooks) const {
+void Model::Backward(Context& context, const ForwardPass& pass,
+                     const std::function<Matrix()>& make_d_hidden,
+                     const BackwardHooks& hooks) const {
   Require(pass.kept != Keep::kNothing, "Backward needs a forward pass that kept its activations");
-  const Matrix losses = context.Allocate(context.wide(), 1, pass.batch.targets.cols);
   const Arena::Scope scope(context.arena());
   const Matrix d_residual = context.AllocateLike(pass.final_norm.residual);
   context.Run(FillOp{.output = d_residual});
   {
     const Arena::Scope head_scope(context.arena());
-    const Matrix d_hidden =
-        head_.ForwardAndBackward(context, pass.batch, pass.hidden(), losses, loss_scale);
-    final_norm_.Backward(context, pass.final_norm, d_hidden, d_residual);
+    final_norm_.Backward(context, pass.final_norm, make_d_hidden(), d_residual);
   }
   const auto finish_from = [&](size_t block) {
     if (hooks.finished) hooks.finished(gradients_.cols - gradients_before_[block]);
@@ -145,14 +156,12 @@ Matrix Model::Backward(Context& context, const ForwardPass& pass, double loss_sc
     const Arena::Scope block_scope(context.arena());
     ForwardLayer saved = pass.layers[index];
     if (pass.kept == Keep::kBlockInputs) {
-      saved = blocks_[index].Forward(context, saved.input(), pass.batch.layout,
-                                     context.AllocateLike(d_residual));
+      saved = blocks_[index].Forward(context, saved.inputs, context.AllocateLike(d_residual));
     }
     blocks_[index].Backward(context, saved, d_residual);
     finish_from(index);
   }
   embedding_.Backward(context, pass.embedding, d_residual, hooks.add_lookups);
-  return losses;
 }
 
 void ClearAdapters(Context& context, const Model& model, const LoraConfig& lora) {

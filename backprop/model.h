@@ -56,15 +56,19 @@ class Model {
   // Every gradient as one [1, n] matrix, in the order that Backward finishes them.
   const Matrix& gradients() const { return gradients_; }
   const Head& head() const { return head_; }
+  // The frozen base of a model with adapters, on the same weights: it allocates nothing.
+  Model WithoutAdapters() const;
 
   // `caches` is empty, or what KvCache::Extend gave for the sequences that the batch continues.
   ForwardPass Forward(Context& context, const Batch& batch, Keep keep,
                       std::span<const LayerCache> caches = {}) const;
-  // Each scored token's loss in nats: [1, scored], wide.
+  // Each scored token's cross-entropy in nats: [1, scored], wide.
   Matrix Losses(Context& context, const ForwardPass& pass) const;
-  // Returns the same losses, and adds the gradient of loss_scale * sum(losses) to gradients().
-  Matrix Backward(Context& context, const ForwardPass& pass, double loss_scale,
-                  const BackwardHooks& hooks = {}) const;
+  // Adds a loss's gradient to gradients(). `make_d_hidden` runs first: it finishes the head's
+  // gradients, and returns that of pass.hidden(). Its memory is taken back before the blocks' turn.
+  void Backward(Context& context, const ForwardPass& pass,
+                const std::function<Matrix()>& make_d_hidden,
+                const BackwardHooks& hooks = {}) const;
 
   static int64_t CountParameters(const ModelConfig& config, const LoraConfig& lora = {});
 

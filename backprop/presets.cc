@@ -43,9 +43,6 @@ ModelConfig ToConfig(const Preset& preset) {
   ModelConfig config = {.family = preset.family,
                         .vocab_size = preset.vocab_size,
                         .width = preset.width,
-                        .feed_forward_size = preset.feed_forward_size,
-                        .query_heads = preset.query_heads,
-                        .kv_heads = preset.kv_heads,
                         .max_positions = 32768,
                         .query_scalar = static_cast<double>(preset.head_size),
                         .attention_softcap = second ? 50.0 : 0.0,
@@ -59,9 +56,12 @@ ModelConfig ToConfig(const Preset& preset) {
   const double global_theta = third && !rotates_alike ? 1e6 : local_theta;
   for (int64_t layer = 1; layer <= preset.layers; ++layer) {
     const bool global = layer % preset.global_period == 0;
-    config.layers.push_back({.head_size = preset.head_size,
+    config.layers.push_back({.query_heads = preset.query_heads,
+                             .kv_heads = preset.kv_heads,
+                             .head_size = preset.head_size,
                              .window = global ? 0 : 512,
-                             .rope = {.theta = global ? global_theta : local_theta}});
+                             .rope = {.theta = global ? global_theta : local_theta},
+                             .feed_forward_size = preset.feed_forward_size});
   }
   return config;
 }

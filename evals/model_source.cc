@@ -137,7 +137,7 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
   source.config = source.base_config = ReadHfModelConfig(source.base.folder);
   if (!source.adapter.empty()) {
     CheckPin(source, !base_model.empty());
-    source.lora = ReadPeftConfig(source.adapter).lora;
+    source.lora = ReadPeftConfig(source.adapter, source.config.family).lora;
     source.config.vocab_size = ReadPeftVocabSize(source.adapter, source.lora, source.base_config);
     const RunFacts facts = ReadRunFacts(source.adapter);
     source.config.max_positions = std::max(source.config.max_positions, facts.seq_len);
@@ -152,7 +152,7 @@ void ModelSource::Load(Context& context, const Model& model) const {
   LoadHfWeights(context, base_config, model.base_parameters(), base.folder);
   if (adapter.empty()) return;
   LoadPeftTables(context, base_config, model.base_parameters(), adapter);
-  LoadPeftWeights(context, model.adapter_parameters(), adapter);
+  LoadPeftWeights(context, base_config, model.adapter_parameters(), adapter);
 }
 
 }  // namespace lapidary

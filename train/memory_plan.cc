@@ -15,14 +15,16 @@ namespace {
 
 // Names the least drastic change that brings the shape within `limit`.
 std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool pretrained) {
+  const int64_t group_size = shape.objective->group_size();
   const auto fits = [&](int64_t seq_len) {
     StepShape leanest = shape;
-    leanest.seq_len = leanest.micro_batch_tokens = seq_len;
+    leanest.seq_len = seq_len;
+    leanest.micro_batch_tokens = group_size * seq_len;
     leanest.recompute = true;
     return PlanMemory(backend, leanest).total <= limit;
   };
   if (fits(shape.seq_len)) {
-    return Format("--micro-batch-tokens {} --recompute on would fit", shape.seq_len);
+    return Format("--micro-batch-tokens {} --recompute on would fit", group_size * shape.seq_len);
   }
   constexpr int64_t kShortestUseful = 32;
   for (int64_t seq_len = shape.seq_len / 2; seq_len >= kShortestUseful; seq_len /= 2) {
@@ -92,27 +94,30 @@ MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_siz
                             const MemoryOptions& options) {
   const int sharers = backend.Traits().is_gpu ? 1 : shape.rank_info.local_ranks;
   const int64_t limit = options.limit.value_or(backend.AvailableMemory() / sharers);
-  const int64_t step_tokens = DivideRoundingUp(batch_size, shape.rank_info.ranks) * shape.seq_len;
+  const int64_t group_size = shape.objective->group_size();
+  const int64_t group_tokens = group_size * shape.seq_len;
+  const int64_t step_tokens =
+      DivideRoundingUp(batch_size, group_size * shape.rank_info.ranks) * group_tokens;
   const int64_t wanted = options.micro_batch_tokens.value_or(
-      std::max(shape.seq_len, backend.Traits().micro_batch_tokens));
-  Require<UsageError>(wanted >= shape.seq_len,
-                      "--micro-batch-tokens {} cannot hold one example: raise it to {} or lower "
+      std::max(group_tokens, backend.Traits().micro_batch_tokens));
+  Require<UsageError>(wanted >= group_tokens,
+                      "--micro-batch-tokens {} cannot hold one {}: raise it to {} or lower "
                       "--seq-len",
-                      wanted, shape.seq_len);
+                      wanted, group_size == 1 ? "example" : "group of examples", group_tokens);
 
   // Smaller micro-batches cost less speed than recomputation does, so they are tried first.
   const CacheShape task = std::exchange(shape.task, {});
   MemoryPlan plan;
   for (const bool recompute : {false, true}) {
     shape.recompute = options.recompute.value_or(recompute);
-    int64_t examples = std::min(wanted, step_tokens) / shape.seq_len;
+    int64_t groups = std::min(wanted, step_tokens) / group_tokens;
     shape.micro_batch_tokens = std::min(wanted, step_tokens);
     while (true) {
       plan = PlanMemory(backend, shape);
       if (plan.total <= limit) return WithTask(backend, plan, task, limit);
-      examples /= 2;
-      if (examples == 0 || options.micro_batch_tokens) break;
-      shape.micro_batch_tokens = examples * shape.seq_len;
+      groups /= 2;
+      if (groups == 0 || options.micro_batch_tokens) break;
+      shape.micro_batch_tokens = groups * group_tokens;
     }
   }
   Fail("this run does not fit in {} of memory. It needs {}. {}", FormatBytes(limit),

@@ -29,7 +29,8 @@ struct MemoryOptions {
 };
 
 // Completes `shape` with the fastest micro-batch size and recomputation setting that fit, for steps
-// of `batch_size` examples over all ranks. If none does, the Error says what would.
+// of `batch_size` examples over all ranks. A micro-batch holds at least one of the objective's
+// groups at full length. If none does, the Error says what would.
 MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_size,
                             const MemoryOptions& options);
 

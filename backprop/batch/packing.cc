@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "util/error.h"
+#include "util/integer.h"
 
 namespace lapidary {
 namespace {
@@ -43,23 +44,28 @@ Batch EmptyBatch(const Packing& packing, const std::vector<int32_t>& prefix) {
 
 void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example_at,
                    const std::function<void(const Batch&)>& use) const {
+  Require(count % group_size == 0, "{} examples do not make groups of {}", count, group_size);
   const Batch empty = EmptyBatch(
       *this, share_prefix && count > 1 ? CommonPrefix(count, example_at) : std::vector<int32_t>());
   Batch batch = empty;
   int64_t keys = empty.prefix;
-  for (int64_t index = 0; index < count; ++index) {
-    const Example example = example_at(index);
-    const int64_t positions = std::ssize(example.input_ids) - 1;
-    Require(positions <= max_tokens, "an example of {} tokens does not fit a micro-batch of {}",
-            positions, max_tokens);
-    if (batch.size() + positions - empty.prefix > max_tokens ||
+  std::vector<Example> group(group_size);
+  for (int64_t first = 0; first < count; first += group_size) {
+    int64_t positions = 0;
+    for (int64_t member = 0; member < group_size; ++member) {
+      group[member] = example_at(first + member);
+      positions += std::ssize(group[member].input_ids) - 1;
+    }
+    Require(positions <= max_tokens, "{} of {} tokens does not fit a micro-batch of {}",
+            group_size == 1 ? "an example" : "a group of examples", positions, max_tokens);
+    if (batch.size() + positions - group_size * empty.prefix > max_tokens ||
         keys + positions > kKeysPerToken * max_tokens) {
       use(batch);
       batch = empty;
-      batch.first_example += index;
+      batch.first_example += first;
       keys = empty.prefix;
     }
-    batch.Append(example);
+    for (const Example& example : group) batch.Append(example);
     keys += positions;
   }
   if (count > 0) use(batch);
@@ -70,7 +76,7 @@ Batch Packing::Largest() const {
   Batch batch = EmptyBatch(*this, std::vector<int32_t>(share_prefix ? kKeysPerToken - 1 : 0));
   const std::vector<int32_t> zeros(batch.prefix + 2);
   const Example example = {.input_ids = zeros, .labels = zeros};
-  for (int64_t token = 0; token < max_tokens; ++token) batch.Append(example);
+  for (int64_t token = 0; token < RoundUp(max_tokens, group_size); ++token) batch.Append(example);
   return batch;
 }
 

@@ -117,7 +117,7 @@ KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& 
       windows_.push_back(layer.window);
       pools_.emplace_back(PagesFor(shape, layer.window, pass_tokens));
     }
-    const int64_t cols = config.kv_heads * layer.head_size;
+    const int64_t cols = layer.kv_heads * layer.head_size;
     layers_.push_back({.keys = context.Allocate(dtype, pools_[pool].rows(), cols),
                        .values = context.Allocate(dtype, pools_[pool].rows(), cols),
                        .pool = pool});

@@ -52,9 +52,12 @@ std::vector<LayerConfig> ReadLayers(const Keys& keys) {
   const bool second = architecture.family == Family::kGemma2;
   const int64_t count = keys.Integer("block_count");
   Require(count >= 1 && count <= ModelConfig::kMaxLayers, "{} has {} layers", file.source(), count);
-  LayerConfig global = {.head_size = keys.Integer("attention.key_length"),
+  LayerConfig global = {.query_heads = keys.Integer("attention.head_count"),
+                        .kv_heads = keys.Integer("attention.head_count_kv"),
+                        .head_size = keys.Integer("attention.key_length"),
                         .rope = {.theta = keys.Real("rope.freq_base", 1e4F),
-                                 .scaling = keys.Real("rope.scaling.factor", 1.0F)}};
+                                 .scaling = keys.Real("rope.scaling.factor", 1.0F)},
+                        .feed_forward_size = keys.Integer("feed_forward_length")};
   Require(keys.Integer("attention.value_length") == global.head_size &&
               keys.Integer("rope.dimension_count") == global.head_size,
           "{}: the sizes of keys, values and RoPE differ", file.source());
@@ -86,7 +89,7 @@ const GgufArchitecture& ChooseArchitecture(const ModelConfig& config) {
   const LayerConfig& layer = config.layers.front();
   const bool is_odd_qwen2 =
       config.family == Family::kQwen2 &&
-      (config.query_heads * layer.head_size != config.width || layer.rope.ramp.has_value());
+      (layer.query_heads * layer.head_size != config.width || layer.rope.ramp.has_value());
   const bool as_llama = is_odd_qwen2 || config.family == Family::kMistral;
   return *std::ranges::find(kGgufArchitectures, as_llama ? Family::kLlama : config.family,
                             &GgufArchitecture::family);
@@ -118,12 +121,16 @@ void RefuseInexpressible(const ModelConfig& config, const GgufArchitecture& arch
   require(!second || (config.attention_softcap > 0 && config.final_softcap > 0),
           "way to leave out attn_logit_softcapping or final_logit_softcapping");
   require(!second || config.layers.size() > 1, "model of one layer");
-  const RopeConfig& first = config.layers.front().rope;
+  const LayerConfig& first = config.layers.front();
   for (const LayerConfig& layer : config.layers) {
+    require(layer.query_heads == first.query_heads && layer.kv_heads == first.kv_heads &&
+                layer.head_size == first.head_size &&
+                layer.feed_forward_size == first.feed_forward_size,
+            "layers of different sizes");
     require(!layer.rope.ramp || architecture.is_llama(), "RoPE scaling of type llama3");
-    require(period > 0 || layer.rope == first, "irregular layer_types");
+    require(period > 0 || layer.rope == first.rope, "irregular layer_types");
   }
-  require(period == 0 || second || first.scaling == 1, "RoPE scaling in its local layers");
+  require(period == 0 || second || first.rope.scaling == 1, "RoPE scaling in its local layers");
 }
 
 // GGUF's name for the type of most tensors.
@@ -156,9 +163,6 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
       .family = architecture.family,
       .vocab_size = std::ssize(file.Get<std::vector<std::string>>("tokenizer.ggml.tokens")),
       .width = keys.Integer("embedding_length"),
-      .feed_forward_size = keys.Integer("feed_forward_length"),
-      .query_heads = keys.Integer("attention.head_count"),
-      .kv_heads = keys.Integer("attention.head_count_kv"),
       .max_positions = keys.Integer("context_length"),
       .layers = ReadLayers(keys),
       .query_scalar = 1,
@@ -209,10 +213,10 @@ GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
   integer("vocab_size", model.vocab_size);
   integer("context_length", context_length);
   integer("embedding_length", model.width);
-  integer("feed_forward_length", model.feed_forward_size);
+  integer("feed_forward_length", first.feed_forward_size);
   integer("block_count", std::ssize(model.layers));
-  integer("attention.head_count", model.query_heads);
-  integer("attention.head_count_kv", model.kv_heads);
+  integer("attention.head_count", first.query_heads);
+  integer("attention.head_count_kv", first.kv_heads);
   for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
     integer(key, first.head_size);
   real("attention.layer_norm_rms_epsilon", model.norm_epsilon);

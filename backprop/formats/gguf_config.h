@@ -24,9 +24,10 @@ struct GgufArchitecture {
 
   // No key sets it. llama.cpp knows the largest Gemmas, whose scalar differs, by their depth.
   double QueryScalar(const ModelConfig& config) const {
+    const LayerConfig& layer = config.layers.front();
     const int64_t scalar = std::ssize(config.layers) == layers_of_27b
-                               ? config.width / config.query_heads
-                               : config.layers.front().head_size;
+                               ? config.width / layer.query_heads
+                               : layer.head_size;
     return static_cast<double>(scalar);
   }
 };

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <span>
 #include <string_view>
 
 #include "backprop/config.h"
+#include "backprop/formats/hf_names.h"
 #include "backprop/formats/settings.h"
 
 namespace lapidary {
@@ -14,6 +17,17 @@ inline constexpr const char* kGlobalLayer = "full_attention";
 // Gemma 3 with a vision tower, whose config holds the text model's as `text_config`.
 inline constexpr const char* kMultimodalType = "gemma3";
 
+// Those of a block with attention and a gated feed-forward, as most families spell them.
+inline constexpr auto kLlamaLinears = std::to_array<LinearName>({
+    {.branch = "attention", .name = "query", .hf_branch = "self_attn", .hf_name = "q_proj"},
+    {.branch = "attention", .name = "key", .hf_branch = "self_attn", .hf_name = "k_proj"},
+    {.branch = "attention", .name = "value", .hf_branch = "self_attn", .hf_name = "v_proj"},
+    {.branch = "attention", .name = "output", .hf_branch = "self_attn", .hf_name = "o_proj"},
+    {.branch = "feed_forward", .name = "gate", .hf_branch = "mlp", .hf_name = "gate_proj"},
+    {.branch = "feed_forward", .name = "up", .hf_branch = "mlp", .hf_name = "up_proj"},
+    {.branch = "feed_forward", .name = "down", .hf_branch = "mlp", .hf_name = "down_proj"},
+});
+
 // A family as transformers defines it: what its code fixes, and what its config can set.
 struct HfClass {
   Family family;
@@ -23,6 +37,8 @@ struct HfClass {
   bool post_norms = false;
   bool qk_norm = false;
   bool qkv_bias = false;
+  // Every linear layer that any of its blocks has. These are its LoRA targets.
+  std::span<const LinearName> linears = kLlamaLinears;
   std::string_view own_defaults;
 
   // Every key that the class's arithmetic reads, and no other: as `stated`, or else its default.

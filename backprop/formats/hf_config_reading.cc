@@ -59,18 +59,13 @@ ModelConfig ParseHfConfig(const Settings& file) {
   RefuseUnimplemented(stated, family);
   const Settings settings(hf_class.Complete(stated.values()), file.source());
 
-  const int32_t width = settings.Integer("hidden_size");
-  const int32_t heads = settings.Integer("num_attention_heads");
-  settings.Expect(heads > 0, "num_attention_heads", "above 0");
-  const int32_t head_size = settings.IntegerOr("head_dim", width / heads);
+  const std::vector<LayerConfig> layers = ReadHfLayers(settings, family);
+  const auto head_size = static_cast<double>(layers.front().head_size);
   ModelConfig config = {.family = family,
                         .vocab_size = settings.Integer("vocab_size"),
-                        .width = width,
-                        .feed_forward_size = settings.Integer("intermediate_size"),
-                        .query_heads = heads,
-                        .kv_heads = settings.IntegerOr("num_key_value_heads", heads),
+                        .width = settings.Integer("hidden_size"),
                         .max_positions = settings.Integer("max_position_embeddings"),
-                        .layers = ReadHfLayers(settings, family, head_size),
+                        .layers = layers,
                         .query_scalar = settings.NumberOr("query_pre_attn_scalar", head_size),
                         .attention_softcap = settings.NumberOr("attn_logit_softcapping", 0),
                         .final_softcap = settings.NumberOr("final_logit_softcapping", 0),

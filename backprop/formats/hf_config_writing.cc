@@ -34,9 +34,6 @@ Json ToJson(const ModelConfig& config, DType weight_dtype) {
   const auto cap_or_null = [](double cap) { return cap == 0 ? Json() : Json(cap); };
   Json of_any_family = {{"vocab_size", config.vocab_size},
                         {"hidden_size", config.width},
-                        {"intermediate_size", config.feed_forward_size},
-                        {"num_attention_heads", config.query_heads},
-                        {"num_key_value_heads", config.kv_heads},
                         {"max_position_embeddings", config.max_positions},
                         {"query_pre_attn_scalar", IntegerIfWhole(config.query_scalar)},
                         {"attn_logit_softcapping", cap_or_null(config.attention_softcap)},

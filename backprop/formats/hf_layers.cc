@@ -99,7 +99,14 @@ Json ScalingToJson(const RopeConfig& rope) {
 
 }  // namespace
 
-std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family, int64_t head_size) {
+std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family) {
+  const int32_t heads = settings.Integer("num_attention_heads");
+  settings.Expect(heads > 0, "num_attention_heads", "above 0");
+  LayerConfig layer = {
+      .query_heads = heads,
+      .kv_heads = settings.IntegerOr("num_key_value_heads", heads),
+      .head_size = settings.IntegerOr("head_dim", settings.Integer("hidden_size") / heads),
+      .feed_forward_size = settings.Integer("intermediate_size")};
   const int64_t count = settings.Integer("num_hidden_layers");
   settings.Expect(count >= 1 && count <= ModelConfig::kMaxLayers, "num_hidden_layers",
                   Format("from 1 to {}", ModelConfig::kMaxLayers));
@@ -108,9 +115,9 @@ std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family, i
   std::vector<LayerConfig> layers;
   for (int64_t index = 0; index < count; ++index) {
     const bool local = IsLocalLayer(settings, family, index);
-    layers.push_back({.head_size = head_size,
-                      .window = local ? ReadWindow(settings) : 0,
-                      .rope = local ? local_rope : global_rope});
+    layer.window = local ? ReadWindow(settings) : 0;
+    layer.rope = local ? local_rope : global_rope;
+    layers.push_back(layer);
   }
   return layers;
 }
@@ -127,7 +134,10 @@ Json HfLayersToJson(const ModelConfig& config) {
 
   // Gemma wants a window even where no layer uses it.
   const Json unused_window = HfClassOf(config.family).gemma ? Json(config.max_positions) : Json();
-  Json json = {{"head_dim", global.head_size},
+  Json json = {{"intermediate_size", global.feed_forward_size},
+               {"num_attention_heads", global.query_heads},
+               {"num_key_value_heads", global.kv_heads},
+               {"head_dim", global.head_size},
                {"num_hidden_layers", std::ssize(config.layers)},
                {"rope_theta", global.rope.theta},
                {"rope_scaling", ScalingToJson(global.rope)},

@@ -5,11 +5,11 @@
 #include "backprop/config.h"
 #include "backprop/formats/settings.h"
 
-// The part of config.json that can differ by layer: windows and RoPE.
+// The part of config.json that can differ by layer: sizes, windows and RoPE.
 namespace lapidary {
 
 // `settings` are those that HfClass::Complete gives.
-std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family, int64_t head_size);
+std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family);
 
 // The keys of every family; HfClass::Complete picks one family's.
 Json HfLayersToJson(const ModelConfig& config);

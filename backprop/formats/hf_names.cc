@@ -1,8 +1,11 @@
 #include "backprop/formats/hf_names.h"
 
+#include <array>
 #include <charconv>
+#include <map>
 #include <utility>
 
+#include "backprop/formats/hf_classes.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -37,7 +40,7 @@ constexpr auto kLinearParts = std::to_array<Renaming>({
 
 std::optional<std::string> NameInLayer(const ModelConfig& config, std::string_view parameter,
                                        int64_t layer) {
-  for (const LinearName& linear : kLinearNames) {
+  for (const LinearName& linear : HfClassOf(config.family).linears) {
     const std::string path = linear.Path(layer);
     if (!parameter.starts_with(path)) continue;
     for (const auto& [part, hf_part] : kLinearParts) {
@@ -83,6 +86,16 @@ std::string HfTensorName(const ModelConfig& config, std::string_view parameter) 
     if (std::optional<std::string> name = NameInLayer(config, parameter, *layer)) return *name;
   }
   Fail("transformers has no name for the parameter {}", parameter);
+}
+
+void RequireHfNames(const ModelConfig& config, std::span<const Parameter> parameters) {
+  std::map<std::string, std::string_view> owners;
+  for (const Parameter& parameter : parameters) {
+    const auto [taken, is_new] =
+        owners.emplace(HfTensorName(config, parameter.name), parameter.name);
+    Require(is_new, "the parameters {} and {} would both be saved as {}", taken->second,
+            parameter.name, taken->first);
+  }
 }
 
 std::optional<std::string> TextModelName(std::string_view stored) {

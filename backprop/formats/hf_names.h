@@ -1,11 +1,12 @@
 #pragma once
 
-#include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "backprop/config.h"
+#include "backprop/weights/parameter.h"
 
 namespace lapidary {
 
@@ -23,22 +24,15 @@ struct LinearName {
   std::string HfPath(int64_t layer) const;  // layers.3.self_attn.q_proj
 };
 
-inline constexpr auto kLinearNames = std::to_array<LinearName>({
-    {.branch = "attention", .name = "query", .hf_branch = "self_attn", .hf_name = "q_proj"},
-    {.branch = "attention", .name = "key", .hf_branch = "self_attn", .hf_name = "k_proj"},
-    {.branch = "attention", .name = "value", .hf_branch = "self_attn", .hf_name = "v_proj"},
-    {.branch = "attention", .name = "output", .hf_branch = "self_attn", .hf_name = "o_proj"},
-    {.branch = "feed_forward", .name = "gate", .hf_branch = "mlp", .hf_name = "gate_proj"},
-    {.branch = "feed_forward", .name = "up", .hf_branch = "mlp", .hf_name = "up_proj"},
-    {.branch = "feed_forward", .name = "down", .hf_branch = "mlp", .hf_name = "down_proj"},
-});
-
 // The number N of a name that starts with "layers.N".
 std::optional<int64_t> LayerOf(std::string_view name);
 
 // The name that transformers gives the parameter, or PEFT if it is an adapter's, less PEFT's
 // prefix.
 std::string HfTensorName(const ModelConfig& config, std::string_view parameter);
+
+// Throws unless each has such a name to itself, so that no run finds out only when it saves.
+void RequireHfNames(const ModelConfig& config, std::span<const Parameter> parameters);
 
 // The name that a stored tensor has in the text model alone. There is none for the vision half of a
 // multimodal model, or for the RoPE frequencies that old files hold, which follow from the config.

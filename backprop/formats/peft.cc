@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 #include <set>
+#include "backprop/formats/hf_classes.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_names.h"
 #include "backprop/formats/settings.h"
@@ -97,10 +98,11 @@ void AddAdapterFile(const std::filesystem::path& folder, StoredTensors& stored) 
   stored.AddFile(path, kPeftPrefix);
 }
 
-// The layers in which each of kLinearNames is adapted.
-using AdaptedLayers = std::array<std::set<int64_t>, kLinearNames.size()>;
+// The layers in which each of a family's linears is adapted, in the order of its list.
+using AdaptedLayers = std::map<const LinearName*, std::set<int64_t>>;
 
-AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraConfig& lora) {
+AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraConfig& lora,
+                                std::span<const LinearName> linears) {
   const int64_t rank = lora.rank;
   const std::string source = (folder / kAdapterWeightsFile).string();
   StoredTensors stored;
@@ -120,10 +122,10 @@ AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraC
     const auto part = [&](const LinearName& linear, char matrix) {
       return Format("model.{}.lora_{}.weight", linear.HfPath(layer), matrix);
     };
-    const auto* linear = std::ranges::find_if(kLinearNames, [&](const LinearName& known) {
+    const auto linear = std::ranges::find_if(linears, [&](const LinearName& known) {
       return name == part(known, 'A') || name == part(known, 'B');
     });
-    Require(linear != kLinearNames.end(),
+    Require(linear != linears.end(),
             "{} holds tensor {}, but only LoRA on the linear layers inside blocks is implemented",
             source, name);
     const auto down = tensors.extract(part(*linear, 'A'));
@@ -133,7 +135,7 @@ AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraC
     Require(down.mapped().matrix.rows == rank && up.mapped().matrix.cols == rank,
             "{}: the tensors of {} do not have the rank of {} that {} gives as r", source,
             linear->HfPath(layer), rank, kAdapterConfigFile);
-    adapted.at(linear - kLinearNames.begin()).insert(layer);
+    adapted[&*linear].insert(layer);
   }
   return adapted;
 }
@@ -145,33 +147,34 @@ std::vector<std::string> ListTargets(const Settings& settings, const AdaptedLaye
   const bool plain_list =
       modules.is_array() && !selects("layers_to_transform") && !selects("exclude_modules");
   std::vector<std::string> targets;
-  for (size_t index = 0; index < kLinearNames.size(); ++index) {
-    const LinearName& linear = kLinearNames.at(index);
-    if (adapted.at(index).empty()) continue;
-    if (plain_list && std::count(modules.begin(), modules.end(), Json(linear.hf_name)) > 0) {
-      targets.emplace_back(linear.name);
+  for (const auto& [linear, layers] : adapted) {
+    if (plain_list && std::count(modules.begin(), modules.end(), Json(linear->hf_name)) > 0) {
+      targets.emplace_back(linear->name);
       continue;
     }
-    for (const int64_t layer : adapted.at(index)) targets.push_back(linear.Path(layer));
+    for (const int64_t layer : layers) targets.push_back(linear->Path(layer));
   }
   return targets;
 }
 
-void Upload(Context& context, const StoredTensors& stored, std::span<const Parameter> parameters,
-            const std::filesystem::path& folder) {
-  // Only the names of norms depend on the config.
-  const auto name_of = [](const Parameter& parameter) { return HfTensorName({}, parameter.name); };
+void Upload(Context& context, const ModelConfig& base, const StoredTensors& stored,
+            std::span<const Parameter> parameters, const std::filesystem::path& folder) {
+  const auto name_of = [&](const Parameter& parameter) {
+    return HfTensorName(base, parameter.name);
+  };
   stored.Upload(context, parameters, name_of,
                 Format("the adapter in {} does not fit its base", folder.string()),
                 "the base model");
 }
 
 // The endings of the adapted modules' names: "q_proj" if every layer has it, else each in full.
-std::vector<std::string> ModuleEndings(std::span<const Parameter> parameters, int64_t layers) {
+std::vector<std::string> ModuleEndings(const ModelConfig& config,
+                                       std::span<const Parameter> parameters) {
+  const int64_t layers = std::ssize(config.layers);
   std::set<std::string> names;
   for (const Parameter& parameter : parameters) names.insert(parameter.name);
   std::vector<std::string> endings;
-  for (const LinearName& linear : kLinearNames) {
+  for (const LinearName& linear : HfClassOf(config.family).linears) {
     std::vector<std::string> paths;
     for (int64_t layer = 0; layer < layers; ++layer) {
       if (names.contains(linear.Path(layer) + ".lora_a")) paths.push_back(linear.HfPath(layer));
@@ -214,7 +217,7 @@ AdapterInfo ReadPeftBase(const std::filesystem::path& folder) {
   return info;
 }
 
-AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {
+AdapterInfo ReadPeftConfig(const std::filesystem::path& folder, Family family) {
   constexpr int32_t kDefaultRankAndAlpha = 8;
   const Settings settings = Settings::Read(folder / kAdapterConfigFile);
   RefuseUnimplemented(settings);
@@ -227,7 +230,7 @@ AdapterInfo ReadPeftConfig(const std::filesystem::path& folder) {
   settings.Expect(lora.alpha > 0, "lora_alpha", "above 0");
   settings.Expect(lora.dropout >= 0 && lora.dropout < 1, "lora_dropout", "from 0 to below 1");
   ReadRows(settings, lora);
-  lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora));
+  lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora, HfClassOf(family).linears));
   AdapterInfo info = ReadPeftBase(folder);
   info.lora = lora;
   return info;
@@ -269,40 +272,42 @@ void LoadPeftTables(Context& context, const ModelConfig& base,
     if (stored.tensors().contains(HfTensorName(base, parameter.name)))
       replaced.push_back(parameter);
   }
-  Upload(context, stored, replaced, folder);
+  Upload(context, base, stored, replaced, folder);
 }
 
-void LoadPeftWeights(Context& context, std::span<const Parameter> adapter_parameters,
+void LoadPeftWeights(Context& context, const ModelConfig& base,
+                     std::span<const Parameter> adapter_parameters,
                      const std::filesystem::path& folder) {
   StoredTensors stored;
   AddAdapterFile(folder, stored);
   ExtractTables(stored);
   if (std::ranges::count(adapter_parameters, "head.rows", &Parameter::name) == 0)
     DropTiedRows(stored);
-  Upload(context, stored, adapter_parameters, folder);
+  Upload(context, base, stored, adapter_parameters, folder);
 }
 
-std::vector<std::string> ParseLoraTargets(std::span<const std::string> words) {
+std::vector<std::string> ParseLoraTargets(std::span<const std::string> words, Family family) {
+  const std::span<const LinearName> linears = HfClassOf(family).linears;
+  std::string choices;
+  for (const LinearName& linear : linears)
+    choices += Format("{}{}", choices.empty() ? "" : ", ", linear.hf_name);
   std::set<std::string_view> wanted;
   for (const std::string& list : words) {
     for (const auto piece : std::views::split(list, ',')) {
       const std::string_view word(piece.begin(), piece.end());
       bool known = false;
-      for (const LinearName& linear : kLinearNames) {
+      for (const LinearName& linear : linears) {
         if (word != "all-linear" && word != linear.hf_name && word != linear.name) continue;
         wanted.insert(linear.name);
         known = true;
       }
-      Require<UsageError>(
-          known,
-          "\"{}\" is not a LoRA target: choose from q_proj, k_proj, v_proj, o_proj, "
-          "gate_proj, up_proj, down_proj and all-linear",
-          word);
+      Require<UsageError>(known, "\"{}\" is not a LoRA target: choose from {} and all-linear", word,
+                          choices);
     }
   }
   std::vector<std::string> targets;
-  for (const LinearName& linear : kLinearNames) {
-    if (wanted.contains(linear.name)) targets.emplace_back(linear.name);
+  for (const LinearName& linear : linears) {
+    if (wanted.empty() || wanted.contains(linear.name)) targets.emplace_back(linear.name);
   }
   return targets;
 }
@@ -312,8 +317,7 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
                      const std::filesystem::path& base_folder,
                      const std::filesystem::path& folder) {
   const bool multimodal = IsMultimodal(base_folder);
-  const std::vector<std::string> endings =
-      ModuleEndings(adapter_parameters, std::ssize(config.layers));
+  const std::vector<std::string> endings = ModuleEndings(config, adapter_parameters);
   Json settings = {{"peft_type", "LORA"},
                    {"task_type", "CAUSAL_LM"},
                    {"base_model_name_or_path", TextOrNull(info.base_model)},

@@ -29,7 +29,7 @@ AdapterInfo ReadPeftBase(const std::filesystem::path& folder);
 
 // The targets are those that have tensors in the weights file, whichever way the config selected
 // them. A variant of LoRA that is not implemented is refused by name.
-AdapterInfo ReadPeftConfig(const std::filesystem::path& folder);
+AdapterInfo ReadPeftConfig(const std::filesystem::path& folder, Family family);
 
 // The whole tables that PEFT stores beside trainable rows if the base was resized, under the base's
 // names for them. They take the place of the base's. Most adapters have none.
@@ -47,7 +47,8 @@ void LoadPeftTables(Context& context, const ModelConfig& base,
 
 // Fills each parameter's value. Throws if the adapter does not fit them. Whatever adapts the vision
 // half of a multimodal model is skipped.
-void LoadPeftWeights(Context& context, std::span<const Parameter> adapter_parameters,
+void LoadPeftWeights(Context& context, const ModelConfig& base,
+                     std::span<const Parameter> adapter_parameters,
                      const std::filesystem::path& folder);
 
 // Writes the config and then the weights, each atomically, so that they load onto the model in
@@ -57,7 +58,8 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
                      const std::filesystem::path& base_folder, const std::filesystem::path& folder);
 
 // LoraConfig::targets from PEFT's words (q_proj, ..., all-linear) or ours (query, ...), which may
-// also be separated by commas. Any other word is a UsageError.
-std::vector<std::string> ParseLoraTargets(std::span<const std::string> words);
+// also be separated by commas. No words mean all-linear, and one that the family lacks is a
+// UsageError.
+std::vector<std::string> ParseLoraTargets(std::span<const std::string> words, Family family);
 
 }  // namespace lapidary

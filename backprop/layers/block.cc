@@ -10,13 +10,21 @@ Block Block::Declare(ParameterStore& store, const ModelConfig& config, const Lay
           .attention = SelfAttention::Declare(store, config, layer, rope_table, first),
           .attention_join = ResidualJoin::Declare(store, config, first + "post_norm"),
           .feed_forward_norm = PreNorm::Declare(store, config, second + "pre_norm"),
-          .feed_forward = FeedForward::Declare(store, config, second),
+          .feed_forward = FeedForward::Declare(store, config, layer, second),
           .feed_forward_join = ResidualJoin::Declare(store, config, second + "post_norm")};
 }
 
-ForwardLayer Block::Forward(Context& context, const Matrix& input, const TokenLayout& layout,
-                            const Matrix& output, const LayerCache& cache) const {
-  ForwardLayer saved;
+void Block::DropAdapters() {
+  for (Linear* linear :
+       {&attention.qkv, &attention.projection, &feed_forward.gate_up, &feed_forward.down}) {
+    linear->lora = {};
+  }
+}
+
+ForwardLayer Block::Forward(Context& context, const BlockInputs& inputs,
+                            const Matrix& output) const {
+  const auto& [input, layout, cache] = inputs;
+  ForwardLayer saved = {.inputs = inputs};
   const Matrix middle = context.AllocateLike(input);
   saved.attention_norm = attention_norm.Forward(context, input);
   saved.attention = attention.Forward(context, saved.attention_norm.output, layout, cache);

@@ -9,15 +9,22 @@
 
 namespace lapidary {
 
+// All that a block reads, apart from its weights. It lies outside the block's own memory, so the
+// block can be run again from it.
+struct BlockInputs {
+  Matrix residual;  // [tokens, width]; wide
+  TokenLayout layout;
+  LayerCache cache;  // Only in decoding.
+};
+
 struct ForwardLayer {
+  BlockInputs inputs;
   PreNormActivations attention_norm;
   SelfAttentionActivations attention;
   ResidualJoinActivations attention_join;
   PreNormActivations feed_forward_norm;
   FeedForwardActivations feed_forward;
   ResidualJoinActivations feed_forward_join;
-
-  const Matrix& input() const { return attention_norm.residual; }
 };
 
 // One transformer block: two branches that each read the residual stream and add to it.
@@ -31,10 +38,10 @@ struct Block {
 
   static Block Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
                        const Matrix& rope_table, const std::string& prefix);
+  void DropAdapters();
 
-  // `input` and `output` are the stream before and after: [tokens, width], wide.
-  ForwardLayer Forward(Context& context, const Matrix& input, const TokenLayout& layout,
-                       const Matrix& output, const LayerCache& cache = {}) const;
+  // `output` is the stream after the block, with the shape and type of inputs.residual.
+  ForwardLayer Forward(Context& context, const BlockInputs& inputs, const Matrix& output) const;
   // `d_residual` enters as the output's gradient and leaves as the input's.
   void Backward(Context& context, const ForwardLayer& saved, const Matrix& d_residual) const;
 };

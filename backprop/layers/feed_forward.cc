@@ -16,8 +16,8 @@ Matrix Gated(Context& context, const Matrix& gate_up, Activation activation) {
 }  // namespace
 
 FeedForward FeedForward::Declare(ParameterStore& store, const ModelConfig& config,
-                                 const std::string& prefix) {
-  const int64_t size = config.feed_forward_size;
+                                 const LayerConfig& layer, const std::string& prefix) {
+  const int64_t size = layer.feed_forward_size;
   const bool has_bias = config.feed_forward_bias;
   return {
       .gate_up = Linear::Declare(

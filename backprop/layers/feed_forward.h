@@ -22,7 +22,7 @@ struct FeedForward {
   Activation activation = Activation::kGeluTanh;
 
   static FeedForward Declare(ParameterStore& store, const ModelConfig& config,
-                             const std::string& prefix);
+                             const LayerConfig& layer, const std::string& prefix);
 
   FeedForwardActivations Forward(Context& context, const Matrix& input,
                                  const DropoutState& dropout_state = {}) const;

@@ -14,6 +14,7 @@ namespace {
 struct Scored {
   Matrix hidden;   // [count, width]
   Matrix targets;  // [1, count]
+  Matrix weights;  // Optional: [1, count]
   Matrix losses;   // [1, count]
 };
 
@@ -21,8 +22,8 @@ struct Scored {
 // gradient of chunk.hidden.
 template <typename Score>
 void ForEachChunk(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                  const Matrix& losses, const Matrix& d_hidden, int64_t chunk_rows,
-                  const Score& score) {
+                  const Matrix& weights, const Matrix& losses, const Matrix& d_hidden,
+                  int64_t chunk_rows, const Score& score) {
   for (int64_t first = 0; first < batch.targets.cols; first += chunk_rows) {
     const Arena::Scope scope(context.arena());
     const int64_t count = std::min(chunk_rows, batch.targets.cols - first);
@@ -31,6 +32,7 @@ void ForEachChunk(Context& context, const DeviceBatch& batch, const Matrix& hidd
     context.Run(GatherOp{.table = hidden, .indices = rows, .output = chosen});
     const Matrix d_chosen = score(Scored{.hidden = chosen,
                                          .targets = batch.targets.Cols(first, count),
+                                         .weights = weights.Cols(first, count),
                                          .losses = losses.Cols(first, count)});
     if (!d_hidden.present()) continue;
     context.Run(GatherBackwardOp{.d_output = d_chosen,
@@ -59,6 +61,7 @@ Matrix ScoreWholeRows(const Head& head, Context& context, const Scored& scored,
   const Matrix d_logits = loss_scale ? saved.output : Matrix{};  // In place.
   context.Run(CrossEntropyOp{.logits = saved.output,
                              .targets = scored.targets,
+                             .weights = scored.weights,
                              .losses = scored.losses,
                              .d_logits = d_logits,
                              .softcap = head.softcap,
@@ -142,6 +145,7 @@ Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, c
                        .total = softmax.total,
                        .target_logits = softmax.target_logits,
                        .sums = softmax.sums,
+                       .weights = scored.weights,
                        .losses = scored.losses,
                        .d_input = d_columns,
                        .softcap = head.softcap,
@@ -180,17 +184,18 @@ Head Head::Declare(ParameterStore& store, const ModelConfig& config, const Embed
 void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
                    const Matrix& losses) const {
   ForEachChunk(
-      context, batch, hidden, losses, {}, context.traits().head_chunk_rows,
+      context, batch, hidden, {}, losses, {}, context.traits().head_chunk_rows,
       [&](const Scored& scored) { return ScoreWholeRows(*this, context, scored, std::nullopt); });
 }
 
 Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                                const Matrix& losses, double loss_scale) const {
+                                const Matrix& losses, double loss_scale,
+                                const Matrix& weights) const {
   const Matrix d_hidden = context.AllocateLike(hidden);
   context.Run(FillOp{.output = d_hidden});
   const bool frozen = !projection.weight.gradient.present();
   ForEachChunk(
-      context, batch, hidden, losses, d_hidden,
+      context, batch, hidden, weights, losses, d_hidden,
       frozen ? batch.targets.cols : context.traits().head_chunk_rows, [&](const Scored& scored) {
         return frozen ? ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale)
                       : ScoreWholeRows(*this, context, scored, loss_scale);

@@ -23,9 +23,11 @@ struct Head {
   // Writes each scored token's loss to `losses` [1, scored], wide.
   void Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
                const Matrix& losses) const;
-  // Also differentiates loss_scale * sum(losses), and returns the gradient of `hidden`.
+  // Also differentiates loss_scale * sum(weights * losses), and returns the gradient of `hidden`.
+  // `weights` are like `losses`, and 1 if absent.
   Matrix ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                            const Matrix& losses, double loss_scale) const;
+                            const Matrix& losses, double loss_scale,
+                            const Matrix& weights = {}) const;
 
   // The soft-capped logits of a few rows, one after another, on the host.
   std::vector<double> Logits(Context& context, const Matrix& hidden) const;

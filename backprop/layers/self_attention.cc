@@ -33,8 +33,8 @@ AttentionSettings WithDropout(AttentionSettings settings, const Dropout& dropout
 SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& config,
                                      const LayerConfig& layer, const Matrix& rope_table,
                                      const std::string& prefix) {
-  const int64_t query_size = config.query_heads * layer.head_size;
-  const int64_t kv_size = config.kv_heads * layer.head_size;
+  const int64_t query_size = layer.query_heads * layer.head_size;
+  const int64_t kv_size = layer.kv_heads * layer.head_size;
   const auto rotary = [&](const std::string& name) {
     return Rotary{.head_norm = config.qk_norm ? store.AddNorm(name, layer.head_size) : Weight{},
                   .table = rope_table,
@@ -49,8 +49,8 @@ SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& c
           .key_rotary = rotary(prefix + "key_norm"),
           .projection = Linear::Declare(store, {{.name = prefix + "output", .size = config.width}},
                                         query_size, config.output_bias),
-          .settings = {.query_heads = config.query_heads,
-                       .kv_heads = config.kv_heads,
+          .settings = {.query_heads = layer.query_heads,
+                       .kv_heads = layer.kv_heads,
                        .scale = 1 / std::sqrt(config.query_scalar),
                        .softcap = config.attention_softcap,
                        .window = layer.window},

@@ -10,6 +10,7 @@
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/models.h"
+#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
 #include "util/format.h"
 
@@ -61,6 +62,27 @@ TEST_P(GenerationTest, DropoutActsOnTheEmbeddingAndOnEachBranchWithMasksOfTheirO
   batch.stream_dropout = 0.1;
   test.Differentiate(batch);
   EXPECT_EQ(keys.size(), 1 + 2 * test.model.config().layers.size());
+}
+
+// Under LoRA the head is frozen, which takes another op, and there is a reference pass.
+std::vector<LoraConfig> WithAndWithoutAdapters(const ModelConfig& config) {
+  return {{}, WithSomeRows({.rank = 2, .alpha = 1, .dropout = 0.2}, config)};
+}
+
+TEST_P(GenerationTest, APairwiseObjectiveAgreesWithFiniteDifferences) {
+  const ModelConfig config = AwkwardConfig(GetParam());
+  for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
+    ExpectWithin(
+        CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), 1, lora, 0, PairwiseLoss()),
+        kFiniteDifferenceTolerance);
+  }
+}
+
+TEST(GradientCheckTest, LayersOfDifferentSizesAgreeWithFiniteDifferences) {
+  for (const LoraConfig& lora : WithAndWithoutAdapters(UnevenConfig())) {
+    ExpectWithin(CheckAgainstFiniteDifferences(UnevenConfig(), *MakeReferenceBackend(), 1, lora),
+                 kFiniteDifferenceTolerance);
+  }
 }
 
 // Makes one result of one op of the backward pass 0.1% too large.
@@ -253,7 +275,7 @@ TEST_P(LayerTest, SelfAttention) {
 }
 
 TEST_P(LayerTest, FeedForward) {
-  const FeedForward layer = FeedForward::Declare(store_, config_, "");
+  const FeedForward layer = FeedForward::Declare(store_, config_, config_.layers[0], "");
   FeedForwardActivations saved;
   Check([&](const Matrix& input) { return (saved = layer.Forward(context_, input)).output(); },
         [&](const Matrix& d_output) { return layer.Backward(context_, saved, d_output); });
@@ -264,7 +286,8 @@ TEST_P(LayerTest, Block) {
   ForwardLayer saved;
   Check(
       [&](const Matrix& input) {
-        saved = layer.Forward(context_, input, batch_.layout, context_.AllocateLike(input));
+        saved = layer.Forward(context_, {.residual = input, .layout = batch_.layout},
+                              context_.AllocateLike(input));
         return saved.feed_forward_join.output;
       },
       [&](const Matrix& gradient) {
@@ -316,6 +339,27 @@ TEST_P(DeviceGradientTest, AndSoWithDropout) {
   }
 }
 
+TEST_P(DeviceGradientTest, AndSoWithLayersOfDifferentSizes) {
+  ThreadPool pool(2);
+  ModelConfig config = Miniature(LoadArchitecture("nano"));
+  config.layers[1] = {.query_heads = 3, .kv_heads = 3, .head_size = 32, .feed_forward_size = 50};
+  ExpectWithin(CheckAgainstReference(config, *GetParam().make(pool), GetParam().dtype, 1),
+               DeviceTolerance(GetParam().dtype));
+}
+
+TEST_P(DeviceGradientTest, AndSoWithAPairwiseObjective) {
+  ThreadPool pool(2);
+  WrappedBackend device(GetParam().make(pool));
+  device.traits.head_chunk_rows = 50;
+  ModelConfig config = AwkwardConfig();
+  config.layers.resize(1);
+  for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
+    ExpectWithin(
+        CheckAgainstReference(config, device, GetParam().dtype, 1, lora, 0, {}, PairwiseLoss()),
+        DeviceTolerance(GetParam().dtype));
+  }
+}
+
 TEST(GradientCheckTest, NotANumberNeverPasses) {
   const std::vector<double> expected = {1, 2};
   const double error = RelativeError(std::vector<double>{1, NAN}, expected);
@@ -326,8 +370,12 @@ TEST(GradientCheckTest, NotANumberNeverPasses) {
 TEST(GradientCheckTest, AMiniatureKeepsEachKindOfLayer) {
   const ModelConfig config = Miniature(LoadArchitecture("gemma-3-1b"));
   ASSERT_EQ(config.layers.size(), 2);
-  EXPECT_EQ(config.layers[0], (LayerConfig{.head_size = 256, .window = 5, .rope = {.theta = 1e4}}));
-  EXPECT_EQ(config.layers[1], (LayerConfig{.head_size = 256, .rope = {.theta = 1e6}}));
+  LayerConfig layer = {
+      .query_heads = 4, .kv_heads = 1, .head_size = 256, .window = 5, .feed_forward_size = 76};
+  EXPECT_EQ(config.layers[0], layer);
+  layer.window = 0;
+  layer.rope.theta = 1e6;
+  EXPECT_EQ(config.layers[1], layer);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "backprop/weights/initialize.h"
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
+#include "tests/support/matchers.h"
 #include "tests/support/models.h"
 #include "tests/support/wrapped_backend.h"
 
@@ -48,6 +49,23 @@ TEST(LoraTest, ANewAdapterChangesNothing) {
                        pool);
   EXPECT_EQ(adapted.Logits(SomeBatch()), plain.Logits(SomeBatch()));
   EXPECT_THAT(adapted.Differentiate(SomeBatch()), ::testing::Contains(::testing::Ne(0)));
+}
+
+TEST(LoraTest, WithoutItsAdaptersAModelIsItsBase) {
+  for (const char* generation : {"gemma2", "gemma3"}) {  // The first has a head of its own.
+    const ModelConfig config = AwkwardConfig(generation);
+    TestModel plain(MakeReferenceBackend(), DType::kF64, config);
+    TestModel adapted(MakeReferenceBackend(), DType::kF64, config,
+                      WithSomeRows({.rank = 2, .alpha = 3}, config));
+    const auto losses = [](Context& context, const Model& model) {
+      return context.Download<double>(
+          model.Losses(context, model.Forward(context, SomeBatch(), Keep::kNothing)));
+    };
+    const std::vector<double> expected = losses(plain.context, plain.model);
+    EXPECT_EQ(losses(adapted.context, adapted.model.WithoutAdapters()), expected);
+    EXPECT_NE(losses(adapted.context, adapted.model), expected);
+    EXPECT_THAT([&] { plain.model.WithoutAdapters(); }, FailsWith("no base"));
+  }
 }
 
 TEST(LoraTest, MergingKeepsTheLogits) {

@@ -55,6 +55,20 @@ TEST(ModelTest, GradientsLieInTheOrderThatBackwardFinishesThem) {
   EXPECT_TRUE(std::ranges::is_sorted(written));
 }
 
+TEST(ModelTest, EachLayerHasItsOwnSizes) {
+  const TestModel test(MakeReferenceBackend(), DType::kF64, UnevenConfig());
+  const auto rows = [&](std::string_view ending) {
+    std::vector<int64_t> found;
+    for (const Parameter& parameter : test.model.parameters()) {
+      if (parameter.name.ends_with(ending)) found.push_back(parameter.value.rows);
+    }
+    return found;
+  };
+  EXPECT_THAT(rows(".query"), ElementsAre(24, 12, 36));
+  EXPECT_THAT(rows(".value"), ElementsAre(6, 12, 12));
+  EXPECT_THAT(rows(".up"), ElementsAre(23, 9, 41));
+}
+
 TEST(ModelTest, RopeAnglesAreExactAtFarPositions) {
   const auto backend = MakeReferenceBackend();
   Context context(*backend, DType::kF32, 1 << 20);
@@ -144,12 +158,13 @@ TEST_P(DeviceModelTest, RecomputationChangesNoBit) {
 
 TEST_P(DeviceModelTest, TwoBackwardPassesGiveTwiceTheGradient) {
   TestModel test = Make(config_);
-  const ForwardPass pass =
-      test.model.Forward(test.context, AwkwardBatch(config_), Keep::kEverything);
-  test.model.Backward(test.context, pass, 1);
+  const NextTokenLoss objective;
+  const Batch batch = AwkwardBatch(config_);
+  const ObjectivePass pass = objective.Forward(test.context, test.model, batch, Keep::kEverything);
+  objective.Backward(test.context, pass, 1);
   std::vector<double> doubled = test.context.Download<double>(test.model.gradients());
   for (double& value : doubled) value *= 2;
-  test.model.Backward(test.context, pass, 1);
+  objective.Backward(test.context, pass, 1);
   EXPECT_LE(RelativeError(test.context.Download<double>(test.model.gradients()), doubled), 1e-6);
 }
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/devices.h"
+#include "tests/support/matchers.h"
 #include "tests/support/models.h"
 
 namespace lapidary::testing {
@@ -35,6 +36,26 @@ TEST(PackingTest, SharesOnlyWhatIsCommonAndPredictsNothing) {
   EXPECT_EQ(prefix({Prompted(12, 5, 2, 1), Prompted(12, 7, 7, 2)}), 11);
   EXPECT_EQ(prefix({Prompted(12, 5, 0, 1), Prompted(12, 5, 0, 1)}), 15);
   EXPECT_EQ(prefix({Prompted(3, 5, 2, 1), Prompted(3, 7, 3, 2)}), 0);
+}
+
+TEST(PackingTest, NeverSplitsAGroup) {
+  std::vector<Example> examples;
+  for (const int64_t positions : {4, 3, 2, 5, 1, 1, 6, 4})
+    examples.push_back(RandomExample(positions, 37, positions));
+  const std::vector<Batch> batches = Pack({.max_tokens = 10, .group_size = 2}, examples);
+  ASSERT_EQ(batches.size(), 3);
+  EXPECT_THAT(batches[0].document_offsets, ::testing::ElementsAre(0, 4, 7));
+  EXPECT_THAT(batches[1].document_offsets, ::testing::ElementsAre(0, 2, 7, 8, 9));
+  EXPECT_EQ(batches[2].first_example, 6);
+  EXPECT_THAT(([&] { Pack({.max_tokens = 9, .group_size = 2}, examples); }),
+              FailsWith("a group of examples of 10 tokens"));
+  EXPECT_THAT(([&] { Pack({.max_tokens = 99, .group_size = 3}, examples); }),
+              FailsWith("groups of 3"));
+
+  // The prefix counts once, however many members a group has: 12 + 4 * 4 tokens.
+  examples = {Prompted(12, 5, 2, 1), Prompted(12, 5, 2, 2), Prompted(12, 5, 2, 3),
+              Prompted(12, 5, 2, 4)};
+  EXPECT_EQ(Pack({.max_tokens = 32, .group_size = 2, .share_prefix = true}, examples).size(), 1);
 }
 
 class SharedPrefixTest : public ::testing::TestWithParam<TestDevice> {
@@ -71,7 +92,7 @@ TEST_P(SharedPrefixTest, NoBatchNeedsMoreMemoryThanTheLargest) {
   const auto bytes = [&](const Batch& batch) {
     return Context::Plan(*backend, GetParam().dtype, [&](Context& context) {
       const Model model(context, AwkwardConfig(), 300, Model::Mode::kTrainable);
-      model.Backward(context, model.Forward(context, batch, Keep::kEverything), 1);
+      DifferentiateTokens(context, model, batch);
     });
   };
   const Packing packing = {.max_tokens = 300, .share_prefix = true};

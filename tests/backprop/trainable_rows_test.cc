@@ -49,7 +49,7 @@ TEST(TrainableRowsTest, MergingKeepsTheLogitsAndClearingGivesThoseOfTheBase) {
     TestModel cleared(MakeReferenceBackend(), DType::kF64, config, lora);
     const std::vector<double> adapted = cleared.Logits(LongBatch());
     ClearAdapters(cleared.context, cleared.model, lora);
-    EXPECT_LE(RelativeError(cleared.Logits(LongBatch()), base.Logits(SomeBatch())), 1e-12);
+    EXPECT_LE(RelativeError(cleared.Logits(LongBatch()), base.Logits(LongBatch())), 1e-12);
 
     TestModel merged(MakeReferenceBackend(), DType::kF64, config, lora);
     MergeAdapters(merged.context, merged.model, lora);
@@ -66,7 +66,7 @@ TEST(TrainableRowsTest, ThePlanHoldsABatchOfNothingElse) {
   const auto step = [&](Context& context, const Batch& batch) {
     const Model model(context, config, 200, Model::Mode::kTrainable, RowsFor(config));
     RandomizeParameters(context, config, model.parameters(), Random(1));
-    model.Backward(context, model.Forward(context, batch, Keep::kBlockInputs), 1);
+    DifferentiateTokens(context, model, batch, Keep::kBlockInputs);
   };
   const auto repeating = [](int32_t id) {
     const std::vector<int32_t> ids(201, id);

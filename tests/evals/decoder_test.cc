@@ -71,6 +71,11 @@ TEST(DecoderTest, SharedRewoundAndBatchedSequencesGiveTheFullForwardsLogits) {
   }
 }
 
+TEST(DecoderTest, AndSoWithLayersOfDifferentSizes) {
+  TestModel test(WithShortPasses(MakeReferenceBackend(), 15), DType::kF64, UnevenConfig());
+  ExpectFullLogitsFromRandomUse(test, {.sequences = 3, .length = 45}, 20, 1e-12);
+}
+
 TEST(DecoderTest, PagesAreSharedAndThoseThatLeaveAWindowAreFreed) {
   ModelConfig config = AwkwardConfig();
   config.layers.resize(2);

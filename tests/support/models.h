@@ -23,6 +23,23 @@ inline ModelConfig AwkwardConfig(const std::string& generation = "gemma3") {
   return ReadHfConfig(FixtureFolder(generation));
 }
 
+// No two of its layers have the same heads, or the same feed-forward size.
+inline ModelConfig UnevenConfig() {
+  ModelConfig config = AwkwardConfig();
+  config.layers = {
+      {.query_heads = 4, .kv_heads = 1, .head_size = 6, .window = 5, .feed_forward_size = 23},
+      {.query_heads = 3, .kv_heads = 3, .head_size = 4, .feed_forward_size = 9},
+      {.query_heads = 6, .kv_heads = 2, .head_size = 6, .window = 5, .feed_forward_size = 41}};
+  return config;
+}
+
+// Adds to the gradients, and returns each scored token's loss.
+inline Matrix DifferentiateTokens(Context& context, const Model& model, const Batch& batch,
+                                  Keep keep = Keep::kEverything, double loss_scale = 1) {
+  const NextTokenLoss objective;
+  return objective.Backward(context, objective.Forward(context, model, batch, keep), loss_scale);
+}
+
 // A trainable model with random weights, in a roomy arena whose memory starts as NaN.
 struct TestModel {
   TestModel(std::unique_ptr<Backend> device, DType dtype, const ModelConfig& config,
@@ -37,8 +54,7 @@ struct TestModel {
   std::vector<double> Differentiate(const Batch& batch, Keep keep = Keep::kEverything,
                                     double loss_scale = 1) {
     const Arena::Scope scope(context.arena());
-    losses = context.Download<double>(
-        model.Backward(context, model.Forward(context, batch, keep), loss_scale));
+    losses = context.Download<double>(DifferentiateTokens(context, model, batch, keep, loss_scale));
     return context.Download<double>(model.gradients());
   }
 

@@ -134,10 +134,10 @@ double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, const L
   auto others =
       static_cast<double>(Model::CountParameters(config, lora) - Model::CountParameters(config));
   for (const LayerConfig& layer : config.layers) {
-    const int64_t projections = 2 * (config.query_heads + config.kv_heads) * layer.head_size;
-    weights += static_cast<double>((projections + 3 * config.feed_forward_size) * config.width);
+    const int64_t projections = 2 * (layer.query_heads + layer.kv_heads) * layer.head_size;
+    weights += static_cast<double>((projections + 3 * layer.feed_forward_size) * config.width);
     others += 2 * MeanKeysSeen(seq_len, layer.window) *
-              static_cast<double>(config.query_heads * layer.head_size);
+              static_cast<double>(layer.query_heads * layer.head_size);
   }
   // A product is 2 operations. Backward has 2 for each of forward's, or 1 for a frozen weight.
   return (lora.present() ? 4 : 6) * weights + 6 * others;

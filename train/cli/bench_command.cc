@@ -33,8 +33,9 @@ int BenchCommand(Parser& parser, Arguments arguments) {
   if (!parser.Parse(arguments)) return 0;
 
   Runtime runtime(shared);
-  const StepShape shape = {.config = LoadArchitecture(arch.value_or("gemma-7m")),
-                           .lora = lora.Resolve(),
+  const ModelConfig config = LoadArchitecture(arch.value_or("gemma-7m"));
+  const StepShape shape = {.config = config,
+                           .lora = lora.Resolve(config.family),
                            .dtype = runtime.dtype,
                            .base_dtype = base_dtype,
                            .rule = Optimizer::ParseRule(hyperparameters.optimizer),

@@ -16,7 +16,6 @@ int GradcheckCommand(Parser& parser, Arguments arguments) {
   SharedOptions shared(parser);
   if (!parser.Parse(arguments)) return 0;
 
-  const LoraConfig adapters = Miniature(lora_options.Resolve());
   const Runtime runtime(shared);
   const std::string device_check =
       Format("{}, {}, against the fp64 reference", runtime.backend->Traits().description,
@@ -41,7 +40,7 @@ int GradcheckCommand(Parser& parser, Arguments arguments) {
       arch ? std::vector{*arch} : std::vector<std::string>{"nano-gemma1", "nano-gemma2", "nano"};
   for (const std::string& model : models) {
     const ModelConfig config = Miniature(LoadArchitecture(model));
-    const LoraConfig lora = WithSomeRows(adapters, config);
+    const LoraConfig lora = WithSomeRows(Miniature(lora_options.Resolve(config.family)), config);
     Log("{}: checking a miniature with {} layers of width {} and heads of {}", model,
         config.layers.size(), config.width, config.layers[0].head_size);
     report(model, "the fp64 reference against finite differences", kFiniteDifferenceTolerance,

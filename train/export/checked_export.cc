@@ -116,7 +116,7 @@ Predictions PredictWithoutAdapter(Context& context, const Model& model, const Mo
                                   std::span<const Probe> probes) {
   ClearAdapters(context, model, source.lora);
   Predictions predictions = Predict(context, model, probes);
-  LoadPeftWeights(context, model.adapter_parameters(), source.adapter);
+  LoadPeftWeights(context, source.config, model.adapter_parameters(), source.adapter);
   return predictions;
 }
 

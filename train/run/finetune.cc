@@ -96,7 +96,7 @@ void LoadWeights(Learner& learner, const ModelSource& source, const TextCodec& c
     } else if (source.adapter.empty()) {
       learner.Draw(parameters, seed, pool);
     } else {
-      LoadPeftWeights(context, InAdapter(parameters, source.lora), source.adapter);
+      LoadPeftWeights(context, source.config, InAdapter(parameters, source.lora), source.adapter);
     }
     StartRows(context, parameters, lora, source, codec);
   });
@@ -155,7 +155,7 @@ ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
 
 }  // namespace
 
-LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
+LoraConfig LoraOptions::Resolve(Family family, const LoraConfig& existing) const {
   LoraConfig lora = existing;
   if (!existing.present()) {
     // With alpha fixed, the best rate hardly depends on the rank.
@@ -166,7 +166,7 @@ LoraConfig LoraOptions::Resolve(const LoraConfig& existing) const {
       return {};
     }
     lora = {.rank = rank.value_or(0), .alpha = alpha.value_or(kDefaultAlpha)};
-    if (!targets.empty()) lora.targets = ParseLoraTargets(targets);
+    lora.targets = ParseLoraTargets(targets, family);
   } else {
     Require<UsageError>(rank.value_or(lora.rank) == lora.rank &&
                             alpha.value_or(lora.alpha) == lora.alpha && targets.empty(),
@@ -189,7 +189,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
     source = ModelSource::Find(options.model, options.base_dtype.value_or(DType::kF32),
                                options.base_model);
   });
-  LoraConfig lora = options.lora.Resolve(source.lora);
+  LoraConfig lora = options.lora.Resolve(source.config.family, source.lora);
   if (lora.present() && source.adapter.empty() && !source.made.empty())
     communicators.hosts.MainRankFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);

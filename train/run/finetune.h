@@ -16,7 +16,7 @@ struct LoraOptions {
   std::vector<std::string> targets;  // As PEFT names them. By default, all linear layers.
 
   // `existing` is the adapter that training goes on with, if any.
-  LoraConfig Resolve(const LoraConfig& existing = {}) const;
+  LoraConfig Resolve(Family family, const LoraConfig& existing = {}) const;
 };
 
 struct FinetuneOptions : RunOptions {

@@ -14,8 +14,10 @@ void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, 
   ModelConfig round = odd;
   round.vocab_size = 256;
   round.width = 64;
-  round.feed_forward_size = 128;
-  for (LayerConfig& layer : round.layers) layer.window *= 8;
+  for (LayerConfig& layer : round.layers) {
+    layer.window *= 8;
+    layer.feed_forward_size = 128;
+  }
 
   const double tolerance = DeviceTolerance(dtype);
   for (const ModelConfig& model : {round, odd}) {

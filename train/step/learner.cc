@@ -4,7 +4,7 @@
 #include <ranges>
 #include <string>
 #include <utility>
-#include "backprop/model.h"
+#include "backprop/formats/hf_names.h"
 #include "backprop/weights/initialize.h"
 #include "evals/tasks/perplexity.h"
 #include "train/step/gradient_reducer.h"
@@ -29,21 +29,22 @@ bool IsFinite(Context& context, const Matrix& matrix) {
 // Runs the batch again, and names the first tensor that is not finite: of the weights, then of the
 // stream between the blocks, then of the gradients in the order that they are made. Empty if there
 // is none. It overwrites the model's gradients.
-std::string FindNonFinite(Context& context, const Model& model, const Batch& batch,
-                          double loss_scale) {
+std::string FindNonFinite(Context& context, const Model& model, const Objective& objective,
+                          const Batch& batch, double loss_scale) {
   for (const Parameter& parameter : model.parameters()) {
     if (!IsFinite(context, parameter.value)) return Format("the weight {}", parameter.name);
   }
   const Arena::Scope scope(context.arena());
-  const ForwardPass pass = model.Forward(context, batch, Keep::kBlockInputs);
-  for (size_t block = 0; block <= pass.layers.size(); ++block) {
+  const ObjectivePass pass = objective.Forward(context, model, batch, Keep::kBlockInputs);
+  const std::vector<ForwardLayer>& layers = pass.trunk.layers;
+  for (size_t block = 0; block <= layers.size(); ++block) {
     const Matrix& stream =
-        block < pass.layers.size() ? pass.layers[block].input() : pass.final_norm.residual;
+        block < layers.size() ? layers[block].inputs.residual : pass.trunk.final_norm.residual;
     if (IsFinite(context, stream)) continue;
     return block == 0 ? "the embedding's output" : Format("the output of layers.{}", block - 1);
   }
   context.Run(FillOp{.output = model.gradients()});
-  if (!IsFinite(context, model.Backward(context, pass, loss_scale))) return "the head's output";
+  if (!IsFinite(context, objective.Backward(context, pass, loss_scale))) return "the head's output";
   for (const Parameter& parameter : std::views::reverse(model.parameters())) {
     if (parameter.gradient.present() && !IsFinite(context, parameter.gradient))
       return Format("the gradient of {}", parameter.name);
@@ -51,18 +52,25 @@ std::string FindNonFinite(Context& context, const Model& model, const Batch& bat
   return "";
 }
 
-// A run of the examples with about an equal share of the tokens. It may be empty.
-std::span<const Example> ShareOf(std::span<const Example> examples, const RankInfo& rank_info) {
-  int64_t total = 0;
-  for (const Example& example : examples) total += std::ssize(example.input_ids);
-  size_t first = 0;
-  size_t end = 0;
+// A run of whole groups with about an equal share of the tokens. It may be empty.
+std::span<const Example> ShareOf(std::span<const Example> examples, int64_t group_size,
+                                 const RankInfo& rank_info) {
+  const auto count_ids = [](std::span<const Example> some) {
+    int64_t ids = 0;
+    for (const Example& example : some) ids += std::ssize(example.input_ids);
+    return ids;
+  };
+  Require(std::ssize(examples) % group_size == 0, "a step's {} examples do not make groups of {}",
+          examples.size(), group_size);
+  const int64_t total = count_ids(examples);
+  int64_t first = 0;
+  int64_t end = 0;
   int64_t before = 0;
-  for (const Example& example : examples) {
-    const int64_t size = std::ssize(example.input_ids);
+  for (int64_t group = 0; group < std::ssize(examples); group += group_size) {
+    const int64_t size = count_ids(examples.subspan(group, group_size));
     const int64_t owner = (before + size / 2) * rank_info.ranks / total;
-    first += owner < rank_info.rank ? 1 : 0;
-    end += owner <= rank_info.rank ? 1 : 0;
+    first += owner < rank_info.rank ? group_size : 0;
+    end += owner <= rank_info.rank ? group_size : 0;
     before += size;
   }
   return examples.subspan(first, end - first);
@@ -71,8 +79,12 @@ std::span<const Example> ShareOf(std::span<const Example> examples, const RankIn
 }  // namespace
 
 Packing StepShape::ForTraining(uint64_t dropout_key) const {
-  if (dropout == 0 && lora.dropout == 0 && config.attention_dropout == 0) return ForEvaluation();
-  return {.max_tokens = micro_batch_tokens, .dropout_key = dropout_key, .stream_dropout = dropout};
+  const bool drops = dropout != 0 || lora.dropout != 0 || config.attention_dropout != 0;
+  return {.max_tokens = micro_batch_tokens,
+          .group_size = objective->group_size(),
+          .share_prefix = share_prefix && !drops,
+          .dropout_key = drops ? std::optional(dropout_key) : std::nullopt,
+          .stream_dropout = dropout};
 }
 
 Learner::Learner(Context& context, const StepShape& shape, const Communicators& communicators)
@@ -87,6 +99,7 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
           "the step was planned for {} ranks", shape.rank_info.ranks);
+  RequireHfNames(shape.config, model_.parameters());
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
@@ -101,10 +114,11 @@ void Learner::Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadP
 void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks) {
   if (batch.size() == 0) return;
   const Arena::Scope scope(context_.arena());
-  const ForwardPass pass =
-      model_.Forward(context_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
+  const Objective& objective = *shape_.objective;
+  const ObjectivePass pass = objective.Forward(
+      context_, model_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
   context_.Run(
-      SumOp{.input = model_.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
+      SumOp{.input = objective.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
 }
 
 void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {
@@ -117,21 +131,19 @@ void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<
 
 void Learner::ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
                            const std::function<void(const Batch&)>& use) const {
-  const std::span<const Example> own = ShareOf(examples, shape_.rank_info);
   Packing packing = shape_.ForTraining(dropout_key);
+  const std::span<const Example> own = ShareOf(examples, packing.group_size, shape_.rank_info);
   packing.first_example = own.data() - examples.data();
   packing.Pack(std::ssize(own), [&](int64_t index) { return own[index]; }, use);
 }
 
 std::optional<std::string> Learner::Diagnose(std::span<const Example> examples,
                                              uint64_t dropout_key) {
-  int64_t scored = 0;
-  for (const Example& example : examples) scored += CountScored(example);
+  const double loss_scale = 1 / shape_.objective->Normalizer(examples);
   std::string own;
   communicators_.hosts.RunWithHeartbeat([&] {
     ForEachBatch(examples, dropout_key, [&](const Batch& batch) {
-      if (own.empty())
-        own = FindNonFinite(context_, model_, batch, 1 / static_cast<double>(scored));
+      if (own.empty()) own = FindNonFinite(context_, model_, *shape_.objective, batch, loss_scale);
     });
   });
   for (const std::string& found : communicators_.hosts.AllGatherText(own)) {
@@ -156,15 +168,9 @@ void Learner::Differentiate(std::span<const Example> examples, double loss_scale
 
 StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings& settings,
                          uint64_t dropout_key) {
-  // Every scored token of the step weighs the same, whichever micro-batch it falls in.
   StepResult result;
-  int64_t scored = 0;
-  for (const Example& example : examples) {
-    scored += CountScored(example);
-    result.tokens += std::ssize(example.input_ids) - 1;
-  }
-  Require(scored > 0, "a training step needs at least one scored token");
-  const double loss_scale = 1 / static_cast<double>(scored);
+  for (const Example& example : examples) result.tokens += std::ssize(example.input_ids) - 1;
+  const double loss_scale = 1 / shape_.objective->Normalizer(examples);
 
   Matrix squared_norm;
   try {
@@ -187,7 +193,7 @@ void Learner::DryRun() {
     AccumulateLast(largest, 1, std::vector<int32_t>(GradientReducer::MostTokens(shape_.config)));
   }
   optimizer_.Update(context_, {});
-  FindNonFinite(context_, model_, largest, 1);
+  FindNonFinite(context_, model_, *shape_.objective, largest, 1);
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
   for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
     if (decoder.length > 0) Decoder::DryRun(context_, model_, decoder);

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "backprop/batch/packing.h"
-#include "backprop/model.h"
+#include "backprop/objectives/next_token.h"
 #include "train/optim/optimizer.h"
 #include "util/thread_pool.h"
 
@@ -29,6 +30,7 @@ struct StepShape {
   // Of decoders that run between steps, if they have a length.
   CacheShape task;
   CacheShape sample;
+  std::shared_ptr<const Objective> objective = std::make_shared<NextTokenLoss>();
 
   Packing ForTraining(uint64_t dropout_key) const;
   Packing ForEvaluation() const {
@@ -37,7 +39,7 @@ struct StepShape {
 };
 
 struct StepResult {
-  double loss = 0;       // The mean over the step's scored tokens.
+  double loss = 0;       // The objective's. By default, the mean over the scored tokens.
   double grad_norm = 0;  // Before clipping. If it is not finite, the step changed nothing.
   int64_t tokens = 0;    // The examples' positions, scored or not.
 };
@@ -54,8 +56,9 @@ class Learner {
   void Initialize(uint64_t seed, ThreadPool& pool);
   // The same values, into parameters that Optimizer::Assign hands out.
   void Draw(std::span<const Parameter> parameters, uint64_t seed, ThreadPool& pool) const;
-  // One update from all the examples, however many micro-batches they take. Every rank is given
-  // them all, and computes its share. Alone, the host waits for the device only at the end.
+  // One update from all the examples, which are whole groups of the objective's, however many
+  // micro-batches they take. Every rank is given them all, and computes its share. Alone, the host
+  // waits for the device only at the end, unless the objective reads values back.
   StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
                   uint64_t dropout_key = 0);
   // Collective: names the first tensor that is not finite in such a step, which is not taken.

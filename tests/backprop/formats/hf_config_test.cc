@@ -39,14 +39,20 @@ std::vector<int64_t> Windows(const ModelConfig& config) {
 }
 
 std::vector<int64_t> Sizes(const ModelConfig& config) {
-  return {config.vocab_size, config.width,         config.feed_forward_size, config.query_heads,
-          config.kv_heads,   config.max_positions, std::ssize(config.layers)};
+  const LayerConfig& layer = config.layers.back();
+  return {config.vocab_size, config.width,         layer.feed_forward_size,  layer.query_heads,
+          layer.kv_heads,    config.max_positions, std::ssize(config.layers)};
+}
+
+::testing::Matcher<LayerConfig> IsLayer(int64_t head_size, int64_t window, const RopeConfig& rope) {
+  using ::testing::_;
+  return ::testing::FieldsAre(_, _, head_size, window, rope, _);
 }
 
 TEST(HfConfigTest, Gemma1Defaults) {
   const ModelConfig config = Read("gemma");
   EXPECT_THAT(Sizes(config), ElementsAre(256000, 3072, 24576, 16, 16, 8192, 28));
-  EXPECT_THAT(config.layers, Each(LayerConfig{256, 0, {1e4, 1}}));
+  EXPECT_THAT(config.layers, Each(IsLayer(256, 0, {1e4, 1})));
   EXPECT_FALSE(config.post_norms || config.qk_norm);
   EXPECT_EQ(config.attention_softcap + config.final_softcap, 0);
   EXPECT_EQ(Read("gemma", R"("head_dim": 64, "query_pre_attn_scalar": 9)").query_scalar, 64);
@@ -55,8 +61,8 @@ TEST(HfConfigTest, Gemma1Defaults) {
 TEST(HfConfigTest, Gemma2Defaults) {
   const ModelConfig config = Read("gemma2");
   EXPECT_THAT(Sizes(config), ElementsAre(256000, 2304, 9216, 8, 4, 8192, 26));
-  EXPECT_EQ(config.layers[0], (LayerConfig{256, 4096, {1e4, 1}}));
-  EXPECT_EQ(config.layers[1], (LayerConfig{256, 0, {1e4, 1}}));
+  EXPECT_THAT(config.layers[0], IsLayer(256, 4096, {1e4, 1}));
+  EXPECT_THAT(config.layers[1], IsLayer(256, 0, {1e4, 1}));
   EXPECT_TRUE(config.post_norms && !config.qk_norm);
   EXPECT_EQ(config.attention_softcap, 50);
   EXPECT_EQ(config.final_softcap, 30);
@@ -66,8 +72,8 @@ TEST(HfConfigTest, Gemma2Defaults) {
 TEST(HfConfigTest, Gemma3Defaults) {
   const ModelConfig config = Read("gemma3_text");
   EXPECT_THAT(Sizes(config), ElementsAre(262208, 2304, 9216, 8, 4, 131072, 26));
-  EXPECT_EQ(config.layers[4], (LayerConfig{256, 4096, {1e4, 1}}));
-  EXPECT_EQ(config.layers[5], (LayerConfig{256, 0, {1e6, 1}}));
+  EXPECT_THAT(config.layers[4], IsLayer(256, 4096, {1e4, 1}));
+  EXPECT_THAT(config.layers[5], IsLayer(256, 0, {1e6, 1}));
   EXPECT_TRUE(config.post_norms && config.qk_norm && config.tied_head);
   EXPECT_EQ(Read("gemma3_text", R"("attn_logit_softcapping": 50)"), config);
   EXPECT_EQ(Read("gemma3"), config);
@@ -76,16 +82,16 @@ TEST(HfConfigTest, Gemma3Defaults) {
 TEST(HfConfigTest, LlamaAndMistralDefaults) {
   const ModelConfig llama = Read("llama");
   EXPECT_THAT(Sizes(llama), ElementsAre(32000, 4096, 11008, 32, 32, 2048, 32));
-  EXPECT_THAT(llama.layers, Each(LayerConfig{128, 0, {1e4, 1}}));
+  EXPECT_THAT(llama.layers, Each(IsLayer(128, 0, {1e4, 1})));
   EXPECT_FALSE(llama.tied_head || llama.qkv_bias || llama.output_bias || llama.feed_forward_bias);
   EXPECT_EQ(Read("llama", R"("sliding_window": 7, "final_logit_softcapping": 3)"), llama);
   const ModelConfig narrow = Read("llama", R"("num_attention_heads": 8, "head_dim": null)");
-  EXPECT_EQ(narrow.kv_heads, 8);
+  EXPECT_EQ(narrow.layers[0].kv_heads, 8);
   EXPECT_EQ(narrow.query_scalar, 512);
 
   const ModelConfig mistral = Read("mistral");
   EXPECT_THAT(Sizes(mistral), ElementsAre(32000, 4096, 14336, 32, 8, 131072, 32));
-  EXPECT_THAT(mistral.layers, Each(LayerConfig{128, 4096, {1e4, 1}}));
+  EXPECT_THAT(mistral.layers, Each(IsLayer(128, 4096, {1e4, 1})));
   EXPECT_THAT(Windows(Read("mistral", R"("sliding_window": null)")), Each(0));
 }
 
@@ -93,7 +99,7 @@ TEST(HfConfigTest, QwenDefaults) {
   for (const auto& [type, head_size] : {std::pair("qwen2", 64), {"qwen3", 128}}) {
     const ModelConfig config = Read(type, R"("hidden_size": 2048)");
     EXPECT_THAT(Sizes(config), ElementsAre(151936, 2048, 22016, 32, 32, 32768, 32));
-    EXPECT_THAT(config.layers, Each(LayerConfig{head_size, 0, {1e4, 1}}));
+    EXPECT_THAT(config.layers, Each(IsLayer(head_size, 0, {1e4, 1})));
     EXPECT_THAT(config.eos_ids, IsEmpty());
     EXPECT_FALSE(config.tied_head);
   }
@@ -259,7 +265,11 @@ ModelConfig RandomConfig(const Random& random) {
   const bool gemma = among(kGemma1, kGemma2, kGemma3);
   const bool later_gemma = among(kGemma2, kGemma3);
   const bool biased = !among(kMistral, kQwen2) && below(2) == 0;
-  LayerConfig global = {2 + 2 * below(9), 0, {10 + halves(99), 1 + halves(2)}};
+  LayerConfig global = {.query_heads = 6,
+                        .kv_heads = 1 + below(3),
+                        .head_size = 2 + 2 * below(9),
+                        .rope = {10 + halves(99), 1 + halves(2)},
+                        .feed_forward_size = 1 + below(99)};
   if (below(3) == 0) global.rope.ramp = {1 + below(99), 1 + halves(4), 4 + halves(4)};
   LayerConfig local = global;
   if (!among(kGemma1, kLlama)) local.window = 1 + below(50);
@@ -270,9 +280,6 @@ ModelConfig RandomConfig(const Random& random) {
       .family = family,
       .vocab_size = 9 + below(99),
       .width = 1 + below(99),
-      .feed_forward_size = 1 + below(99),
-      .query_heads = 6,
-      .kv_heads = 1 + below(3),
       .max_positions = 1 + below(99),
       .query_scalar = later_gemma ? 1 + halves(99) : static_cast<double>(global.head_size),
       .attention_softcap = family == kGemma2 ? halves(3) : 0,
@@ -310,8 +317,13 @@ TEST(HfConfigTest, WritesNothingThatTheFamilyCannotExpress) {
   capped.attention_softcap = 50;
   ModelConfig two_windows = Read("gemma2");
   two_windows.layers[2].window = 5;
+  std::vector<ModelConfig> configs = {capped, two_windows};
+  for (const auto size :
+       {&LayerConfig::query_heads, &LayerConfig::kv_heads, &LayerConfig::feed_forward_size}) {
+    configs.emplace_back(Read("gemma2")).layers[2].*size /= 2;
+  }
   const testing::TemporaryFolder folder;
-  for (const ModelConfig& config : {capped, two_windows}) {
+  for (const ModelConfig& config : configs) {
     EXPECT_THAT([&] { WriteHfConfig(config, DType::kF32, folder.path()); },
                 FailsWith("cannot express"));
   }
@@ -320,8 +332,8 @@ TEST(HfConfigTest, WritesNothingThatTheFamilyCannotExpress) {
 
 TEST(HfConfigTest, ReadsWhatTransformersSaved) {
   const ModelConfig config = ReadHfConfig(testing::SourcePath("tests/fixtures/gemma3"));
-  const LayerConfig local = {6, 5, {30, 1}};
-  EXPECT_THAT(config.layers, ElementsAre(local, LayerConfig{6, 0, {400, 2.5}}, local));
+  const auto local = IsLayer(6, 5, {30, 1});
+  EXPECT_THAT(config.layers, ElementsAre(local, IsLayer(6, 0, {400, 2.5}), local));
   EXPECT_FALSE(ReadHfConfig(testing::SourcePath("tests/fixtures/gemma2")).tied_head);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backprop/formats/hf_names.h"
 #include "ops/reference/backend.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
@@ -52,6 +53,17 @@ class HfWeightsTest : public ::testing::Test {
   StoredTensor embedding = {"model.embed_tokens.weight", 1};
   StoredTensor norm = {"model.norm.weight", 2, {2}};
 };
+
+TEST_F(HfWeightsTest, EachParameterMustHaveANameToItself) {
+  std::vector<Parameter> norms = {{.name = "layers.0.attention.post_norm"},
+                                  {.name = "layers.0.feed_forward.pre_norm"}};
+  const auto resolving = [&] { RequireHfNames(config, norms); };
+  EXPECT_NO_THROW(resolving());
+  config.post_norms = false;
+  EXPECT_THAT(resolving, FailsWith("both be saved as", "post_attention_layernorm"));
+  norms.back().name = "layers.0.other";
+  EXPECT_THAT(resolving, FailsWith("no name", "layers.0.other"));
+}
 
 TEST_F(HfWeightsTest, NamesFollowTheFamily) {
   EXPECT_EQ(HfTensorName(config, "layers.12.attention.key"),

@@ -39,10 +39,10 @@ Batch ReadBatch(const std::map<std::string, Matrix>& expected) {
 void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
   SCOPED_TRACE(fixture);
   const std::filesystem::path folder = FixtureFolder(fixture);
-  const AdapterInfo adapter = IsAdapterFolder(folder) ? ReadPeftConfig(folder) : AdapterInfo();
-  const bool adapted = adapter.lora.present();
-  const std::filesystem::path base = adapted ? SourcePath(adapter.base_model) : folder;
+  const bool adapted = IsAdapterFolder(folder);
+  const std::filesystem::path base = adapted ? SourcePath(ReadPeftBase(folder).base_model) : folder;
   const ModelConfig stored = ReadHfConfig(base);
+  const AdapterInfo adapter = adapted ? ReadPeftConfig(folder, stored.family) : AdapterInfo();
   ModelConfig config = stored;
   if (adapted) config.vocab_size = ReadPeftVocabSize(folder, adapter.lora, stored);
   Context context(backend, dtype, 64 << 20);
@@ -50,14 +50,14 @@ void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
   const Model model(context, config, config.max_positions, Model::Mode::kTrainable, adapter.lora);
   LoadHfWeights(context, stored, model.base_parameters(), base);
   if (adapted) LoadPeftTables(context, stored, model.base_parameters(), folder);
-  if (adapted) LoadPeftWeights(context, model.adapter_parameters(), folder);
+  if (adapted) LoadPeftWeights(context, stored, model.adapter_parameters(), folder);
 
   const SafetensorsFile file(folder / "expected.safetensors");
   const auto& expected = file.tensors();
   const Batch batch = ReadBatch(expected);
   const double scale = 1 / static_cast<double>(batch.targets.size());
   const std::vector<double> losses = context.Download<double>(
-      model.Backward(context, model.Forward(context, batch, Keep::kEverything), scale));
+      testing::DifferentiateTokens(context, model, batch, Keep::kEverything, scale));
   const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) * scale;
   EXPECT_NEAR(loss / Values<double>(expected.at("loss"))[0], 1, 1e-5);
 

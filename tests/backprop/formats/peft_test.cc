@@ -39,9 +39,11 @@ class PeftTest : public ::testing::Test {
     WriteSafetensors(folder / kAdapterWeightsFile, tensors, {}, [](size_t, const Matrix&) {});
   }
   auto Reading() const {
-    return [this] { ReadPeftConfig(folder.path()); };
+    return [this] { ReadPeftConfig(folder.path(), config.family); };
   }
-  std::vector<std::string> Targets() const { return ReadPeftConfig(folder.path()).lora.targets; }
+  std::vector<std::string> Targets() const {
+    return ReadPeftConfig(folder.path(), config.family).lora.targets;
+  }
 
   // Saves a random adapter, and checks that it reads back.
   void SaveAndLoad(const AdapterInfo& info, const std::filesystem::path& base_folder) {
@@ -57,8 +59,9 @@ class PeftTest : public ::testing::Test {
     }
   }
   Model Load(const ModelConfig& base_config) {
-    Model model(context, base_config, 8, Model::Mode::kFrozen, ReadPeftConfig(folder.path()).lora);
-    LoadPeftWeights(context, model.adapter_parameters(), folder.path());
+    Model model(context, base_config, 8, Model::Mode::kFrozen,
+                ReadPeftConfig(folder.path(), config.family).lora);
+    LoadPeftWeights(context, base_config, model.adapter_parameters(), folder.path());
     return model;
   }
 
@@ -81,7 +84,7 @@ TEST_F(PeftTest, ReadsBackWhatItWrote) {
   EXPECT_FALSE(IsAdapterFolder(folder.path()));
   SaveAndLoad(info, base);
   EXPECT_TRUE(IsAdapterFolder(folder.path()));
-  const AdapterInfo read = ReadPeftConfig(folder.path());
+  const AdapterInfo read = ReadPeftConfig(folder.path(), config.family);
   EXPECT_EQ(read.lora, info.lora);
   EXPECT_EQ(read.base_model, info.base_model);
   EXPECT_EQ(read.base_revision, info.base_revision);
@@ -93,10 +96,13 @@ TEST_F(PeftTest, ReadsBackWhatItWrote) {
 
 TEST_F(PeftTest, ListsTrainableRowsAsPeftNeedsThemForEachKindOfHead) {
   AdapterInfo info;
-  info.lora = {.rank = 2, .alpha = 2, .embedding_rows = {9, 3}};
+  info.lora = {.rank = 2,
+               .alpha = 2,
+               .targets = ParseLoraTargets({}, config.family),
+               .embedding_rows = {9, 3}};
   const auto listed = [&] {
     SaveAndLoad(info, base);
-    EXPECT_EQ(ReadPeftConfig(folder.path()).lora, info.lora);
+    EXPECT_EQ(ReadPeftConfig(folder.path(), config.family).lora, info.lora);
     return ReadJsonFile(folder / kAdapterConfigFile)["trainable_token_indices"].dump();
   };
   EXPECT_EQ(listed(), "[9,3]");
@@ -209,15 +215,18 @@ TEST_F(PeftTest, SaysWhenTheAdapterIsForAnotherBase) {
   other.layers.resize(4, config.layers[0]);
   EXPECT_THAT(loading, FailsWith("does not fit", "layers.3", "lack"));
   other = config;
-  other.feed_forward_size = 5;
+  other.layers[0].feed_forward_size = 5;
   EXPECT_THAT(loading, FailsWith("does not fit", "[23, 2]", "[5, 2]"));
 }
 
 TEST_F(PeftTest, ParsesTargets) {
-  const auto parse = [](const std::vector<std::string>& words) { return ParseLoraTargets(words); };
+  const auto parse = [&](const std::vector<std::string>& words) {
+    return ParseLoraTargets(words, config.family);
+  };
   EXPECT_THAT(parse({"v_proj,q_proj", "down", "value"}), ElementsAre("query", "value", "down"));
   EXPECT_THAT(parse({"all-linear"}),
               ElementsAre("query", "key", "value", "output", "gate", "up", "down"));
+  EXPECT_EQ(parse({}), parse({"all-linear"}));
   EXPECT_THAT([&] { parse({"q_proj,lm_head"}); },
               ::testing::ThrowsMessage<UsageError>(HasSubstr("lm_head")));
 }
@@ -233,7 +242,7 @@ TEST_F(PeftTest, Fuzz) {
   testing::Fuzz(plan, [&](const std::string& text) {
     std::filesystem::remove(folder / kAdapterConfigFile);  // Overwriting waits for the disk.
     folder.Write(kAdapterConfigFile, text);
-    ReadPeftConfig(folder.path());
+    ReadPeftConfig(folder.path(), config.family);
   });
 }
 

@@ -39,8 +39,11 @@ class TunedRowsTest : public ProgramTest {
   void MakeModel(const Variant& variant, const std::string& name = "model") const {
     ModelConfig config = ReadHfConfig(fixture_ / "base");
     config.vocab_size = variant.vocab_size;
-    config.width = config.feed_forward_size = 64;
-    config.query_heads = config.kv_heads = 8;
+    config.width = 64;
+    for (LayerConfig& layer : config.layers) {
+      layer.query_heads = layer.kv_heads = 8;
+      layer.feed_forward_size = 64;
+    }
     config.tied_head = variant.tied;
     config.initializer_range = 0.15;
     config.eos_ids = {variant.is_base ? kEndOfText : kEndOfTurn};
@@ -105,7 +108,9 @@ class TunedRowsTest : public ProgramTest {
     return RunForJson({"eval", "--model", model, "--data", data, "--dtype", "fp32"}).at("loss");
   }
 
-  LoraConfig Adapter(const std::string& name) const { return ReadPeftConfig(folder_ / name).lora; }
+  LoraConfig Adapter(const std::string& name) const {
+    return ReadPeftConfig(folder_ / name, ReadHfConfig(fixture_ / "base").family).lora;
+  }
 
   fs::path fixture_ = SourcePath("tests/fixtures/untrained-rows");
   std::string opposites_ = fixture_ / "opposites.jsonl";

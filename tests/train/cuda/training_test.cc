@@ -17,8 +17,10 @@ namespace {
 StepShape SmallGemma(DType dtype) {
   ModelConfig config = Miniature(LoadArchitecture("gemma-3-270m"));
   config.width = 32;
-  config.feed_forward_size = 64;
-  config.query_heads = 2;
+  for (LayerConfig& layer : config.layers) {
+    layer.query_heads = 2;
+    layer.feed_forward_size = 64;
+  }
   return {.config = config, .dtype = dtype, .seq_len = 24, .micro_batch_tokens = 40};
 }
 
@@ -64,7 +66,8 @@ TEST(CudaSlowTrainingTest, FollowsTheCpuStepByStep) {
 TEST(CudaTrainingTest, AStepAllocatesNothingAndWaitsOnlyForItsResults) {
   ThreadPool pool(1);
   StepShape shape = SmallGemma(DType::kBF16);
-  shape.config.layers = {{.head_size = 64}};
+  shape.config.layers = {
+      {.query_heads = 2, .kv_heads = 1, .head_size = 64, .feed_forward_size = 64}};
   auto backend = std::make_unique<WrappedBackend>(MakeCudaBackend());
   WrappedBackend& gpu = *backend;
   Training training(std::move(backend), shape, pool);

@@ -309,6 +309,15 @@ TEST(GgufConfigTest, EveryPresetSuitsOllamaAtItsUsualLength) {
   EXPECT_FALSE(GgufConfig(LoadArchitecture("nano"), DType::kF32).SuitsOllama());
 }
 
+TEST(GgufConfigTest, RefusesLayersOfDifferentSizes) {
+  for (const auto size : {&LayerConfig::query_heads, &LayerConfig::kv_heads,
+                          &LayerConfig::head_size, &LayerConfig::feed_forward_size}) {
+    ModelConfig config = LoadArchitecture("gemma-7m");
+    config.layers.back().*size *= 2;
+    EXPECT_THAT([&] { return GgufConfig(config, DType::kF32); }, FailsWith("different sizes"));
+  }
+}
+
 TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {
   // From (1/4, 3/4) to (2/3, 1/3), and between two that are equal but for a shift.
   const Divergence found =

@@ -332,8 +332,8 @@ TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
 }
 
 TEST(LoraOptionsTest, NeedARank) {
-  EXPECT_FALSE(LoraOptions{}.Resolve().present());
-  EXPECT_THAT([] { LoraOptions{.alpha = 8}.Resolve(); }, FailsWith("--lora-rank"));
+  EXPECT_FALSE(LoraOptions{}.Resolve(Family::kGemma3).present());
+  EXPECT_THAT([] { LoraOptions{.alpha = 8}.Resolve(Family::kGemma3); }, FailsWith("--lora-rank"));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "tests/support/devices.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
+#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
 #include "train/bench/benchmark.h"
 #include "train/memory_plan.h"
@@ -27,6 +28,7 @@ struct Planned {
   Planned(Backend& backend, const StepShape& shape)
       : context(backend, shape.dtype, PlanMemory(backend, shape).total),
         learner(TestModel::Poisoned(context), shape) {
+    RandomizeParameters(context, shape.config, learner.model().base_parameters(), Random(1));
     learner.optimizer().Assign(context, [&](std::span<const Parameter> parameters) {
       RandomizeParameters(context, shape.config, parameters, Random(1));
     });
@@ -77,6 +79,32 @@ TEST_P(LearnerTest, MicroBatchesChangeNeitherLossNorGradient) {
     Planned parts(backend_, shape_);
     EXPECT_NEAR(parts.learner.Step(rows, {}).loss, expected.loss, 1e-5);
     EXPECT_LE(RelativeError(parts.Gradients(), whole.Gradients()), 1e-5);
+  }
+}
+
+TEST_P(LearnerTest, NorThoseOfAPairwiseObjective) {
+  std::vector<Example> pairs;
+  for (const int64_t positions : {9, 7, 3, 12, 1, 1, 11, 10})
+    pairs.push_back(RandomExample(positions, 37, pairs.size()));
+  shape_.objective = std::make_shared<PairwiseLoss>();
+  shape_.config.layers.resize(1);
+  shape_.dtype = DType::kF32;
+  for (const LoraConfig& lora : {LoraConfig{}, LoraConfig{.rank = 2, .alpha = 1, .dropout = 0.2}}) {
+    shape_.lora = lora;
+    shape_.micro_batch_tokens = 60;
+    Planned whole(backend_, shape_);
+    const StepResult expected = whole.learner.Step(pairs, {});
+    ASSERT_GT(expected.grad_norm, 0.01);
+    EXPECT_EQ(whole.learner.Diagnose(pairs, 0), std::nullopt);
+    EXPECT_THAT([&] { whole.learner.Step(std::span(pairs).first(3), {}); },
+                FailsWith("groups of 2"));
+    whole.learner.Step(pairs, {});
+    for (const int64_t tokens : {33, 21}) {  // The last would hold the first three examples.
+      shape_.micro_batch_tokens = tokens;
+      Planned parts(backend_, shape_);
+      EXPECT_NEAR(parts.learner.Step(pairs, {}).loss, expected.loss, 1e-5);
+      EXPECT_LE(RelativeError(parts.Gradients(), whole.Gradients()), 1e-5);
+    }
   }
 }
 
@@ -195,6 +223,16 @@ TEST_F(MemoryPlanTest, ShrinksMicroBatchesBeforeItRecomputes) {
   EXPECT_TRUE(Choose({.limit = Needs(512, false) - 1}).recompute);
 }
 
+TEST_F(MemoryPlanTest, AMicroBatchHoldsAWholeGroup) {
+  shape_.objective = std::make_shared<PairwiseLoss>();
+  const int64_t least = Needs(1024, true);
+  EXPECT_EQ(Choose({.limit = least}).micro_batch_tokens, 1024);
+  EXPECT_THAT([&] { Choose({.limit = least - 1}); }, FailsWith("--seq-len 256 would fit"));
+  EXPECT_THAT([&] { Choose({.recompute = false, .limit = least}); },
+              FailsWith("--micro-batch-tokens 1024 --recompute on would fit"));
+  EXPECT_THAT([&] { Choose({.micro_batch_tokens = 512}); }, FailsWith("group", "raise it to 1024"));
+}
+
 TEST_F(MemoryPlanTest, BlocksShrinkTheMomentsAndAFrozenBase) {
   shape_ = {.config = LoadArchitecture("gemma-3-1b"),
             .dtype = DType::kBF16,
@@ -245,12 +283,11 @@ TEST(ScheduleTest, GivesWorkedValues) {
 }
 
 TEST(BenchmarkTest, CountsOnlyTheScoresThatAreSeen) {
-  const ModelConfig config = {.vocab_size = 10,
-                              .width = 4,
-                              .feed_forward_size = 5,
-                              .query_heads = 3,
-                              .kv_heads = 1,
-                              .layers = {{.head_size = 2, .window = 2}}};
+  const ModelConfig config = {
+      .vocab_size = 10,
+      .width = 4,
+      .layers = {
+          {.query_heads = 3, .kv_heads = 1, .head_size = 2, .window = 2, .feed_forward_size = 5}}};
   // Head 40, projections 64, feed-forward 60, and two products of 6 for (1 + 2 + 2 + 2) / 4 keys.
   EXPECT_DOUBLE_EQ(TrainingFlopsPerToken(config, 4), 6 * (40 + 64 + 60 + 21));
 }

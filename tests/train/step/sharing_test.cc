@@ -9,6 +9,7 @@
 #include "ops/cpu/backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
+#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
 #include "train/memory_plan.h"
 #include "util/error.h"
@@ -16,10 +17,10 @@
 namespace lapidary::testing {
 namespace {
 
-// The main rank of two ranks, whose other contributes nothing.
+// One of two ranks, whose other contributes nothing.
 class ListeningRanks final : public ProcessGroup {
  public:
-  RankInfo rank_info() const override { return {.ranks = 2}; }
+  RankInfo rank_info() const override { return {.rank = rank, .ranks = 2}; }
   double timeout() const override { return 0.004; }
   // The other rank says the same, once it has stopped saying zeros.
   void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
@@ -37,6 +38,7 @@ class ListeningRanks final : public ProcessGroup {
   void Wait() override { in_flight.clear(); }
   void Abort() noexcept override { aborted = true; }
 
+  int rank = 0;
   std::vector<Matrix> in_flight;
   int64_t reduced_bytes = 0;
   std::atomic<int> gathers = 0;
@@ -61,7 +63,7 @@ TEST_F(SharingTest, EachRankKeepsItsShareOfTheOptimizerAndAtMostOneMatrixMore) {
                          .micro_batch_tokens = 1};
       const int64_t whole = PlanMemory(backend_, shape).optimizer;
       // A master weight and a momentum for the largest hidden matrix.
-      const int64_t matrix = 8 * shape.config.width * shape.config.feed_forward_size;
+      const int64_t matrix = 8 * shape.config.width * shape.config.layers[0].feed_forward_size;
       for (const int ranks : {2, 3, 8}) {
         int64_t sum = 0;
         for (int rank = 0; rank < ranks; ++rank) {
@@ -113,6 +115,32 @@ TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain
   EXPECT_THAT([&] { learner.Step(std::vector(4, RandomExample(4, 4096, 1)), {}); },
               FailsWith("a fault"));
   EXPECT_TRUE(ranks_.aborted);
+}
+
+TEST_F(SharingTest, RanksNeverSplitAGroup) {
+  std::vector<Example> pairs;
+  for (const int64_t positions : {4, 5, 9, 8, 3, 4})  // Half of the tokens end inside a pair.
+    pairs.push_back(RandomExample(positions, 37, pairs.size()));
+  const auto step = [&](const Communicators& communicators) {
+    const StepShape shape = {.config = AwkwardConfig(),
+                             .seq_len = 9,
+                             .micro_batch_tokens = 18,
+                             .rank_info = communicators.hosts.rank_info(),
+                             .objective = std::make_shared<PairwiseLoss>()};
+    Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
+    Learner learner(context, shape, communicators);
+    RandomizeParameters(context, shape.config, learner.model().parameters(), Random(1));
+    const double loss = learner.Step(pairs, {}).loss;
+    return std::pair(loss, context.Download<double>(learner.model().gradients()));
+  };
+  auto [loss, gradients] = step({.hosts = ranks_, .devices = ranks_});
+  ranks_.rank = 1;
+  const auto [other_loss, other_gradients] = step({.hosts = ranks_, .devices = ranks_});
+  std::ranges::transform(gradients, other_gradients, gradients.begin(), std::plus());
+  const auto [expected_loss, expected_gradients] = step({});
+  EXPECT_GT(std::min(loss, other_loss), 0);
+  EXPECT_NEAR(loss + other_loss, expected_loss, 1e-5);
+  EXPECT_LE(RelativeError(gradients, expected_gradients), 1e-5);
 }
 
 TEST_F(SharingTest, ARankAtWorkShowsSignsOfLifeUntilItFails) {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backprop/objectives/objective.h"
+#include "util/error.h"
+
+namespace lapidary {
+
+// Pretraining and supervised fine-tuning: each scored token's cross-entropy, in nats. Every scored
+// token of a step weighs the same, whichever example or micro-batch it falls in.
+class NextTokenLoss final : public Objective {
+ public:
+  double Normalizer(std::span<const Example> examples) const override {
+    int64_t scored = 0;
+    for (const Example& example : examples) scored += CountScored(example);
+    Require(scored > 0, "a training step needs at least one scored token");
+    return static_cast<double>(scored);
+  }
+
+ private:
+  int64_t CountLosses(const Batch& batch) const override { return std::ssize(batch.targets); }
+
+  void Score(Context& context, const ObjectivePass& pass, const Matrix& losses) const override {
+    pass.model.head().Forward(context, pass.trunk.batch, pass.trunk.hidden(), losses);
+  }
+
+  Matrix ScoreAndDifferentiate(Context& context, const ObjectivePass& pass, const Matrix& losses,
+                               double loss_scale) const override {
+    return pass.model.head().ForwardAndBackward(context, pass.trunk.batch, pass.trunk.hidden(),
+                                                losses, loss_scale);
+  }
+};
+
+}  // namespace lapidary
