@@ -131,6 +131,7 @@ int Main(Arguments arguments) {
     return status;
   } catch (const std::exception& error) {
     const int status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+    ReleaseStopSignals();  // There is nothing more to save, so the launcher may end this rank.
     ReportFailure(error, launch);
     AbortMpi(status);
     return status;
