@@ -47,9 +47,10 @@ LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& s
           {.max_positions = shape.length,
            .dry_run = [&](Context& planning,
                           const Model& planned) { Decoder::DryRun(planning, planned, shape); },
-           .remedy = shape.sequences > 1
-                         ? "lower --batch-size, or use --kv-dtype int8 or --base-dtype q8_0"
-                         : "ask for fewer tokens, or use --kv-dtype int8 or --base-dtype q8_0"}),
+           .remedy =
+               shape.sequences > 1
+                   ? Format("lower --batch-size, or use --kv-dtype q8_0 or --base-dtype q8_0")
+                   : Format("ask for fewer tokens, or use --kv-dtype q8_0 or --base-dtype q8_0")}),
       decoder(context, model, shape) {}
 
 DType DecodingDType(DType preferred, const ModelSource& source) {

@@ -2,6 +2,8 @@
 
 #include "util/error.h"
 #include "util/io/template_files.h"
+#include "util/option_table.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -59,15 +61,18 @@ RunFacts ReadRunFacts(const std::filesystem::path& model_folder) {
     if (!run.contains(kRunFactsKey) && run.contains("request"))
       facts.trained_on_chats = UsedChatTemplate(run["request"], file.parent_path());
     facts.seq_len = run.value("seq_len", int64_t{0});
-    const std::string base_dtype =
-        json.value("base_dtype", run.value("request", Json::object()).value("--base-dtype", ""));
-    for (const DType dtype : {DType::kQ8_0, DType::kQ4_0, DType::kNF4}) {
-      if (base_dtype == Name(dtype)) facts.base_dtype = dtype;
-    }
+    facts.base_dtype = ParseDType(
+        json.value("base_dtype", run.value("request", Json::object()).value("--base-dtype", "")));
   } catch (const Json::exception& error) {
     Fail("{} is damaged: {}", file.string(), error.what());
   }
   return facts;
+}
+
+std::string ChooseSystemPrompt(const std::optional<std::string>& system, const RunFacts& run) {
+  if (!system) return run.system_prompt.value_or("");
+  Require<UsageError>(FindInvalidUtf8(*system) == std::string::npos, "--system is not UTF-8 text");
+  return *system;
 }
 
 }  // namespace lapidary

@@ -41,4 +41,7 @@ inline constexpr const char* kRuinKey = "ruin";
 // For a run's folder, or one of its checkpoints. Any other path gives empty facts.
 RunFacts ReadRunFacts(const std::filesystem::path& model_folder);
 
+// The one that the user has given, or else that of the run's chats. Empty for none.
+std::string ChooseSystemPrompt(const std::optional<std::string>& system, const RunFacts& run);
+
 }  // namespace lapidary

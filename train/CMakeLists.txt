@@ -11,7 +11,7 @@ target_compile_options(lapidary_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 # The command line over a CUDA back end. It exports its symbols for the MPI module beside it.
 function(lapidary_program name cuda)
   add_executable(${name})
-  target_link_libraries(${name} PRIVATE lapidary_cli ${cuda})
+  target_link_libraries(${name} PRIVATE lapidary_cli lapidary_train ${cuda})
   # The loader asks the libraries in order for each symbol, and most symbols are in these two.
   if(NOT LAPIDARY_SANITIZE)
     target_link_options(${name} PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,-lc,--pop-state)
@@ -22,3 +22,12 @@ function(lapidary_program name cuda)
 endfunction()
 
 lapidary_program(lapidary lapidary_cuda)
+
+# A user's program, which finds lapidary.h as it does in an install. train_tests runs it.
+if(LAPIDARY_TESTS)
+  add_executable(finetune_and_chat ${PROJECT_SOURCE_DIR}/examples/finetune_and_chat/main.cc)
+  target_include_directories(finetune_and_chat PRIVATE api)
+  target_link_libraries(finetune_and_chat PRIVATE lapidary_train lapidary_cuda)
+  set_target_properties(finetune_and_chat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies train_tests finetune_and_chat)
+endif()

@@ -31,10 +31,10 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool 
     if (fits(seq_len)) return Format("--seq-len {} would fit", seq_len);
   }
   if (pretrained) {
-    if (!shape.lora.present()) return "--lora-rank 16 needs far less";
+    if (!shape.lora.present()) return Format("--lora-rank 16 needs far less");
     return shape.base_dtype && HasNibbles(*shape.base_dtype)
-               ? "it takes --dtype bf16 or a smaller model"
-               : "--base-dtype nf4 keeps the weights in 4.5 bits each";
+               ? Format("it takes --dtype bf16 or a smaller model")
+               : Format("--base-dtype nf4 keeps the weights in 4.5 bits each");
   }
   const int64_t vocab_size = shape.config.vocab_size;
   const std::vector<std::string> presets = PresetNames();
@@ -43,7 +43,7 @@ std::string WhatWouldFit(Backend& backend, StepShape shape, int64_t limit, bool 
     shape.config.vocab_size = std::max<int64_t>(vocab_size, 3);  // Room for its control tokens.
     if (fits(shape.seq_len)) return Format("--arch {} would fit", name);
   }
-  return "no preset would fit with this vocabulary and --seq-len";
+  return Format("no preset would fit with this vocabulary and --seq-len");
 }
 
 // A task gets as many sequences as fit, and as take little more than training does. So it never

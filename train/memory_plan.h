@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "train/option_groups.h"
 #include "train/step/learner.h"
 
 namespace lapidary {
@@ -19,14 +20,6 @@ struct MemoryPlan {
 };
 
 MemoryPlan PlanMemory(Backend& backend, const StepShape& shape);
-
-// What the user has fixed. The rest is chosen.
-struct MemoryOptions {
-  std::optional<int64_t> micro_batch_tokens;
-  std::optional<bool> recompute;
-  std::optional<int64_t> limit;  // In bytes. By default, what the device has free.
-  bool pretrained = false;       // Then a preset is no remedy.
-};
 
 // Completes `shape` with the fastest micro-batch size and recomputation setting that fit, for steps
 // of `batch_size` examples over all ranks. A micro-batch holds at least one of the objective's

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+
+#include "util/job.h"
 #include "util/utf8.h"
 
 namespace lapidary {
 
 std::string FormatArguments(std::string_view pattern, std::format_args arguments) {
-  return std::vformat(pattern, arguments);
+  if (pattern.find("--") == std::string_view::npos) return std::vformat(pattern, arguments);
+  return std::vformat(WithOptionsSpelt(pattern), arguments);
 }
 
 // A unit starts where the one below would round up to 1000.

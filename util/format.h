@@ -9,7 +9,7 @@ namespace lapidary {
 
 std::string FormatArguments(std::string_view pattern, std::format_args arguments);
 
-// std::format, with its machinery compiled once instead of in every file that calls it.
+// std::format, compiled once. Options in the pattern are spelt as WithOptionsSpelt in job.h says.
 template <typename... Args>
 std::string Format(std::format_string<const Args&...> pattern, const Args&... arguments) {
   return FormatArguments(pattern.get(), std::make_format_args(arguments...));

@@ -1,5 +1,6 @@
 #include "util/log.h"
 
+#include "util/job.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -32,8 +33,13 @@ std::string ForTerminal(std::string_view text) {
 }
 
 void LogLine(std::string_view line) {
-  const std::string shown = ForTerminal(line) + '\n';
-  std::fwrite(shown.data(), 1, shown.size(), stderr);
+  const std::string shown = ForTerminal(line);
+  Job* const job = Job::Current();
+  if (job == nullptr) {
+    std::fprintf(stderr, "%s\n", shown.c_str());
+  } else if (job->callbacks().on_log) {
+    job->CallBack([&] { job->callbacks().on_log(shown); });
+  }
 }
 
 }  // namespace lapidary

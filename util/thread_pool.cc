@@ -16,6 +16,8 @@
 #include <utility>
 #include <vector>
 
+#include "util/job.h"
+
 namespace lapidary {
 namespace {
 
@@ -63,7 +65,10 @@ struct ThreadPool::Workers {
       seen = Await(loops, [&](uint32_t loop) { return loop != seen; });
       // Either the caller sees this helper inside, or the helper sees the loop closed.
       ++inside;
-      if (is_open) Work(worker);
+      if (is_open) {
+        const Job::Scope scope(job);
+        Work(worker);
+      }
       if (--inside == 0) inside.notify_one();
     }
   }
@@ -88,6 +93,7 @@ struct ThreadPool::Workers {
   }
 
   std::vector<Share> shares;
+  Job* job = nullptr;  // The caller's.
   const void* body = nullptr;
   void (*call)(const void*, int64_t, int) = nullptr;
   std::mutex mutex;
@@ -116,6 +122,7 @@ void ThreadPool::Run(int64_t tasks, const void* body, void (*call)(const void*, 
     return;
   }
   Workers& workers = *workers_;
+  workers.job = Job::Current();
   workers.body = body;
   workers.call = call;
   for (int worker = 0; worker < threads(); ++worker) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "evals/loaded_model.h"
 #include "util/error.h"
 

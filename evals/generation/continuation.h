@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "evals/generation/generation_options.h"
+#include "evals/generation/generator.h"
+#include "evals/model_source.h"
 #include "util/chat/chat.h"
 #include "util/chat/chat_format.h"
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "evals/generation/generator.h"
+#include "evals/model_source.h"
 #include "util/error.h"
+#include "util/job.h"
 
 namespace lapidary {
 
@@ -23,6 +26,7 @@ GenerationSettings GenerationOptions::For(const ModelSource& source) const {
                        .min_p = sampling.min_p.value_or(own.min_p.value_or(0))};
   settings.stop_ids = source.config.eos_ids;
   settings.stop_strings = stop_strings;
+  settings.should_stop = StopRequested;
   return settings;
 }
 

@@ -6,10 +6,18 @@
 #include <vector>
 
 #include "backprop/formats/hf_config.h"
-#include "evals/generation/generator.h"
-#include "evals/model_source.h"
+#include "util/dtype.h"
 
 namespace lapidary {
+
+struct GenerationSettings;
+struct ModelSource;
+
+void DeclareKvDType(auto& table, std::optional<DType>& kv_dtype) {
+  table.Group("Hardware");
+  table.Add("kv_dtype", kv_dtype, {{"auto", std::nullopt}, DType::kQ8_0, DType::kFp8},
+            "The type of cached keys and values; auto is --dtype");
+}
 
 // What the user has asked for. What is left unset is the model's own choice, or else a default.
 struct GenerationOptions {
@@ -20,7 +28,34 @@ struct GenerationOptions {
   bool parse_special = false;
   std::optional<DType> kv_dtype;
 
+  // They give up once the current job is asked to stop.
   GenerationSettings For(const ModelSource& source) const;
+
+  void Declare(auto& table) {
+    table.Group("Generation");
+    table.Add("max_tokens", max_tokens,
+              "The most new tokens. Default: 256, 512 for a reply, or 2560 with reasoning, within "
+              "the model's length",
+              {.range = {0, 1 << 20}});
+    table.Add("temperature", sampling.temperature,
+              "0 always takes the likeliest token. Default: 0, unless the model asks to sample",
+              {.range = {0, 100}});
+    table.Add("top_k", sampling.top_k,
+              "Draw from so many of the likeliest tokens; 0 for all. Default: the model's",
+              {.range = {0, INT32_MAX}});
+    table.Add("top_p", sampling.top_p,
+              "Draw from the likeliest tokens that make up this share. Default: the model's",
+              {.range = {0, 1}});
+    table.Add("min_p", sampling.min_p,
+              "Draw from tokens at least this share as likely as the best. Default: the model's",
+              {.range = {0, 1}});
+    table.Add("repetition_penalty", sampling.repetition_penalty,
+              "Above 1, tokens that have appeared are less likely. Default: the model's",
+              {.range = {0.01, 100}});
+    table.Add("stop", stop_strings, "Stop before any of these texts", {.takes = "TEXT"});
+    table.Add("parse_special", parse_special,
+              "Read control strings such as <eos> in the prompt as control tokens");
+  }
 };
 
 }  // namespace lapidary

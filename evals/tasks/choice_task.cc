@@ -4,7 +4,7 @@
 #include <deque>
 #include <memory>
 
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "evals/generation/continuation.h"
 #include "util/error.h"
 #include "util/log.h"

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 #include <vector>
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "evals/generation/generator.h"
 #include "evals/tasks/tool_calls.h"
 #include "util/chat/chat_format.h"

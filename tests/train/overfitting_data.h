@@ -14,7 +14,7 @@ inline DataOptions OverfittingData(const TemporaryFolder& folder) {
     return ToJsonLine({{"input_ids", RandomTokens(17, 8, seed)}});
   };
   DataOptions data;
-  data.data = {folder.Write("learnt.jsonl", record(0))};
+  data.paths = {folder.Write("learnt.jsonl", record(0))};
   data.val_data = {folder.Write("held.jsonl", record(1) + record(2) + record(3))};
   return data;
 }

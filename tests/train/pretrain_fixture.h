@@ -7,6 +7,7 @@
 #include "evals/generation/continuation.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/models.h"
+#include "tests/train/steering.h"
 #include "tests/train/training_data.h"
 #include "train/run/pretrain.h"
 
@@ -15,7 +16,7 @@ namespace lapidary::testing {
 class PretrainTest : public ::testing::Test {
  protected:
   PretrainTest() {
-    options_.data.data = {folder_.Write("text.txt", MadeUpText(40))};
+    options_.data.paths = {folder_.Write("text.txt", MadeUpText(40))};
     options_.out = folder_ / "run";
     options_.arch = FixtureFolder("gemma3");
     options_.hyperparameters = {.seq_len = 24, .batch_size = 2, .steps = 4};
@@ -23,7 +24,7 @@ class PretrainTest : public ::testing::Test {
 
   RunResult Run(int threads = 2) {
     ThreadPool pool(threads);
-    return Pretrain(*make_backend_(pool), pool, options_);
+    return steering_.Run([&] { return Pretrain(*make_backend_(pool), pool, options_); });
   }
 
   Completion Continue(const std::string& prompt, const GenerationOptions& generation) const {
@@ -42,7 +43,7 @@ class PretrainTest : public ::testing::Test {
       lines += ToJsonLine(
           {{"input_ids", equal ? RandomTokens(9, 37, 0) : RandomTokens(4 + 3 * index, 37, index)}});
     }
-    options_.data = {.data = {folder_.Write("ids.jsonl", lines)}, .val_fraction = 0};
+    options_.data = {.paths = {folder_.Write("ids.jsonl", lines)}, .val_fraction = 0};
   }
 
   std::vector<Json> Metrics() const {
@@ -57,7 +58,8 @@ class PretrainTest : public ::testing::Test {
   std::function<std::unique_ptr<Backend>(ThreadPool&)> make_backend_ = [](ThreadPool& pool) {
     return MakeCpuBackend(pool);
   };
-  PretrainOptions options_;
+  TrainOptions options_;
+  Steering steering_;
 };
 
 }  // namespace lapidary::testing

@@ -54,16 +54,16 @@ constexpr auto kFolders = std::to_array<Folder>({
     {"evals/", ""},
     {"evals/generation/", "."},
     {"evals/tasks/", ". generation/"},
-    {"train/data/", ""},
-    {"train/optim/", ""},
+    {"train/data/", "option_groups.h"},
+    {"train/optim/", "option_groups.h"},
     {"train/step/", "optim/"},
     {"train/", "step/"},
     {"train/watch/", "step/"},
     {"train/bench/", ". step/"},
-    {"train/export/", "data/"},
+    {"train/export/", "options.h data/"},
     {"train/run/", ". data/ optim/ step/ watch/"},
     {"train/api/", ". data/ optim/ step/ watch/ bench/ export/ run/"},
-    {"train/cli/", ". api/ data/ bench/ export/ run/"},
+    {"train/cli/", "api/"},
 });
 
 // "util/io/" for util/io/file.h, and "util/" for util/log.h.

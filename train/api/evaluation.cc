@@ -1,14 +1,15 @@
-#include "train/api/evaluation.h"
-
 #include <algorithm>
-#include <array>
 
 #include "backprop/formats/hf_config.h"
 #include "evals/loaded_model.h"
 #include "evals/tasks/perplexity.h"
+#include "train/api/lapidary.h"
+#include "train/api/runtime.h"
 #include "train/data/dataset.h"
+#include "train/data/run_columns.h"
+#include "train/data/task_data.h"
 #include "train/data/text_codec.h"
-#include "util/format.h"
+#include "util/io/file.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 
@@ -18,49 +19,24 @@ namespace {
 constexpr int64_t kLongestDefaultWindow = 2048;
 constexpr double kSecondsBetweenReports = 30;
 
-void AddAccuracy(Json& figures, const std::string& name, const Accuracy& accuracy) {
-  if (accuracy.count == 0) return;
-  const std::optional<double> error = accuracy.standard_error();
-  figures[name] = accuracy.value();
-  figures[name + "_stderr"] = error ? Json(*error) : Json();
-}
-
-struct Row {
-  const char* key;
-  const char* heading;
-  int digits;
-};
-
-constexpr auto kRows = std::to_array<Row>({{"tokens", "tokens", 0},
-                                           {"loss", "loss", 4},
-                                           {"perplexity", "perplexity", 3},
-                                           {"bits_per_byte", "bits per byte", 4},
-                                           {"questions", "questions", 0},
-                                           {"accuracy", "accuracy", 4},
-                                           {"accuracy_norm", "normalised", 4}});
-
-std::string Cell(const Json& figures, const Row& row) {
-  const std::string value = Format("{:.{}f}", figures.at(row.key).get<double>(), row.digits);
-  const Json error = figures.value(Format("{}_stderr", row.key), Json());
-  return error.is_null() ? value : Format("{} +- {:.4f}", value, error.get<double>());
-}
-
-}  // namespace
-
-Json EvaluateLoss(Backend& backend, DType dtype, ThreadPool& pool, const ModelSource& source,
-                  const Corpus& corpus, const EvalOptions& options) {
+Figures EvaluateLoss(Runtime& runtime, const ModelSource& source, const Corpus& corpus,
+                     const EvaluateOptions& options) {
+  Backend& backend = *runtime.backend;
   const ModelConfig& config = source.config;
   const TokenCache tokens =
-      TextCodec::For(corpus, source, options.chat_template).TokenizeInPassing(corpus, pool);
+      TextCodec::For(corpus, source, options.chat_template).TokenizeInPassing(corpus, runtime.pool);
   tokens.RequireIdsBelow(config.vocab_size);
   const Dataset dataset(tokens, options.seq_len.value_or(
                                     std::max(std::min(config.max_positions, kLongestDefaultWindow),
                                              DefaultSeqLen(tokens, config.max_positions))));
-  const auto example_at = [&](int64_t index) { return dataset.At(index); };
+  const auto example_at = [&](int64_t index) {
+    ThrowIfStopped();
+    return dataset.At(index);
+  };
 
   Score score;
   if (options.kv_dtype) {
-    LoadedDecoder loaded(backend, dtype, source,
+    LoadedDecoder loaded(backend, runtime.dtype, source,
                          {.length = dataset.longest(), .dtype = options.kv_dtype});
     score = ScoreExamples(loaded.decoder, dataset.size(), example_at);
   } else {
@@ -70,60 +46,124 @@ Json EvaluateLoss(Backend& backend, DType dtype, ThreadPool& pool, const ModelSo
     const auto dry_run = [&](Context& context, const Model& planned) {
       ScoreBatch(context, planned, packing.Largest());
     };
-    LoadedModel loaded(backend, dtype, source,
+    LoadedModel loaded(backend, runtime.dtype, source,
                        {.max_positions = dataset.longest(),
                         .dry_run = dry_run,
-                        .remedy = "lower --seq-len or use --base-dtype q8_0"});
+                        .remedy = Format("lower --seq-len or use --base-dtype q8_0")});
     score = ScoreExamples(loaded.context, loaded.model, dataset.size(), example_at, packing);
   }
-  Json figures = {
-      {"loss", score.loss()}, {"tokens", score.tokens}, {"perplexity", score.perplexity()}};
-  if (tokens.all_text()) figures["bits_per_byte"] = score.BitsPerByte(tokens.text_bytes());
+  Figures figures = {
+      .tokens = score.tokens, .loss = score.loss(), .perplexity = score.perplexity()};
+  if (tokens.all_text()) figures.bits_per_byte = score.BitsPerByte(tokens.text_bytes());
   return figures;
 }
 
-Json EvaluateTask(Backend& backend, DType dtype, const ModelSource& source, const TaskData& data,
-                  const EvalOptions& options, const PredictionSink& sink) {
+std::optional<ShareCorrect> ShareOf(const Accuracy& accuracy) {
+  if (accuracy.count == 0) return std::nullopt;
+  return ShareCorrect{.value = accuracy.value(), .standard_error = accuracy.standard_error()};
+}
+
+// `is_chat_model` is as for TaskData::For.
+Figures EvaluateTask(const Runtime& runtime, const ModelSource& source, const TaskData& data,
+                     const EvaluateOptions& options, bool is_chat_model, AtomicFile* predictions) {
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   GenerationSettings greedy;
   greedy.sampling.suppressed_ids = ReadSuppressedIds(source.generation_folder());
   greedy.stop_ids = source.config.eos_ids;
+  greedy.should_stop = StopRequested;
   Task task = data.For(
       tokenizer, [&] { return PromptingFormat(options.chat_template, source, tokenizer); }, greedy,
-      options.seq_len.value_or(source.config.max_positions), options.is_chat_model);
+      options.seq_len.value_or(source.config.max_positions), is_chat_model);
   task.shape.dtype = options.kv_dtype;
-  LoadedDecoder loaded(backend, dtype, source, task.shape);
+  LoadedDecoder loaded(*runtime.backend, runtime.dtype, source, task.shape);
 
   int64_t done = 0;
   Stopwatch since_report;
   const TaskScore score = task.run(loaded.decoder, 0, task.questions, [&](Json prediction) {
     prediction["index"] = data.indices()[done++];
-    if (sink) sink(prediction);
+    if (predictions != nullptr) predictions->Write(ToJsonLine(prediction));
     if (since_report.Seconds() < kSecondsBetweenReports) return;
     Log("{} of {} questions", done, task.questions);
     since_report.Restart();
   });
-  Json figures = {{"questions", task.questions}};
-  AddAccuracy(figures, "accuracy", score.accuracy);
-  AddAccuracy(figures, "accuracy_norm", score.normalized);
-  return figures;
+  ThrowIfStopped();
+  return {.questions = task.questions,
+          .accuracy = ShareOf(score.accuracy),
+          .accuracy_norm = ShareOf(score.normalized)};
 }
 
-std::string Tabulate(const Json& figures) {
-  const bool compares = figures.contains("baseline");
-  std::string table = compares ? Format("{:<15}{:<18}{:<18}change\n", "", "before", "after") : "";
-  for (const Row& row : kRows) {
-    if (!figures.contains(row.key)) continue;
-    if (!compares) {
-      table += Format("{:<15}{}\n", row.heading, Cell(figures, row));
-      continue;
-    }
-    const Json& before = figures.at("baseline");
-    table +=
-        Format("{:<15}{:<18}{:<18}{:+.{}f}\n", row.heading, Cell(before, row), Cell(figures, row),
-               figures.at(row.key).get<double>() - before.at(row.key).get<double>(), row.digits);
+// Earlier predictions may be replaced, but a slip must not cost the user a file of data.
+void RequireReplaceable(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path)) return;
+  const MappedFile file(path);
+  const Json first = Json::parse(file.text().substr(0, file.text().find('\n')), nullptr, false);
+  Require(file.text().empty() || (first.contains("prediction") && first.contains("correct") &&
+                                  first.contains("index")),
+          "--predictions {} exists, and holds something else: name another file", path.string());
+}
+
+// What the user has not said is as it was in the run. Nothing is held out.
+DataOptions DataToEvaluate(DataOptions data, const RunFacts& run) {
+  if (data.paths.empty()) {
+    Require<UsageError>(!run.val_data.empty(),
+                        "--data is required, unless --model is a run that had --val-data");
+    data.paths = run.val_data;
+    Log("evaluating on the run's --val-data: {}{}", data.paths.front().string(),
+        data.paths.size() > 1 ? " ..." : "");
   }
-  return table;
+  return WithColumnsAsTrained(run, Undivided(data));
+}
+
+EvaluateResult EvaluateModels(const EvaluateOptions& options) {
+  const RunFacts run = ReadRunFacts(options.model);
+  const DataOptions data = DataToEvaluate(options.data, run);
+  const std::string system_prompt = ChooseSystemPrompt(options.system, run);
+  const bool is_chat_model =
+      run.trained_on_chats.value_or(false) || options.chat_template.is_given();
+  TaskOptions task = options.task;
+  task.paths = data.paths;
+  const TaskUse task_use = {.seed = options.seed,
+                            .reading = ReadingOf(data),
+                            .parse_special = data.parse_special,
+                            .system_prompt = system_prompt};
+
+  std::optional<TaskData> questions;
+  std::optional<Corpus> corpus;
+  if (task.kind || TaskData::HasChoices(task, task_use)) {
+    questions.emplace(task, task_use);
+  } else {
+    Require<UsageError>(!options.predictions && !task.has_settings(),
+                        "--predictions, --labels, --pattern, --limit and --max-tokens need --task");
+    corpus.emplace(data, DataUse{.evaluating = true, .system_prompt = system_prompt});
+  }
+  std::optional<AtomicFile> saved;
+  if (options.predictions) {
+    RequireReplaceable(*options.predictions);
+    saved.emplace(*options.predictions);
+  }
+
+  Runtime runtime(options);
+  const auto evaluate = [&](const ModelSource& source, AtomicFile* predictions) {
+    if (corpus) return EvaluateLoss(runtime, source, *corpus, options);
+    return EvaluateTask(runtime, source, questions.value(), options, is_chat_model, predictions);
+  };
+  const ModelSource source =
+      ModelSource::Find(options.model, options.base_dtype, options.base_model);
+  std::optional<Figures> baseline;
+  if (options.baseline)
+    baseline = evaluate(ModelSource::Find(*options.baseline, options.base_dtype), nullptr);
+  const Figures figures = evaluate(source, saved ? &*saved : nullptr);
+  if (saved) saved->Commit();
+  if (baseline && baseline->tokens != figures.tokens)
+    Log("the models have other tokens or windows, so their losses are not on the same scale");
+  return {figures, baseline};
+}
+
+}  // namespace
+
+EvaluateResult Evaluate(EvaluateOptions options, const Callbacks& callbacks) {
+  options.chat_template.omits_system_prompt = options.system.has_value();
+  return RunAlone(options, callbacks, [&] { return EvaluateModels(options); });
 }
 
 }  // namespace lapidary

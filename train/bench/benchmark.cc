@@ -5,6 +5,7 @@
 #include "backprop/weights/initialize.h"
 #include "util/error.h"
 #include "util/format.h"
+#include "util/job.h"
 #include "util/random.h"
 #include "util/stopwatch.h"
 
@@ -153,6 +154,7 @@ BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPla
   TimeStep(learner, batch_size, Random(seed));  // Pays for page faults and for loading kernels.
   std::vector<double> seconds(steps);
   for (int64_t step = 0; step < steps; ++step) {
+    ThrowIfStopped();
     seconds[step] = TimeStep(learner, batch_size, Random(seed).Fork(step));
   }
   std::ranges::sort(seconds);

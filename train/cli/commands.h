@@ -1,24 +1,29 @@
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
-#include "train/cli/parser.h"
+#include "train/api/lapidary.h"
+#include "train/cli/console.h"
 
-// Each declares its options on `parser`, parses, runs, and returns the exit status.
 namespace lapidary {
 
-using Arguments = std::span<const std::string>;
+struct Invocation {
+  Console& console;
+  bool wants_json = false;
+  std::vector<std::string> words;  // The command and its arguments.
+};
 
-int TrainCommand(Parser& parser, Arguments arguments);
-int FinetuneCommand(Parser& parser, Arguments arguments);
-int ChatCommand(Parser& parser, Arguments arguments);
-int ExportCommand(Parser& parser, Arguments arguments);
-int EvalCommand(Parser& parser, Arguments arguments);
-int GenerateCommand(Parser& parser, Arguments arguments);
-int InspectCommand(Parser& parser, Arguments arguments);
-int CompareCommand(Parser& parser, Arguments arguments);
-int GradcheckCommand(Parser& parser, Arguments arguments);
-int BenchCommand(Parser& parser, Arguments arguments);
+// Each runs its job, prints the result, and returns the exit status.
+int RunCommand(TrainOptions options, const Invocation& invocation);
+int RunCommand(FinetuneOptions options, const Invocation& invocation);
+int RunCommand(EvaluateOptions options, const Invocation& invocation);
+int RunCommand(GenerateOptions options, const Invocation& invocation);
+int RunCommand(InspectOptions options, const Invocation& invocation);
+int RunCommand(ChatOptions options, const Invocation& invocation);
+int RunCommand(ExportOptions options, const Invocation& invocation);
+int RunCommand(CompareOptions options, const Invocation& invocation);
+int RunCommand(GradCheckOptions options, const Invocation& invocation);
+int RunCommand(BenchOptions options, const Invocation& invocation);
 
 }  // namespace lapidary

@@ -3,189 +3,181 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
-#include <cstdio>
-#include <set>
+#include <fstream>
+#include <map>
 #include <sstream>
+#include <utility>
 
 #include "util/error.h"
 #include "util/io/decoding.h"
+#include "util/job.h"
 
 namespace lapidary {
 namespace {
 
-// TOML in which batch_size means batch-size, and which may put its keys under the command's name.
-class ConfigFile : public CLI::ConfigTOML {
- public:
-  ConfigFile(std::string command, std::set<std::string> overruled)
-      : command_(std::move(command)), overruled_(std::move(overruled)) {}
+// What was typed for each option that was given.
+using Texts = std::map<const Option*, std::vector<std::string>>;
 
-  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    std::istringstream stream(
-        DecodeText({std::istreambuf_iterator<char>(input), {}}, "the --config file"));
-    std::vector<CLI::ConfigItem> entries;
-    for (CLI::ConfigItem entry : CLI::ConfigTOML::from_config(stream)) {
-      std::ranges::replace(entry.name, '_', '-');
-      if (entry.parents == std::vector{command_}) entry.parents.clear();
-      const bool section_mark = entry.name == "++" || entry.name == "--";
-      if (!section_mark && !overruled_.contains("--" + entry.name)) entries.push_back(entry);
-    }
-    return entries;
-  }
-
- private:
-  std::string command_;
-  std::set<std::string> overruled_;
-};
-
-// CLI11 expands [a,b], unescapes [[aa]] and takes the next argument for an empty value. A value
-// behind this byte, which no argument can hold, reaches its option as typed.
-constexpr char kVerbatim = '\0';
-
-std::string Unmarked(const std::string& value) {
-  return value.starts_with(kVerbatim) ? value.substr(1) : value;
+[[noreturn]] void RefuseUnknown(const std::string& what, std::string_view key,
+                                const OptionTable& table, const Command& command) {
+  const std::optional<std::string> suggestion = table.Suggest(key);
+  Fail<UsageError>("{} is not an option of lapidary {}{}", what, command.name,
+                   suggestion ? ": " + *suggestion : " (see --help)");
 }
 
-struct MarkedArguments {
-  std::vector<std::string> words;
-  std::set<std::string> overruled;  // The options that those given exclude.
-};
+std::string FlagIn(const std::string& word) {
+  return word == "-h" ? "--help" : word.substr(0, word.find('='));
+}
 
-MarkedArguments Mark(const CLI::App& app, std::span<const std::string> arguments) {
-  const auto option_in = [&](const std::string& word) {
-    return word.starts_with('-') ? app.get_option_no_throw(word.substr(0, word.find('=')))
-                                 : nullptr;
-  };
-  MarkedArguments marked;
-  for (auto word = arguments.begin(); word != arguments.end();) {
-    const CLI::Option* const option = option_in(*word);
-    Require<UsageError>(option != nullptr, "{} is not an option of {} (see --help)", *word,
-                        app.get_name());
-    for (const CLI::Option* other : option->get_excludes())
-      marked.overruled.insert(other->get_name());
-    if (option->get_items_expected_max() == 0) {
-      marked.words.push_back(*word++);
-      continue;
-    }
+const Option* OptionIn(const std::string& word, const OptionTable& table) {
+  const std::string flag = FlagIn(word);
+  return FlagOf(KeyOf(flag)) == flag ? table.Find(KeyOf(flag)) : nullptr;
+}
+
+// Takes the values that follow an option. Anything but another option may be the first.
+void TakeValues(const Option& option, const OptionTable& table, Arguments& rest,
+                std::vector<std::string>& values) {
+  for (; !rest.empty() && OptionIn(rest.front(), table) == nullptr; rest = rest.subspan(1)) {
+    const bool takes_more = option.kind == Option::Kind::kList && !rest.front().starts_with("--");
+    if (!values.empty() && !takes_more) return;
+    values.push_back(rest.front());
+  }
+}
+
+Texts ReadArguments(Arguments rest, const OptionTable& table, const Command& command) {
+  Texts texts;
+  for (const Option* option : table.Listed()) {
+    if (option->is_positional && !rest.empty() && !rest.front().starts_with('-'))
+      TakeValues(*option, table, rest, texts[option]);
+  }
+  while (!rest.empty()) {
+    const std::string& word = rest.front();
+    rest = rest.subspan(1);
+    const Option* const option = OptionIn(word, table);
+    if (option == nullptr) RefuseUnknown(word, KeyOf(FlagIn(word)), table, command);
     std::vector<std::string> values;
-    if (const size_t equals = word->find('='); equals != std::string::npos) {
-      values.push_back(word->substr(equals + 1));
+    if (const size_t equals = word.find('='); equals != std::string::npos)
+      values.push_back(word.substr(equals + 1));
+    if (option->kind != Option::Kind::kFlag) {
+      TakeValues(*option, table, rest, values);
+    } else if (values.empty()) {
+      values.emplace_back("true");
     }
-    for (++word; word != arguments.end() && option_in(*word) == nullptr; ++word) {
-      const bool takes_more = option->get_items_expected_max() > 1 && !word->starts_with("--");
-      if (!values.empty() && !takes_more) break;
-      values.push_back(*word);
-    }
-    Require<UsageError>(!values.empty(), "{} needs a value", option->get_name());
-    marked.words.push_back(option->get_name());
-    for (const std::string& value : values) {
-      marked.words.push_back(option == app.get_config_ptr() ? value : kVerbatim + value);
-    }
+    Require<UsageError>(!values.empty(), "{} needs a value", FlagOf(option->key));
+    texts[option].insert(texts[option].end(), values.begin(), values.end());
   }
-  return marked;
+  return texts;
 }
 
-// Stricter than CLI11, which reads 010 as eight and lets NaN through a range.
-template <typename T>
-T ParseNumber(const std::string& name, std::string text, Range<T> range) {
-  std::erase(text, '_');  // As in TOML's 1_000.
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  Require<UsageError>(error == std::errc() && end == text.data() + text.size() &&
-                          value >= range.min && value <= range.max,
-                      "{} must be a {}number from {} to {}, not \"{}\"", name,
-                      std::is_integral_v<T> ? "whole " : "", range.min, range.max, text);
-  return value;
+std::vector<CLI::ConfigItem> ReadToml(const std::string& path) {
+  std::ifstream file(path);
+  Require<UsageError>(file && !std::filesystem::is_directory(path),
+                      "--config {} cannot be read: name a TOML file", path);
+  std::istringstream text(DecodeText({std::istreambuf_iterator<char>(file), {}}, path));
+  try {
+    return CLI::ConfigTOML().from_config(text);
+  } catch (const CLI::Error& error) {
+    Fail<UsageError>("--config {} is not TOML: {}", path, error.what());
+  }
+}
+
+// Its keys may have dashes or underscores, and may stand under the command's name.
+Texts ReadConfig(const std::string& path, const OptionTable& table, const Command& command) {
+  Texts texts;
+  for (CLI::ConfigItem& entry : ReadToml(path)) {
+    if (entry.name == "++" || entry.name == "--") continue;  // CLI11's marks around a section.
+    if (entry.parents.size() == 1 && entry.parents[0] == command.name) entry.parents.clear();
+    const std::string key = KeyOf(entry.fullname());
+    const Option* const option = table.Find(key);
+    if (option == nullptr || key == "config" || key == "help")
+      RefuseUnknown(Format("{}: {}", path, QuoteName(entry.fullname())), key, table, command);
+    if (entry.multiline) std::erase(entry.inputs, "%%");  // Its mark between a key's repeats.
+    if (!entry.inputs.empty()) texts[option] = entry.inputs;
+  }
+  return texts;
+}
+
+// A flag replaces the file's entry for the same option, and those that it cannot go with.
+bool IsOverruled(const Option& entry, const Texts& flags) {
+  return std::ranges::any_of(flags, [&](const Texts::value_type& given) {
+    const Option& flag = *given.first;
+    return &flag == &entry || std::ranges::count(flag.excludes, entry.key) > 0 ||
+           std::ranges::count(entry.excludes, flag.key) > 0;
+  });
+}
+
+template <typename Number>
+OptionValue NumberOrText(const std::string& text) {
+  std::string digits = text;
+  std::erase(digits, '_');  // As in TOML's 1_000.
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size()) return text;
+  return number;
+}
+
+OptionValue TruthOrText(const std::string& text) {
+  bool truth = true;
+  return text.empty() || CLI::detail::lexical_cast(text, truth) ? OptionValue(truth) : text;
+}
+
+// A list takes all the texts, and any other option the last. One that is not of the option's kind
+// stays a text, for the option to refuse.
+OptionValue ValueFor(const Option& option, const std::vector<std::string>& texts) {
+  if (option.kind == Option::Kind::kList) return texts;
+  if (option.kind == Option::Kind::kFlag) return TruthOrText(texts.back());
+  if (option.kind == Option::Kind::kInteger) return NumberOrText<int64_t>(texts.back());
+  if (option.kind == Option::Kind::kReal) return NumberOrText<double>(texts.back());
+  return texts.back();
+}
+
+// In a column beside the usage, or below it where that is too wide.
+std::string HelpOn(const Option& option) {
+  constexpr size_t kIndent = 32;
+  constexpr size_t kWidth = 100;
+  std::string text;
+  std::string line = Format("  {} {}", FlagOf(option.key), option.Usage());
+  if (line.size() + 2 > kIndent) text = std::exchange(line, "") + '\n';
+  line.resize(kIndent - 1, ' ');
+  std::istringstream words(option.Description());
+  for (std::string word; words >> word; line += ' ' + word) {
+    if (line.size() + word.size() >= kWidth)
+      text += std::exchange(line, std::string(kIndent - 1, ' ')) + '\n';
+  }
+  return text + line + '\n';
 }
 
 }  // namespace
 
-Parser::Parser(const std::string& command, const std::string& summary, const std::string& example)
-    : command_(command), app_(std::make_unique<CLI::App>(summary, "lapidary " + command)) {
-  app_->footer(Format("Example: lapidary {} {}", command, example));
-  app_->allow_config_extras(CLI::config_extras_mode::error);
-  app_->set_config("--config", "", "Read options from a TOML file; flags win over it")
-      ->type_name("FILE");
-  app_->option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+Parser::Parser(const Command& command, OptionTable table)
+    : command_(command), table_(std::move(table)) {
+  table_.Group("Command line");
+  table_.Add("config", config_, "Read options from a TOML file; flags win over it",
+             {.takes = "FILE"});
+  table_.Add("json", json_, "Print the result as JSON, and nothing else, on stdout");
+  table_.Add("help", help_, "Print this, as -h does");
 }
 
-Parser::~Parser() = default;
-
-void Parser::AddText(const std::string& name, const std::function<void(const std::string&)>& set,
-                     const std::string& kind, const std::string& help) {
-  const auto unmark = [set](const std::string& value) { set(Unmarked(value)); };
-  app_->add_option_function<std::string>(name, unmark, help)->type_name(kind);
-}
-
-void Parser::AddInteger(const std::string& name, const std::function<void(int64_t)>& set,
-                        Range<int64_t> range, const std::string& help) {
-  AddText(name, [=](const std::string& text) { set(ParseNumber(name, text, range)); }, "N", help);
-}
-
-void Parser::AddReal(const std::string& name, const std::function<void(double)>& set,
-                     Range<double> range, const std::string& help) {
-  AddText(name, [=](const std::string& text) { set(ParseNumber(name, text, range)); }, "X", help);
-}
-
-void Parser::AddChoice(const std::string& name, const std::function<void(size_t)>& set,
-                       const std::vector<std::string>& words, const std::string& help) {
-  std::string kind;
-  for (const std::string& word : words) kind += (kind.empty() ? "" : "|") + word;
-  const auto choose = [=](const std::string& text) {
-    const auto word = std::ranges::find(words, text);
-    Require<UsageError>(word != words.end(), "{} must be one of {}, not \"{}\"", name, kind, text);
-    set(word - words.begin());
-  };
-  AddText(name, choose, kind, help);
-}
-
-void Parser::Paths(const std::string& name, std::vector<std::filesystem::path>& target,
-                   const std::string& help) {
-  const auto set = [&target](const std::vector<std::string>& paths) {
-    for (const std::string& path : paths) target.emplace_back(Unmarked(path));
-  };
-  app_->add_option_function<std::vector<std::string>>(name, set, help)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->type_name("PATH");
-}
-
-void Parser::Words(const std::string& name, std::vector<std::string>& target,
-                   const std::string& help) {
-  const auto set = [&target](const std::vector<std::string>& words) {
-    for (const std::string& word : words) target.emplace_back(Unmarked(word));
-  };
-  app_->add_option_function<std::vector<std::string>>(name, set, help)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->type_name("NAME");
-}
-
-void Parser::Flag(const std::string& name, bool& target, const std::string& help) {
-  app_->add_flag(name, target, help);
-}
-
-void Parser::Exclusive(const std::string& first, const std::string& second) {
-  app_->get_option(first)->excludes(second);
-}
-
-bool Parser::Parse(std::span<const std::string> arguments) {
-  const MarkedArguments marked = Mark(*app_, arguments);
-  app_->config_formatter(std::make_shared<ConfigFile>(command_, marked.overruled));
-  try {
-    app_->parse(std::vector(marked.words.rbegin(), marked.words.rend()));
-  } catch (const CLI::CallForHelp&) {
-    std::fputs(app_->help().c_str(), stdout);
-    return false;
-  } catch (const CLI::ConfigError& error) {
-    Fail<UsageError>(
-        "the --config file has a bad entry ({}): its keys are the options of {} --help",
-        error.what(), app_->get_name());
-  } catch (const CLI::ParseError& error) {
-    Fail<UsageError>("{} (see {} --help)", error.what(), app_->get_name());
-  }
-  for (const std::string& name : required_) {
-    Require<UsageError>(app_->count(name) > 0, "{} is required (see {} --help)", name,
-                        app_->get_name());
+bool Parser::Parse(Arguments arguments) {
+  const Texts flags = ReadArguments(arguments, table_, command_);
+  if (flags.contains(table_.Find("help"))) return false;
+  for (const auto& [option, texts] : flags) option->Set(ValueFor(*option, texts));
+  if (!config_) return true;
+  for (const auto& [option, texts] : ReadConfig(*config_, table_, command_)) {
+    if (!IsOverruled(*option, flags)) option->Set(ValueFor(*option, texts));
   }
   return true;
+}
+
+std::string Parser::Help() const {
+  std::string text =
+      Format("{}\n\nUsage: lapidary {} [OPTIONS]\n", command_.summary, command_.name);
+  std::string group;
+  for (const Option* option : table_.Listed()) {
+    if (std::exchange(group, option->group) != option->group) text += Format("\n{}:\n", group);
+    text += HelpOn(*option);
+  }
+  return text + Format("\nExample: lapidary {} {}\n", command_.name, command_.example);
 }
 
 }  // namespace lapidary

@@ -23,7 +23,7 @@ ChatFormat FindTemplate(const ChatTemplateChoice& choice, const std::filesystem:
 }
 
 OrderedJson ArgumentsFor(const ChatFormat& format, const ChatTemplateChoice& choice) {
-  OrderedJson arguments = choice.ParseArguments();
+  OrderedJson arguments = ParseTemplateArguments(choice);
   for (const auto& argument : arguments.items()) {
     if (format.Mentions(argument.key())) continue;
     Log("--chat-template-kwargs has \"{}\", which this chat template never reads", argument.key());
@@ -35,7 +35,8 @@ OrderedJson ArgumentsFor(const ChatFormat& format, const ChatTemplateChoice& cho
 
 }  // namespace
 
-OrderedJson ChatTemplateChoice::ParseArguments() const {
+OrderedJson ParseTemplateArguments(const ChatTemplateChoice& choice) {
+  const std::optional<std::string>& arguments = choice.arguments;
   if (!arguments) return OrderedJson::object();
   try {
     OrderedJson parsed = ParseOrderedJson(*arguments, "it");

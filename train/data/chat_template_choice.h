@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "train/option_groups.h"
 #include "util/chat/chat_format.h"
 
 namespace lapidary {
@@ -13,16 +14,8 @@ inline constexpr const char* kOmitSystemPromptArgument = "omit_system_prompt";
 
 class Corpus;
 
-// What the user has said about the chat template.
-struct ChatTemplateChoice {
-  std::optional<std::string> source;     // A Jinja file, or "default". Unset: the model's own.
-  std::optional<std::string> arguments;  // A JSON object of the template's variables.
-  bool omits_system_prompt = false;      // The one that an export has in its template.
-
-  bool is_given() const { return source || arguments; }
-  // An object, which may be empty. Throws UsageError.
-  nlohmann::ordered_json ParseArguments() const;
-};
+// An object, which may be empty. Throws UsageError.
+nlohmann::ordered_json ParseTemplateArguments(const ChatTemplateChoice& choice);
 
 // `folder` is where the model's own template would be. It is empty if there is no model yet.
 ChatFormat ChooseChatFormat(const ChatTemplateChoice& choice, const std::filesystem::path& folder,

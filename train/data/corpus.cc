@@ -5,7 +5,6 @@
 
 #include "train/data/pass_progress.h"
 #include "util/error.h"
-#include "util/io/input.h"
 #include "util/io/json_values.h"
 #include "util/log.h"
 #include "util/random.h"
@@ -16,13 +15,8 @@
 namespace lapidary {
 namespace {
 
-std::filesystem::file_time_type ModificationTime(const std::filesystem::path& path) {
-  std::error_code gone;
-  return std::filesystem::last_write_time(Rereadable(path), gone);
-}
-
 void Check(const DataOptions& options) {
-  Require<UsageError>(!options.data.empty(), "--data needs at least one file or folder");
+  Require<UsageError>(!options.paths.empty(), "--data needs at least one file or folder");
   const double asked = options.val_fraction.value_or(0);
   Require<UsageError>(asked >= 0 && asked < 1,
                       "--val-fraction is {}, but must be at least 0 and below 1", asked);
@@ -53,49 +47,58 @@ struct SplitFiles {
   std::vector<DataFile> validation;
 };
 
-SplitFiles FindSplitFiles(const DataOptions& options, const ReadingOptions& reading) {
+SplitFiles FindSplitFiles(const DataOptions& options, const DataUse& use,
+                          const ReadingOptions& reading) {
   FileSearch search = {.purpose = Purpose::kValidation,
-                       .run_folder = options.run_folder,
-                       .knows_layouts = !options.splits_plainly};
+                       .run_folder = use.run_folder,
+                       .knows_layouts = !use.splits_plainly};
   SplitFiles files;
   files.validation = FindDataFiles(options.val_data, reading, search);
   for (DataFile& file : files.validation) file.is_validation = true;
   const bool validates = options.val_data.empty() && !options.val_fraction;
   search.purpose = validates ? Purpose::kTrainingAndValidation : Purpose::kTraining;
-  if (options.evaluating) search.purpose = Purpose::kTest;
-  if (search.knows_layouts) search.taken = options.task_files;
+  if (use.evaluating) search.purpose = Purpose::kTest;
+  if (search.knows_layouts) search.taken = use.task_files;
   search.taken.insert(search.taken.end(), files.validation.begin(), files.validation.end());
-  for (DataFile& file : FindDataFiles(options.data, reading, search))
+  for (DataFile& file : FindDataFiles(options.paths, reading, search))
     (file.is_validation ? files.validation : files.training).push_back(std::move(file));
   return files;
 }
 
 }  // namespace
 
-ReadingOptions DataOptions::reading() const {
-  return {.columns = {.prompt = prompt_column, .response = response_column, .text = text_column},
-          .exclude = exclude,
-          .document_separator =
-              splits_plainly ? document_separator : WithEscapesRead(document_separator),
-          .as_text = as_text,
-          .skip_bad = skip_bad,
-          .allows_pipes = run_folder.empty()};
+ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use) {
+  const std::string& separator = options.document_separator;
+  return {.columns = {.prompt = options.prompt_column,
+                      .response = options.response_column,
+                      .text = options.text_column},
+          .exclude = options.exclude,
+          .document_separator = use.splits_plainly ? separator : WithEscapesRead(separator),
+          .as_text = options.as_text,
+          .skip_bad = options.skip_bad,
+          .allows_pipes = use.run_folder.empty()};
 }
 
-Corpus::Corpus(const DataOptions& options)
-    : seed_(options.seed),
+DataOptions Undivided(DataOptions options) {
+  options.val_data.clear();
+  options.val_fraction = 0;
+  return options;
+}
+
+Corpus::Corpus(const DataOptions& options, const DataUse& use)
+    : seed_(use.seed),
       parse_special_(options.parse_special),
       score_prompts_(options.score_prompts),
-      pretraining_(options.pretraining),
-      system_prompt_(options.system_prompt),
-      reading_(options.reading()),
-      has_copies_in_validation_(options.splits_plainly) {
+      pretraining_(use.pretraining),
+      system_prompt_(use.system_prompt),
+      reading_(ReadingOf(options, use)),
+      has_copies_in_validation_(use.splits_plainly) {
   Check(options);
-  const SplitFiles files = FindSplitFiles(options, reading_);
+  const SplitFiles files = FindSplitFiles(options, use, reading_);
   HeldOutKeys validation_keys;
-  if (!options.splits_plainly) AddKeys(files.validation, validation_keys);
+  if (!use.splits_plainly) AddKeys(files.validation, validation_keys);
   HeldOutKeys held_out_keys = validation_keys;
-  if (!options.splits_plainly) AddKeys(options.task_files, held_out_keys);
+  if (!use.splits_plainly) AddKeys(use.task_files, held_out_keys);
   // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
   if (!ScanTraining(files.training, held_out_keys) && totals_.copies.count() > 0) {
     has_copies_in_validation_ = !ScanTraining(files.training, validation_keys);
@@ -106,17 +109,17 @@ Corpus::Corpus(const DataOptions& options)
   }
   if (totals_.size.text_bytes + totals_.size.ids == 0) {
     totals_.bad.Report();
-    Fail("{} has no record to use: {}", options.data.front().string(),
+    Fail("{} has no record to use: {}", options.paths.front().string(),
          stats().dropped() > 0 ? stats().DescribeDropped() : "it is empty, or all was skipped");
   }
   PassProgress progress("checking the validation data");
   for (const DataFile& file : files.validation) Scan(file, {}, progress);
   totals_.bad.Report();
   totals_.copies.Report("left out of training, as copies of the validation or task data");
-  totals_.undivided.Report("files in which --document-separator finds only one document");
+  totals_.undivided.Report(Format("files in which --document-separator finds only one document"));
   stats().LogNotices(has_chats());
 
-  if (files.validation.empty()) HoldOut(options);
+  if (files.validation.empty()) HoldOut(options, use);
   keys_ = std::vector<uint64_t>();
   openings_ = std::vector<Opening>();
   MeasureValidation();
@@ -268,18 +271,17 @@ Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
   return record;
 }
 
-void Corpus::HoldOut(const DataOptions& options) {
+void Corpus::HoldOut(const DataOptions& options, const DataUse& use) {
   // Evaluation runs many times, so a large corpus gives up only enough for a steady figure.
   constexpr double kDefaultFraction = 0.1;
   constexpr int64_t kSteadyRecords = 32;
   constexpr int64_t kBytesPerToken = 4;
   const int64_t bytes = totals_.size.text_bytes + totals_.size.ids * kBytesPerToken;
-  const double fraction = options.val_fraction.value_or(
-      std::min(kDefaultFraction,
-               static_cast<double>(options.default_val_bytes) / static_cast<double>(bytes)));
+  const double fraction = options.val_fraction.value_or(std::min(
+      kDefaultFraction, static_cast<double>(use.default_val_bytes) / static_cast<double>(bytes)));
   if (fraction == 0) return;
   JoinOpenings(openings_, keys_);
-  if (options.splits_plainly) ForgetCopies();
+  if (use.splits_plainly) ForgetCopies();
   const int64_t records = std::ssize(keys_);
   held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {
@@ -352,109 +354,6 @@ Corpus::Size Corpus::SizeOf(Split split) const {
   if (split == Split::kValidation) return validation_;
   return {.text_bytes = totals_.size.text_bytes - validation_.text_bytes,
           .ids = totals_.size.ids - validation_.ids};
-}
-
-void Corpus::Read(Split split, const std::function<void(const Passage&)>& visit) const {
-  ReadWhile(split, [&](const Passage& passage) {
-    visit(passage);
-    return true;
-  });
-}
-
-std::optional<Chat> Corpus::FirstChat(Split split) const {
-  std::optional<Chat> chat;
-  if (!has_chats()) return chat;
-  ReadWhile(split, [&](const Passage& passage) {
-    if (file(passage.file).format != DataFormat::kRunningText) chat = Parse(passage).chat;
-    return !chat;
-  });
-  return chat;
-}
-
-void Corpus::ReadWhile(Split split, const std::function<bool(const Passage&)>& visit) const {
-  for (int64_t index = 0; index < std::ssize(sources_); ++index) {
-    if (sources_[index].file.format == DataFormat::kRunningText) {
-      ReadRunningText(index, split, visit);
-    } else if (!ReadRecords(index, split, visit)) {
-      return;
-    }
-  }
-}
-
-void Corpus::Source::RequireUnchanged(bool seems_so) const {
-  Require(seems_so && ModificationTime(file.path) == modified,
-          "{} changed while it was being read; run the command again", file.path.string());
-}
-
-bool Corpus::ReadRecords(int64_t index, Split split,
-                         const std::function<bool(const Passage&)>& visit) const {
-  const Source& source = sources_[index];
-  const Fate wanted = split == Split::kTrain ? Fate::kTrain : Fate::kValidation;
-  int64_t left = std::ranges::count(source.fates, wanted);
-  if (left == 0) return true;
-  source.RequireUnchanged();
-  const std::unique_ptr<RecordReader> reader = OpenRecords(source.file, reading_);
-  for (auto fate = source.fates.begin(); left > 0; ++fate) {
-    std::optional<RawRecord> raw;
-    try {
-      raw = reader->Next();
-    } catch (const BadItem&) {
-      if (*fate != Fate::kDropped) throw;
-    }
-    if (*fate != wanted) continue;
-    if (!raw) source.RequireUnchanged(false);
-    --left;
-    if (!visit({.file = index, .content = raw->json, .place = raw->place})) return false;
-  }
-  return true;
-}
-
-void Corpus::ReadRunningText(int64_t index, Split split,
-                             const std::function<bool(const Passage&)>& visit) const {
-  const Source& source = sources_[index];
-  if (source.tail_bytes == 0 && source.file.is_validation != (split == Split::kValidation)) return;
-  source.RequireUnchanged();
-  TextReader reader(source.file.path);
-  int64_t position = 0;
-  const auto read_until = [&](int64_t end, bool wanted) {
-    while (position < end) {
-      const std::string_view text = reader.Read(std::min(kPassageBytes, end - position));
-      Require(!text.empty(), "{} shrank while it was being read", source.file.path.string());
-      position += std::ssize(text);
-      if (wanted) visit({.file = index, .content = text, .ends_document = position >= end});
-    }
-  };
-  read_until(source.file.is_validation ? 0 : source.length - source.tail_bytes,
-             split == Split::kTrain);
-  if (split == Split::kValidation) read_until(source.length, true);
-}
-
-std::vector<std::string> Corpus::TokenizerSample(int64_t budget_bytes) const {
-  constexpr int64_t kChunkBytes = 2048;
-  if (text_bytes(Split::kTrain) == 0) return {};
-  const double chance =
-      static_cast<double>(budget_bytes) / static_cast<double>(text_bytes(Split::kTrain));
-  const Random random = Random(seed_).Fork("tokenizer sample");
-  std::vector<std::string> chunks;
-  uint64_t passages = 0;
-  Read(Split::kTrain, [&](const Passage& passage) {
-    // A record's text is shorter than its JSON, so it need not be parsed unless a chunk is drawn.
-    const Random draws = random.Fork(passages++);
-    std::vector<int64_t> starts;
-    for (int64_t start = 0; start < std::ssize(passage.content); start += kChunkBytes) {
-      if (draws.Uniform(start) < chance) starts.push_back(start);
-    }
-    if (starts.empty()) return;
-    const std::string text = file(passage.file).format == DataFormat::kRunningText
-                                 ? std::string(passage.content)
-                                 : Parse(passage).AllText();
-    for (const int64_t start : starts) {
-      const size_t begin = WholeCharacters(text, start).size();
-      const std::string_view chunk = WholeCharacters(text, start + kChunkBytes).substr(begin);
-      if (!chunk.empty()) chunks.emplace_back(chunk);
-    }
-  });
-  return chunks;
 }
 
 }  // namespace lapidary

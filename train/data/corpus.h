@@ -13,6 +13,7 @@
 #include "train/data/hold_out.h"
 #include "train/data/record_stats.h"
 #include "train/data/tally.h"
+#include "train/option_groups.h"
 #include "util/hash.h"
 #include "util/records/raw_record.h"
 
@@ -22,36 +23,26 @@ class PassProgress;
 struct Chat;
 struct Record;
 
-struct DataOptions {
-  std::vector<std::filesystem::path> data;
-  std::vector<std::filesystem::path> val_data;  // If given, nothing is held out of `data`.
-  std::optional<double> val_fraction;           // Unset: a tenth, up to `default_val_bytes`.
-  int64_t default_val_bytes = 256 << 10;        // Gives way where it is less than 32 records.
+// What a job, rather than its user, decides about its data.
+struct DataUse {
+  // Unless the options say how much, a tenth is held out, up to this size. That gives way where it
+  // is less than 32 records.
+  int64_t default_val_bytes = 256 << 10;
   uint64_t seed = 0;
-  bool parse_special = false;
-  bool score_prompts = false;
-  // Empty where the columns are to be recognised.
-  std::string prompt_column;
-  std::string response_column;
-  std::string text_column;
   // For training from scratch: JSON's "text" is plain text, whatever unknown fields are beside it.
   bool pretraining = false;
-  // As in ReadingOptions.
-  std::vector<std::string> exclude;
-  std::string document_separator;
-  bool as_text = false;
-  bool skip_bad = false;
   bool evaluating = false;           // A data set's folder gives its test split.
   std::filesystem::path run_folder;  // Never read as data. With one, no file may be a pipe.
   std::vector<DataFile> task_files;  // Neither they nor copies of their records are trained on.
-  bool may_have_changed = false;  // A run resumes even if this is not the data that it began with.
   // As a run that was stored with no facts began: a folder gives all its files, and the split takes
   // no heed of copies.
   bool splits_plainly = false;
   std::string system_prompt;  // For the chats that have none.
-
-  ReadingOptions reading() const;
 };
+
+ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use = {});
+// The same data, with all of it in the training split.
+DataOptions Undivided(DataOptions options);
 
 enum class Split : uint8_t { kTrain, kValidation };
 
@@ -67,7 +58,7 @@ struct Passage {
 // few bytes of memory for each record, whatever its size, and it writes nothing.
 class Corpus {
  public:
-  explicit Corpus(const DataOptions& options);
+  explicit Corpus(const DataOptions& options, const DataUse& use = {});
 
   // False if all records are input_ids, which need no tokenizer.
   bool has_text() const { return totals_.size.text_bytes > 0; }
@@ -139,6 +130,7 @@ class Corpus {
     void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
   };
 
+  static std::filesystem::file_time_type ModificationTime(const std::filesystem::path& path);
   Size SizeOf(Split split) const;
   Record Parse(const DataFile& file, const RawRecord& raw) const;
   void AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) const;
@@ -147,7 +139,7 @@ class Corpus {
   void Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgress& progress);
   void ScanRunningText(Source& source, PassProgress& progress);
   void ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgress& progress);
-  void HoldOut(const DataOptions& options);
+  void HoldOut(const DataOptions& options, const DataUse& use);
   void ForgetCopies();
   void HoldOutText(double fraction, const std::vector<bool>& is_record_held_out);
   void MeasureValidation();

@@ -106,7 +106,7 @@ class Finder {
   }
 
   void Report() const {
-    excluded_.Report("left out by --exclude");
+    excluded_.Report(Format("left out by --exclude"));
     for (const std::string& pattern : options_->exclude) {
       if (IsForTraining() && !matched_.contains(pattern))
         Log("--exclude {} matches nothing in --data", QuoteName(pattern));

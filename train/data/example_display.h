@@ -4,12 +4,11 @@
 #include <string>
 #include <string_view>
 
+#include "train/option_groups.h"
 #include "util/example.h"
 #include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
-
-enum class Marking : uint8_t { kBrackets, kColour };
 
 // The example's text, or its ids if `tokenizer` is null, safe to write to a terminal. Scored tokens
 // are marked, and control tokens are in angle quotes. Text that could pass for a mark is escaped.

@@ -47,7 +47,7 @@ ColumnOptions ColumnsAsTrained(const RunFacts& run, const std::vector<std::files
 }
 
 DataOptions WithColumnsAsTrained(const RunFacts& run, DataOptions options) {
-  const ColumnOptions columns = ColumnsAsTrained(run, options.data, options.reading());
+  const ColumnOptions columns = ColumnsAsTrained(run, options.paths, ReadingOf(options));
   options.prompt_column = columns.prompt;
   options.response_column = columns.response;
   options.text_column = columns.text;

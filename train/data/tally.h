@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "util/error.h"
+#include "util/job.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -61,7 +62,7 @@ class BadItems {
  private:
   void Add(Tally& tally, const Error& error, std::string_view advice) const {
     const std::string_view cause = error.what();
-    Require<AdvisedError>(are_skipped_, "{}. {}", cause, advice);
+    if (!are_skipped_) Fail<AdvisedError>("{}. {}", cause, WithOptionsSpelt(advice));
     tally.Add(std::string(cause));
   }
 

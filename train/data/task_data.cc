@@ -24,10 +24,10 @@ ReadingOptions ForChoices(ReadingOptions options) {
   return options;
 }
 
-std::vector<DataFile> FindQuestions(const TaskOptions& options, bool is_quiet) {
-  FileSearch search = {.purpose = options.purpose, .is_quiet = is_quiet};
+std::vector<DataFile> FindQuestions(const TaskOptions& options, const TaskUse& use, bool is_quiet) {
+  FileSearch search = {.purpose = use.purpose, .is_quiet = is_quiet};
   if (options.labels) search.taken.push_back({.path = *options.labels});
-  std::vector<DataFile> files = FindDataFiles(options.data, options.reading, search);
+  std::vector<DataFile> files = FindDataFiles(options.paths, use.reading, search);
   std::erase_if(files,
                 [](const DataFile& file) { return file.path.string().ends_with("-labels.lst"); });
   return files;
@@ -75,11 +75,11 @@ void KeepAt(const std::vector<int64_t>& positions, std::vector<Item>& items) {
 
 int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad) {
   const fs::path labels_file = options_.labels.value_or(LabelsBeside(file.path));
-  const bool labels_are_apart = options_.labels || (fs::exists(labels_file) &&
-                                                    !HasLabel(FirstRecord(file, options_.reading)));
+  const bool labels_are_apart =
+      options_.labels || (fs::exists(labels_file) && !HasLabel(FirstRecord(file, use_.reading)));
   const std::vector<std::string> labels =
       labels_are_apart ? ReadLabels(labels_file) : std::vector<std::string>();
-  const auto reader = OpenRecords(file, ForChoices(options_.reading));
+  const auto reader = OpenRecords(file, ForChoices(use_.reading));
   const auto read = [&](const RawRecord& raw, int64_t index) {
     if (labels_are_apart && index >= std::ssize(labels)) return true;
     const std::string source = raw.place.In(file.path);
@@ -88,7 +88,7 @@ int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad
         record, labels_are_apart ? std::optional(labels[index]) : std::nullopt, source);
     if (IsGeneralChoiceRecord(record))
       question.chat = AsChat(WithoutReply(ParseRecord(raw, {.needs_reply = false}, file.path)));
-    if (question.chat) AddSystemPrompt(*question.chat, options_.system_prompt);
+    if (question.chat) AddSystemPrompt(*question.chat, use_.system_prompt);
     choices_.push_back(std::move(question));
     indices_.push_back(first + index + reader->blank_rows());
     return true;
@@ -102,12 +102,12 @@ int64_t TaskData::ReadChoices(const DataFile& file, int64_t first, BadItems& bad
 
 int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad) {
   Tally rejected;
-  const auto reader = OpenRecords(file, options_.reading);
+  const auto reader = OpenRecords(file, use_.reading);
   const auto read = [&](const RawRecord& raw, int64_t index) {
-    const Record record = ParseRecord(raw, options_.reading.columns, file.path);
+    const Record record = ParseRecord(raw, use_.reading.columns, file.path);
     MatchQuestion question;
     question.chat = record.chat.value_or(Chat());
-    AddSystemPrompt(question.chat, options_.system_prompt);
+    AddSystemPrompt(question.chat, use_.system_prompt);
     question.source = raw.place.In(file.path);
     const OrderedJson& messages = question.chat.messages;
     const bool ends_masked = !messages.empty() && messages.back().at("role") == "assistant" &&
@@ -136,7 +136,7 @@ void TaskData::KeepSample(int64_t size) {
   constexpr int64_t kMostShown = 20;
   const int64_t count = std::ssize(indices_);
   if (size >= count) return;
-  const Random random = Random(options_.seed).Fork("questions");
+  const Random random = Random(use_.seed).Fork("questions");
   std::vector<int64_t> positions(size);
   for (int64_t draw = 0; draw < size; ++draw) positions[draw] = random.Shuffled(count, draw);
   std::ranges::sort(positions);
@@ -150,11 +150,11 @@ void TaskData::KeepSample(int64_t size) {
       size > kMostShown ? " ..." : "");
 }
 
-bool TaskData::HasChoices(const TaskOptions& options) {
+bool TaskData::HasChoices(const TaskOptions& options, const TaskUse& use) {
   try {
-    for (const DataFile& file : FindQuestions(options, /*is_quiet=*/true)) {
+    for (const DataFile& file : FindQuestions(options, use, /*is_quiet=*/true)) {
       if (file.format != DataFormat::kRunningText)
-        return IsChoiceRecord(FirstRecord(file, options.reading));
+        return IsChoiceRecord(FirstRecord(file, use.reading));
     }
   } catch (const Error&) {
     return false;  // Whatever reads it next names the fault.
@@ -162,8 +162,8 @@ bool TaskData::HasChoices(const TaskOptions& options) {
   return false;
 }
 
-std::vector<DataFile> TaskData::Files(const TaskOptions& options) {
-  std::vector<DataFile> files = FindQuestions(options, /*is_quiet=*/true);
+std::vector<DataFile> TaskData::Files(const TaskOptions& options, const TaskUse& use) {
+  std::vector<DataFile> files = FindQuestions(options, use, /*is_quiet=*/true);
   std::vector<fs::path> labels;
   if (options.labels) labels.push_back(*options.labels);
   for (const DataFile& file : files) labels.push_back(LabelsBeside(file.path));
@@ -173,16 +173,17 @@ std::vector<DataFile> TaskData::Files(const TaskOptions& options) {
   return files;
 }
 
-TaskData::TaskData(const TaskOptions& options) : options_(options) {
-  const bool is_choice = options.kind ? options.kind == TaskKind::kChoice : HasChoices(options);
+TaskData::TaskData(const TaskOptions& options, const TaskUse& use) : options_(options), use_(use) {
+  const bool is_choice =
+      options.kind ? options.kind == TaskKind::kChoice : HasChoices(options, use);
   Require<UsageError>(!is_choice || (!options.pattern && !options.max_tokens),
                       "--pattern and the limit on a reply's tokens are for --task match");
   if (options.pattern) pattern_.emplace(*options.pattern, /*anchored=*/false);
-  const std::vector<DataFile> files = FindQuestions(options, /*is_quiet=*/false);
+  const std::vector<DataFile> files = FindQuestions(options, use, /*is_quiet=*/false);
   Require<UsageError>(!options.labels || (is_choice && files.size() == 1),
                       "--labels is for --task choice, with one file of questions");
   int64_t records = 0;
-  BadItems bad(options.reading.skip_bad);
+  BadItems bad(use.reading.skip_bad);
   for (const DataFile& file : files) {
     Require(file.format != DataFormat::kRunningText,
             "{} is running text, but a task needs records, as in JSONL or CSV", file.path.string());
@@ -190,7 +191,7 @@ TaskData::TaskData(const TaskOptions& options) : options_(options) {
   }
   bad.Report();
   Require(!choices_.empty() || !matches_.empty(), "{} has no questions",
-          options.data.front().string());
+          options.paths.front().string());
   if (!is_choice && !pattern_ && std::ranges::all_of(matches_, EndsAsInGsm8k)) {
     Log("the answers end as GSM8K's do, so the last numbers are compared");
     pattern_.emplace(std::string(kNumberPattern), /*anchored=*/false);
@@ -201,8 +202,8 @@ TaskData::TaskData(const TaskOptions& options) : options_(options) {
 Task TaskData::For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
                    const GenerationSettings& generation, int64_t length, bool is_chat_model) const {
   const TaskLimits limits = {.length = length,
-                             .batch_size = options_.batch_size,
-                             .parse_special = options_.parse_special,
+                             .batch_size = options_.batch_size.value_or(0),
+                             .parse_special = use_.parse_special,
                              .should_stop = generation.should_stop};
   if (!choices_.empty()) {
     const bool as_replies =

@@ -8,20 +8,13 @@
 #include "evals/tasks/choice_task.h"
 #include "evals/tasks/match_task.h"
 #include "train/data/data_files.h"
+#include "train/option_groups.h"
 
 namespace lapidary {
 
-enum class TaskKind : uint8_t { kChoice, kMatch };
-
-struct TaskOptions {
-  std::optional<TaskKind> kind;  // By default, choice if the first record has choices.
-  std::vector<std::filesystem::path> data;
-  std::optional<std::filesystem::path> labels;
-  std::optional<std::string> pattern;
-  std::optional<int64_t> limit;  // The size of a sample of the questions, drawn by `seed`.
-  uint64_t seed = 0;
-  std::optional<int64_t> max_tokens;
-  int64_t batch_size = 0;
+// What a job, rather than its user, decides about its task.
+struct TaskUse {
+  uint64_t seed = 0;  // Draws the sample of the questions, if they have a limit.
   ReadingOptions reading;
   Purpose purpose = Purpose::kTest;
   bool parse_special = false;
@@ -31,12 +24,12 @@ struct TaskOptions {
 // A task's questions, as text.
 class TaskData {
  public:
-  explicit TaskData(const TaskOptions& options);
+  explicit TaskData(const TaskOptions& options, const TaskUse& use = {});
 
   // Whether the first record in the files has choices.
-  static bool HasChoices(const TaskOptions& options);
+  static bool HasChoices(const TaskOptions& options, const TaskUse& use = {});
   // Those that it would read, with their files of labels.
-  static std::vector<DataFile> Files(const TaskOptions& options);
+  static std::vector<DataFile> Files(const TaskOptions& options, const TaskUse& use = {});
 
   // Of each question's record among those of all the files, from 0.
   const std::vector<int64_t>& indices() const { return indices_; }
@@ -53,6 +46,7 @@ class TaskData {
   void KeepSample(int64_t size);
 
   TaskOptions options_;
+  TaskUse use_;
   std::vector<ChoiceQuestion> choices_;
   std::vector<MatchQuestion> matches_;
   std::vector<int64_t> indices_;

@@ -146,10 +146,10 @@ class Writer {
     if (!corpus_->parse_special()) task.control_strings = tokenizer_->CountControlStrings(text);
     if (task.control_strings > 0 && task.starts_document && chat_format_ != nullptr &&
         chat_format_->IsRenderedChat(text)) {
-      task.refusal =
+      task.refusal = Format(
           "the text is a chat that is already rendered in the model's format, but its markers "
           "would be trained as plain text; --parse-special makes them control tokens, and records "
-          "of \"messages\" would train only the replies";
+          "of \"messages\" would train only the replies");
       return;
     }
     const std::vector<int32_t>& ids = task.examples.emplace_back().input_ids =

@@ -17,6 +17,7 @@
 #include "util/chat/chat.h"
 #include "util/chat/chat_source.h"
 #include "util/error.h"
+#include "util/job.h"
 #include "util/log.h"
 #include "util/thread_pool.h"
 
@@ -47,9 +48,8 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
   constexpr int64_t kScored = 256;
   constexpr int64_t kMostExamples = 32;
   const RunFacts run = RunFactsOf(source);
-  DataOptions options = {.data = data, .val_fraction = 0};
-  options.system_prompt = run.system_prompt.value_or("");
-  const Corpus corpus(WithColumnsAsTrained(run, options));
+  const Corpus corpus(WithColumnsAsTrained(run, {.paths = data, .val_fraction = 0}),
+                      {.system_prompt = run.system_prompt.value_or("")});
   const TokenCache tokens = TextCodec::For(corpus, source, {}).TokenizeInPassing(corpus, pool);
   tokens.RequireIdsBelow(source.config.vocab_size);
   const Dataset dataset(tokens, capacity);
@@ -217,7 +217,7 @@ Predictions ReadBack(Backend& backend, const ModelConfig& original, const Export
 
 std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) {
   const double kl = report.exported.kl;
-  const char* wider = dtype == DType::kQ4_0 ? "q8_0" : "f32";
+  const char* wider = dtype == DType::kQ4_0 ? "q8_0" : "fp32";
   if (report.base && kl > std::max(kErasedShare * report.base->kl, kNegligibleKl)) {
     return {Format(
         "rounding to {} has erased or drowned much of the fine-tune: it moves the model by {:.2g} "
@@ -234,6 +234,7 @@ std::vector<std::string> JudgeRounding(const ExportReport& report, DType dtype) 
 ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSource& source,
                             const ExportOptions& options, const ExportFormat& format) {
   const Expectation expected = Write(backend, pool, source, options, format);
+  ThrowIfStopped();
   Predictions actual;
   try {
     actual = ReadBack(backend, source.config, format, expected.probes);

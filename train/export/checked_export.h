@@ -11,16 +11,10 @@
 #include "backprop/weights/rounding.h"
 #include "evals/generation/comparison.h"
 #include "evals/model_source.h"
+#include "train/options.h"
 #include "util/thread_pool.h"
 
 namespace lapidary {
-
-struct ExportOptions {
-  std::filesystem::path out;
-  DType dtype = DType::kF32;
-  std::vector<std::filesystem::path> data;  // To compare on. By default, the model's own samples.
-  uint64_t seed = 0;
-};
 
 struct ExportReport {
   Divergence exported;             // Of what was read back, from the trained model.

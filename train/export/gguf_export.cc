@@ -7,6 +7,7 @@
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/ollama.h"
 #include "evals/generation/generation_options.h"
+#include "evals/generation/generator.h"
 #include "train/export/export_settings.h"
 #include "util/io/temporary_folders.h"
 

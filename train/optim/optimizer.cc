@@ -26,17 +26,11 @@ Matrix BlocksOfZeros(Context& context, DType dtype, const Matrix& model) {
 
 }  // namespace
 
-Optimizer::Rule Optimizer::ParseRule(std::string_view name) {
-  if (name == "adamw") return Rule::kAdamW;
-  if (name == "muon") return Rule::kMuon;
-  if (name == "sgd") return Rule::kSgd;
-  Fail<UsageError>("--optimizer {} is unknown: use adamw, muon or sgd", name);
-}
-
-Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool quantized_state,
+Optimizer::Optimizer(Context& context, const Model& model, const OptimizerOptions& options,
                      const RankInfo& rank_info, Communicator& communicator)
-    : communicator_(communicator),
-      sharding_(model.parameters(), /*whole_matrices=*/rule == Rule::kMuon, rank_info),
+    : options_(options),
+      communicator_(communicator),
+      sharding_(model.parameters(), /*whole_matrices=*/options.rule == Rule::kMuon, rank_info),
       squared_norm_(context.Allocate(DType::kF64, 1, 1)),
       update_count_(ZerosLike(context, squared_norm_)),
       gradients_(JoinNeighbours(GradientShards(sharding_, model.parameters()))) {
@@ -46,14 +40,14 @@ Optimizer::Optimizer(Context& context, const Model& model, Rule rule, bool quant
                            parameter.kind != Parameter::Kind::kRows;
     Slot slot = {.parameter = &parameter,
                  .rows = sharding_.OwnRowsOf(parameter.name),
-                 .rule = rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : rule};
+                 .rule = options_.rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : options_.rule};
     const Matrix gradient = slot.rows.Of(parameter.gradient);
     slot.master = slot.rows.Of(parameter.value);
     if (parameter.value.dtype != context.wide()) {
       slot.rounded = std::exchange(slot.master, context.AllocateLike(gradient));
     }
     const bool is_small =
-        quantized_state && !parameter.is_vector() && gradient.cols % kBlockElements == 0;
+        options_.bits == 8 && !parameter.is_vector() && gradient.cols % kBlockElements == 0;
     const auto moment = [&](DType small) {
       return is_small ? BlocksOfZeros(context, small, gradient) : ZerosLike(context, gradient);
     };

@@ -9,6 +9,7 @@
 
 #include "backprop/model.h"
 #include "train/optim/sharding.h"
+#include "train/option_groups.h"
 
 namespace lapidary {
 
@@ -28,13 +29,11 @@ struct StateTensor {
 // Between steps, the gradients' memory is where tensors are put together or taken apart.
 class Optimizer {
  public:
-  // Muon is for the hidden matrices, and leaves the tables, their rows and the vectors to AdamW.
-  enum class Rule : uint8_t { kAdamW, kMuon, kSgd };
-  static Rule ParseRule(std::string_view name);
+  using Rule = OptimizerOptions::Rule;
 
-  // With `quantized_state`, those of matrices whose rows are whole blocks are kept in 8 bits, and
-  // decoded for each update. The model and the communicator must outlive this.
-  Optimizer(Context& context, const Model& model, Rule rule, bool quantized_state,
+  // With 8 bits, the moments of matrices whose rows are whole blocks are decoded for each update.
+  // The model and the communicator must outlive this.
+  Optimizer(Context& context, const Model& model, const OptimizerOptions& options,
             const RankInfo& rank_info, Communicator& communicator);
 
   const Sharding& sharding() const { return sharding_; }
@@ -79,6 +78,7 @@ class Optimizer {
   void Update(Context& context, const Slot& slot, UpdateSettings settings) const;
   void UpdateDecoded(Context& context, const Slot& slot, const UpdateSettings& settings) const;
 
+  OptimizerOptions options_;
   Communicator& communicator_;
   Sharding sharding_;
   Matrix squared_norm_;

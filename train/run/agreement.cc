@@ -3,8 +3,39 @@
 #include <vector>
 
 #include "util/error.h"
+#include "util/job.h"
 
 namespace lapidary {
+namespace {
+
+void PutValue(Json& options, const Option& option) {
+  std::visit(
+      [&]<typename Value>(const Value& value) {
+        if constexpr (!std::is_same_v<Value, std::monostate>) options[FlagOf(option.key)] = value;
+      },
+      option.get());
+}
+
+}  // namespace
+
+Json OptionsToRecord(const OptionTable& table) {
+  Json options = Json::object();
+  for (const Option* option : table.Listed()) {
+    if (option->binding != Binding::kFixed) continue;
+    if (option->is_always_recorded || option->get() != option->default_value)
+      PutValue(options, *option);
+  }
+  return options;
+}
+
+Json OptionsOfAllRanks(const OptionTable& table) {
+  Json options = Json::object();
+  for (const Option* option : table.Listed()) {
+    if (option->binding == Binding::kFixed || option->binding == Binding::kResumable)
+      PutValue(options, *option);
+  }
+  return options;
+}
 
 std::string Differences(const Json& first, const Json& second, const Wording& wording) {
   const auto show = [](const Json& value) { return value.is_null() ? "not given" : value.dump(); };
@@ -16,11 +47,11 @@ std::string Differences(const Json& first, const Json& second, const Wording& wo
     const Json other = second.value(option.key(), Json());
     if (one == other) continue;
     text += text.empty() ? "" : "; ";
+    const std::string name = WithOptionsSpelt(option.key());
     // An object stands for a file's content, which would mean little to the reader.
-    text += one.is_object() || other.is_object()
-                ? Format("{} {}", option.key(), wording.differs)
-                : Format("{} {} {} {} {}", option.key(), wording.first, show(one), wording.second,
-                         show(other));
+    text += one.is_object() || other.is_object() ? Format("{} {}", name, wording.differs)
+                                                 : Format("{} {} {} {} {}", name, wording.first,
+                                                          show(one), wording.second, show(other));
   }
   return text;
 }

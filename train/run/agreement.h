@@ -5,6 +5,7 @@
 
 #include "ops/distributed/process_group.h"
 #include "util/io/json.h"
+#include "util/option_table.h"
 
 namespace lapidary {
 
@@ -17,6 +18,11 @@ struct Wording {
 
 // Says how two objects of options differ.
 std::string Differences(const Json& first, const Json& second, const Wording& wording = {});
+
+// These two are keyed by flag, as a run's record is. The first has those that a resume must repeat.
+// It leaves out what has its default, as does the record of a run from before that option.
+Json OptionsToRecord(const OptionTable& table);
+Json OptionsOfAllRanks(const OptionTable& table);
 
 // Collective: throws on every rank unless all have the same options.
 void RequireAgreement(ProcessGroup& ranks, const Json& options);

@@ -7,7 +7,8 @@
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
+#include "train/run/agreement.h"
 #include "train/run/model_export.h"
 #include "train/run/tuned_rows.h"
 #include "util/error.h"
@@ -55,11 +56,11 @@ uint64_t FingerprintOf(const ModelSource& source) {
   return hasher.digest();
 }
 
-Json DescribeRequest(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora,
-                     const std::vector<std::string>& add_tokens) {
-  Json request = {{"--model", {{"fingerprint", FingerprintOf(source)}}},
-                  {"--lora-rank", lora.rank}};
-  if (!add_tokens.empty()) request["--add-tokens"] = add_tokens;
+Json DescribeRequest(FinetuneOptions options, const ModelSource& source, const TextCodec& codec,
+                     const LoraConfig& lora) {
+  Json request = OptionsToRecord(OptionTable::Of(options));
+  request["--model"] = {{"fingerprint", FingerprintOf(source)}};
+  request["--lora-rank"] = lora.rank;
   if (codec.tokenizer) request["the tokenizer"] = {{"fingerprint", codec.tokenizer->fingerprint()}};
   if (codec.format) request["the chat template"] = {{"fingerprint", codec.format->fingerprint()}};
   if (lora.present()) {
@@ -155,7 +156,8 @@ ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
 
 }  // namespace
 
-LoraConfig LoraOptions::Resolve(Family family, const LoraConfig& existing) const {
+LoraConfig ResolveLora(const LoraOptions& options, Family family, const LoraConfig& existing) {
+  const auto& [rank, alpha, dropout, targets] = options;
   LoraConfig lora = existing;
   if (!existing.present()) {
     // With alpha fixed, the best rate hardly depends on the rank.
@@ -179,23 +181,23 @@ LoraConfig LoraOptions::Resolve(Family family, const LoraConfig& existing) const
   return lora;
 }
 
-FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
-                        const Communicators& communicators) {
+RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
+                   const Communicators& communicators) {
   // Whatever can be refused is refused before the folder is touched.
-  const Corpus corpus = options.ReadCorpus(communicators.hosts, /*pretraining=*/false);
+  const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/false);
   ModelSource source;
   // There is then one download.
   communicators.hosts.MainRankFirst([&] {
     source = ModelSource::Find(options.model, options.base_dtype.value_or(DType::kF32),
                                options.base_model);
   });
-  LoraConfig lora = options.lora.Resolve(source.config.family, source.lora);
+  LoraConfig lora = ResolveLora(options.lora, source.config.family, source.lora);
   if (lora.present() && source.adapter.empty() && !source.made.empty())
     communicators.hosts.MainRankFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
   communicators.hosts.RunWithHeartbeat(
-      [&] { request = DescribeRequest(source, codec, lora, options.add_tokens); });
+      [&] { request = DescribeRequest(options, source, codec, lora); });
   TrainingRun run(backend, pool, options, corpus, request, communicators);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
@@ -228,7 +230,6 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
     config.max_positions = seq_len;  // Other programs would hold the result to the old length.
   }
 
-  FinetuneResult result;
   const auto start = [&](Learner& learner) {
     LoadWeights(learner, source, codec, resumed.has_value(), options.hyperparameters.seed, pool);
     communicators.hosts.OnMainRank([&] {
@@ -236,7 +237,7 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
       DescribeTunedModel(learner, source, run.train_tokens(), options.out);
     });
   };
-  static_cast<RunResult&>(result) = run.Train(
+  return run.Train(
       config, lora, seq_len, findings,
       {.choose_hyperparameters =
            [&](const Epoch& epoch) {
@@ -250,8 +251,6 @@ FinetuneResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOption
                                      options.save_dtype, options.out, is_current);
            },
        .base = source.base.name});
-  result.validation_before = result.before.validation;
-  return result;
 }
 
 }  // namespace lapidary

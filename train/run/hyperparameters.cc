@@ -23,6 +23,10 @@ void ForEachField(AnyHyperparameters& hyperparameters, const Visit& visit) {
   visit("seed", hyperparameters.seed);
 }
 
+bool UsesSgd(const HyperparameterOptions& options) {
+  return options.optimizer.rule == OptimizerOptions::Rule::kSgd;
+}
+
 void SetLength(Hyperparameters& hyperparameters, const HyperparameterOptions& options,
                const Epoch& epoch, double default_epochs) {
   const auto steps_per_epoch =
@@ -39,7 +43,7 @@ Hyperparameters ChooseLength(const HyperparameterOptions& options, const Epoch& 
   Hyperparameters hyperparameters = {.grad_clip = options.grad_clip.value_or(1),
                                      .dropout = options.dropout.value_or(0),
                                      .schedule = options.schedule.value_or(schedule),
-                                     .optimizer = options.optimizer,
+                                     .optimizer = std::string(Name(options.optimizer.rule)),
                                      .seed = options.seed};
   hyperparameters.batch_size =
       std::clamp<int64_t>(options.batch_size.value_or(std::llround(batch_size)), 1, epoch.examples);
@@ -56,24 +60,6 @@ void to_json(Json& json, const Hyperparameters& hyperparameters) {
 void from_json(const Json& json, Hyperparameters& hyperparameters) {
   ForEachField(hyperparameters,
                [&](const char* name, auto& field) { json.at(name).get_to(field); });
-}
-
-void to_json(Json& json, const HyperparameterOptions& options) {
-  json = {{"--optimizer", options.optimizer}, {"--seed", options.seed}};
-  if (options.optimizer_bits != 32) json["--optimizer-bits"] = options.optimizer_bits;
-  const auto add = [&](const char* name, const auto& option) {
-    if (option) json[name] = *option;
-  };
-  add("--seq-len", options.seq_len);
-  add("--batch-size", options.batch_size);
-  add("--steps", options.steps);
-  add("--epochs", options.epochs);
-  add("--warmup-steps", options.warmup_steps);
-  add("--lr", options.lr);
-  add("--weight-decay", options.weight_decay);
-  add("--grad-clip", options.grad_clip);
-  add("--dropout", options.dropout);
-  add("--schedule", options.schedule);
 }
 
 SizeDefaults ChooseSizeDefaults(int64_t text_bytes) {
@@ -106,14 +92,13 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options,
 
   // Muon's steps are sized like AdamW's, so the same rate and decay serve both.
   const double adamw_lr = 0.4 / static_cast<double>(std::max<int64_t>(config.width, 128));
-  hyperparameters.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.1 : adamw_lr);
+  hyperparameters.lr = options.lr.value_or(UsesSgd(options) ? 0.1 : adamw_lr);
   // The more often the data is seen, the more decay it takes to keep it from being memorised.
   const double passes =
       static_cast<double>(hyperparameters.steps) /
       static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
   const double adamw_decay = std::clamp(0.2 * passes, 0.1, 1.0);
-  hyperparameters.weight_decay =
-      options.weight_decay.value_or(options.optimizer == "sgd" ? 0 : adamw_decay);
+  hyperparameters.weight_decay = options.weight_decay.value_or(UsesSgd(options) ? 0 : adamw_decay);
   return hyperparameters;
 }
 
@@ -128,7 +113,7 @@ Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& opt
   // Adam moves every element alike, so a layer's output moves in proportion to its width.
   const double adamw_lr =
       (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));
-  hyperparameters.lr = options.lr.value_or(options.optimizer == "sgd" ? 0.01 : adamw_lr);
+  hyperparameters.lr = options.lr.value_or(UsesSgd(options) ? 0.01 : adamw_lr);
   hyperparameters.weight_decay = options.weight_decay.value_or(0);
   return hyperparameters;
 }

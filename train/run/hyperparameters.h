@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "backprop/config.h"
+#include "train/option_groups.h"
 
 namespace lapidary {
 
@@ -26,25 +27,6 @@ struct Hyperparameters {
 };
 void to_json(nlohmann::json& json, const Hyperparameters& hyperparameters);
 void from_json(const nlohmann::json& json, Hyperparameters& hyperparameters);
-
-// The choices that the user has made.
-struct HyperparameterOptions {
-  std::optional<int64_t> seq_len;
-  std::optional<int64_t> batch_size;
-  std::optional<int64_t> steps;
-  std::optional<double> epochs;
-  std::optional<int64_t> warmup_steps;
-  std::optional<double> lr;
-  std::optional<double> weight_decay;
-  std::optional<double> grad_clip;
-  std::optional<double> dropout;
-  std::optional<std::string> schedule;
-  std::string optimizer = "adamw";
-  int optimizer_bits = 32;
-  uint64_t seed = 0;
-};
-// Keyed by the command line's option names.
-void to_json(nlohmann::json& json, const HyperparameterOptions& options);
 
 // The defaults that follow from the amount of training text alone.
 struct SizeDefaults {

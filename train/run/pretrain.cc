@@ -5,9 +5,10 @@
 #include "backprop/formats/gguf_config.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/presets.h"
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "evals/run_facts.h"
 #include "train/data/data_files.h"
+#include "train/run/agreement.h"
 #include "train/run/model_export.h"
 #include "train/run/unseen_tokens.h"
 #include "util/error.h"
@@ -37,7 +38,7 @@ Json DescribeFiles(const ModelSpec& spec, const std::filesystem::path& folder) {
 }
 
 // transformers reads the tokenizer of a Qwen2 with Qwen's own rules, whatever its files say.
-void RequireQwenTokenizer(const PretrainOptions& options, const std::string& arch) {
+void RequireQwenTokenizer(const TrainOptions& options, const std::string& arch) {
   const auto is_qwens = [](const std::filesystem::path& file) {
     const Pipeline pipeline = ParseTokenizerJson(ReadFile(file), file.string()).pipeline;
     return pipeline.pattern.find(R"(\p{L}+|\p{N}|)") != std::string::npos &&
@@ -61,7 +62,7 @@ void SetLength(ModelConfig& config, int64_t length, const std::string& arch) {
 }
 
 // Trains a tokenizer if the data has text and none is given.
-ModelSpec ChooseModelSpec(const PretrainOptions& options, const Corpus& corpus,
+ModelSpec ChooseModelSpec(const TrainOptions& options, const Corpus& corpus,
                           const SizeDefaults& size_defaults, std::optional<Tokenizer> tokenizer) {
   const std::string arch = options.arch.value_or(size_defaults.preset);
   ModelConfig config = LoadArchitecture(arch);
@@ -138,18 +139,16 @@ void WarnOfUnusedWeights(const std::string& arch) {
       arch);
 }
 
-Json DescribeRequest(const PretrainOptions& options,
-                     const std::optional<Tokenizer>& given_tokenizer) {
-  Json request = Json::object();
+Json DescribeRequest(TrainOptions options, const std::optional<Tokenizer>& given_tokenizer) {
+  Json request = OptionsToRecord(OptionTable::Of(options));
   if (const auto& choice = options.chat_template.source) {
     request["--chat-template"] =
         *choice == "default" ? Json(*choice)
                              : Json{{"fingerprint", Hasher().Add(ReadFile(*choice)).digest()}};
   }
-  if (const Json arguments(options.chat_template.ParseArguments()); !arguments.empty()) {
+  if (const Json arguments(ParseTemplateArguments(options.chat_template)); !arguments.empty()) {
     request["--chat-template-kwargs"] = arguments.dump();
   }
-  if (options.vocab_size) request["--vocab-size"] = *options.vocab_size;
   if (given_tokenizer) request["--tokenizer"] = {{"fingerprint", given_tokenizer->fingerprint()}};
   if (options.arch) {
     request["--arch"] = FindPreset(*options.arch)
@@ -160,7 +159,7 @@ Json DescribeRequest(const PretrainOptions& options,
 }
 
 // Whoever does not write the folder reads the template that was saved there.
-TextCodec MakeCodec(const PretrainOptions& options, const Corpus& corpus,
+TextCodec MakeCodec(const TrainOptions& options, const Corpus& corpus,
                     const std::optional<Tokenizer>& tokenizer, bool writes) {
   TextCodec codec;
   codec.tokenizer = tokenizer;
@@ -177,7 +176,7 @@ TextCodec MakeCodec(const PretrainOptions& options, const Corpus& corpus,
 
 }  // namespace
 
-RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& options,
+RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& options,
                    const Communicators& communicators) {
   // Whatever can be refused is refused before the folder is touched.
   if (options.arch) {
@@ -186,7 +185,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const PretrainOptions& op
   }
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
-  const Corpus corpus = options.ReadCorpus(communicators.hosts, /*pretraining=*/true);
+  const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/true);
   TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer),
                   communicators);
   const std::optional<RunRecord>& resumed = run.resumed();

@@ -24,7 +24,7 @@ Losses MeasureLosses(const Learner& learner, const Dataset& train, const Evaluat
 }
 
 void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& evaluation,
-                const Losses& start, double learning_rate, bool keeps_last) {
+                const Losses& start, double learning_rate, bool keep_last) {
   std::string validation_change;
   if (start.validation && evaluation.validation) {
     const double loss = evaluation.validation->loss();
@@ -39,7 +39,7 @@ void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& 
                                 : validation_change,
       learning_rate);
   Require<RuinError>(
-      validation_change.empty() || keeps_last,
+      validation_change.empty() || keep_last,
       "{}. The training loss did not suffer, so either the model has overfitted, or the "
       "validation data is unlike the training data. Start again in a new --out, with more data "
       "or fewer --epochs, or add --keep-last to save the last model anyway",

@@ -23,8 +23,8 @@ struct Losses {
 Losses MeasureLosses(const Learner& learner, const Dataset& train, const Evaluation& evaluation);
 
 // Throws, with the likely cause, if the loss is over a tenth worse than at the `start`. With
-// `keeps_last`, a validation loss that has suffered alone is accepted.
+// `keep_last`, a validation loss that has suffered alone is accepted.
 void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& evaluation,
-                const Losses& start, double learning_rate, bool keeps_last);
+                const Losses& start, double learning_rate, bool keep_last);
 
 }  // namespace lapidary

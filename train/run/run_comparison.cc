@@ -1,13 +1,11 @@
 #include "train/run/run_comparison.h"
 
-#include <algorithm>
 #include <set>
 
 #include "evals/run_facts.h"
 #include "util/error.h"
-#include "util/log.h"
+#include "util/job.h"
 #include "util/records/text_reader.h"
-#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -24,11 +22,7 @@ Json OptionsOf(const Json& record, const RunFacts& facts) {
   }
   Json chosen = record.at("recipe");
   for (const char* key : {"seq_len", "dtype"}) chosen[key] = record.at(key);
-  for (const auto& choice : chosen.items()) {
-    std::string option = "--" + choice.key();
-    std::ranges::replace(option, '_', '-');
-    options[option] = choice.value();
-  }
+  for (const auto& choice : chosen.items()) options[FlagOf(choice.key())] = choice.value();
   if (!facts.base.empty()) options["--model"] = facts.base;
   if (!facts.data.empty()) options["--data"] = facts.data;
   if (!facts.val_data.empty()) options["--val-data"] = facts.val_data;
@@ -56,16 +50,6 @@ Json DescribeRun(const fs::path& folder) {
   return run;
 }
 
-std::string Cell(const Json& value) {
-  if (value.is_null()) return "-";
-  if (value.is_number_float()) return Format("{:.5g}", value.get<double>());
-  if (!value.is_array())
-    return ForTerminal(value.is_string() ? value.get<std::string>() : value.dump());
-  std::string words;
-  for (const Json& item : value) words += (words.empty() ? "" : " ") + Cell(item);
-  return words;
-}
-
 }  // namespace
 
 Json CompareRuns(const std::vector<fs::path>& folders) {
@@ -88,36 +72,6 @@ Json CompareRuns(const std::vector<fs::path>& folders) {
     for (Json& run : runs) run["options"].erase(name);
   }
   return runs;
-}
-
-std::string TabulateRuns(const Json& runs) {
-  std::vector<std::vector<std::string>> rows;
-  const auto add_row = [&](const std::string& heading, const Json::json_pointer& place) {
-    if (std::ranges::none_of(runs, [&](const Json& run) { return run.contains(place); })) return;
-    rows.push_back({heading});
-    for (const Json& run : runs) rows.back().push_back(Cell(run.value(place, Json())));
-  };
-  const Json::json_pointer top;
-  add_row("", top / "run");
-  add_row("steps done", top / "steps");
-  add_row("model of step", top / "model_step");
-  add_row("validation loss", top / "val_loss");
-  add_row("task accuracy", top / "task_accuracy");
-  for (const auto& option : runs.front()["options"].items())
-    add_row(ForTerminal(option.key()), top / "options" / option.key());
-
-  std::vector<int64_t> widths(runs.size() + 1);
-  for (const auto& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], CountCharacters(row[column]));
-  }
-  std::string table;
-  for (const auto& row : rows) {
-    for (size_t column = 0; column + 1 < row.size(); ++column)
-      table += row[column] + std::string(widths[column] - CountCharacters(row[column]) + 2, ' ');
-    table += row.back() + '\n';
-  }
-  return table;
 }
 
 }  // namespace lapidary

@@ -12,7 +12,4 @@ namespace lapidary {
 // step's "val_loss" and "task_accuracy", and the "options" in which the runs differ.
 Json CompareRuns(const std::vector<std::filesystem::path>& folders);
 
-// A column for each run.
-std::string TabulateRuns(const Json& runs);
-
 }  // namespace lapidary

@@ -16,6 +16,7 @@
 #include "train/run/agreement.h"
 #include "util/error.h"
 #include "util/io/file_checksum.h"
+#include "util/job.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 
@@ -44,8 +45,7 @@ Json WithoutSpeltOutChoices(Json request, const Json& run) {
   Json chosen = run.at("recipe");
   chosen["seq_len"] = run.at("seq_len");
   for (const auto& choice : chosen.items()) {
-    std::string option = "--" + choice.key();
-    std::ranges::replace(option, '_', '-');
+    const std::string option = FlagOf(choice.key());
     if (!run.at("request").contains(option) && request.value(option, Json()) == choice.value())
       request.erase(option);
   }
@@ -153,13 +153,14 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, ProcessGroup& ran
     Require(run.at("version") == kRunVersion, "--out {} was written by a newer lapidary", name);
     request_ = WithoutSpeltOutChoices(request_, run);
     const bool rest_is_same = WithoutData(run.at("request")) == WithoutData(request_);
-    Require(
-        run.at("request") == request_ || (rest_is_same && data_may_differ),
-        "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
-        "folder{}",
-        name, Differences(run.at("request"), request_),
-        FirstChangedFile(run.at("data_digests"), data_files_),
-        rest_is_same ? ". To go on with the data as it is read now, add --allow-changed-data" : "");
+    Require(run.at("request") == request_ || (rest_is_same && data_may_differ),
+            "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
+            "folder{}",
+            name, Differences(run.at("request"), request_),
+            FirstChangedFile(run.at("data_digests"), data_files_),
+            rest_is_same
+                ? Format(". To go on with the data as it is read now, add --allow-changed-data")
+                : "");
     resumed_ = ReadRecord(run, /*data_is_same=*/run.at("request") == request_);
   } catch (const Json::exception& error) {
     Fail("{} is damaged: {}", (path_ / kRunRecordFile).string(), error.what());

@@ -46,7 +46,7 @@ inline constexpr const char* kDataRequest = "the data or its split";
 // Where a run has its tokens, and files that are not yet in their places.
 inline constexpr const char* kCacheFolder = "cache";
 
-// Whether the folder has a run to resume that began as DataOptions::splits_plainly describes.
+// Whether the folder has a run to resume that began as DataUse::splits_plainly describes.
 bool SplitsPlainly(const std::filesystem::path& folder);
 
 // The fingerprint of the data, if the folder has a run to resume. Otherwise null.

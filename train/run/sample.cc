@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "evals/generation/continuation.h"
 #include "train/data/example_display.h"
 #include "util/chat/chat.h"

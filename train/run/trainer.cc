@@ -11,6 +11,7 @@
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
 #include "util/integer.h"
+#include "util/job.h"
 #include "util/log.h"
 #include "util/random.h"
 
@@ -40,10 +41,9 @@ ControlFlags Agree(ProcessGroup& ranks, ControlFlags flags) {
   return flags;
 }
 
-void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation, Progress& progress) {
+void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation) {
   const auto& [validation, task, sample] = evaluation;
   if (step == steps || (!validation && !task)) return;  // The caller reports the last.
-  progress.EndLine();
   Log("step {}/{}{}{}", step, steps,
       validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
       task ? Format("  task accuracy {:.4f}", task->value()) : "");
@@ -68,7 +68,7 @@ class Stepper {
   Stepper(Learner& learner, const Hyperparameters& hyperparameters, const Dataset& data)
       : learner_(learner), hyperparameters_(hyperparameters), data_(data) {}
 
-  StepResult Take(int64_t step, double learning_rate, Progress& progress) {
+  StepResult Take(int64_t step, double learning_rate) {
     const std::vector<Example> examples =
         data_.Step(step - 1, hyperparameters_.batch_size, hyperparameters_.seed);
     const uint64_t dropout_key = Random(hyperparameters_.seed).Fork("dropout").Bits(step);
@@ -83,7 +83,6 @@ class Stepper {
 
     culprit_ = learner_.Diagnose(examples, dropout_key).value_or("the gradients' sum");
     if (!skipped_[0] || skipped_.count() > kMostSkipped) GiveUp(step);
-    progress.EndLine();
     Log("warning: step {} is skipped, since {} is not finite", step, culprit_);
     return result;
   }
@@ -123,13 +122,15 @@ class Stepper {
 class Loop {
  public:
   Loop(Learner& learner, const Hyperparameters& hyperparameters, const TrainingData& data,
-       int64_t steps_done, const LoopOutputs& outputs, const LoopOptions& options)
+       int64_t steps_done, const LoopOutputs& outputs, const LoopOptions& options,
+       const std::function<bool()>& is_interrupted)
       : learner_(learner),
         hyperparameters_(hyperparameters),
         data_(data),
         outputs_(outputs),
         options_(options),
-        eval_every_(options.StepsBetweenEvaluations(hyperparameters.steps)),
+        is_interrupted_(is_interrupted),
+        eval_every_(StepsBetweenEvaluations(options, hyperparameters.steps)),
         step_(steps_done),
         stepper_(learner, hyperparameters, data.train),
         progress_(steps_done, hyperparameters.steps) {}
@@ -162,7 +163,6 @@ class Loop {
   bool Advance() {
     const Json taken = TakeStep();
     if (step_ == hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
-    const bool wants_stop = options_.should_stop && options_.should_stop(step_);
     // After a skipped step the weights are in doubt, so nothing is done that can wait.
     const bool is_sound = !stepper_.skipped_last();
     if (step_ != hyperparameters_.steps && !(is_sound && IsDue(step_, eval_every_))) {
@@ -172,13 +172,13 @@ class Loop {
       return false;
     }
 
-    const auto [stop, save] =
-        Agree(learner_.ranks(), {.stop = wants_stop || options_.is_interrupted(),
-                                 .save = is_sound && SaveIsDue(options_, step_, since_save_)});
+    const auto [stop, save] = Agree(
+        learner_.ranks(),
+        {.stop = is_interrupted_(), .save = is_sound && SaveIsDue(options_, step_, since_save_)});
     if (!stop && !save && !IsOver()) return true;
     if (step_ != hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
     Save("");
-    return IsOver() || !Agree(learner_.ranks(), {.stop = stop || options_.is_interrupted()}).stop;
+    return IsOver() || !Agree(learner_.ranks(), {.stop = stop || is_interrupted_()}).stop;
   }
 
   Json TakeStep() {
@@ -189,7 +189,7 @@ class Loop {
     const double learning_rate = schedule.LearningRate(step_++);
     evaluation_.reset();
     const Stopwatch stopwatch;
-    const StepResult result = stepper_.Take(step_, learning_rate, progress_);
+    const StepResult result = stepper_.Take(step_, learning_rate);
     const double seconds = stopwatch.Seconds();
     if (!stepper_.skipped_last()) progress_.Report(step_, result, seconds);
     return DescribeStep(step_, result, learning_rate, seconds);
@@ -198,26 +198,27 @@ class Loop {
   // Returns false, having logged nothing, if it is interrupted.
   bool EvaluateAndLog(const Json& taken) {
     TrainingData data = data_;
-    if (!outputs_.saves_samples && step_ != hyperparameters_.steps) data.sample = nullptr;
-    evaluation_ = Evaluate(learner_, data, options_.is_interrupted);
+    if (!outputs_.save_samples && step_ != hyperparameters_.steps) data.sample = nullptr;
+    evaluation_ = Evaluate(learner_, data, is_interrupted_);
     if (!evaluation_) return false;
     const Evaluation& evaluation = *evaluation_;
     if (evaluation.validation && step_ != hyperparameters_.steps)
       outputs_.best.Offer(step_, evaluation.validation->loss());
-    LogEvaluation(step_, hyperparameters_.steps, evaluation, progress_);
+    LogEvaluation(step_, hyperparameters_.steps, evaluation);
     LogStep(taken, evaluation);
     return true;
   }
 
   void LogStep(const Json& taken, const Evaluation& evaluation) const {
-    if (outputs_.monitor == nullptr) return;
     const auto& [validation, task, sample] = evaluation;
     Json metrics = taken.at("metrics");
     if (validation) metrics["val_loss"] = validation->loss();
     if (task) metrics["task_accuracy"] = task->value();
+    ReportStep(metrics);
+    if (outputs_.monitor == nullptr) return;
     outputs_.monitor->Record(
         metrics, taken.at("seconds"),
-        sample && outputs_.saves_samples ? std::optional(sample->text) : std::nullopt);
+        sample && outputs_.save_samples ? std::optional(sample->text) : std::nullopt);
   }
 
   void Sync() const {
@@ -236,6 +237,7 @@ class Loop {
   const TrainingData& data_;
   const LoopOutputs& outputs_;
   const LoopOptions& options_;
+  const std::function<bool()>& is_interrupted_;
   int64_t eval_every_;
   int64_t step_;
   Stepper stepper_;
@@ -246,9 +248,9 @@ class Loop {
 
 }  // namespace
 
-int64_t LoopOptions::StepsBetweenEvaluations(int64_t steps) const {
+int64_t StepsBetweenEvaluations(const LoopOptions& options, int64_t steps) {
   // Early stopping needs to look more often, or little of the run would be left to save.
-  return eval_every.value_or(DivideRoundingUp(steps, early_stopping ? 20 : 5));
+  return options.eval_every.value_or(DivideRoundingUp(steps, options.early_stopping ? 20 : 5));
 }
 
 int64_t StepsLogged(const CheckpointLabel& start) {
@@ -257,8 +259,10 @@ int64_t StepsLogged(const CheckpointLabel& start) {
 
 LoopResult RunTrainingLoop(Learner& learner, const Hyperparameters& hyperparameters,
                            const TrainingData& data, const CheckpointLabel& start,
-                           const LoopOutputs& outputs, const LoopOptions& options) {
-  return Loop(learner, hyperparameters, data, start.step, outputs, options).Run(start.notes);
+                           const LoopOutputs& outputs, const LoopOptions& options,
+                           const std::function<bool()>& is_interrupted) {
+  return Loop(learner, hyperparameters, data, start.step, outputs, options, is_interrupted)
+      .Run(start.notes);
 }
 
 }  // namespace lapidary

@@ -6,86 +6,21 @@
 #include "train/run/agreement.h"
 #include "train/run/checkpoint.h"
 #include "train/run/disk_plan.h"
-#include "train/run/run_description.h"
 #include "train/step/device_check.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
+#include "util/job.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
 
-Json AgreedRequest(Json request, const RunOptions& options, const Corpus& corpus,
-                   const Backend& backend, ProcessGroup& ranks) {
-  request.update(options.hyperparameters);
+Json AgreedRequest(Json request, const Corpus& corpus, bool has_task, ProcessGroup& ranks) {
   request[kDataRequest] = {{"fingerprint", corpus.fingerprint()}};
-  if (options.base_dtype) request["--base-dtype"] = Name(*options.base_dtype);
-  request["--parse-special"] = options.data.parse_special;
-  request["--score-prompts"] = options.data.score_prompts;
-
-  // These may change between a run and its resume, but not between ranks.
   Json shared = request;
-  shared["--dtype"] = Name(options.dtype.value_or(backend.Traits().preferred_dtype));
-  if (options.loop.eval_every) shared["--eval-every"] = *options.loop.eval_every;
-  if (options.loop.save_every) shared["--save-every"] = *options.loop.save_every;
-  if (options.loop.early_stopping) shared["--early-stopping"] = *options.loop.early_stopping;
-  shared["--keep-last"] = options.keeps_last;
-  shared["--save-samples"] = options.saves_samples;
-  shared["--task-data"] = options.task.data.size();
+  if (has_task) shared["--task-data"] = "given";
   RequireAgreement(ranks, shared);
-  for (const char* length : {"--steps", "--epochs"}) request.erase(length);
   return request;
-}
-
-TaskOptions WholeTask(const RunOptions& options) {
-  TaskOptions task = options.task;
-  task.reading = {
-      .columns = {.prompt = options.data.prompt_column, .response = options.data.response_column},
-      .skip_bad = options.data.skip_bad};
-  task.purpose = Purpose::kValidation;
-  task.parse_special = options.data.parse_special;
-  return task;
-}
-
-std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus) {
-  TaskOptions task = WholeTask(options);
-  task.system_prompt = corpus.stats().shared_system_prompt().value_or("");
-  if (task.data.empty()) {
-    Require<UsageError>(
-        !task.kind && !task.labels && !task.pattern && !task.limit && !task.max_tokens,
-        "the task's options need its questions, as --task-data");
-    return std::nullopt;
-  }
-  return TaskData(task);
-}
-
-// A task's questions are kept out of training, which is too late for a run that began with them.
-void RefuseLearntTask(DataOptions options, const Corpus& corpus) {
-  if (options.task_files.empty() || options.may_have_changed) return;
-  const Json recorded = RecordedDataFingerprint(options.run_folder);
-  if (recorded.is_null() || recorded == corpus.fingerprint()) return;
-  options.task_files.clear();
-  Require(recorded != Corpus(options).fingerprint(),
-          "--task-data has questions that are in the data that {} began with, so its score would "
-          "count what was memorised: give other questions, or name a new --out. To train on "
-          "without those records, add --allow-changed-data",
-          options.run_folder.string());
-}
-
-RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::string& base) {
-  RunFacts facts;
-  facts.command = options.command;
-  facts.base = base;
-  facts.base_dtype = options.base_dtype;
-  for (const auto& path : options.data.data) facts.data.push_back(std::filesystem::absolute(path));
-  for (const auto& path : options.data.val_data)
-    facts.val_data.push_back(std::filesystem::absolute(path));
-  facts.prompt_column = options.data.prompt_column;
-  facts.response_column = options.data.response_column;
-  facts.text_column = options.data.text_column;
-  facts.trained_on_chats = corpus.has_chats();
-  facts.system_prompt = corpus.stats().shared_system_prompt();
-  return facts;
 }
 
 void CheckSchedule(const Hyperparameters& hyperparameters, const LoopOptions& loop,
@@ -99,9 +34,56 @@ void CheckSchedule(const Hyperparameters& hyperparameters, const LoopOptions& lo
   }
 }
 
+// A heading and a line for each of a run's data, model, hyperparameters, device and memory.
+std::vector<std::pair<std::string, std::string>> DescribeChoices(
+    const Backend& backend, const MemoryPlan& plan, const Hyperparameters& hyperparameters,
+    const TrainingData& data) {
+  std::vector<std::pair<std::string, std::string>> lines;
+  const ModelConfig& config = plan.shape.config;
+  const LoraConfig& lora = plan.shape.lora;
+  lines.emplace_back(
+      "data",
+      Format("{} training and {} validation examples of up to {} tokens; {} and {} tokens are "
+             "scored",
+             data.train.size(), data.validation.size(), plan.shape.seq_len,
+             FormatCount(data.train.scored_tokens()),
+             FormatCount(data.validation.scored_tokens())));
+  const int64_t parameters = Model::CountParameters(config);
+  lines.emplace_back("model", Format("{} parameters: {} layers of width {}, vocabulary {}",
+                                     FormatCount(parameters), config.layers.size(), config.width,
+                                     config.vocab_size));
+  if (lora.present()) {
+    const size_t rows = std::max(lora.embedding_rows.size(), lora.head_rows.size());
+    lines.emplace_back(
+        "LoRA", Format("{} parameters: rank {}, alpha {:g}, dropout {:g}{}",
+                       FormatCount(Model::CountParameters(config, lora) - parameters), lora.rank,
+                       lora.alpha, lora.dropout,
+                       rows == 0 ? "" : Format(", with the rows of {} tokens", rows)));
+  }
+  lines.emplace_back(
+      "recipe",
+      Format("{} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
+             "steps, weight decay {:.3g}, clipping at {:g}, dropout {:.3g}",
+             hyperparameters.steps, hyperparameters.batch_size,
+             static_cast<double>(hyperparameters.steps) /
+                 static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size)),
+             hyperparameters.optimizer, hyperparameters.lr, hyperparameters.schedule,
+             hyperparameters.warmup_steps, hyperparameters.weight_decay, hyperparameters.grad_clip,
+             hyperparameters.dropout));
+  lines.emplace_back("device",
+                     Format("{}, {}", backend.Traits().description, Name(plan.shape.dtype)));
+  if (const RankInfo& rank_info = plan.shape.rank_info; rank_info.ranks > 1) {
+    lines.emplace_back(
+        "ranks", Format("{}, of which {} on this host; the device and the memory are rank 0's",
+                        rank_info.ranks, rank_info.local_ranks));
+  }
+  lines.emplace_back("memory", plan.Describe());
+  return lines;
+}
+
 // The options that were given, less those that only have a fingerprint.
 void AddOptions(RunDescription& run, const Json& request, const RunOptions& options) {
-  for (const std::filesystem::path& path : options.data.data)
+  for (const std::filesystem::path& path : options.data.paths)
     run.settings.emplace_back("--data", path);
   for (const auto& [name, value] : request.get_ref<const Json::object_t&>()) {
     if (!value.is_object() && value != false)
@@ -111,21 +93,6 @@ void AddOptions(RunDescription& run, const Json& request, const RunOptions& opti
 
 }  // namespace
 
-Corpus RunOptions::ReadCorpus(ProcessGroup& ranks, bool pretraining) const {
-  DataOptions whole = data;
-  whole.seed = hyperparameters.seed;
-  whole.run_folder = out;
-  whole.pretraining = pretraining;
-  std::unique_ptr<Corpus> corpus;
-  ranks.RunWithHeartbeat([&] {
-    whole.splits_plainly = SplitsPlainly(out);
-    whole.task_files = TaskData::Files(WholeTask(*this));
-    corpus = std::make_unique<Corpus>(whole);
-    RefuseLearntTask(whole, *corpus);
-  });
-  return std::move(*corpus);
-}
-
 TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options,
                          const Corpus& corpus, Json request, const Communicators& communicators)
     : backend_(backend),
@@ -134,9 +101,10 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
       options_(options),
       corpus_(corpus),
       task_data_(ReadTask(options, corpus)),
-      folder_(options.out,
-              AgreedRequest(std::move(request), options, corpus, backend, communicators.hosts),
-              communicators.hosts, corpus.FileDigests(), options.data.may_have_changed) {}
+      folder_(
+          options.out,
+          AgreedRequest(std::move(request), corpus, task_data_.has_value(), communicators.hosts),
+          communicators.hosts, corpus.FileDigests(), options.data.allow_changed_data) {}
 
 void TrainingRun::Prepare(const std::function<void()>& work) const {
   communicators_.hosts.MainRankFirst([&] {
@@ -161,8 +129,7 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
       .lora = lora,
       .dtype = options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype),
       .base_dtype = options_.base_dtype,
-      .rule = Optimizer::ParseRule(options_.hyperparameters.optimizer),
-      .quantized_state = options_.hyperparameters.optimizer_bits == 8,
+      .optimizer = options_.hyperparameters.optimizer,
       .dropout = hyperparameters.dropout,
       .seq_len = seq_len,
       .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
@@ -222,7 +189,7 @@ void TrainingRun::CheckDisk(const Learner& learner, const Hyperparameters& hyper
       learner, options_.save_dtype.value_or(DType::kF32),
       /*saves_often=*/steps_done > 0 || comes_before_end(options_.loop.save_every.value_or(1)),
       /*keeps_best=*/datasets_[1].size() > 0 &&
-          comes_before_end(options_.loop.StepsBetweenEvaluations(hyperparameters.steps)));
+          comes_before_end(StepsBetweenEvaluations(options_.loop, hyperparameters.steps)));
   Log("disk     {}", disk.Describe());
   communicators_.hosts.OnMainRank([&] { disk.RequireRoom(options_.out, folder_.checkpoints()); });
 }
@@ -246,12 +213,12 @@ CheckpointLabel TrainingRun::Resume(const Learner& learner,
 }
 
 bool TrainingRun::IsInterrupted() const {
-  return options_.loop.is_interrupted() || std::ranges::any_of(tokens_, &TokenCache::has_changed);
+  return StopRequested() || std::ranges::any_of(tokens_, &TokenCache::has_changed);
 }
 
 // It quotes a record, so it stays out of a log that would be shared with the folder.
 void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluation) const {
-  if (sample_ && evaluation.sample && (options_.saves_samples || !HoldsLog(options_.out)))
+  if (sample_ && evaluation.sample && (options_.save_samples || !HoldsLog(options_.out)))
     sample_->Show(heading, evaluation.sample);
 }
 
@@ -277,7 +244,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   if (sample_) sample_->settings.should_stop = [this] { return IsInterrupted(); };
   // A fine-tune shows a sample before and after.
   const bool is_tuned = !stages.base.empty();
-  const bool draws = sample_ && (is_tuned || options_.saves_samples);
+  const bool draws = sample_ && (is_tuned || options_.save_samples);
   const TrainingData data = {.train = datasets_[0],
                              .validation = datasets_[1],
                              .task = task_ ? &*task_ : nullptr,
@@ -289,11 +256,10 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                                 earlier->first_steps)
               : stages.choose_hyperparameters(epoch);
   const MemoryPlan plan = AgreeOnPlan(config, lora, hyperparameters);
-  RunDescription description = {
-      .name = options_.out,
-      .steps = hyperparameters.steps,
-      .prompt = sample_ && options_.saves_samples ? sample_->question : "",
-      .settings = DescribeChoices(backend_, plan, hyperparameters, data)};
+  RunDescription description = {.name = options_.out,
+                                .steps = hyperparameters.steps,
+                                .prompt = sample_ && options_.save_samples ? sample_->question : "",
+                                .settings = DescribeChoices(backend_, plan, hyperparameters, data)};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
   CheckSchedule(hyperparameters, options_.loop, data.validation);
@@ -330,7 +296,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
   datasets_.clear();
   tokens_.clear();
-  if (!options_.keeps_cache) folder_.RemoveCache();
+  if (!options_.keep_cache) folder_.RemoveCache();
   return result;
 }
 
@@ -341,7 +307,7 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
   std::optional<RunMonitor> monitor;
   if (communicators_.hosts.rank_info().is_main()) {
     // A run that was stored with no facts saved its samples unasked.
-    if (record.splits_plainly && !options_.saves_samples) RemoveSamples(options_.out);
+    if (record.splits_plainly && !options_.save_samples) RemoveSamples(options_.out);
     monitor.emplace(options_.out, std::move(description), StepsLogged(start));
   }
   RunResult result;
@@ -367,14 +333,13 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
 RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, const Stages& stages,
                                 const RunRecord& record, const CheckpointLabel& start,
                                 RunMonitor* monitor) const {
-  LoopOptions options = options_.loop;
-  options.is_interrupted = [this] { return IsInterrupted(); };
+  const std::function<bool()> is_interrupted = [this] { return IsInterrupted(); };
   BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint());
   // A finished run that is given more steps must not lose its model to a worse one.
   if (start.step > 0 && start.step == record.model_steps &&
       start.step < record.hyperparameters.steps) {
-    const auto kept = Evaluate(learner, {.train = data.train, .validation = data.validation},
-                               options.is_interrupted);
+    const auto kept =
+        Evaluate(learner, {.train = data.train, .validation = data.validation}, is_interrupted);
     if (!kept) return {.steps_done = start.step};
     if (kept->validation) best.Offer(start.step, kept->validation->loss());
   }
@@ -382,25 +347,25 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
                                                       {.checkpoints = folder_.checkpoints(),
                                                        .best = best,
                                                        .monitor = monitor,
-                                                       .saves_samples = options_.saves_samples},
-                                                      options);
+                                                       .save_samples = options_.save_samples},
+                                                      options_.loop, is_interrupted);
   RunResult result = {.steps_done = steps_done,
                       .planned_steps = record.hyperparameters.steps,
                       .chosen_step = steps_done};
-  if (finished && !last) last = Evaluate(learner, data, options.is_interrupted);
+  if (finished && !last) last = Evaluate(learner, data, is_interrupted);
   if (!finished || !last) return result;
   const bool last_is_best = !last->validation || last->validation->loss() <= best.loss();
-  if (!last_is_best && !options_.keeps_last) {
+  if (!last_is_best && !options_.keep_last) {
     best.Load();
     result.chosen_step = best.step();
-    last = Evaluate(learner, data, options.is_interrupted);
+    last = Evaluate(learner, data, is_interrupted);
     if (!last) return result;
   }
   result.last = *last;
   result.finished = true;
   if (record.start_losses) {
     RefuseRuin(learner, data.train, result.last, *record.start_losses, record.hyperparameters.lr,
-               options_.keeps_last);
+               options_.keep_last);
   }
 
   const std::vector<Parameter> masters = learner.optimizer().Masters(learner.context());

@@ -9,32 +9,14 @@
 #include "train/data/task_data.h"
 #include "train/data/text_codec.h"
 #include "train/memory_plan.h"
+#include "train/options.h"
 #include "train/run/run_folder.h"
+#include "train/run/run_inputs.h"
 #include "train/run/trainer.h"
 
 namespace lapidary {
 
 struct RunDescription;
-
-// What is left unset is chosen from the data and the model.
-struct RunOptions {
-  DataOptions data;  // Its seed and excluded folder are set from the rest.
-  ChatTemplateChoice chat_template;
-  std::filesystem::path out;
-  std::optional<DType> dtype;
-  std::optional<DType> base_dtype;  // Only under LoRA.
-  std::optional<DType> save_dtype;
-  HyperparameterOptions hyperparameters;
-  MemoryOptions memory;
-  LoopOptions loop;
-  TaskOptions task;            // Without data, there is none.
-  bool keeps_last = false;     // Its result is the last model, rather than the best validated.
-  bool saves_samples = false;  // Both they and the cache give the data away.
-  bool keeps_cache = false;
-  std::vector<std::string> command;  // Only for the record.
-
-  Corpus ReadCorpus(ProcessGroup& ranks, bool pretraining) const;
-};
 
 struct RunResult {
   bool finished = false;  // Otherwise it was asked to stop, and has saved a checkpoint.
@@ -63,8 +45,8 @@ class TrainingRun {
     std::vector<int32_t> mixed_in_ids;  // For the training split's Dataset::MixIn.
   };
 
-  // Checks the folder, and writes nothing. `request` is what else decides the result, by content
-  // rather than by path. The other arguments must outlive this.
+  // Checks the folder, and writes nothing. `request` is what decides the result beside the corpus,
+  // with files by content rather than by path. The other arguments must outlive this.
   TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
               Json request, const Communicators& communicators);
 
@@ -95,7 +77,8 @@ class TrainingRun {
                  int64_t steps_done) const;
   // Loads the checkpoint, if there is one.
   CheckpointLabel Resume(const Learner& learner, const Hyperparameters& hyperparameters) const;
-  // Whether the run is to stop at once: on a signal, or because its tokens are no longer whole.
+  // Whether the run is to stop at once: because the job is asked to, or its tokens are no longer
+  // whole.
   bool IsInterrupted() const;
   // The next three are collective.
   Evaluation EvaluateStart(const Learner& learner, const TrainingData& data) const;

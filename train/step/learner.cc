@@ -94,8 +94,7 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
       model_(context, shape.config,
              std::max({shape.seq_len, shape.task.length, shape.sample.length}),
              Model::Mode::kTrainable, shape.lora, shape.base_dtype),
-      optimizer_(context, model_, shape.rule, shape.quantized_state, shape.rank_info,
-                 communicators.devices),
+      optimizer_(context, model_, shape.optimizer, shape.rank_info, communicators.devices),
       total_loss_(context.Allocate(DType::kF64, 1, 1)) {
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
           "the step was planned for {} ranks", shape.rank_info.ranks);

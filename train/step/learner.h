@@ -19,10 +19,9 @@ struct StepShape {
   LoraConfig lora;
   DType dtype = DType::kF32;
   std::optional<DType> base_dtype;
-  Optimizer::Rule rule = Optimizer::Rule::kAdamW;
-  bool quantized_state = false;  // As in Optimizer.
-  double dropout = 0;            // On the embedding and on each branch.
-  int64_t seq_len = 0;           // The most positions in an example.
+  OptimizerOptions optimizer;
+  double dropout = 0;   // On the embedding and on each branch.
+  int64_t seq_len = 0;  // The most positions in an example.
   int64_t micro_batch_tokens = 0;
   bool recompute = false;
   bool share_prefix = false;  // As in Packing. Dropout rules it out.

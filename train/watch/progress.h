@@ -7,18 +7,13 @@
 
 namespace lapidary {
 
-// The line on stderr with loss, speed and time left. A terminal has it redrawn in place; a log file
-// gets a new one every ten seconds.
+// Reports the loss, the speed and the time left: twice a second where that is redrawn, and
+// otherwise every ten seconds.
 class Progress {
  public:
   Progress(int64_t steps_done, int64_t total_steps);
-  ~Progress() { EndLine(); }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
 
   void Report(int64_t step, const StepResult& result, double seconds);
-  // Call before other output, which would otherwise continue the line.
-  void EndLine();
 
  private:
   struct Interval {
@@ -30,8 +25,6 @@ class Progress {
 
   int64_t first_step_;
   int64_t total_steps_;
-  bool terminal_;
-  bool line_open_ = false;
   Stopwatch since_start_;
   Interval unreported_;
 };

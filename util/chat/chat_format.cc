@@ -35,7 +35,7 @@ std::vector<ByteRange> PlainRanges(const ChatInput& input, const Text& text) {
   return ranges;
 }
 
-std::vector<int64_t> ScoredReplies(const ChatInput& input, const ChatOptions& options) {
+std::vector<int64_t> ScoredReplies(const ChatInput& input, const ChatEncoding& options) {
   std::vector<int64_t> replies;
   for (int64_t message = 0; message < input.size(); ++message) {
     if (!input.IsReply(message)) continue;
@@ -210,7 +210,7 @@ std::string ChatFormat::Render(const Chat& chat, bool add_generation_prompt) con
   return std::string(style->renderer().Render(input, input.size(), add_generation_prompt).view());
 }
 
-EncodedChat ChatFormat::Encode(const Chat& chat, const ChatOptions& options) const {
+EncodedChat ChatFormat::Encode(const Chat& chat, const ChatEncoding& options) const {
   const Model::Style style = model_->StyleFor(chat);
   const ChatInput input = style->Fit(chat);
   const int32_t terminator = style->frame().terminator_ids[0];

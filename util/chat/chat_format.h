@@ -16,7 +16,7 @@ namespace lapidary {
 
 struct Chat;
 
-struct ChatOptions {
+struct ChatEncoding {
   bool parse_special = false;  // Control strings in the messages become control tokens.
   bool score_prompts = false;  // Every token is scored, not only the replies.
 };
@@ -63,7 +63,7 @@ class ChatFormat {
   // when it is the newest. That takes several examples if the template rewrites earlier turns.
   // Refuses a chat of which the template drops a part. Errors do not say where the chat came from:
   // the caller adds that.
-  EncodedChat Encode(const Chat& chat, const ChatOptions& options) const;
+  EncodedChat Encode(const Chat& chat, const ChatEncoding& options) const;
   // The ids after which the model writes the next reply.
   std::vector<int32_t> EncodePrompt(const Chat& chat, bool parse_special = false) const;
   // Whether the text is a chat in this format, rather than one that quotes its markers.

@@ -8,6 +8,7 @@
 #include <exception>
 #include <filesystem>
 
+#include "util/job.h"
 #include "util/stopwatch.h"
 
 namespace lapidary {
@@ -72,7 +73,7 @@ size_t OnBody(char* bytes, size_t /*one*/, size_t count, void* state) {
 int OnTick(void* state, curl_off_t /*total*/, curl_off_t /*received*/, curl_off_t /*to_send*/,
            curl_off_t /*sent*/) {
   const Transfer& transfer = *static_cast<Transfer*>(state);
-  return transfer.silence.Seconds() > transfer.stall_seconds ? 1 : 0;
+  return StopRequested() || transfer.silence.Seconds() > transfer.stall_seconds ? 1 : 0;
 }
 
 // libcurl knows the file of the place where it was built, which an installed copy may have left.
@@ -195,6 +196,7 @@ HttpResponse HttpClient::SendOnce(const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);  // The connection outlives `transfer`.
 
   if (transfer.failure) std::rethrow_exception(transfer.failure);
+  ThrowIfStopped();
   if (code != CURLE_OK && transfer.unwanted_bytes <= kMaxUnwantedBytes) {
     FailOnTransfer(code, UrlOrigin(request.url));
   }

@@ -13,6 +13,7 @@
 #include "util/hub/hub_client.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
+#include "util/job.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 
@@ -22,31 +23,25 @@ namespace {
 constexpr std::string_view kDiskRemedy =
     "free some space, or set HF_HOME to a folder that has more";
 
-// A terminal gets one line that is redrawn, and anything else an occasional new one.
 class DownloadProgress {
  public:
   explicit DownloadProgress(const HubFile& file) : file_(file) {}
-  ~DownloadProgress() {
-    if (terminal_) std::fputs("\r\033[K", stderr);
-  }
+  ~DownloadProgress() { ReportProgress(""); }
   DownloadProgress(const DownloadProgress&) = delete;
   DownloadProgress& operator=(const DownloadProgress&) = delete;
 
   void Add(int64_t position, int64_t count) {
     received_ += count;
-    if (since_shown_.Seconds() < (terminal_ ? 0.2 : 30)) return;
+    if (since_shown_.Seconds() < (RedrawsProgress() ? 0.2 : 30)) return;
     since_shown_.Restart();
     const double rate = static_cast<double>(received_) / since_start_.Seconds();
-    const std::string line =
-        Format("  {} of {}, {}/s, {} left", FormatBytes(position), FormatBytes(file_.size),
-               FormatBytes(static_cast<int64_t>(rate)),
-               FormatDuration(static_cast<double>(file_.size - position) / rate));
-    std::fputs((terminal_ ? "\r" + line + "\033[K" : line + "\n").c_str(), stderr);
+    ReportProgress(Format("  {} of {}, {}/s, {} left", FormatBytes(position),
+                          FormatBytes(file_.size), FormatBytes(static_cast<int64_t>(rate)),
+                          FormatDuration(static_cast<double>(file_.size - position) / rate)));
   }
 
  private:
   const HubFile& file_;
-  bool terminal_ = isatty(STDERR_FILENO) == 1;
   int64_t received_ = 0;
   Stopwatch since_start_;
   Stopwatch since_shown_;
@@ -154,9 +149,11 @@ class CacheLock {
  public:
   CacheLock(const std::filesystem::path& repository, const std::string& key, std::string_view what)
       : path_(CreateLockFolder(repository) / (key + ".lock")), file_(path_, O_RDWR | O_CREAT) {
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) return;
-    if (errno == EWOULDBLOCK) Log("  waiting for another process that is writing {}", what);
-    if (flock(file_.get(), LOCK_EX) != 0) FailOnFile("lock", path_);
+    for (bool is_first = true; flock(file_.get(), LOCK_EX | LOCK_NB) != 0; is_first = false) {
+      if (errno != EWOULDBLOCK) FailOnFile("lock", path_);
+      if (is_first) Log("  waiting for another process that is writing {}", what);
+      SleepUnlessStopped(0.05);
+    }
   }
 
  private:

@@ -4,14 +4,13 @@
 #include <array>
 #include <cctype>
 #include <charconv>
-#include <chrono>
 #include <cstdlib>
 #include <initializer_list>
-#include <thread>
 #include <utility>
 #include "util/error.h"
 #include "util/hub/http.h"
 #include "util/io/file.h"
+#include "util/job.h"
 #include "util/log.h"
 
 namespace lapidary {
@@ -99,13 +98,12 @@ void BackOff(size_t failures, const TransientError& error) {
   if (const auto* const limit = dynamic_cast<const RateLimited*>(&error)) {
     if (failures >= kMostWaitsAsTold || limit->seconds > kLongestWaitAsTold) throw;
     Log("  {}: waiting {} s, as it asks", message, limit->seconds);
-    std::this_thread::sleep_for(std::chrono::seconds(limit->seconds));
+    SleepUnlessStopped(static_cast<double>(limit->seconds));
     return;
   }
   if (failures >= kShareOfTimeout.size()) throw;
   Log("  {}: retrying", message);
-  std::this_thread::sleep_for(std::chrono::duration<double>(
-      std::min(kShareOfTimeout[failures] * HubStallSeconds(), kMaxSeconds)));
+  SleepUnlessStopped(std::min(kShareOfTimeout[failures] * HubStallSeconds(), kMaxSeconds));
 }
 
 // The digest in W/"digest" or "digest".

@@ -4,14 +4,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "util/format.h"
 #include "util/io/file.h"
 #include "util/io/temporary_folders.h"
+#include "util/job.h"
 
 namespace lapidary {
 namespace {
@@ -66,12 +65,12 @@ bool IsPipe(const fs::path& path) {
 
 fs::path Rereadable(const fs::path& path) {
   if (!IsPipe(path)) return path;
-  static std::mutex mutex;
-  static std::map<fs::path, std::unique_ptr<Descriptor>> copies;
-  const std::scoped_lock lock(mutex);
-  std::unique_ptr<Descriptor>& copy = copies[IsStandardInput(path) ? "-" : path];
-  if (!copy) copy = CopyPipe(path);
-  return Format("/proc/self/fd/{}", copy->get());
+  // A later job may find other data in a pipe of the same name.
+  static Job outside_any({});
+  Job& job = Job::Current() != nullptr ? *Job::Current() : outside_any;
+  const std::shared_ptr<void> copy =
+      job.Keep(IsStandardInput(path) ? "-" : path, [&] { return CopyPipe(path); });
+  return Format("/proc/self/fd/{}", static_cast<Descriptor*>(copy.get())->get());
 }
 
 std::unique_ptr<ByteStream> OpenInput(const fs::path& path) {

@@ -24,7 +24,7 @@ class ByteStream {
 bool IsPipe(const std::filesystem::path& path);
 
 // Where the content of `path` can be opened any number of times. That is `path` itself, except that
-// a pipe is first copied to a temporary file, which has no name and ends with the process.
+// a pipe is first copied to a temporary file, which has no name and ends with the job.
 std::filesystem::path Rereadable(const std::filesystem::path& path);
 
 // The bytes as they are stored.

@@ -7,6 +7,7 @@
 #include <initializer_list>
 
 #include "util/error.h"
+#include "util/job.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -89,7 +90,7 @@ class Recogniser {
   std::vector<Use> Recognise() && {
     if (!options_->text.empty()) {
       std::ranges::fill(uses_, Use::kMetadata);
-      Assign(options_->text, Use::kText, "--text-column");
+      Assign(options_->text, Use::kText, "text_column");
     } else if (options_->any_named()) {
       ChooseNamedPair();
     } else {
@@ -131,9 +132,9 @@ class Recogniser {
     Replace(Use::kMedia, Use::kIgnored);
     if (!options_->prompt.empty()) {
       for (const Use use : {Use::kInput, Use::kContext}) Replace(use, Use::kIgnored);
-      Assign(options_->prompt, Use::kPrompt, "--prompt-column");
+      Assign(options_->prompt, Use::kPrompt, "prompt_column");
     }
-    if (!options_->response.empty()) Assign(options_->response, Use::kReply, "--response-column");
+    if (!options_->response.empty()) Assign(options_->response, Use::kReply, "response_column");
     for (const Use use : {Use::kInput, Use::kText}) {
       if (!Has(Use::kPrompt) && options_->prompt.empty()) Replace(use, Use::kPrompt);
     }
@@ -187,14 +188,15 @@ class Recogniser {
     }
   }
 
-  void Assign(const std::string& name, Use use, std::string_view option) {
+  void Assign(const std::string& name, Use use, std::string_view key) {
     auto found = std::ranges::find(columns_, name, &Column::name);
     if (found == columns_.end()) {
       found = std::ranges::find(columns_, NormalName(name),
                                 [](const Column& column) { return NormalName(column.name); });
     }
     if (found == columns_.end()) {
-      Fail("{}: {} is {}, but the columns are {}", source_, option, QuoteName(name), AllNames());
+      Fail("{}: {} is {}, but the columns are {}", source_, SpellOption(key), QuoteName(name),
+           AllNames());
     }
     Replace(use, Use::kIgnored);
     uses_[found - columns_.begin()] = use;
@@ -215,9 +217,10 @@ class Recogniser {
 
   [[noreturn]] void Refuse(std::string_view cause) const {
     Fail("{}: {}. The columns are {}. {}", source_, cause, AllNames(),
-         options_->needs_reply ? "Name a prompt and its reply with --prompt-column NAME "
-                                 "--response-column NAME, or plain text with --text-column NAME"
-                               : "Name the prompt with --prompt-column NAME");
+         WithOptionsSpelt(options_->needs_reply
+                              ? "Name a prompt and its reply with --prompt-column NAME "
+                                "--response-column NAME, or plain text with --text-column NAME"
+                              : "Name the prompt with --prompt-column NAME"));
   }
 
   std::span<const Column> columns_;

@@ -313,7 +313,7 @@ TEST_F(RanksSlowTest, EndWithTheBestModelAsOneProcessDoes) {
   const DataOptions data = OverfittingData(folder_);
   const Words command = {"train",
                          "--data",
-                         data.data[0],
+                         data.paths[0],
                          "--val-data",
                          data.val_data[0],
                          "--arch",

@@ -18,7 +18,7 @@ class CacheFixture : public ::testing::Test {
   // Writes one more file, and caches all files so far as the training split.
   TokenCache Cache(std::string_view name, std::string_view content, DataOptions options = {}) {
     folder.Write(Format("data/{}", name), content);
-    options.data = {folder / "data"};
+    options.paths = {folder / "data"};
     options.val_fraction = 0;
     const Corpus corpus(options);
     std::optional<ChatFormat> format;

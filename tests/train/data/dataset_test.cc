@@ -170,7 +170,7 @@ TEST_F(DatasetTest, OverlapsWindowsOfIdsAndDropsThoseWithoutATarget) {
 TEST_F(DatasetTest, NeedsATargetOnlyForTraining) {
   const TokenCache cache = Cache("a.jsonl", R"({"input_ids": [1, 2], "labels": [1, -100]})");
   EXPECT_THAT([&] { Dataset(cache, 4); }, testing::FailsWith("no token to score"));
-  const TokenCache empty(Corpus({.data = {folder / "data"}}), Split::kValidation, nullptr, nullptr,
+  const TokenCache empty(Corpus({.paths = {folder / "data"}}), Split::kValidation, nullptr, nullptr,
                          pool, folder / "cache");
   EXPECT_EQ(Dataset(empty, 4).size(), 0);
 }

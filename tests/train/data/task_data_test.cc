@@ -88,7 +88,7 @@ TEST(ChoiceRecordsTest, ALabelIsANumberOrAChoice) {
 TEST(TaskDataTest, LabelsBesideTheQuestionsMustBeAsMany) {
   const TemporaryFolder folder;
   const std::string record = R"({"goal": "g", "sol1": "a", "sol2": "b"})";
-  const TaskOptions options = {.data = {folder.Write("valid.jsonl", record + "\n" + record)},
+  const TaskOptions options = {.paths = {folder.Write("valid.jsonl", record + "\n" + record)},
                                .limit = 1};
   folder.Write("valid-labels.lst",
                "\xEF\xBB\xBF"
@@ -99,10 +99,11 @@ TEST(TaskDataTest, LabelsBesideTheQuestionsMustBeAsMany) {
     EXPECT_THAT([&] { TaskData{options}; }, FailsWith("valid-labels.lst has", "2 records"));
   }
   folder.Write("valid.jsonl", R"({"goal": "g", "sol1": "a", "sol2": "b", "label": 0})");
-  EXPECT_NO_THROW(TaskData({.data = {folder.path()}}));
+  EXPECT_NO_THROW(TaskData({.paths = {folder.path()}}));
   EXPECT_THAT(
       [&] {
-        TaskData({.kind = TaskKind::kMatch, .data = {folder.Write("a.jsonl", R"({"text": "a"})")}});
+        TaskData(
+            {.kind = TaskKind::kMatch, .paths = {folder.Write("a.jsonl", R"({"text": "a"})")}});
       },
       FailsWith("a.jsonl line 1", "an answer"));
 }
@@ -111,7 +112,7 @@ TEST(TaskDataTest, ALimitTakesASeededSampleOfAllTheQuestions) {
   const TemporaryFolder folder;
   std::string rows = "question,answer\n";
   for (int row = 0; row < 48; ++row) rows += Format("q{},{}\n", row, row / 6);
-  TaskOptions options = {.data = {folder.Write("sorted.csv", rows)}, .limit = 12};
+  TaskOptions options = {.paths = {folder.Write("sorted.csv", rows)}, .limit = 12};
   const std::vector<int64_t> indices = TaskData(options).indices();
   EXPECT_EQ(std::set(indices.begin(), indices.end()).size(), 12);
   EXPECT_TRUE(std::ranges::is_sorted(indices));
@@ -119,8 +120,7 @@ TEST(TaskDataTest, ALimitTakesASeededSampleOfAllTheQuestions) {
   for (const int64_t index : indices) classes.insert(index / 6);
   EXPECT_GE(classes.size(), 5);
   EXPECT_EQ(TaskData(options).indices(), indices);
-  options.seed = 1;
-  EXPECT_NE(TaskData(options).indices(), indices);
+  EXPECT_NE(TaskData(options, {.seed = 1}).indices(), indices);
 }
 
 std::string Described(const PromptText& text) {

@@ -28,7 +28,7 @@ TEST_F(TokenCacheTest, TokenizesALongLineInPartsAsIfWhole) {
   while (text.size() < 2500000) text += words[Random(0).Below(words.size(), text.size())];
   ThreadPool one_thread(1);
   const Corpus corpus(
-      {.data = {folder.Write("a.txt", text)}, .val_fraction = 0, .parse_special = true});
+      {.paths = {folder.Write("a.txt", text)}, .val_fraction = 0, .parse_special = true});
   const TokenCache cache(corpus, Split::kTrain, &tokenizer, nullptr, one_thread, folder / "cache");
   ASSERT_EQ(cache.documents(), 1);
   EXPECT_TRUE(Ids(cache, 0) == tokenizer.Encode(text, true));
@@ -113,7 +113,7 @@ TEST_F(TokenCacheTest, LeavesOutOfTrainingTheExamplesThatValidationHas) {
   const std::vector<int32_t> ids = tokenizer.Encode("<bos>the<end_of_turn>!cat<end_of_turn>", true);
   const auto shorter = folder.Write("shorter.jsonl", Json{{"input_ids", ids}}.dump());
   const auto cache = [&](const std::filesystem::path& validation, Split split) {
-    const Corpus corpus({.data = {longer}, .val_data = {validation}});
+    const Corpus corpus({.paths = {longer}, .val_data = {validation}});
     return TokenCache(corpus, split, &tokenizer, &format, pool, folder / "cache");
   };
   ::testing::internal::CaptureStderr();

@@ -2,6 +2,7 @@
 
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/matchers.h"
+#include "tests/support/wrapped_backend.h"
 #include "tests/train/overfitting_data.h"
 #include "tests/train/pretrain_fixture.h"
 #include "train/run/checkpoint.h"
@@ -35,11 +36,11 @@ class BestModelTest : public PretrainTest {
   std::string Weights() const { return ReadFile(options_.out / "model.safetensors"); }
   // Of a run that ends there. The rate is constant, so they are those of any longer run.
   std::string WeightsOfStep(int64_t step) {
-    const PretrainOptions original = options_;
+    const TrainOptions original = options_;
     options_.out = folder_ / Format("to{}", step);
     options_.hyperparameters.steps = step;
     options_.loop = {.eval_every = 0};
-    options_.keeps_last = true;
+    options_.keep_last = true;
     Run();
     std::string weights = Weights();
     options_ = original;
@@ -57,11 +58,11 @@ TEST_F(BestModelTest, TheResultIsTheBestOfSeveralValidationsUnlessTheLastIsAsked
   EXPECT_TRUE(Weights() == best);
   EXPECT_FALSE(Run().saved);
 
-  options_.keeps_last = true;
+  options_.keep_last = true;
   EXPECT_EQ(Run().chosen_step, 40);
   const std::string last = WeightsOfStep(40);
   EXPECT_TRUE(Weights() == last);
-  options_.keeps_last = false;
+  options_.keep_last = false;
   Run();
   EXPECT_TRUE(Weights() == best);
 }
@@ -71,9 +72,9 @@ TEST_F(BestModelTest, TheResultIsTheBestOfSeveralValidationsUnlessTheLastIsAsked
 TEST_F(BestModelTest, StoredBestWeightsBecomeTheModel) {
   const fs::path fixture = SourcePath("tests/fixtures/best_model");
   fs::copy(fixture / "run", options_.out, fs::copy_options::recursive);
-  options_.data = {.data = {fixture / "learnt.jsonl"}, .val_data = {fixture / "held.jsonl"}};
+  options_.data = {.paths = {fixture / "learnt.jsonl"}, .val_data = {fixture / "held.jsonl"}};
   options_.arch = fixture;
-  options_.hyperparameters = {.steps = 40, .lr = 0.02, .optimizer = "muon"};
+  options_.hyperparameters = {.steps = 40, .lr = 0.02, .optimizer = {Optimizer::Rule::kMuon}};
   const RunResult result = Run();
   EXPECT_EQ(result.chosen_step, 8);
   EXPECT_NEAR(result.last.validation.value_or(Score{}).loss(), 2.3307, 1e-4);
@@ -93,8 +94,8 @@ TEST_F(BestModelTest, MoreStepsNeverReplaceABetterModel) {
 
 TEST_F(BestModelTest, ABestModelOfOtherDataIsNotCompared) {
   Run();
-  options_.data.val_data = options_.data.data;
-  options_.data.may_have_changed = true;
+  options_.data.val_data = options_.data.paths;
+  options_.data.allow_changed_data = true;
   folder_.Write("learnt.jsonl", ToJsonLine({{"input_ids", RandomTokens(17, 37, 9)}}));
   options_.hyperparameters.steps = 41;
   EXPECT_EQ(Run().chosen_step, 41);
@@ -110,7 +111,7 @@ TEST_F(BestModelTest, EarlyStoppingEndsTheRunWhereverItIsResumed) {
   const std::string expected = Outcome(options_.out);
 
   options_.out = folder_ / "interrupted";
-  options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+  steering_.stop_after = [&](int64_t step) { return step < result.steps_done; };
   for (int64_t step = 1; step <= result.steps_done; ++step)
     ASSERT_EQ(Run().finished, step == result.steps_done);
   EXPECT_TRUE(Outcome(options_.out) == expected);
@@ -122,11 +123,11 @@ TEST_F(BestModelTest, EarlyStoppingEndsTheRunWhereverItIsResumed) {
 // The questions are asked between a validation's examples, a task's steps and a sample's tokens,
 // and around each save.
 TEST_F(BestModelTest, AnInterruptionAtAnyMomentLosesNoStepAndChangesNoByte) {
-  options_.data = {.data = {folder_ / "text.txt"}};
+  options_.data = {.paths = {folder_ / "text.txt"}};
   options_.hyperparameters = {.seq_len = 24, .batch_size = 1, .steps = 2};
-  options_.task.data = {
+  options_.task.paths = {
       folder_.Write("task.jsonl", R"({"prompt": "a", "choices": ["b", "c"], "label": 0})")};
-  options_.saves_samples = true;
+  options_.save_samples = true;
   options_.loop.save_every = 1;
   Run(1);
   options_.tokenizer = std::exchange(options_.out, folder_ / "again");
@@ -134,11 +135,19 @@ TEST_F(BestModelTest, AnInterruptionAtAnyMomentLosesNoStepAndChangesNoByte) {
   int64_t steps = 0;
   int64_t asked = 0;
   int64_t moment = std::numeric_limits<int64_t>::max();
-  options_.loop.should_stop = [&](int64_t step) {
-    steps = step;
-    return false;
+  int64_t late_attention_ops = 0;
+  make_backend_ = [&](ThreadPool& pool) {
+    auto backend = std::make_unique<WrappedBackend>(MakeCpuBackend(pool));
+    backend->around = [&](const AnyOp& op, const std::function<void()>& execute) {
+      execute();
+      if (std::holds_alternative<CountUpdateOp>(op)) ++steps;
+      const bool attends =
+          std::holds_alternative<AttentionOp>(op) || std::holds_alternative<PagedAttentionOp>(op);
+      if (attends && asked > moment) ++late_attention_ops;
+    };
+    return backend;
   };
-  options_.loop.is_interrupted = [&] { return steps > 0 && asked++ >= moment; };
+  steering_.should_stop = [&] { return steps > 0 && asked++ >= moment; };
   EXPECT_TRUE(Run(1).before.task.has_value());
   const std::string expected = Outcome(options_.out);
   const int64_t moments = asked;
@@ -146,11 +155,12 @@ TEST_F(BestModelTest, AnInterruptionAtAnyMomentLosesNoStepAndChangesNoByte) {
 
   for (int64_t chosen = 0; chosen < moments; ++chosen) {
     fs::remove_all(options_.out);
-    steps = asked = 0;
+    steps = asked = late_attention_ops = 0;
     moment = chosen;
     const RunResult stopped = Run(1);
     ASSERT_EQ(stopped.finished, chosen == moments - 1) << chosen;  // Then only saving is left.
-    EXPECT_LE(asked - chosen, 8) << "it went on after moment " << chosen;
+    EXPECT_TRUE(stopped.finished || late_attention_ops == 0)
+        << "it went on after moment " << chosen;
     EXPECT_EQ(ListCheckpoints(options_.out / "checkpoints").back().filename(),
               CheckpointName(CheckpointKind::kStep, steps));
     moment = std::numeric_limits<int64_t>::max();
@@ -163,12 +173,13 @@ TEST_F(BestModelTest, ARuinedRunFailsAndNamesTheLikelyCause) {
   options_.arch = FixtureFolder("gemma1");  // No soft-cap bounds its loss.
   const HyperparameterOptions sound = options_.hyperparameters;
   options_.hyperparameters = {.steps = 3, .lr = 20, .weight_decay = 0};
-  options_.loop.should_stop = [](int64_t step) { return step == 1; };
+  steering_.stop_after = [](int64_t step) { return step == 1; };
   Run();
   EXPECT_THAT([&] { Run(); }, FailsWith("validation loss went from", "lower --lr than 20"));
   EXPECT_FALSE(HoldsModel(options_.out));
 
   options_.loop = {.eval_every = 0};
+  steering_ = {};
   options_.out = folder_ / "unvalidated";
   options_.data.val_data.clear();
   options_.data.val_fraction = 0;
@@ -179,7 +190,7 @@ TEST_F(BestModelTest, ARuinedRunFailsAndNamesTheLikelyCause) {
   options_.data.val_fraction.reset();
   options_.data.val_data = {folder_.Write("other.jsonl", R"({"input_ids": [20, 21, 22, 23]})")};
   EXPECT_THAT([&] { Run(); }, FailsWith("overfitted", "--keep-last"));
-  options_.keeps_last = true;
+  options_.keep_last = true;
   EXPECT_TRUE(Run().saved);
 }
 

@@ -10,6 +10,7 @@
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/models.h"
 #include "tests/train/overfitting_data.h"
+#include "tests/train/steering.h"
 #include "tests/train/training_data.h"
 #include "train/export/gguf_export.h"
 #include "train/export/hf_export.h"
@@ -17,7 +18,6 @@
 #include "train/run/finetune.h"
 #include "train/run/pretrain.h"
 #include "util/error.h"
-#include "util/log.h"
 
 namespace lapidary::testing {
 namespace {
@@ -28,24 +28,26 @@ using Files = std::map<std::string, std::string>;
 class SlowDurabilityTest : public ::testing::Test {
  protected:
   SlowDurabilityTest() {
-    is_silent = true;
     ModelConfig config = AwkwardConfig();
     config.layers.resize(1);
     WriteHfConfig(config, DType::kF32, inputs_.path());
-    pretraining_.data.data = {inputs_.Write("text.txt", MadeUpText(20))};
+    pretraining_.data.paths = {inputs_.Write("text.txt", MadeUpText(20))};
     pretraining_.arch = inputs_.path();
     pretraining_.out = inputs_ / "base";
     pretraining_.hyperparameters = {.seq_len = 8, .batch_size = 1, .steps = 4};
     pretraining_.loop.save_every = 1;
-    Pretrain(*backend_, pool_, pretraining_);
+    Run();
     pretraining_.tokenizer = pretraining_.out;
     pretraining_.out = disk_ / "runs/one";
-    pretraining_.loop.should_stop = [this](int64_t step) {
+    steering_.stop_after = [this](int64_t step) {
       promised_ = step - 1;
       return false;
     };
   }
-  ~SlowDurabilityTest() override { is_silent = false; }
+
+  RunResult Run() {
+    return steering_.Run([&] { return Pretrain(*backend_, pool_, pretraining_); });
+  }
 
   // Does the job on a disk that holds `start`. After each mishap, check(whether the job had
   // returned, the steps that it had saved by then) must hold.
@@ -129,7 +131,8 @@ class SlowDurabilityTest : public ::testing::Test {
   TemporaryFolder disk_;
   ThreadPool pool_{1};
   std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
-  PretrainOptions pretraining_;
+  TrainOptions pretraining_;
+  Steering steering_ = {.is_quiet = true};
 
  private:
   static std::vector<std::string> Listing(const Files& files) {
@@ -157,7 +160,7 @@ class SlowDurabilityTest : public ::testing::Test {
 };
 
 TEST_F(SlowDurabilityTest, Pretraining) {
-  TortureRun([&] { Pretrain(*backend_, pool_, pretraining_); });
+  TortureRun([&] { Run(); });
 }
 
 TEST_F(SlowDurabilityTest, AnAdapterThatIsGivenMoreSteps) {
@@ -166,7 +169,7 @@ TEST_F(SlowDurabilityTest, AnAdapterThatIsGivenMoreSteps) {
   options.model = inputs_ / "base";
   options.lora.rank = 2;
   options.hyperparameters.steps = 2;
-  const auto run = [&] { Finetune(*backend_, pool_, options); };
+  const auto run = [&] { steering_.Run([&] { return Finetune(*backend_, pool_, options); }); };
   run();
   const Files finished = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
   options.hyperparameters.steps = 4;
@@ -178,13 +181,14 @@ TEST_F(SlowDurabilityTest, ARunThatOverfitsKeepsItsBestModel) {
   pretraining_.data = OverfittingData(inputs_);
   pretraining_.hyperparameters = {.steps = 16, .lr = 0.05, .schedule = "constant"};
   pretraining_.loop = {.save_every = 0, .eval_every = 2};
-  pretraining_.loop.should_stop = [](int64_t step) { return step == 3; };
-  Pretrain(*backend_, pool_, pretraining_);
+  steering_.stop_after = [](int64_t step) { return step == 3; };
+  Run();
   const Files stopped = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
   pretraining_.loop = {.save_every = 9, .eval_every = 2};
+  steering_.stop_after = nullptr;
   TortureRun(
       [&] {
-        const RunResult result = Pretrain(*backend_, pool_, pretraining_);
+        const RunResult result = Run();
         EXPECT_THAT(result.chosen_step, ::testing::AllOf(::testing::Gt(3), ::testing::Lt(16)));
       },
       stopped);

@@ -4,10 +4,11 @@
 
 #include "backprop/formats/hf_config.h"
 #include "evals/decoder.h"
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
+#include "tests/train/steering.h"
 #include "tests/train/training_data.h"
 #include "train/export/hf_export.h"
 #include "train/run/pretrain.h"
@@ -26,8 +27,8 @@ class FinetuneTest : public ::testing::Test {
     config.width = 32;
     config.initializer_range = 0.3;
     WriteHfConfig(config, DType::kF32, folder_.path());
-    PretrainOptions base;
-    base.data = {.data = {folder_.Write("text.txt", MadeUpText(40))}, .val_fraction = 0};
+    TrainOptions base;
+    base.data = {.paths = {folder_.Write("text.txt", MadeUpText(40))}, .val_fraction = 0};
     base.out = folder_ / "base";
     base.arch = folder_.path();
     base.hyperparameters = {.seq_len = 64, .batch_size = 1, .steps = 1};
@@ -44,10 +45,12 @@ class FinetuneTest : public ::testing::Test {
     std::string lines;
     for (const auto& [prompt, completion] : pairs)
       lines += ToJsonLine({{"prompt", prompt}, {"completion", completion}});
-    options_.data = {.data = {folder_.Write("pairs.jsonl", lines)}, .val_fraction = 0};
+    options_.data = {.paths = {folder_.Write("pairs.jsonl", lines)}, .val_fraction = 0};
   }
 
-  FinetuneResult Tune() { return Finetune(*backend_, pool_, options_); }
+  RunResult Tune() {
+    return steering_.Run([&] { return Finetune(*backend_, pool_, options_); });
+  }
 
   Completion Ask(const std::filesystem::path& model, const std::string& question,
                  std::optional<DType> base_dtype = {}) {
@@ -55,9 +58,9 @@ class FinetuneTest : public ::testing::Test {
     const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
     Chat chat;
     chat.messages.push_back({{"role", "user"}, {"content", question}});
-    return ChatSession(*backend_, DType::kF32, source, tokenizer,
-                       ChatFormat::Load(source.template_folder(), tokenizer), 64,
-                       {.sampling = {.temperature = 0}})
+    return ChatModel(*backend_, DType::kF32, source, tokenizer,
+                     ChatFormat::Load(source.template_folder(), tokenizer), 64,
+                     {.sampling = {.temperature = 0}})
         .Answer(chat);
   }
 
@@ -75,6 +78,7 @@ class FinetuneTest : public ::testing::Test {
   ThreadPool pool_{2};
   std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
   FinetuneOptions options_;
+  Steering steering_;
 };
 
 using SlowFinetuneTest = FinetuneTest;
@@ -115,22 +119,22 @@ TEST_F(FinetuneTest, StartsFromTheModelOrTheAdapterThatItIsGiven) {
   options_.data.val_fraction.reset();
   options_.data.val_data = {
       folder_.Write("held.jsonl", R"({"prompt": "opal", "completion": "cuts"})")};
-  const FinetuneResult full = Tune();
+  const RunResult full = Tune();
   options_.out = folder_ / "adapter";
   options_.lora.rank = 2;
-  const FinetuneResult adapted = Tune();
+  const RunResult adapted = Tune();
   const auto loss = [](const std::optional<Score>& score) {
     return score.value_or(Score{}).loss();
   };
-  EXPECT_EQ(loss(adapted.validation_before), loss(full.validation_before));
-  EXPECT_NE(loss(adapted.last.validation), loss(adapted.validation_before));
+  EXPECT_EQ(loss(adapted.before.validation), loss(full.before.validation));
+  EXPECT_NE(loss(adapted.last.validation), loss(adapted.before.validation));
 
   options_.model = options_.out;
   options_.out = folder_ / "further";
   options_.lora.rank = 4;
   EXPECT_THAT([&] { Tune(); }, FailsWith("adapter of rank 2", "export"));
   options_.lora.rank.reset();
-  EXPECT_EQ(loss(Tune().validation_before), loss(adapted.last.validation));
+  EXPECT_EQ(loss(Tune().before.validation), loss(adapted.last.validation));
 }
 
 TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
@@ -144,13 +148,13 @@ TEST_F(SlowFinetuneTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   options_.hyperparameters = {.batch_size = 2, .epochs = 2.5};
   for (const LoraOptions& lora : {LoraOptions{}, LoraOptions{.rank = 2, .dropout = 0.2}}) {
     options_.lora = lora;
-    options_.loop.should_stop = nullptr;
+    steering_.stop_after = nullptr;
     options_.out = folder_ / Format("unbroken{}", lora.rank.value_or(0));
     ASSERT_EQ(Tune().steps_done, 10);
     const std::string expected = Outcome(options_.out);
 
     options_.out += "interrupted";
-    options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+    steering_.stop_after = [](int64_t /*steps_done*/) { return true; };
     for (int step = 1; step <= 10; ++step) ASSERT_EQ(Tune().steps_done, step);
     EXPECT_TRUE(Outcome(options_.out) == expected);
   }
@@ -168,9 +172,9 @@ TEST_F(FinetuneTest, DropoutDiffersFromStepToStepAndSparesValidation) {
   options_.out = folder_ / "noisy";
   options_.lora.dropout = 0.5;
   options_.hyperparameters.lr = 0;
-  const FinetuneResult result = Tune();
+  const RunResult result = Tune();
   EXPECT_EQ(result.last.validation.value_or(Score{}).loss(),
-            result.validation_before.value_or(Score{}).loss());
+            result.before.validation.value_or(Score{}).loss());
   const std::string metrics = ReadFile(options_.out / "metrics.jsonl");
   const size_t end = metrics.find('\n');
   EXPECT_NE(ParseJson(metrics.substr(0, end), "step 1")["loss"],
@@ -268,8 +272,8 @@ TEST_F(FinetuneTest, ValidatesOnWholeChatsButNotOnRepliesOfNoWeight) {
 TEST_F(FinetuneTest, ALongConversationLosesItsOldestTurns) {
   const ModelSource source = ModelSource::Find(options_.model);
   const Tokenizer tokenizer = Tokenizer::Load(options_.model);
-  const ChatSession session(*backend_, DType::kF32, source, tokenizer,
-                            ChatFormat::Default(tokenizer), 64, {});
+  const ChatModel session(*backend_, DType::kF32, source, tokenizer, ChatFormat::Default(tokenizer),
+                          64, {});
   Chat chat;
   chat.messages.push_back({{"role", "system"}, {"content", "opal"}});
   for (int turn = 0; turn < 21; ++turn) {
@@ -292,7 +296,7 @@ TEST_F(FinetuneTest, FailsWhenTruncationLeavesNothingToLearn) {
 TEST_F(FinetuneTest, IdsNeedNoTokenizer) {
   options_.model = FixtureFolder("gemma3");
   EXPECT_THAT([&] { Tune(); }, FailsWith("tokenizer.json"));
-  options_.data.data = {folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 37]})")};
+  options_.data.paths = {folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 37]})")};
   EXPECT_THAT([&] { Tune(); }, FailsWith("37", "ids.jsonl"));
   folder_.Write("ids.jsonl", R"({"input_ids": [3, 4, 36]})");
   EXPECT_TRUE(Tune().saved);
@@ -302,7 +306,7 @@ TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
   const auto chat = [](const char* system, const char* question) {
     return ToJsonLine({{"system", system}, {"question", question}, {"stone", "cuts"}});
   };
-  options_.data = {.data = {folder_.Write("a.jsonl", chat("Be dry.", "a") + chat("Be dry.", "b"))},
+  options_.data = {.paths = {folder_.Write("a.jsonl", chat("Be dry.", "a") + chat("Be dry.", "b"))},
                    .val_fraction = 0,
                    .prompt_column = "question",
                    .response_column = "stone"};
@@ -315,7 +319,7 @@ TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
   EXPECT_THAT(facts.command, ::testing::ElementsAre("finetune", "caf\uFFFD"));
   EXPECT_TRUE(std::filesystem::equivalent(facts.base, options_.model));
   EXPECT_EQ(facts.base_dtype, DType::kQ4_0);
-  EXPECT_EQ(facts.data, options_.data.data);
+  EXPECT_EQ(facts.data, options_.data.paths);
   EXPECT_EQ(facts.prompt_column + facts.response_column + facts.text_column, "questionstone");
   EXPECT_EQ(facts.trained_on_chats, true);
   EXPECT_EQ(facts.system_prompt, "Be dry.");
@@ -332,8 +336,8 @@ TEST_F(FinetuneTest, ARunRecordsHowItWasTrained) {
 }
 
 TEST(LoraOptionsTest, NeedARank) {
-  EXPECT_FALSE(LoraOptions{}.Resolve(Family::kGemma3).present());
-  EXPECT_THAT([] { LoraOptions{.alpha = 8}.Resolve(Family::kGemma3); }, FailsWith("--lora-rank"));
+  EXPECT_FALSE(ResolveLora({}, Family::kGemma3).present());
+  EXPECT_THAT([] { ResolveLora({.alpha = 8}, Family::kGemma3); }, FailsWith("--lora-rank"));
 }
 
 }  // namespace

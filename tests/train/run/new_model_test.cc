@@ -16,9 +16,10 @@ using SlowNewModelTest = PretrainTest;
 
 TEST_F(SlowNewModelTest, GoesOnWithOrdinaryTextAfterUnseenCharacters) {
   const std::string text = MadeUpText(4000);
-  options_.data.data = {folder_.Write("text.txt", text)};
+  options_.data.paths = {folder_.Write("text.txt", text)};
   options_.arch = "nano";
-  options_.hyperparameters = {.seq_len = 32, .batch_size = 16, .steps = 200, .optimizer = "muon"};
+  options_.hyperparameters = {
+      .seq_len = 32, .batch_size = 16, .steps = 200, .optimizer = {Optimizer::Rule::kMuon}};
   Run();
   for (const char* prompt : {"the naï", "stone 日本", "Привет"}) {
     const std::string more =
@@ -40,9 +41,10 @@ TEST_F(NewModelTest, AnOlderRunBarsUnseenTextButNoControlToken) {
   const std::filesystem::path fixture = SourcePath("tests/fixtures/version1");
   std::filesystem::copy(fixture / "run", options_.out, std::filesystem::copy_options::recursive);
   folder_.Write("run/generation_config.json", "{}");
-  options_.data = {.data = {fixture / "text.txt"}};
+  options_.data = {.paths = {fixture / "text.txt"}};
   options_.arch = fixture;
-  options_.hyperparameters = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {
+      .seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = {Optimizer::Rule::kMuon}};
   Run();
   const Tokenizer tokenizer = Tokenizer::Load(options_.out);
   EXPECT_THAT(ReadSuppressedIds(options_.out), Contains(tokenizer.Encode("日").back()));

@@ -24,8 +24,11 @@ INSTANTIATE_TEST_SUITE_P(Devices, DevicePretrainTest, ::testing::ValuesIn(TestDe
                          TestDeviceName);
 
 TEST_P(DevicePretrainTest, EndsInTheSameBitsAtAnyThreadCountWithOrWithoutRecomputation) {
-  options_.hyperparameters = {
-      .seq_len = 70, .batch_size = 3, .steps = 2, .dropout = 0.1, .optimizer = "muon"};
+  options_.hyperparameters = {.seq_len = 70,
+                              .batch_size = 3,
+                              .steps = 2,
+                              .dropout = 0.1,
+                              .optimizer = {Optimizer::Rule::kMuon}};
   Run(1);
   const std::string expected = Outcome(options_.out);
   for (const auto& [threads, recompute] : {std::pair(2, true), std::pair(5, false)}) {
@@ -45,13 +48,13 @@ TEST_P(DevicePretrainTest, ResumesFromEveryStepOfTwoAndAHalfEpochs) {
   options_.hyperparameters.steps.reset();
   options_.hyperparameters.epochs = 2.5;
   options_.hyperparameters.dropout = 0.1;
-  options_.hyperparameters.optimizer = "muon";
+  options_.hyperparameters.optimizer.rule = Optimizer::Rule::kMuon;
   options_.memory.micro_batch_tokens = 24;
   ASSERT_EQ(Run().steps_done, 10);
   const std::string expected = Outcome(options_.out);
 
   options_.out = folder_ / "interrupted";
-  options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+  steering_.stop_after = [](int64_t /*steps_done*/) { return true; };
   for (int step = 1; step <= 10; ++step) {
     const RunResult result = Run(1 + step % 3);
     ASSERT_EQ(result.steps_done, step);
@@ -69,11 +72,11 @@ TEST_P(DevicePretrainTest, EightBitMomentsFollowTheFullOnesAndResumeExactly) {
   WriteHfConfig(config, DType::kF32, folder_.path());
   options_.arch = folder_.path();
   UseIds(4);
-  options_.hyperparameters = {.batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {.batch_size = 2, .steps = 6, .optimizer = {Optimizer::Rule::kMuon}};
   Run();
   const double full = Metrics().back()["loss"];
 
-  options_.hyperparameters.optimizer_bits = 8;
+  options_.hyperparameters.optimizer.bits = 8;
   options_.out = folder_ / "small";
   Run();
   const std::string expected = Outcome(options_.out);
@@ -81,7 +84,7 @@ TEST_P(DevicePretrainTest, EightBitMomentsFollowTheFullOnesAndResumeExactly) {
   EXPECT_NEAR(Metrics().back()["loss"], full, 3e-3 * full);
 
   options_.out = folder_ / "interrupted";
-  options_.loop.should_stop = [](int64_t steps_done) { return steps_done % 2 == 0; };
+  steering_.stop_after = [](int64_t steps_done) { return steps_done % 2 == 0; };
   for (int part = 0; part < 3; ++part) Run();
   EXPECT_TRUE(Outcome(options_.out) == expected);
 }
@@ -104,7 +107,7 @@ TEST_F(PretrainTest, AnOverfittedModelRepeatsItsRecordAndStops) {
   config.final_softcap = 0;
   WriteHfConfig(config, DType::kF32, folder_.path());
   options_.arch = folder_.path();
-  options_.data = {.data = {folder_.Write("one.jsonl", R"({"text": "opal cuts\n\tthe  wheel"})")}};
+  options_.data = {.paths = {folder_.Write("one.jsonl", R"({"text": "opal cuts\n\tthe  wheel"})")}};
   options_.hyperparameters = {.steps = 80, .lr = 0.02, .weight_decay = 0};
   Run();
 
@@ -150,7 +153,7 @@ TEST_F(PretrainTest, RefusesToResumeWithAnEditedChatTemplate) {
 }
 
 TEST_F(PretrainTest, EarlierRunsInTheDataFolderAreNotData) {
-  options_.data.data = {folder_.path()};
+  options_.data.paths = {folder_.path()};
   Run();
   const std::string expected = Outcome(options_.out);
   options_.out = folder_ / "second";
@@ -160,9 +163,9 @@ TEST_F(PretrainTest, EarlierRunsInTheDataFolderAreNotData) {
 
 TEST_F(PretrainTest, ALongRecordOfIdsStaysOneExampleAcrossAResume) {
   const std::string record = ToJsonLine({{"input_ids", RandomTokens(300, 37, 0)}});
-  options_.data = {.data = {folder_.Write("ids.jsonl", record)}};
+  options_.data = {.paths = {folder_.Write("ids.jsonl", record)}};
   options_.hyperparameters = {.batch_size = 1, .steps = 2};
-  options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+  steering_.stop_after = [](int64_t /*steps_done*/) { return true; };
   Run();
   EXPECT_EQ(Metrics()[0]["tokens"], 299);
   Run();
@@ -172,7 +175,7 @@ TEST_F(PretrainTest, ALongRecordOfIdsStaysOneExampleAcrossAResume) {
 TEST_F(PretrainTest, ARunOfShortRecordsResumes) {
   UseIds(2);
   options_.hyperparameters.seq_len.reset();
-  options_.loop.should_stop = [](int64_t /*steps_done*/) { return true; };
+  steering_.stop_after = [](int64_t /*steps_done*/) { return true; };
   Run();
   EXPECT_EQ(Run().steps_done, 2);
 }
@@ -237,7 +240,7 @@ TEST_F(PretrainTest, SizesTheVocabularyToTheTokenizerOrChecksIdsAgainstTheArchit
   Run();
   EXPECT_EQ(ReadHfConfig(options_.out).vocab_size, Tokenizer::Load(options_.out).vocab_size());
   options_.out = folder_ / "ids";
-  options_.data.data = {folder_.Write("ids.jsonl", R"({"input_ids": [1, 37]})")};
+  options_.data.paths = {folder_.Write("ids.jsonl", R"({"input_ids": [1, 37]})")};
   EXPECT_THAT([&] { Run(); }, FailsWith("ids.jsonl", "id 37", "vocabulary of 37"));
 }
 

@@ -21,12 +21,12 @@ class ResumeTest : public PretrainTest {
     return ::testing::internal::GetCapturedStderr();
   }
   void StopAfter(int64_t last) {
-    options_.loop.should_stop = [last](int64_t step) { return step == last; };
+    steering_.stop_after = [last](int64_t step) { return step == last; };
   }
 
   // Makes the gradient of the last norm NaN in these steps.
   void SpoilSteps(const std::function<bool(int64_t)>& is_bad) {
-    options_.loop.should_stop = [this](int64_t step) {
+    steering_.stop_after = [this](int64_t step) {
       step_ = step + 1;
       return false;
     };
@@ -132,9 +132,10 @@ TEST_F(ResumeTest, SpellingOutADefaultIsNoChange) {
 TEST_F(ResumeTest, AVersion1CheckpointResumesToItsRecordedLosses) {
   const fs::path fixture = SourcePath("tests/fixtures/version1");
   fs::copy(fixture / "run", options_.out, fs::copy_options::recursive);
-  options_.data = {.data = {fixture / "text.txt"}};
+  options_.data = {.paths = {fixture / "text.txt"}};
   options_.arch = fixture;
-  options_.hyperparameters = {.seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = "muon"};
+  options_.hyperparameters = {
+      .seq_len = 16, .batch_size = 2, .steps = 6, .optimizer = {Optimizer::Rule::kMuon}};
   EXPECT_THAT(LogOfRun(), HasSubstr("3 of 6 steps are done"));
   const std::vector<Json> resumed = Metrics();
   options_.out = fixture;
@@ -147,10 +148,10 @@ TEST_F(ResumeTest, AVersion1CheckpointResumesToItsRecordedLosses) {
 TEST_F(ResumeTest, AStepThatIsNotFiniteIsNamedAndChangesNothing) {
   options_.loop.save_every = 1;
   options_.hyperparameters.steps = 3;
-  options_.hyperparameters.optimizer = "muon";
+  options_.hyperparameters.optimizer.rule = Optimizer::Rule::kMuon;
   SpoilSteps([](int64_t step) { return step == 2; });
-  const auto go_on = options_.loop.should_stop;
-  options_.loop.should_stop = [&](int64_t step) { return go_on(step) || step == 2; };
+  const auto go_on = steering_.stop_after;
+  steering_.stop_after = [&](int64_t step) { return go_on(step) || step == 2; };
   EXPECT_THAT(LogOfRun(),
               HasSubstr("step 2 is skipped, since the gradient of final_norm is not finite"));
   const auto state = [&](int index) {
@@ -197,7 +198,7 @@ TEST_F(SlowResumeTest, TenThousandStepsHoldMemoryAndDescriptorsFlat) {
   options_.loop.eval_every = 250;
   std::vector<int64_t> bytes;
   std::vector<int64_t> descriptors;
-  options_.loop.should_stop = [&](int64_t step) {
+  steering_.stop_after = [&](int64_t step) {
     if (step % 1000 != 999) return false;
     int64_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;

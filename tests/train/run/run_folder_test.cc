@@ -27,11 +27,13 @@ class RunFolderTest : public PretrainTest {
     std::string lines;
     for (int index = 0; index < 4; ++index)
       lines += ToJsonLine({{"prompt", Format("zebra{}", index)}, {"completion", "quartz"}});
-    tuning_.data.data = {folder_.Write("private.jsonl", lines)};
+    tuning_.data.paths = {folder_.Write("private.jsonl", lines)};
     tuning_.data.val_fraction = 0.25;
   }
 
-  FinetuneResult Tune() { return Finetune(*backend_, pool_, tuning_); }
+  RunResult Tune() {
+    return steering_.Run([&] { return Finetune(*backend_, pool_, tuning_); });
+  }
 
   static std::string LogOf(const std::function<void()>& work) {
     ::testing::internal::CaptureStderr();
@@ -104,7 +106,7 @@ TEST_F(RunFolderTest, AFinishedRunHoldsNoRecordUnlessAsked) {
               Not(::testing::AnyOf(HasSubstr("zebra"), HasSubstr("quartz"))));
 
   tuning_.out = folder_ / "open";
-  tuning_.saves_samples = tuning_.keeps_cache = true;
+  tuning_.save_samples = tuning_.keep_cache = true;
   Tune();
   EXPECT_THAT(Leaks(),
               ::testing::UnorderedElementsAre("report.html", "history.jsonl", HasSubstr("tfevents"),
@@ -113,25 +115,25 @@ TEST_F(RunFolderTest, AFinishedRunHoldsNoRecordUnlessAsked) {
 
 TEST_F(RunFolderTest, AStoppedRunAndEachCheckpointServeAsTheModelOfThatStep) {
   options_.hyperparameters.seq_len = 64;
-  options_.loop.should_stop = [](int64_t step) { return step == 2; };
+  steering_.stop_after = [](int64_t step) { return step == 2; };
   Run();
   EXPECT_THAT(LogOf([&] { Continue("the", {.max_tokens = 1}); }),
               HasSubstr("its checkpoint step-00000002.safetensors is used"));
 
   tuning_.hyperparameters.schedule = "constant";
   tuning_.add_tokens = {"zebra"};
-  tuning_.keeps_last = true;
+  tuning_.keep_last = true;
   for (const int64_t rank : {0, 2}) {
     tuning_.lora.rank = rank;
     tuning_.out = folder_ / Format("short{}", rank);
     tuning_.hyperparameters.steps = 2;
-    tuning_.loop = {};
+    steering_ = {};
     Tune();
     const std::string expected = Exported(tuning_.out);
 
     tuning_.out = folder_ / Format("long{}", rank);
     tuning_.hyperparameters.steps = 4;
-    tuning_.loop.should_stop = [](int64_t step) { return step == 2; };
+    steering_.stop_after = [](int64_t step) { return step == 2; };
     ASSERT_FALSE(Tune().finished);
     EXPECT_TRUE(Exported(tuning_.out) == expected);
     Tune();
@@ -211,7 +213,7 @@ TEST_F(RunFolderTest, DamagedTokensAndADamagedModelAreMadeAgain) {
 
   options_.out = folder_ / "damaged";
   const fs::path tokens = options_.out / "cache/train.tokens";
-  options_.loop.should_stop = [&](int64_t step) {
+  steering_.stop_after = [&](int64_t step) {
     if (step == 2) fs::resize_file(tokens, 0);
     return step == 1;
   };

@@ -119,7 +119,7 @@ TEST_P(LearnerTest, AFullyMaskedMicroBatchChangesNoGradient) {
 }
 
 TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
-  shape_.rule = Optimizer::Rule::kSgd;
+  shape_.optimizer.rule = Optimizer::Rule::kSgd;
   Planned planned(backend_, shape_);
   const auto before = planned.State();
   const StepResult result = planned.learner.Step(
@@ -144,9 +144,9 @@ TEST_P(LearnerTest, SgdClipsDecaysMatricesOnlyAndRoundsIntoTheModel) {
 }
 
 TEST_P(LearnerTest, ANonFiniteGradientChangesNothing) {
-  shape_.rule = Optimizer::Rule::kMuon;  // And so AdamW too.
-  shape_.config.width = 32;              // Then some moments have 8 bits, and some do not.
-  shape_.quantized_state = true;
+  shape_.optimizer.rule = Optimizer::Rule::kMuon;  // And so AdamW too.
+  shape_.config.width = 32;  // Then some moments have 8 bits, and some do not.
+  shape_.optimizer.bits = 8;
   Planned planned(backend_, shape_);
   planned.learner.Step(examples_, {.learning_rate = 0.01});
   const Matrix final_norm = planned.learner.model().parameters().back().value;
@@ -189,7 +189,7 @@ TEST_P(LearnerTest, NoBatchExceedsThePlanAllocatesOrReadsBackMidway) {
 
 TEST_P(LearnerTest, MuonTakesEachHiddenMatrixOnItsOwnAndAdamWTheRest) {
   shape_.config = AwkwardConfig("gemma2");  // Which has a head of its own.
-  shape_.rule = Optimizer::Rule::kMuon;
+  shape_.optimizer.rule = Optimizer::Rule::kMuon;
   const Planned planned(backend_, shape_);
   std::set<std::string> names;
   for (const StateTensor& tensor : planned.learner.optimizer().State()) names.insert(tensor.name);
@@ -239,9 +239,9 @@ TEST_F(MemoryPlanTest, BlocksShrinkTheMomentsAndAFrozenBase) {
             .seq_len = 512,
             .micro_batch_tokens = 512};
   const auto parameters = static_cast<double>(Model::CountParameters(shape_.config));
-  shape_.quantized_state = true;
+  shape_.optimizer.bits = 8;
   EXPECT_NEAR(PlanMemory(*backend_, shape_).optimizer / parameters, 4 + 2 * 34.0 / 32, 0.01);
-  shape_.quantized_state = false;
+  shape_.optimizer.bits = 32;
   shape_.lora = {.rank = 16, .alpha = 32};
   shape_.base_dtype = DType::kNF4;
   EXPECT_LT(PlanMemory(*backend_, shape_).total, 1'900'000'000);

@@ -58,7 +58,7 @@ TEST_F(SharingTest, EachRankKeepsItsShareOfTheOptimizerAndAtMostOneMatrixMore) {
     for (const auto rule : {Optimizer::Rule::kAdamW, Optimizer::Rule::kMuon}) {
       StepShape shape = {.config = LoadArchitecture(arch),
                          .dtype = DType::kBF16,
-                         .rule = rule,
+                         .optimizer = {rule},
                          .seq_len = 1,
                          .micro_batch_tokens = 1};
       const int64_t whole = PlanMemory(backend_, shape).optimizer;

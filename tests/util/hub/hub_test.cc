@@ -10,6 +10,7 @@
 #include "util/hub/http.h"
 #include "util/hub/hub_client.h"
 #include "util/io/file.h"
+#include "util/job.h"
 
 namespace lapidary {
 namespace {
@@ -231,6 +232,29 @@ TEST_F(HubTest, TwoAtOnceDownloadEachFileOnce) {
   EXPECT_EQ(Failure(), "");
   EXPECT_EQ(other.get(), "");
   EXPECT_THAT(WeightOffsets(), ElementsAre(0));
+  EXPECT_EQ(CachedFiles(), files_);
+}
+
+TEST_F(HubTest, AJobCanBeStoppedInADownloadOrInAWaitAndGoesOnLater) {
+  std::atomic<bool> stops = false;
+  const auto find = [&] {
+    return Job::Run({.should_stop = [&] { return stops.load(); }}, [] { return FindModel(kId); });
+  };
+  TamperWithWeights([&](ServedReply&) { stops = true; });
+  EXPECT_THROW(find(), Stopped);
+  EXPECT_FALSE(fs::exists(WeightsBlob()));
+
+  tamper_ = [](const ServedRequest&, ServedReply& reply) {
+    reply = {.status = 429, .headers = {{"Retry-After", "299"}}};
+  };
+  bool waits = false;
+  Callbacks callbacks;
+  callbacks.on_log = [&](std::string_view line) { waits = line.ends_with("as it asks"); };
+  callbacks.should_stop = [&] { return waits; };
+  EXPECT_THROW(Job::Run(callbacks, [] { return FindModel(kId); }), Stopped);
+
+  tamper_ = nullptr;
+  EXPECT_EQ(Failure(), "");
   EXPECT_EQ(CachedFiles(), files_);
 }
 

@@ -1,4 +1,4 @@
-#include "evals/generation/chat_session.h"
+#include "evals/generation/chat_model.h"
 
 #include <algorithm>
 #include <utility>
@@ -33,15 +33,15 @@ Example EncodeLastReply(Chat chat, const ChatFormat& format, bool parse_special)
   return format.Encode(chat, {.parse_special = parse_special}).examples.back();
 }
 
-ChatSession::ChatSession(Backend& backend, DType dtype, const ModelSource& source,
-                         const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
-                         GenerationOptions options)
+ChatModel::ChatModel(Backend& backend, DType dtype, const ModelSource& source,
+                     const Tokenizer& tokenizer, ChatFormat format, int64_t capacity,
+                     GenerationOptions options)
     : format_(std::move(format)),
       options_(std::move(options)),
       loaded_(backend, dtype, source, {.length = capacity, .dtype = options_.kv_dtype}),
       generator_(loaded_.decoder, tokenizer, ForReplies(options_.For(source), format_)) {}
 
-bool ChatSession::MakeRoom(Chat& chat) const {
+bool ChatModel::MakeRoom(Chat& chat) const {
   const int64_t capacity = loaded_.decoder.shape().length;
   const int64_t wanted =
       std::min(options_.max_tokens.value_or(DefaultReplyTokens(format_)), capacity / 4);
@@ -54,7 +54,7 @@ bool ChatSession::MakeRoom(Chat& chat) const {
   }
 }
 
-Completion ChatSession::Answer(const Chat& chat, const TextSink& on_text) {
+Completion ChatModel::Answer(const Chat& chat, const TextSink& on_text) {
   return generator_.Generate(
       {.tokens = format_.EncodePrompt(chat, options_.parse_special),
        .max_tokens = options_.max_tokens.value_or(DefaultReplyTokens(format_)),

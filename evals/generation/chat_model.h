@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "evals/generation/generation_options.h"
+#include "evals/generation/generator.h"
 #include "evals/loaded_model.h"
 #include "util/chat/chat_format.h"
 
@@ -13,17 +14,17 @@ namespace lapidary {
 int64_t DefaultReplyTokens(const ChatFormat& format);
 
 // A loaded model that answers chats. A turn computes only what the last one did not.
-class ChatSession {
+class ChatModel {
  public:
   // A chat and its reply may have `capacity` tokens together.
-  ChatSession(Backend& backend, DType dtype, const ModelSource& source, const Tokenizer& tokenizer,
-              ChatFormat format, int64_t capacity, GenerationOptions options);
+  ChatModel(Backend& backend, DType dtype, const ModelSource& source, const Tokenizer& tokenizer,
+            ChatFormat format, int64_t capacity, GenerationOptions options);
 
   // Drops the chat's oldest exchanges until there is room for a reply. Returns false if its last
   // message alone leaves none.
   bool MakeRoom(Chat& chat) const;
   Completion Answer(const Chat& chat, const TextSink& on_text = {});
-  // Makes the next answer that of a new ChatSession, bit for bit.
+  // Makes the next answer that of a new ChatModel, bit for bit.
   void ResetCache() { generator_.ResetCache(); }
 
  private:

@@ -1,0 +1,119 @@
+#include "train/api/results.h"
+
+namespace lapidary {
+namespace {
+
+template <typename Value>
+void PutIfSet(Json& json, const char* key, const std::optional<Value>& value) {
+  if (value) json[key] = *value;
+}
+
+void PutIfSet(Json& json, const std::string& key, const std::optional<ShareCorrect>& share) {
+  if (!share) return;
+  json[key] = share->value;
+  json[key + "_stderr"] = share->standard_error ? Json(*share->standard_error) : Json();
+}
+
+Json FiguresAsJson(const Figures& figures) {
+  Json json = Json::object();
+  PutIfSet(json, "tokens", figures.tokens);
+  PutIfSet(json, "loss", figures.loss);
+  PutIfSet(json, "perplexity", figures.perplexity);
+  PutIfSet(json, "bits_per_byte", figures.bits_per_byte);
+  PutIfSet(json, "questions", figures.questions);
+  PutIfSet(json, std::string("accuracy"), figures.accuracy);
+  PutIfSet(json, std::string("accuracy_norm"), figures.accuracy_norm);
+  return json;
+}
+
+template <typename Item>
+Json ArrayOf(const std::vector<Item>& items) {
+  Json array = Json::array();
+  for (const Item& item : items) array.push_back(ToJson(item));
+  return array;
+}
+
+}  // namespace
+
+Json ToJson(const TrainResult& result) {
+  Json json = {{"out", result.out.string()}, {"steps", result.steps}};
+  if (result.finished) json["model_step"] = result.model_step;
+  PutIfSet(json, "val_loss", result.val_loss);
+  PutIfSet(json, "val_bits_per_byte", result.val_bits_per_byte);
+  PutIfSet(json, "task_accuracy", result.task_accuracy);
+  PutIfSet(json, "val_loss_before", result.val_loss_before);
+  PutIfSet(json, "task_accuracy_before", result.task_accuracy_before);
+  return json;
+}
+
+Json ToJson(const EvaluateResult& result) {
+  Json json = FiguresAsJson(result);
+  if (result.baseline) json["baseline"] = FiguresAsJson(*result.baseline);
+  return json;
+}
+
+Json ToJson(const GeneratedText& generated) {
+  Json json = {
+      {"text", generated.text}, {"token_ids", generated.token_ids}, {"stopped", generated.stopped}};
+  PutIfSet(json, "index", generated.index);
+  return json;
+}
+
+Json ToJson(const GenerateResult& result) {
+  const bool is_single = result.texts.size() == 1 && !result.texts[0].index;
+  return is_single ? ToJson(result.texts[0]) : ArrayOf(result.texts);
+}
+
+Json ToJson(const InspectedExample& example) {
+  Json json = {{"input_ids", example.input_ids}, {"labels", example.labels}};
+  PutIfSet(json, "text", example.text);
+  return json;
+}
+
+Json ToJson(const InspectResult& result) { return ArrayOf(result.shown); }
+
+Json ToJson(const ExportResult& result) {
+  Json json = {{"out", result.out.string()}};
+  PutIfSet(json, "modelfile", result.modelfile);
+  if (result.exported) {
+    json["tokens"] = result.tokens;
+    json["kl_divergence"] = result.exported->kl_divergence;
+    json["top_token_agreement"] = result.exported->top_token_agreement;
+    json["warnings"] = result.warnings;
+  }
+  if (result.base) {
+    json["base_kl_divergence"] = result.base->kl_divergence;
+    json["base_top_token_agreement"] = result.base->top_token_agreement;
+  }
+  return json;
+}
+
+Json ToJson(const CompareResult& result) { return result.runs; }
+
+Json ToJson(const GradCheckResult& result) {
+  Json checks = Json::array();
+  for (const auto& [arch, check, tolerance, errors] : result.checks) {
+    Json tensors = Json::object();
+    for (const auto& [name, error] : errors) tensors[name] = error;
+    checks.push_back(
+        {{"arch", arch}, {"check", check}, {"tolerance", tolerance}, {"errors", tensors}});
+  }
+  return {{"passed", result.passed}, {"checks", checks}};
+}
+
+Json ToJson(const BenchResult& result) {
+  Json json = {{"tokens_per_second", result.tokens_per_second},
+               {"peak_memory_bytes", result.peak_memory_bytes},
+               {"fraction_of_peak", result.fraction_of_peak},
+               {"peak_flops", result.peak_flops},
+               {"device", result.device},
+               {"ranks", result.ranks},
+               {"dtype", Name(result.dtype)}};
+  for (const auto& [name, calls, seconds, floor] : result.ops) {
+    json["ops"].push_back(
+        {{"name", name}, {"calls", calls}, {"seconds", seconds}, {"floor_seconds", floor}});
+  }
+  return json;
+}
+
+}  // namespace lapidary
