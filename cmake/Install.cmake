@@ -2,7 +2,7 @@
 #   bin/lapidary             a link to the program
 #   lib/lapidary/            the program, its modules, our static libraries and the shared ones they need
 #   lib/cmake/lapidary/      the CMake package
-#   include/lapidary/        our headers, and nlohmann_json's, which they include
+#   include/lapidary/        lapidary.h, the other public headers, and all that they include
 #   share/doc/lapidary/      the manual
 include(CMakePackageConfigHelpers)
 
@@ -46,8 +46,27 @@ if(LAPIDARY_CUDA)
   install(FILES ${runtime} DESTINATION ${home} RENAME libcudart_static.a)
 endif()
 
-install(DIRECTORY util compression ops backprop evals train DESTINATION include/lapidary
-  FILES_MATCHING PATTERN *.h PATTERN cli EXCLUDE PATTERN simd EXCLUDE PATTERN mpi EXCLUDE)
+# The public headers, and whatever they include.
+install(FILES train/api/lapidary.h DESTINATION include/lapidary)
+install(CODE "set(sources \"${PROJECT_SOURCE_DIR}\")")
+install(CODE [[
+  set(unread train/api/lapidary.h train/memory_plan.h backprop/presets.h
+    backprop/multi_head_attention.h ops/cpu/backend.h ops/cuda/backend.h util/random.h)
+  set(headers "")
+  while(unread)
+    list(POP_FRONT unread header)
+    list(APPEND headers ${header})
+    file(STRINGS "${sources}/${header}" included REGEX "^#include \"")
+    list(TRANSFORM included REPLACE "^#include \"([^\"]*)\".*" "\\1")
+    list(APPEND unread ${included})
+    list(REMOVE_ITEM unread ${headers})
+  endwhile()
+  list(REMOVE_ITEM headers train/api/lapidary.h)
+  foreach(header ${headers})
+    cmake_path(GET header PARENT_PATH folder)
+    file(INSTALL "${sources}/${header}" DESTINATION "${CMAKE_INSTALL_PREFIX}/include/lapidary/${folder}")
+  endforeach()
+]])
 find_path(LAPIDARY_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED HINTS ${nlohmann_json_DIR}/../../../include)
 install(DIRECTORY ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann DESTINATION include/lapidary)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/lapidary)

@@ -32,7 +32,26 @@ for command in $(lapidary --help | sed -n 's/^  \([a-z]*\) .*/\1/p'); do
   lapidary "$command" --help | grep "lapidary $command --"
 done
 
-"$cmake" -S "$manual/examples/library" -B outside -G Ninja -DCMAKE_PREFIX_PATH="$home" \
+# The examples, unedited, as one project of a user's.
+[[ ! -e $home/include/lapidary/train/run ]] || { echo "inner headers are installed" && exit 1; }
+mkdir project
+cat >project/CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.25)
+project(examples LANGUAGES CXX)
+add_subdirectory("$manual/examples/library" library)
+add_subdirectory("$manual/examples/finetune_and_chat" chat)
+find_package(lapidary 0.1 REQUIRED)
+add_executable(attention "$manual/examples/attention/main.cc")
+target_link_libraries(attention PRIVATE lapidary::lapidary)
+END
+"$cmake" -S project -B outside -G Ninja -DCMAKE_PREFIX_PATH="$home" \
   -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_MAKE_PROGRAM="$4" >/dev/null
 "$cmake" --build outside
-outside/train_a_step
+outside/library/train_a_step
+outside/attention
+
+# Such a program finds the modules too.
+chats=$fixtures/chats.jsonl
+[[ ! -f $build/liblapidary_arrow.so ]] || chats=$fixtures/chats-zstd.parquet
+env -i outside/chat/finetune_and_chat base "$chats" chatty Hello
+[[ -s chatty/adapter_model.safetensors ]]
