@@ -165,12 +165,18 @@ struct OptimizerOptions {
 
   Rule rule = Rule::kAdamW;
   int bits = 32;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.95;
 
   void Declare(auto& table) {
     table.Group("Optimizer");
     table.Add("optimizer", rule, {Rule::kAdamW, Rule::kMuon, Rule::kSgd},
               "How gradients become updates", {.is_always_recorded = true});
     table.Add("optimizer_bits", bits, {32, 8}, "For each element of the optimizer's moments");
+    table.Add("adam_beta1", adam_beta1, "The share of AdamW's mean gradient that each step keeps",
+              {.range = {0, 0.999999}});
+    table.Add("adam_beta2", adam_beta2, "The same share of its mean squared gradient",
+              {.range = {0, 0.999999}});
   }
 };
 

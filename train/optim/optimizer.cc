@@ -202,7 +202,9 @@ void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settin
                         .mean = slot.mean,
                         .variance = slot.variance,
                         .rounded = slot.rounded,
-                        .settings = settings});
+                        .settings = settings,
+                        .beta1 = options_.adam_beta1,
+                        .beta2 = options_.adam_beta2});
     return;
   }
   const SgdOp step = {.gradient = gradient,
