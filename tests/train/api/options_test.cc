@@ -1,5 +1,6 @@
 // All that comes from the declarations of the options.
 
+#include <cmath>
 #include <cstdlib>
 #include <set>
 #include <sstream>
@@ -8,6 +9,7 @@
 #include "train/api/commands.h"
 #include "train/run/agreement.h"
 #include "util/format.h"
+#include "util/io/safetensors.h"
 #include "util/job.h"
 
 namespace lapidary::testing {
@@ -140,6 +142,37 @@ TEST(OptionsTest, EveryDTypeOptionTakesEverySpelling) {
   EXPECT_EQ(evaluation.base_dtype, DType::kQ8_0);
   EXPECT_EQ(table.Find("kv_dtype")->Usage(), "auto|q8_0|fp8");
   EXPECT_THROW(table.Find("dtype")->Set("f16"), UsageError);
+}
+
+// With betas of 0, AdamW moves every element by the rate. If only the first is 0, a second step
+// moves none by more than sqrt(1 + beta2) of that.
+TEST_F(ProgramTest, AdamsBetasReachTheUpdateAndBelongToTheRun) {
+  const Words adamw = {"--optimizer",    "adamw",    "--lr",           "0.01",
+                       "--schedule",     "constant", "--weight-decay", "0",
+                       "--val-fraction", "0",        "--steps"};
+  const auto second_moves = [&](const std::string& out, const Words& betas) {
+    std::vector<float> moves;
+    for (const char* steps : {"1", "2"}) {
+      RunForJson(Train(out) + adamw + Words{steps} + betas);
+      const SafetensorsFile file(folder_ / out / "model.safetensors");
+      const Matrix& norm = file.tensors().at("model.norm.weight");
+      moves.resize(norm.cols);
+      for (int64_t index = 0; index < norm.cols; ++index) {
+        const float weight = norm.Row<float>(0)[index];
+        moves[index] = *steps == '1' ? weight : std::abs(weight - moves[index]) / 0.01F;
+      }
+    }
+    return moves;
+  };
+  const auto all_one = ::testing::Each(::testing::FloatNear(1, 0.01));
+  EXPECT_THAT(second_moves("both", {"--adam-beta1", "0", "--adam-beta2", "0"}), all_one);
+  const std::vector<float> moves = second_moves("first", {"--adam-beta1", "0"});
+  EXPECT_THAT(moves, ::testing::Not(all_one));
+  EXPECT_LE(std::ranges::max(moves), std::sqrt(1.95) + 0.01);
+
+  EXPECT_THAT(Run(Train("first") + adamw + Words{"3"}).err,
+              ::testing::HasSubstr("--adam-beta1 was 0.0 and is now not given"));
+  RunForJson(Train("first") + adamw + Words{"3", "--adam-beta1", "0", "--adam-beta2", "0.95"});
 }
 
 TEST_F(ProgramTest, ASlipGetsTheNameThatWasMeant) {
