@@ -65,7 +65,7 @@ check_paths() {
 
 for page in README.md CHANGELOG.md examples/README.md $(find docs -name '*.md' | sort); do
   check_links "$page"
-  check_paths "$page"
+  [[ $page == CHANGELOG.md ]] || check_paths "$page" # That page also names files that are gone.
   check_options "$page"
 done
 
@@ -77,6 +77,12 @@ for page in README.md docs/tutorials/*.md; do
   if grep -nE '^ +[`]{3}|^[`]{3}(bash|shell|console)' "$page" || prose "$page" | grep -E '^    '; then
     complain "$page: put commands in an unindented sh block, so that they are run"
   fi
+done
+
+# The C++ tutorial shows the files of an example that other tests build and run.
+for shown in cpp:main.cc cmake:CMakeLists.txt; do
+  sed -n "/^\`\`\`${shown%:*}\$/,/^\`\`\`\$/p" docs/tutorials/cpp.md | sed '1d;$d' |
+    diff - "examples/finetune_and_chat/${shown#*:}" || complain "cpp.md differs from ${shown#*:}"
 done
 ((failures == 0))
 
