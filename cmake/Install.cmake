@@ -3,7 +3,7 @@
 #   lib/lapidary/            the program, its modules, our static libraries and the shared ones they need
 #   lib/cmake/lapidary/      the CMake package
 #   include/lapidary/        lapidary.h, the other public headers, and all that they include
-#   share/doc/lapidary/      the manual
+#   share/doc/lapidary/      the manual, and in licences/ those of the libraries that come with it
 include(CMakePackageConfigHelpers)
 
 set(home lib/lapidary)
@@ -71,6 +71,33 @@ find_path(LAPIDARY_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED HINTS ${nlohmann_
 install(DIRECTORY ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann DESTINATION include/lapidary)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/lapidary)
 install(DIRECTORY docs examples DESTINATION share/doc/lapidary USE_SOURCE_PERMISSIONS)
+
+# Some libraries are compiled into ours. A file of each stands for it.
+set(compiled_in ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann/json.hpp ${runtime})
+block(PROPAGATE compiled_in)
+  foreach(library Eigen3::Eigen CLI11::CLI11 hwy::hwy)
+    get_target_property(folders ${library} INTERFACE_INCLUDE_DIRECTORIES)
+    list(APPEND hints ${folders})
+  endforeach()
+  foreach(header Eigen/Core CLI/CLI.hpp hwy/highway.h xxhash.h)
+    unset(path)
+    find_file(path ${header} REQUIRED NO_CACHE HINTS ${hints} ${xxhash_INCLUDE_DIRS})
+    list(APPEND compiled_in ${path})
+  endforeach()
+endblock()
+list(TRANSFORM readers REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE reader_files)
+install(CODE "
+  set(collect_licences [[${PROJECT_SOURCE_DIR}/cmake/collect-licences]])
+  set(binaries [[$<TARGET_FILE:lapidary>;${reader_files}]])
+  set(compiled_in [[${compiled_in}]])")
+install(CODE [[
+  execute_process(COMMAND "${collect_licences}" "${root}" ${binaries} -- ${compiled_in}
+    RESULT_VARIABLE failed ERROR_VARIABLE reason)
+  # An archive is for handing on, which needs every licence. A user's own installation does not.
+  if(failed AND root MATCHES "/_CPack_Packages/")
+    message(FATAL_ERROR "${reason}")
+  endif()
+]])
 
 write_basic_package_version_file(lapidary-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/lapidary-config.cmake ${PROJECT_BINARY_DIR}/lapidary-config-version.cmake

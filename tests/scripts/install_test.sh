@@ -21,6 +21,14 @@ strays=$(ldd "$home"/lib/lapidary/{lapidary,liblapidary_[aw]*.so} | grep '=>' | 
   grep -Ev 'lib(c|m|dl|rt|pthread|resolv|util)\.so' || true)
 [[ -z $strays ]] || { echo "the program needs libraries from outside the archive: $strays" && exit 1; }
 
+# Every library that is not ours has a licence, and so has each that is compiled into ours.
+for library in "$home"/lib/lapidary/lib* json.hpp Core CLI.hpp highway.h xxhash.h; do
+  [[ ${library##*/} != liblapidary* && ! -L $library ]] || continue
+  package=$(awk -v name="${library##*/}" '$1 == name { print $2 }' "$manual/licences/index.txt")
+  [[ -n $package && -n $(find "$manual/licences/$package" -type f -size +0) ]] ||
+    { echo "the archive has no licence for ${library##*/}" && exit 1; }
+done
+
 lapidary train --data "$manual/docs" --steps 2 --out base --json
 lapidary finetune --model base --data "$manual/examples/finetune/chats.jsonl" --lora-rank 4 --steps 2 --out tuned
 if [[ -f $build/liblapidary_arrow.so ]]; then
