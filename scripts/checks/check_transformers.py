@@ -24,7 +24,7 @@ LOSS_TOLERANCE = 1e-5  # Relative. Both sides compute in fp32, but sum in differ
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", type=Path, help="the --out folder of a training run")
+    parser.add_argument("models", type=Path, nargs="+", help="--out folders of training runs")
     parser.add_argument("text", type=Path, help="a UTF-8 text file")
     parser.add_argument("--seq-len", type=int, default=64)
     parser.add_argument("--prompt", default="The first")
@@ -72,9 +72,8 @@ def compare(name: str, ours: object, theirs: object, agree: bool) -> bool:
     return agree
 
 
-def main() -> int:
-    args = parse_args()
-    torch.set_grad_enabled(False)
+def check(args: argparse.Namespace) -> bool:
+    print(args.model)
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model, loading = AutoModelForCausalLM.from_pretrained(
         args.model, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
@@ -107,6 +106,13 @@ def main() -> int:
         compare("loss", loss, their_loss, math.isclose(loss, their_loss, rel_tol=LOSS_TOLERANCE)),
         compare("greedy ids", our_ids, their_ids, our_ids == their_ids),
     ]
+    return all(results)
+
+
+def main() -> int:
+    args = parse_args()
+    torch.set_grad_enabled(False)
+    results = [check(argparse.Namespace(model=model, **vars(args))) for model in args.models]
     return 0 if all(results) else 1
 
 

@@ -6,7 +6,16 @@ chats=$(dirname "$(readlink -f "$0")")/../../examples/finetune/chats.jsonl
 model=HuggingFaceTB/SmolLM2-135M-Instruct
 skip() { echo "skipped: $*" && exit 77; }
 [[ -n ${LAPIDARY_DOWNLOADS:-} ]] || skip "set LAPIDARY_DOWNLOADS=1 to fetch $model (270 MB)"
-"$lapidary" inspect --model "$model" --data "$chats" --limit 0 || skip "$model cannot be fetched"
+status=0
+"$lapidary" inspect --model "$model" --data "$chats" --limit 0 || status=$?
+if ((status != 0)); then
+  # The fault is ours, unless it was an orderly error and curl cannot get the model either.
+  ((status == 1)) && command -v curl >/dev/null || exit 1
+  curl --head --location --fail --silent --show-error --max-time 60 --output /dev/null \
+    "${HF_ENDPOINT:-https://huggingface.co}/$model/resolve/main/model.safetensors" ||
+    skip "the hub is unreachable"
+  exit 1
+fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -1,15 +1,17 @@
 #!/usr/bin/env bash
-# Trains tiny models with the program given as the argument, and has transformers check them.
+# Trains tiny models with the program given as the argument, and has transformers and PEFT check them.
 set -euo pipefail
 lapidary=$1
 root=$(dirname "$(readlink -f "$0")")/../..
 python=${LAPIDARY_PYTHON:-python3}
-if ! "$python" -c 'import torch, transformers' 2>/dev/null; then
-  echo "skipped: $python lacks torch or transformers; name another in LAPIDARY_PYTHON"
+if ! "$python" -c 'import importlib.util as u, sys
+sys.exit(not all(map(u.find_spec, ["torch", "transformers", "peft"])))' 2>/dev/null; then
+  echo "skipped: $python lacks torch, transformers or peft; name another in LAPIDARY_PYTHON"
   exit 77
 fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+export OMP_NUM_THREADS=1 # PyTorch's threads spin, which only wastes the other tests' cores.
 
 cat "$root"/ops/*.h >"$scratch/train.txt"
 {
@@ -19,8 +21,16 @@ cat "$root"/ops/*.h >"$scratch/train.txt"
 # The fixtures' configs cover each family as lapidary writes it. After only a few steps, a greedy
 # continuation would repeat one token and prove little.
 for arch in nano "$root"/tests/fixtures/gemma{1,2,3}; do
-  model=$scratch/$(basename "$arch")
-  "$lapidary" train --data "$scratch/train.txt" --out "$model" --arch "$arch" --steps 100
-  "$python" "$root/scripts/checks/check_transformers.py" "$model" "$scratch/check.txt" \
-    --lapidary "$lapidary"
+  models+=("$scratch/$(basename "$arch")")
+  "$lapidary" train --data "$scratch/train.txt" --out "${models[-1]}" --arch "$arch" --steps 100
 done
+"$python" "$root/scripts/checks/check_transformers.py" "${models[@]}" "$scratch/check.txt" \
+  --lapidary "$lapidary"
+
+# lapidary goes on from an adapter that PEFT drew, and PEFT loads the result. The records have no
+# control tokens, since lapidary would also train the rows of those that look untrained.
+for first in $(seq 300 25 875); do
+  printf '{"input_ids": [%s]}\n' "$(seq -s , "$first" 3 $((first + 60)))"
+done >"$scratch/ids.jsonl"
+"$python" "$root/scripts/checks/check_finetuning.py" "$scratch/nano" "$scratch/ids.jsonl" \
+  --records 24 --lapidary "$lapidary"
