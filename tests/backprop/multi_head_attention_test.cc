@@ -13,7 +13,7 @@
 namespace lapidary::testing {
 namespace {
 
-// One of the cases that scripts/make_attention_fixture.py had PyTorch compute.
+// One of the cases that scripts/fixtures/make_attention_fixture.py had PyTorch compute.
 class TorchCase {
  public:
   TorchCase(Backend& backend, DType dtype, const std::string& name)

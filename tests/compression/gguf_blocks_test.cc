@@ -11,7 +11,7 @@
 namespace lapidary::testing {
 namespace {
 
-// scripts/make_gguf_fixture.py had that package decode blocks from exports.
+// scripts/fixtures/make_gguf_fixture.py had that package decode blocks from exports.
 TEST(GgufBlocksTest, DecodeAsInTheGgufPackage) {
   const GgufFile file(SourcePath("tests/fixtures/blocks.gguf"));
   std::set<DType> seen;

@@ -10,7 +10,7 @@
 #include "util/records/json_reader.h"
 #include "util/records/table_reader.h"
 
-// scripts/make_data_fixtures.py wrote the files.
+// scripts/fixtures/make_data_fixtures.py wrote the files.
 namespace lapidary {
 namespace {
 

@@ -1,4 +1,4 @@
-// Every supported pipeline, over the fixtures that scripts/make_tokenizer_fixtures.py writes.
+// Every supported pipeline, over what scripts/fixtures/make_tokenizer_fixtures.py writes.
 
 #include <gmock/gmock.h>
 
