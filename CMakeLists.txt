@@ -21,9 +21,15 @@ add_subdirectory(backprop)
 add_subdirectory(evals)
 add_subdirectory(train)
 
-# Instrumented code compiles much faster unoptimised, and only the kernels would then run too slowly.
 if(LAPIDARY_SANITIZE)
+  # Instrumented code is slow to optimise. Only these loops run long enough to repay it.
   target_compile_options(lapidary_ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  lapidary_optimise_lightly(lapidary_util records)
+elseif(CMAKE_BUILD_TYPE STREQUAL Release)
+  # Code that runs once a job or once a step does without -O3, and compiles in a third less time.
+  lapidary_optimise_lightly(lapidary_util hub)
+  lapidary_optimise_lightly(lapidary_evals tasks)
+  lapidary_optimise_lightly(lapidary_train api bench export run watch)
 endif()
 
 include(cmake/Install.cmake)

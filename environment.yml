@@ -26,4 +26,3 @@ dependencies:
   - libparquet=25
   - openmpi=5.0
   - gtest=1.17
-  - rapidcheck

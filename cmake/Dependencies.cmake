@@ -48,7 +48,6 @@ if(NOT CURL_FOUND)
 endif()
 if(LAPIDARY_TESTS)
   lapidary_find_package(GTest 1.12)
-  lapidary_find_package(rapidcheck)
 endif()
 
 if(LAPIDARY_MPI)

@@ -8,14 +8,30 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-# Designated initialisers leave optional operands out on purpose. Contraction is off so that a
-# result never depends on which multiplications the compiler chose to fuse.
-add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>")
+# Designated initialisers leave optional operands out on purpose. Instrumented code raises false alarms.
+if(NOT LAPIDARY_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+endif()
+# So that a result never depends on which multiplications the compiler chose to fuse.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+# GCC would spend a tenth of its time collecting garbage. It now starts at twice this many kB.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=400000>)
+
 if(LAPIDARY_SANITIZE)
-  add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all>")
-  add_link_options(-fsanitize=address,undefined)
+  # The checks on every pointer are most of the code. As traps they compile much faster, and
+  # AddressSanitizer reports one as ILL, with its stack.
+  set(flags -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+    -fsanitize-trap=null,alignment,pointer-overflow,object-size)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  # Most calls ask the runtime for a stack frame, which is cheaper when it is part of the program.
+  # The modules then take it from there.
+  add_link_options("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-fsanitize=address,undefined;-rdynamic>"
+    "$<$<CXX_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
+  find_program(LAPIDARY_MOLD ld.mold)
+  if(LAPIDARY_MOLD)
+    cmake_path(GET LAPIDARY_MOLD PARENT_PATH folder)
+    add_link_options(-B${folder} -fuse-ld=mold)
+  endif()
 endif()
 
 # Compiles each folder's sources as one unit. Most of a file's compile time goes on templates that its
@@ -30,6 +46,15 @@ function(lapidary_unity target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${LAPIDARY_UNITY} UNITY_BUILD_MODE GROUP)
   # GCC takes an included source for a header, whose classes should not hold private types.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+# Compiles the units of these folders with -O1, whatever the rest of the target has.
+function(lapidary_optimise_lightly target)
+  get_target_property(binary_folder ${target} BINARY_DIR)
+  foreach(name ${ARGN})
+    set_property(SOURCE ${binary_folder}/CMakeFiles/${target}.dir/Unity/unity_in_${name}_cxx.cxx
+      TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS -O1)
+  endforeach()
 endfunction()
 
 # Makes the library lapidary_NAME from the .cc files in the current folder and in FOLDERS.

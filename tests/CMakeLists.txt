@@ -9,7 +9,7 @@ add_link_options("LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}")
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(lapidary_test_support STATIC ${support_sources})
 lapidary_unity(lapidary_test_support)
-target_link_libraries(lapidary_test_support PUBLIC lapidary_ops GTest::gmock rapidcheck
+target_link_libraries(lapidary_test_support PUBLIC lapidary_ops GTest::gmock
   PkgConfig::zlib PkgConfig::zstd PkgConfig::lzma)
 target_include_directories(lapidary_test_support SYSTEM
   PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -19,7 +19,7 @@ set_source_files_properties(support/files.cc
 set_source_files_properties(support/wide_tiles.cc
   PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(lapidary_test_support
-  PRIVATE <gmock/gmock.h> <gtest/gtest.h> <filesystem> <format>)
+  PRIVATE <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <format> <nlohmann/json.hpp>)
 
 function(lapidary_test_objects name)
   add_library(${name} OBJECT ${ARGN})
@@ -39,8 +39,7 @@ foreach(library util compression ops backprop evals train)
     PRIVATE ${library}_test_objects lapidary_test_support lapidary_cuda GTest::gmock_main)
   add_dependencies(${library}_tests lapidary_readers)
   gtest_discover_tests(${library}_tests
-    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endforeach()
 add_dependencies(train_tests lapidary)
 if(MPI_FOUND)
@@ -49,6 +48,24 @@ if(MPI_FOUND)
 endif()
 
 include(Emulated.cmake)
+
+# The tests of the thread pool and of the ops under ThreadSanitizer. Only the code that runs on a
+# pool is compiled again, and for one instruction set. It comes first, so the linker prefers it.
+if(NOT LAPIDARY_SANITIZE)
+  set(root ${PROJECT_SOURCE_DIR})
+  file(GLOB sources CONFIGURE_DEPENDS ${root}/util/*.cc ${root}/compression/*.cc ${root}/ops/cpu/*.cc)
+  add_library(thread_test_objects OBJECT EXCLUDE_FROM_ALL
+    ${sources} support/wide_tiles.cc util/thread_pool_test.cc)
+  lapidary_unity(thread_test_objects)
+  set_source_files_properties(${root}/ops/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_compile_definitions(thread_test_objects PRIVATE HWY_COMPILE_ONLY_STATIC)
+  target_compile_options(thread_test_objects PRIVATE -fsanitize=thread -g1)
+  target_link_libraries(thread_test_objects PRIVATE lapidary_test_support hwy::hwy)
+  add_executable(thread_tests EXCLUDE_FROM_ALL)
+  target_link_options(thread_tests PRIVATE -fsanitize=thread)
+  target_link_libraries(thread_tests
+    PRIVATE thread_test_objects ops_test_objects lapidary_cuda GTest::gmock_main)
+endif()
 
 foreach(example attention library)
   add_executable(${example}_example ${PROJECT_SOURCE_DIR}/examples/${example}/main.cc)

@@ -16,9 +16,26 @@ file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 file(GLOB emulator_sources CONFIGURE_DEPENDS support/cuda/*.cc)
 lapidary_nccl_sources(emulator_sources)
+
+# What stands in for the GPU's hardware, where nearly all the time goes. It checks each access to
+# device memory itself, so the sanitizers watch only the kernels and the rest of the emulator.
+set(hardware "/(arithmetic|banks|cublas_product|fibers|kernel|shared_memory)\\.cc$")
+set(hardware_sources ${emulator_sources})
+list(FILTER hardware_sources INCLUDE REGEX ${hardware})
+list(FILTER emulator_sources EXCLUDE REGEX ${hardware})
+add_library(lapidary_emulated_hardware OBJECT ${hardware_sources})
+lapidary_unity(lapidary_emulated_hardware)
+target_link_libraries(lapidary_emulated_hardware
+  PUBLIC lapidary_ops lapidary_simt_emulation Boost::context)
+target_compile_options(lapidary_emulated_hardware PRIVATE -O2 -fno-sanitize=all)
+target_compile_definitions(lapidary_emulated_hardware
+  PRIVATE $<$<BOOL:${LAPIDARY_SANITIZE}>:LAPIDARY_ANNOUNCE_FIBERS>)
+
 add_library(lapidary_cuda_emulated STATIC ${kernels} ${emulator_sources})
+lapidary_unity(lapidary_cuda_emulated)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(lapidary_cuda_emulated
-  PUBLIC lapidary_ops lapidary_simt_emulation PRIVATE lapidary_cuda_host Boost::context)
+  PUBLIC lapidary_ops lapidary_simt_emulation PRIVATE lapidary_cuda_host lapidary_emulated_hardware)
 target_compile_options(lapidary_cuda_emulated PRIVATE $<IF:$<CONFIG:Release>,-O2,-O1>)
 
 # Tests that only the emulator can run are in cuda/ folders, in suites named Cuda....

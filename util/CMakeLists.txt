@@ -5,4 +5,7 @@ lapidary_library(util
     PkgConfig::pcre2 CURL::libcurl PkgConfig::crypto
     PkgConfig::zlib PkgConfig::zstd PkgConfig::lzma Iconv::Iconv ${CMAKE_DL_LIBS})
 target_include_directories(lapidary_util SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
+if(LAPIDARY_SANITIZE) # xxHash insists on inlining that -Og cannot do.
+  set_source_files_properties(hash.cc PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 add_subdirectory(records/modules)

@@ -12,6 +12,7 @@ if(LAPIDARY_CUDA_INCLUDE_DIR)
   list(FILTER real_sources INCLUDE REGEX "^(blas|nccl)_library")
   list(REMOVE_ITEM host_sources absent.cc ${real_sources})
   add_library(lapidary_cuda_host OBJECT EXCLUDE_FROM_ALL ${host_sources})
+  lapidary_unity(lapidary_cuda_host)
   target_link_libraries(lapidary_cuda_host PUBLIC lapidary_ops Threads::Threads ${CMAKE_DL_LIBS})
   set_source_files_properties(blas_symbols.cc PROPERTIES
     COMPILE_DEFINITIONS LAPIDARY_CUDA_LIBRARY_DIR="${LAPIDARY_CUDA_INCLUDE_DIR}/../lib")

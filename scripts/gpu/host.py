@@ -128,7 +128,6 @@ class Host:
             "PATH": f"{os.environ.get('PATH', os.defpath)}:{TOOLKIT / 'bin'}",
             "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
             "LAPIDARY_SOURCE_DIR": str(ROOT),
-            "RC_PARAMS": "seed=1",
         }
         if command[0] == sys.executable:  # PyTorch finds its own libraries, and no others will do.
             environment = dict(os.environ)

@@ -4,7 +4,7 @@
 #include <boost/context/stack_context.hpp>
 #include <cstddef>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef LAPIDARY_ANNOUNCE_FIBERS
 #include <sanitizer/common_interface_defs.h>
 #endif
 
@@ -26,7 +26,7 @@ class Fiber {
   // This fiber must be running. Returns when another switches back to it.
   void SwitchTo(Fiber& next) {
     next.previous_ = this;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef LAPIDARY_ANNOUNCE_FIBERS
     __sanitizer_start_switch_fiber(&fake_stack_, next.bottom_, next.bytes_);
 #endif
     Arrive(boost::context::detail::jump_fcontext(next.context_, &next).fctx);
@@ -35,7 +35,7 @@ class Fiber {
  private:
   void Arrive(boost::context::detail::fcontext_t previous_context) {
     previous_->context_ = previous_context;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef LAPIDARY_ANNOUNCE_FIBERS
     __sanitizer_finish_switch_fiber(fake_stack_, &previous_->bottom_, &previous_->bytes_);
 #endif
   }
