@@ -1,4 +1,4 @@
-# The linters that .ci/run uses. clang supplies clang-tidy's built-in headers, so the two must have
+# The tools that .ci/run uses. clang supplies clang-tidy's built-in headers, so the two must have
 # the same major version.
 name: lapidary-lint
 channels:
@@ -9,3 +9,4 @@ dependencies:
   - ruff=0.16
   - mypy=2.3
   - shellcheck=0.11
+  - mold  # Links the sanitizer build several times faster.

@@ -14,11 +14,12 @@ fail() {
 }
 
 # Runs a command while no other set-up or build runs in this checkout.
+lock_file=$root/.setup.lock
 exclusively() {
   {
     flock --nonblock 9 || { say "waiting for another build in $root" && flock 9; }
     "$@"
-  } 9>"$root/.setup.lock" </dev/null >&2
+  } 9>"$lock_file" </dev/null >&2
 }
 
 # Sets $manager, or fails. Where a manager is a shell function, a variable names its program.
@@ -53,8 +54,10 @@ use_environment() {
     [[ ! -f $folder ]] || fail "$folder is a file, but the environment goes there: move it away"
     say "installing the packages of $2 from conda-forge into $prefix"
     rm -rf "$folder" "$prefix"
-    "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-      "${packages[@]}" || fail "$manager could not install the packages of $2: see above"
+    # One at a time, as they share a package cache.
+    flock "$root/.env-manager.lock" "$manager" create --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge "${packages[@]}" ||
+      fail "$manager could not install the packages of $2: see above"
     [[ $prefix == "$folder" ]] || ln -s "$prefix" "$folder"
     echo "$recipe" >"$prefix/.recipe" # Last, so that an interrupted install starts again.
   fi
