@@ -93,7 +93,8 @@ def check(unit: Unit, joined: Path, flags: list[str]) -> str:
     findings = [finding for source in unit.sources for finding in unused_names(source)]
     if done.returncode != 0:
         place = re.escape(str(joined)) + r":(\d+)"
-        findings.append(re.sub(place, lambda match: places[int(match[1]) - 1], done.stdout))
+        output = re.sub(place, lambda match: places[int(match[1]) - 1], done.stdout)
+        findings.append(re.sub(r"(?m)^[ \d]{5} \|", "|", output))  # The joined file's line numbers.
         findings.append(f"clang-tidy ended with {done.returncode} in {unit.sources[0].parent}\n")
     return "".join(findings)
 

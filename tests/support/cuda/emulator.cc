@@ -32,6 +32,7 @@ ScopedHardware::ScopedHardware(const Hardware& hardware) : previous_(CurrentHard
   Machine::Get().hardware = hardware;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the machine exists by now, so Get cannot throw.
 ScopedHardware::~ScopedHardware() {
   Machine::Get().Restart();
   Machine::Get().hardware = previous_;

@@ -36,7 +36,7 @@ class SlowDurabilityTest : public ::testing::Test {
     pretraining_.out = inputs_ / "base";
     pretraining_.hyperparameters = {.seq_len = 8, .batch_size = 1, .steps = 4};
     pretraining_.loop.save_every = 1;
-    Run();
+    RunPretraining();
     pretraining_.tokenizer = pretraining_.out;
     pretraining_.out = disk_ / "runs/one";
     steering_.stop_after = [this](int64_t step) {
@@ -45,7 +45,7 @@ class SlowDurabilityTest : public ::testing::Test {
     };
   }
 
-  RunResult Run() {
+  RunResult RunPretraining() {
     return steering_.Run([&] { return Pretrain(*backend_, pool_, pretraining_); });
   }
 
@@ -160,7 +160,7 @@ class SlowDurabilityTest : public ::testing::Test {
 };
 
 TEST_F(SlowDurabilityTest, Pretraining) {
-  TortureRun([&] { Run(); });
+  TortureRun([&] { RunPretraining(); });
 }
 
 TEST_F(SlowDurabilityTest, AnAdapterThatIsGivenMoreSteps) {
@@ -182,13 +182,13 @@ TEST_F(SlowDurabilityTest, ARunThatOverfitsKeepsItsBestModel) {
   pretraining_.hyperparameters = {.steps = 16, .lr = 0.05, .schedule = "constant"};
   pretraining_.loop = {.save_every = 0, .eval_every = 2};
   steering_.stop_after = [](int64_t step) { return step == 3; };
-  Run();
+  RunPretraining();
   const Files stopped = FaultyFileSystem(disk_.path()).AfterCrash(Names::kKept);
   pretraining_.loop = {.save_every = 9, .eval_every = 2};
   steering_.stop_after = nullptr;
   TortureRun(
       [&] {
-        const RunResult result = Run();
+        const RunResult result = RunPretraining();
         EXPECT_THAT(result.chosen_step, ::testing::AllOf(::testing::Gt(3), ::testing::Lt(16)));
       },
       stopped);
