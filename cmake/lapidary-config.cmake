@@ -17,7 +17,8 @@ block()
   add_library(lapidary::lapidary INTERFACE IMPORTED)
   target_compile_features(lapidary::lapidary INTERFACE cxx_std_20)
   target_include_directories(lapidary::lapidary INTERFACE "${root}/include/lapidary")
-  target_link_options(lapidary::lapidary INTERFACE LINKER:--as-needed)
+  # The MPI module takes some of our code from the program.
+  target_link_options(lapidary::lapidary INTERFACE LINKER:--as-needed,--export-dynamic)
   target_link_libraries(lapidary::lapidary
     INTERFACE ${libraries} ${others} Threads::Threads ${CMAKE_DL_LIBS} rt)
 endblock()

@@ -5,7 +5,6 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
-#include <filesystem>
 #include <optional>
 #include <utility>
 
@@ -48,16 +47,15 @@ Launch Launch::Find() {
 }
 
 ProcessGroup& JoinMpi(const Launch& launch, double timeout) {
-  const std::filesystem::path file =
-      std::filesystem::canonical("/proc/self/exe").replace_filename("liblapidary_mpi.so");
-  Require(std::filesystem::exists(file),
-          "{} says that {} processes were started, but this build has no MPI to join them ({} is "
-          "missing): build with scripts/run, or start only one",
-          launch.variable, launch.ranks, file.string());
-  // Global, for MPI's own plug-ins.
-  void* const handle = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  // The program's own search path leads to the module. It is global, for MPI's own plug-ins.
+  void* const handle = dlopen("liblapidary_mpi.so", RTLD_NOW | RTLD_GLOBAL);
   if (handle != nullptr) loaded = static_cast<const mpi::Module*>(dlsym(handle, "kLapidaryMpi"));
-  if (loaded == nullptr) Fail("MPI cannot be loaded: {}", std::string(dlerror()));
+  if (loaded == nullptr) {
+    Fail(
+        "{} says that {} processes were started, but this build has no MPI to join them ({}): "
+        "build with scripts/run, or start only one",
+        launch.variable, launch.ranks, std::string(dlerror()));
+  }
   return loaded->join(launch, timeout);
 }
 

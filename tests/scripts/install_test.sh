@@ -63,3 +63,9 @@ chats=$fixtures/chats.jsonl
 [[ ! -f $build/liblapidary_arrow.so ]] || chats=$fixtures/chats-zstd.parquet
 env -i outside/chat/finetune_and_chat base "$chats" chatty Hello
 [[ -s chatty/adapter_model.safetensors ]]
+if [[ -f $build/liblapidary_mpi.so ]]; then
+  mpirun=$(sed -n 's/^MPIEXEC_EXECUTABLE:FILEPATH=//p' "$build/CMakeCache.txt")
+  "$fixtures/../../support/mpirun.sh" "$mpirun" -n 2 outside/chat/finetune_and_chat base "$chats" two Hello 2>log ||
+    { cat log && exit 1; }
+  grep '^ranks  *2' log
+fi
