@@ -1,7 +1,9 @@
 #include "backprop/config.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+
 #include "util/error.h"
 
 namespace lapidary {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "ops/gate.h"
 #include "ops/rms_norm.h"
 

@@ -1,8 +1,10 @@
 #include "backprop/model.h"
+
 #include <algorithm>
 #include <functional>
 #include <map>
 #include <utility>
+
 #include "util/error.h"
 
 namespace lapidary {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <vector>
+
 #include "backprop/layers/block.h"
 #include "backprop/layers/embedding.h"
 #include "backprop/layers/head.h"

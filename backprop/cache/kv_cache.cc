@@ -1,5 +1,7 @@
 #include "backprop/cache/kv_cache.h"
+
 #include <algorithm>
+
 #include "util/error.h"
 #include "util/integer.h"
 

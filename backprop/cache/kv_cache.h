@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <vector>
+
 #include "backprop/config.h"
 #include "ops/context.h"
 

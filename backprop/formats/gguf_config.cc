@@ -1,9 +1,11 @@
 #include "backprop/formats/gguf_config.h"
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
+
 #include "backprop/config.h"
 #include "backprop/formats/hf_classes.h"
 #include "compression/convert.h"

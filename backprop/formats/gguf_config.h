@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 #include <vector>
+
 #include "backprop/config.h"
 #include "util/io/gguf.h"
 

@@ -108,7 +108,7 @@ void WriteParameter(Context& context, const GgufConfig& config, const Parameter&
   for (int64_t first = 0; first < value.rows; first += kBandHeads * head_size) {
     HostMatrix band = rounding.Encode(
         context, value.Rows(first, std::min(kBandHeads * head_size, value.rows - first)));
-    Require(!OverflowsF16(band), "{} is too large for {}: use --dtype bf16 or f32", parameter.name,
+    Require(!OverflowsF16(band), "{} is too large for {}: use --dtype bf16 or fp32", parameter.name,
             Name(rounding.dtype));
     if (IsInterleaved(config.architecture, parameter)) {
       band = TransposeHeads(band.view(), parameter, head_size, 2);

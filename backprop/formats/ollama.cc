@@ -1,8 +1,10 @@
 #include "backprop/formats/ollama.h"
+
 #include <algorithm>
 #include <map>
 #include <span>
 #include <vector>
+
 #include "util/chat/chat.h"
 #include "util/error.h"
 #include "util/io/json.h"

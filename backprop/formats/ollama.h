@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "util/chat/chat_format.h"
 
 // Ollama's chat templates are Go's, not Jinja.

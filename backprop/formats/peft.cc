@@ -1,9 +1,11 @@
 #include "backprop/formats/peft.h"
+
 #include <algorithm>
 #include <array>
 #include <map>
 #include <ranges>
 #include <set>
+
 #include "backprop/formats/hf_classes.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_names.h"

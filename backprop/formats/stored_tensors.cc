@@ -1,8 +1,10 @@
 #include "backprop/formats/stored_tensors.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <vector>
+
 #include "backprop/formats/hf_names.h"
 #include "compression/float16.h"
 #include "ops/context.h"

@@ -1,8 +1,10 @@
 #include "evals/generation/generator.h"
+
 #include <algorithm>
 #include <bit>
 #include <map>
 #include <utility>
+
 #include "util/error.h"
 #include "util/utf8.h"
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "evals/decoder.h"
 #include "evals/generation/sampling.h"
 #include "util/random.h"

@@ -1,4 +1,5 @@
 #include "evals/tasks/match_task.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "evals/generation/chat_model.h"
 #include "evals/generation/generator.h"
 #include "evals/tasks/tool_calls.h"

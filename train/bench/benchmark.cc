@@ -1,7 +1,9 @@
 #include "train/bench/benchmark.h"
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
+
 #include "backprop/weights/initialize.h"
 #include "util/error.h"
 #include "util/format.h"

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "ops/forwarding_backend.h"
 #include "train/memory_plan.h"
 

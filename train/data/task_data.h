@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "evals/tasks/choice_task.h"
 #include "evals/tasks/match_task.h"
 #include "train/data/data_files.h"

@@ -1,9 +1,11 @@
 #include "train/export/checked_export.h"
+
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <map>
 #include <vector>
+
 #include "backprop/formats/peft.h"
 #include "backprop/model.h"
 #include "evals/decoder.h"

@@ -1,7 +1,9 @@
 #include "train/run/pretrain.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+
 #include "backprop/formats/gguf_config.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/presets.h"

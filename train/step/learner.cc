@@ -1,9 +1,11 @@
 #include "train/step/learner.h"
+
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 #include <string>
 #include <utility>
+
 #include "backprop/formats/hf_names.h"
 #include "backprop/weights/initialize.h"
 #include "evals/tasks/perplexity.h"

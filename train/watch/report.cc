@@ -1,8 +1,10 @@
 #include "train/watch/report.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+
 #include "util/format.h"
 
 namespace lapidary {

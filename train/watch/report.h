@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "util/io/json.h"
 
 namespace lapidary {

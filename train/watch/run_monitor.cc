@@ -1,9 +1,11 @@
 #include "train/watch/run_monitor.h"
+
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <utility>
 #include <vector>
+
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/log.h"

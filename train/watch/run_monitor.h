@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+
 #include "train/watch/event_log.h"
 #include "train/watch/report.h"
 #include "util/io/file.h"

@@ -1,4 +1,5 @@
 #include "util/chat/chat_passages.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <tuple>
 #include <utility>
 #include <vector>
+
 #include "util/chat/chat_input.h"
 #include "util/chat/chat_labels.h"
 #include "util/chat/reasoning.h"

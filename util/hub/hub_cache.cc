@@ -1,8 +1,10 @@
 #include "util/hub/hub_cache.h"
+
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <sys/file.h>
 #include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -10,6 +12,7 @@
 #include <memory>
 #include <utility>
 #include <vector>
+
 #include "util/hub/hub_client.h"
 #include "util/io/file.h"
 #include "util/io/json.h"

@@ -1,5 +1,7 @@
 #include "util/hub/hub_client.h"
+
 #include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -7,6 +9,7 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <utility>
+
 #include "util/error.h"
 #include "util/hub/http.h"
 #include "util/io/file.h"

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
 #include "util/hub/http.h"
 
 namespace lapidary {

@@ -1,8 +1,10 @@
 #include "util/io/json.h"
+
 #include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
+
 #include "util/error.h"
 #include "util/io/file.h"
 

@@ -1,10 +1,10 @@
 #include "util/io/json_values.h"
 
 #include <algorithm>
-#include <utility>
-
 #include <array>
 #include <cctype>
+#include <utility>
+
 #include "util/error.h"
 #include "util/utf8.h"
 

@@ -1,8 +1,11 @@
 #include "util/io/temporary_folders.h"
+
 #include <fcntl.h>
+
 #include <cstdlib>
 #include <string>
 #include <vector>
+
 #include "util/error.h"
 #include "util/io/file.h"
 #include "util/log.h"

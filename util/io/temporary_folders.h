@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+
 #include "util/io/file.h"
 
 namespace lapidary {

@@ -1,10 +1,12 @@
 #include "util/records/table_reader.h"
+
 #include <algorithm>
 #include <array>
 #include <compare>
 #include <optional>
 #include <set>
 #include <utility>
+
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/io/json_values.h"

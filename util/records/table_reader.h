@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "util/records/columns.h"
 #include "util/records/raw_record.h"
 #include "util/records/text_reader.h"

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
 #include "util/tokenizer/character_pairs.h"
 #include "util/tokenizer/pipeline.h"
 #include "util/tokenizer/vocabulary.h"

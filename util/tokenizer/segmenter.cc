@@ -1,5 +1,7 @@
 #include "util/tokenizer/segmenter.h"
+
 #include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -7,6 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "util/tokenizer/traced_text.h"
 #include "util/utf8.h"
 

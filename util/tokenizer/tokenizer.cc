@@ -1,9 +1,11 @@
 #include "util/tokenizer/tokenizer.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <utility>
+
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/io/file.h"

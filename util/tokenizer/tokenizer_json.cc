@@ -1,4 +1,5 @@
 #include "util/tokenizer/tokenizer_json.h"
+
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/tokenizer/pipeline_json.h"
