@@ -2,8 +2,8 @@
 """Checks that lapidary renders and tokenizes chats as transformers' apply_chat_template does.
 
 Each scored reply must end a start of what transformers gives for the chat up to that reply, and
-must follow what it gives as the prompt. Chats for which docs/chat-templates.md lists a difference,
-such as reasoning that the template cuts, are left out and counted.
+must follow what it gives as the prompt. Chats for which docs/reference/chat-templates.md lists a
+difference, such as reasoning that the template cuts, are left out and counted.
 
 Each model folder needs a tokenizer, and no weights. The chats are seeded random Unicode, and those
 in any JSONL files of "messages" records. Prints a line for each folder, and exits with 1 if

@@ -10,7 +10,7 @@ namespace lapidary {
 
 // Whether the record has "prompt" and "choices".
 bool IsGeneralChoiceRecord(const OrderedJson& record);
-// Whether it has those, or the published form of a benchmark that docs/evaluation.md lists.
+// Whether it has those, or the published form of a benchmark in docs/reference/evaluation.md.
 bool IsChoiceRecord(const OrderedJson& record);
 bool HasLabel(const OrderedJson& record);
 
