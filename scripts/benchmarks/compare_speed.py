@@ -24,6 +24,7 @@ ALLOCATOR_SETTINGS = {
     "as installed": {},
     "keeping freed pages": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)},
 }
+PEER_WARMUP_STEPS = 4  # Its heap grows until then.
 PEER_ON_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -36,7 +37,7 @@ class Workload:
     arch: str  # In examples/workloads.
     batch_size: int
     seq_len: int
-    steps: int  # Timed in each run, after one to warm up.
+    steps: int  # Timed in each run, after warming up.
     lora_rank: int = 0
 
     @property
@@ -97,7 +98,7 @@ def time_lapidary(args: argparse.Namespace, work: Workload) -> Result:
 def time_peer(work: Workload, dtype: str, settings: dict[str, str]) -> Result:
     command = [sys.executable, HERE / "torch_step.py", work.folder, "--dtype", dtype]
     command += ["--batch", work.batch_size, "--seq", work.seq_len, "--lora", work.lora_rank]
-    command += ["--warmup", 1, "--steps", work.steps]
+    command += ["--warmup", PEER_WARMUP_STEPS, "--steps", work.steps]
     report = json.loads(output_of(command, settings))
     return Result(report["tokens_per_second"], report["peak_memory_bytes"], dtype)
 
