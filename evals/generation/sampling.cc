@@ -33,6 +33,23 @@ void Penalize(std::span<double> logits, double penalty, std::span<const int32_t>
   }
 }
 
+// The first of the largest. Every token of a batch waits for this pass over the vocabulary, so it
+// has one branch, which is seldom taken.
+std::span<double>::iterator FindBest(std::span<double> logits) {
+  constexpr double kLowest = std::numeric_limits<double>::lowest();
+  auto best = logits.begin();
+  double largest = kLowest;
+  for (auto logit = logits.begin(); logit != logits.end(); ++logit) {
+    if (*logit <= largest && *logit >= kLowest) [[likely]]
+      continue;
+    Require(std::isfinite(*logit),
+            "the model's output is not finite: its weights are damaged or its training diverged");
+    best = logit;
+    largest = *logit;
+  }
+  return best;
+}
+
 void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
   const double total = TotalOf(candidates);
   // Those below this have under 1 - top_p between them, so they need no sorting.
@@ -49,13 +66,11 @@ void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
 
 int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double uniform,
                     std::span<const int32_t> history) {
-  Require(std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); }),
-          "the model's output is not finite: its weights are damaged or its training diverged");
   if (sampling.repetition_penalty != 1) Penalize(logits, sampling.repetition_penalty, history);
   for (const int32_t id : sampling.suppressed_ids) {
     if (id >= 0 && id < std::ssize(logits)) logits[id] = std::numeric_limits<double>::lowest();
   }
-  const auto best = std::ranges::max_element(logits);
+  const auto best = FindBest(logits);
   if (sampling.temperature == 0) return static_cast<int32_t>(best - logits.begin());
 
   constexpr double kNegligible = -50;  // A million such weights vanish beside the best's 1.

@@ -37,6 +37,17 @@ int64_t FirstRun(const PagedAttentionOp& op, int64_t sequence) {
   return FirstKey(op, sequence) / kRunKeys + sequence;
 }
 
+// The weights have pushed the cache out since the last token, and a head's rows lie too far apart
+// for the CPU to foresee them.
+void Prefetch(const RowList& rows) {
+  const int64_t bytes = BytesOf(rows.matrix.dtype, rows.matrix.cols);
+  for (int64_t number = 0; number < rows.count; ++number) {
+    const auto* const row =
+        static_cast<const std::byte*>(rows.matrix.Address(rows.indices[number], 0));
+    for (int64_t line = 0; line < bytes; line += kCacheLine) __builtin_prefetch(row + line, 0, 2);
+  }
+}
+
 void Attend(const Kernels& kernels, const PagedAttentionOp& op, const Runs& runs, int64_t run,
             int64_t kv_head) {
   const int64_t sequence = runs.sequences[run];
@@ -50,6 +61,8 @@ void Attend(const Kernels& kernels, const PagedAttentionOp& op, const Runs& runs
   };
   const RowList keys = rows_of(op.key, op.head_size());
   const RowList values = rows_of(op.value, op.value_size());
+  Prefetch(keys);
+  Prefetch(values);
   const int64_t group = op.query_heads / op.kv_heads;
   for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
     std::array<float, kRunKeys> z;
