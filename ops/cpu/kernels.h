@@ -113,7 +113,7 @@ struct Strips {
   int64_t word_stride;
 };
 
-// Packed words, [panels][depth][width], with zeros beyond the source's edges.
+// Packed words, [panels][depth][width], with zeros beyond the source's edges as far as tiles read.
 struct Panels {
   float* data;
   int64_t depth;

@@ -1,6 +1,7 @@
 // A task owns a block of c. For each slice of the depth it packs its part of b, which then stays in
 // the second-level cache while bands of a pass by. The slices depend on the depth alone, and no
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
+// Nor does it depend on whether the product is computed as its transpose.
 
 #include <algorithm>
 #include <array>
@@ -19,11 +20,49 @@ constexpr int64_t kFetchingBands = 4;        // The last few of a slice fetch th
 constexpr int64_t kRowUnit = kWordsPerLine;  // A transposed a is divided between cache lines.
 constexpr int64_t kFewRows = 4;              // Up to here, packing b costs more than it saves.
 
-// More rows amortise the packing of b, but a bf16 c needs fp32 sums for them all.
-int64_t MaxBlockRows(const MatmulOp& op) { return op.c.dtype == DType::kF32 ? 2048 : 512; }
+struct Factor {
+  Matrix matrix;
+  bool transposed;
+};
 
-int64_t ColumnUnit(const MatmulOp& op, int64_t least) {
-  return IsBlock(op.b.dtype) && !op.transpose_b ? std::max(least, kBlockElements) : least;
+// An op as it is computed: op(a) op(b), or if flipped, the transpose op(b)^T op(a)^T.
+struct Product {
+  Product(const MatmulOp& its_op, bool flips)
+      : op(its_op),
+        flipped(flips),
+        left(flips ? Factor{op.b, !op.transpose_b} : Factor{op.a, op.transpose_a}),
+        right(flips ? Factor{op.a, !op.transpose_a} : Factor{op.b, op.transpose_b}),
+        rows(flips ? op.c.cols : op.c.rows),
+        cols(flips ? op.c.rows : op.c.cols) {}
+
+  // Whether the sums are made in c itself.
+  bool direct() const { return !flipped && op.c.dtype == DType::kF32; }
+  // More rows amortise the packing of the right factor, but may need fp32 sums for them all.
+  int64_t max_block_rows() const { return direct() ? 2048 : 512; }
+
+  const MatmulOp& op;
+  bool flipped;
+  Factor left;
+  Factor right;
+  int64_t rows;
+  int64_t cols;
+};
+
+// Transposing a large factor is slow, and only many uses of each element repay it. Flipped, the
+// weights of a batch being decoded are read where they lie, and the output gradient that meets a
+// LoRA's few columns is packed in whole vectors.
+bool CanFlip(const MatmulOp& op) {
+  return op.transpose_a != op.transpose_b && (op.transpose_b || !IsBlock(op.b.dtype));
+}
+bool ShouldFlip(const MatmulOp& op) {
+  constexpr int64_t kFewUses = 64;
+  const int64_t uses = op.transpose_b ? op.c.rows : op.c.cols;
+  return CanFlip(op) && uses <= kFewUses && op.depth() >= kFewUses &&
+         op.c.size() >= 4 * uses * uses;
+}
+
+int64_t ColumnUnit(const Factor& right, int64_t least) {
+  return IsBlock(right.matrix.dtype) && !right.transposed ? std::max(least, kBlockElements) : least;
 }
 
 struct Range {
@@ -53,24 +92,26 @@ struct Division {
 
 // How a product is cut into blocks of c, one for each task, and into slices of the depth.
 struct Blocking {
-  Blocking(const Device& device, const MatmulOp& op) {
+  Blocking(const Device& device, const Product& product) {
+    const MatmulOp& op = product.op;
     const ProductKernels& products = device.products(op.a.dtype);
     const int64_t per_word = ElementsPerWord(products);
     slices = Division::WithLargest(kSliceWords * per_word, op.depth(), kBlockElements);
     slices.parts = std::max<int64_t>(slices.parts, 1);  // Even for no depth, to write the zeros.
-    rows = Division::WithLargest(MaxBlockRows(op), op.c.rows, kRowUnit);
-    cols = Division::WithLargest(kBlockCols, op.c.cols, ColumnUnit(op, products.tile_cols));
-    Balance(op, device.threads());
+    rows = Division::WithLargest(product.max_block_rows(), product.rows, kRowUnit);
+    cols = Division::WithLargest(kBlockCols, product.cols,
+                                 ColumnUnit(product.right, products.tile_cols));
+    Balance(product, device.threads());
   }
 
   // Adds blocks until the threads have about equally many. Each row of blocks packs b again, but a
   // column of blocks packs a only if that is transposed. Otherwise tall blocks are the cheaper.
-  void Balance(const MatmulOp& op, int64_t threads) {
+  void Balance(const Product& product, int64_t threads) {
     constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
-    const int64_t best_aspect = op.transpose_a ? 1 : 8;
+    const int64_t best_aspect = product.left.transposed ? 1 : 8;
     while (rows.can_divide() || cols.can_divide()) {
       if (tasks() * 16 >= RoundUp(tasks(), threads) * 15) return;
-      if (rows.size * cols.size / tasks() * op.depth() < 2 * kLeastWork) return;
+      if (rows.size * cols.size / tasks() * product.op.depth() < 2 * kLeastWork) return;
       const bool tall = rows.size / rows.parts >= best_aspect * cols.size / cols.parts;
       ++((tall && rows.can_divide()) || !cols.can_divide() ? rows : cols).parts;
     }
@@ -89,8 +130,14 @@ Matrix Slice(const Matrix& matrix, bool transposed, Range rows, Range cols) {
   return matrix.Rows(rows.first, rows.count).Cols(cols.first, cols.count);
 }
 
-// Adds the bias to a row's finished sums and, unless they are c itself, takes them to c.
-void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t row, Range cols) {
+Matrix Slice(const Factor& factor, Range rows, Range cols) {
+  return Slice(factor.matrix, factor.transposed, rows, cols);
+}
+
+// Adds the bias to a row's finished sums and, unless they are c itself, takes them to c. They may
+// have begun as what c held.
+void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t row, Range cols,
+               bool began_as_c = false) {
   if (op.bias.present() && op.bias.cols == 1) {
     const float bias = Floats(op.bias, 0).Get(0);
     for (int64_t col = 0; col < cols.count; ++col) sums[col] += bias;
@@ -98,22 +145,24 @@ void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t 
     kernels.scale_add(cols.count, 1, {op.bias, 0, cols.first}, sums, sums);
   }
   const Floats c(op.c, row, cols.first);
-  if (c.data != sums) kernels.scale_add(cols.count, 1, sums, op.accumulate ? c : Floats(), c);
+  if (c.data != sums)
+    kernels.scale_add(cols.count, 1, sums, op.accumulate && !began_as_c ? c : Floats(), c);
 }
 
 class BlockMultiplier {
  public:
-  BlockMultiplier(Arena& arena, const Device& device, const MatmulOp& op)
+  BlockMultiplier(Arena& arena, const Device& device, const Product& product)
       : kernels_(device.kernels),
-        op_(op),
-        left_(arena, kernels_, device.products(op.a.dtype), kBandRows, MaxDepth(device, op)),
-        right_(arena, device.products(op.a.dtype), MaxDepth(device, op),
-               std::min(kBlockCols, op.c.cols)),
-        sums_(arena.Allocate(DType::kF32, direct() ? 0 : std::min(MaxBlockRows(op), op.c.rows),
-                             std::min(kBlockCols, op.c.cols))),
-        decoded_(arena.Allocate(op.a.dtype,
-                                IsBlock(op.b.dtype) ? device.products(op.a.dtype).tile_cols : 0,
-                                op.transpose_b ? MaxDepth(device, op) : kBlockCols)) {}
+        product_(product),
+        op_(product.op),
+        left_(arena, kernels_, device.products(op_.a.dtype), kBandRows, MaxDepth(device, op_)),
+        right_(arena, device.products(op_.a.dtype), MaxDepth(device, op_),
+               std::min(kBlockCols, product.cols)),
+        sums_(arena.Allocate(
+            DType::kF32, product.direct() ? 0 : std::min(product.max_block_rows(), product.rows),
+            std::min(kBlockCols, product.cols))),
+        unflipped_(arena, kernels_.fp32_products, sums_.cols, product.flipped ? kBandRows : 0),
+        decoded_(AllocateDecoded(arena, device, product)) {}
 
   void Run(const Blocking& blocking, int64_t task) {
     const Division& slices = blocking.slices;
@@ -122,26 +171,28 @@ class BlockMultiplier {
     for (int64_t slice = 0; slice < slices.parts; ++slice) {
       const Range depth = slices.Part(slice);
       const bool is_last = slice + 1 == slices.parts;
-      PackRight(Slice(op_.b, op_.transpose_b, depth, cols));
+      PackRight(Slice(product_.right, depth, cols));
       // A thread mostly takes consecutive tasks.
       const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
       const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
-      const Matrix next_b = Slice(op_.b, op_.transpose_b, next_depth, next_cols);
+      const Range next_rows =
+          is_last ? blocking.rows.Part((task + 1) / blocking.cols.parts % blocking.rows.parts)
+                  : rows;
+      const Matrix next_b = Slice(product_.right, next_depth, next_cols);
 
       for (int64_t row = rows.first; row < rows.end(); row += kBandRows) {
         const Range band = Band(rows, row);
-        const Matrix sums = direct()
+        const Matrix sums = product_.direct()
                                 ? Slice(op_.c, false, band, cols)
                                 : sums_.Rows(slices.parts == 1 ? 0 : row - rows.first, band.count)
                                       .Cols(0, cols.count);
-        const Matrix next_a = band.end() < rows.end() ? Left(Band(rows, band.end()), depth)
-                                                      : Left(Band(rows, rows.first), next_depth);
-        left_.Multiply(Left(band, depth), op_.transpose_a, right_, sums,
-                       slice > 0 || (direct() && op_.accumulate),
-                       {next_a, ShareOf(next_b, rows, band)});
-        for (int64_t done = 0; is_last && done < band.count; ++done) {
-          FinishRow(kernels_, op_, sums.Row<float>(done), row + done, cols);
-        }
+        const Matrix next_a = band.end() < rows.end()
+                                  ? Left(Band(rows, band.end()), depth)
+                                  : Left(Band(next_rows, next_rows.first), next_depth);
+        if (slice == 0 && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
+        left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
+                       slice > 0 || begins_as_c(), {next_a, ShareOf(next_b, rows, band)});
+        if (is_last) Finish(sums, band, cols);
       }
     }
   }
@@ -149,6 +200,14 @@ class BlockMultiplier {
  private:
   static int64_t MaxDepth(const Device& device, const MatmulOp& op) {
     return std::min(op.depth(), kSliceWords * ElementsPerWord(device.products(op.a.dtype)));
+  }
+
+  // For a band of a left factor of a block type, or for part of a right one.
+  static Matrix AllocateDecoded(Arena& arena, const Device& device, const Product& product) {
+    const MatmulOp& op = product.op;
+    const int64_t rows = product.flipped ? kBandRows : device.products(op.a.dtype).tile_cols;
+    return arena.Allocate(op.a.dtype, IsBlock(op.b.dtype) ? rows : 0,
+                          op.transpose_b ? MaxDepth(device, op) : kBlockCols);
   }
 
   static Range Band(Range rows, int64_t first) {
@@ -166,20 +225,56 @@ class BlockMultiplier {
 
   void PackRight(const Matrix& part) {
     if (IsBlock(part.dtype)) {
-      right_.PackBlocks(kernels_.codec(part.dtype), part, op_.transpose_b, decoded_);
+      right_.PackBlocks(kernels_.codec(part.dtype), part, product_.right.transposed, decoded_);
     } else {
-      right_.Pack(part, op_.transpose_b);
+      right_.Pack(part, product_.right.transposed);
     }
   }
 
-  Matrix Left(Range rows, Range depth) const { return Slice(op_.a, op_.transpose_a, rows, depth); }
-  bool direct() const { return op_.c.dtype == DType::kF32; }
+  Matrix Decoded(const Matrix& band) const {
+    if (!IsBlock(band.dtype)) return band;
+    const Matrix values = decoded_.Rows(0, band.rows).Cols(0, band.cols);
+    for (int64_t row = 0; row < band.rows; ++row)
+      kernels_.codec(band.dtype).decode(band.cols, band.Address(row, 0), 1, {values, row});
+    return values;
+  }
+
+  void LoadFlipped(const Matrix& sums, Range band, Range cols) const {
+    for (int64_t col = 0; col < cols.count; ++col) {
+      const float* const c = op_.c.Row<float>(cols.first + col) + band.first;
+      float* const column = sums.Row<float>(0) + col;
+      for (int64_t row = 0; row < band.count; ++row) column[row * sums.stride] = c[row];
+    }
+  }
+
+  void Finish(const Matrix& sums, Range band, Range cols) {
+    if (!product_.flipped) {
+      for (int64_t row = 0; row < band.count; ++row)
+        FinishRow(kernels_, op_, sums.Row<float>(row), band.first + row, cols);
+      return;
+    }
+    // Packing transposes, so that each panel holds pieces of c's rows.
+    unflipped_.Pack(sums, /*transposed=*/true);
+    const Panels& panels = unflipped_.panels();
+    for (int64_t first = 0; first < band.count; first += panels.width) {
+      float* const panel = panels.data + first / panels.width * panels.stride;
+      const Range piece = {band.first + first, std::min(panels.width, band.count - first)};
+      for (int64_t col = 0; col < cols.count; ++col)
+        FinishRow(kernels_, op_, panel + col * panels.width, cols.first + col, piece,
+                  begins_as_c());
+    }
+  }
+
+  Matrix Left(Range rows, Range depth) const { return Slice(product_.left, rows, depth); }
+  bool begins_as_c() const { return op_.accumulate && op_.c.dtype == DType::kF32; }
 
   const Kernels& kernels_;
+  const Product& product_;
   const MatmulOp& op_;
   LeftOperand left_;
   RightOperand right_;
   Matrix sums_;
+  RightOperand unflipped_;
   Matrix decoded_;
 };
 
@@ -201,7 +296,7 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op, const Matrix& a) 
   const int64_t depth = op.depth();
   for (int64_t row = 0; op.transpose_b && row < op.c.rows; ++row)
     kernels.convert(depth, {op.a, row}, {a, row});
-  const int64_t unit = ColumnUnit(op, kWordsPerLine);
+  const int64_t unit = ColumnUnit({op.b, op.transpose_b}, kWordsPerLine);
   const int64_t share = RoundUp(op.c.cols / (kTasksPerThread * device.threads()) + 1, unit);
   const Division blocks = Division::WithLargest(std::min(share, kMaxCols), op.c.cols, unit);
   device.ForEachTask(blocks.parts, [&](int64_t block, int /*worker*/) {
@@ -231,8 +326,10 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op, const Matrix& a) 
 }  // namespace
 
 int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
-  return std::max(BytesFor<WideRows>(op),
-                  BytesFor<PerWorker>(device, BytesFor<BlockMultiplier>(device, op)));
+  // A plan is made for the largest shape, and a smaller one may be flipped where that is not.
+  const int64_t each = std::max(BytesFor<BlockMultiplier>(device, Product(op, false)),
+                                BytesFor<BlockMultiplier>(device, Product(op, CanFlip(op))));
+  return std::max(BytesFor<WideRows>(op), BytesFor<PerWorker>(device, each));
 }
 
 void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
@@ -242,11 +339,12 @@ void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
     MultiplyFewRows(device, op, WideRows(arena, op).a);
     return;
   }
-  const Blocking blocking(device, op);
-  const PerWorker scratch(arena, device, BytesFor<BlockMultiplier>(device, op));
+  const Product product(op, ShouldFlip(op));
+  const Blocking blocking(device, product);
+  const PerWorker scratch(arena, device, BytesFor<BlockMultiplier>(device, product));
   device.ForEachTask(blocking.tasks(), [&](int64_t task, int worker) {
     Arena own(scratch.Bytes(worker));
-    BlockMultiplier(own, device, op).Run(blocking, task);
+    BlockMultiplier(own, device, product).Run(blocking, task);
   });
 }
 

@@ -40,7 +40,43 @@ HWY_INLINE Vector SplatWord(const std::byte* address) {
   return Splat(word);
 }
 
-// One strip times one panel.
+// Asks for a matrix's cache lines in equal instalments, so that they arrive behind arithmetic.
+class Prefetcher {
+ public:
+  Prefetcher(const Matrix& matrix, int64_t instalments)
+      : row_(static_cast<const std::byte*>(matrix.data)),
+        rows_left_(matrix.rows),
+        row_bytes_(BytesOf(matrix.dtype, matrix.cols)),
+        stride_bytes_(BytesOf(matrix.dtype, matrix.stride)),
+        lines_(DivideRoundingUp(matrix.rows * DivideRoundingUp(row_bytes_, kCacheLine),
+                                std::max<int64_t>(instalments, 1))) {}
+
+  HWY_INLINE void Next() {
+    int64_t offset = offset_;
+    for (int64_t line = 0; line < lines_ && rows_left_ > 0; ++line) {
+      __builtin_prefetch(row_ + offset, 0, 2);
+      offset += kCacheLine;
+      if (offset < row_bytes_) continue;
+      offset = 0;
+      if (--rows_left_ > 0) row_ += stride_bytes_;
+    }
+    offset_ = offset;
+  }
+
+ private:
+  const std::byte* row_;
+  int64_t rows_left_;
+  int64_t row_bytes_;
+  int64_t stride_bytes_;
+  int64_t lines_;
+  int64_t offset_ = 0;
+};
+
+// A tile of two strips uses each of their words only once, so it runs at the speed of memory. It
+// asks for an instalment after every so many words, since one long burst would hold it up.
+inline constexpr int64_t kWordsPerInstalment = 8;
+
+// One strip times one panel, or two strips if the panel has only one vector.
 struct Tile {
   Strips left;
   Panels right;
@@ -48,6 +84,7 @@ struct Tile {
   int64_t c_stride;
   int64_t cols;
   bool accumulate;
+  Prefetcher* next_left;
 };
 
 template <typename Place>
@@ -69,15 +106,37 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   };
   (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
 
+  constexpr bool kTwoStrips = sizeof...(kIndex) > kTileRows * kVectors;
   const std::byte* left = tile.left.data;
+  const std::byte* lower_left = kTwoStrips ? left + tile.left.strip_stride : left;
   const float* right = tile.right.data;
-  HWY_UNROLL(4)
-  for (int64_t word = 0; word < tile.right.depth; ++word) {
-    ((sums = AddProduct<kPairs>(SplatWord(left + kIndex / kVectors * row_stride),
-                                hn::LoadU(Tag(), right + kIndex % kVectors * lanes), sums)),
-     ...);
-    left += tile.left.word_stride;
-    right += tile.right.width;
+  const int64_t word_stride = tile.left.word_stride;
+  const int64_t width = tile.right.width;
+  const auto add_words = [&](int64_t words) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(4)
+    for (int64_t word = 0; word < words; ++word) {
+      ((sums = AddProduct<kPairs>(SplatWord((kIndex / kVectors < kTileRows ? left : lower_left) +
+                                            kIndex / kVectors % kTileRows * row_stride),
+                                  hn::LoadU(Tag(), right + kIndex % kVectors * lanes), sums)),
+       ...);
+      left += word_stride;
+      right += width;
+      if constexpr (kTwoStrips) {
+        lower_left += word_stride;
+        // Or GCC reaches it through `left`, and has too few registers for twelve offsets.
+        asm("" : "+r"(lower_left), "+r"(left));
+      }
+    }
+  };
+  if constexpr (kTwoStrips) {
+    int64_t words = tile.right.depth;
+    for (; words >= kWordsPerInstalment; words -= kWordsPerInstalment) {
+      tile.next_left->Next();
+      add_words(kWordsPerInstalment);
+    }
+    add_words(words);
+  } else {
+    add_words(tile.right.depth);
   }
 
   if (kIsWhole || tile.cols == kVectors * lanes) {
@@ -124,43 +183,16 @@ HWY_INLINE void MultiplyFittingTile(const Tile& tile, int64_t rows) {
   MultiplyTile<kVectors, kPairs>(tile, std::make_integer_sequence<int, kRows * kVectors>());
 }
 
-// Asks for a matrix's cache lines in equal instalments, so that they arrive behind arithmetic.
-class Prefetcher {
- public:
-  Prefetcher(const Matrix& matrix, int64_t instalments)
-      : row_(static_cast<const std::byte*>(matrix.data)),
-        rows_left_(matrix.rows),
-        row_bytes_(BytesOf(matrix.dtype, matrix.cols)),
-        stride_bytes_(BytesOf(matrix.dtype, matrix.stride)),
-        lines_(DivideRoundingUp(matrix.rows * DivideRoundingUp(row_bytes_, kCacheLine),
-                                std::max<int64_t>(instalments, 1))) {}
-
-  HWY_INLINE void Next() {
-    for (int64_t line = 0; line < lines_ && rows_left_ > 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += kCacheLine;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      if (--rows_left_ > 0) row_ += stride_bytes_;
-    }
-  }
-
- private:
-  const std::byte* row_;
-  int64_t rows_left_;
-  int64_t row_bytes_;
-  int64_t stride_bytes_;
-  int64_t lines_;
-  int64_t offset_ = 0;
-};
-
 // A strip stays in the first-level cache while the panels stream past it from the second.
 template <int kVectors, bool kPairs>
 void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
               const Upcoming& upcoming) {
   const int64_t width = kVectors * LaneCount();
   const int64_t tiles = DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width);
-  Prefetcher first(upcoming[0], tiles);
+  // One strip's few sums would each wait for their own last addition.
+  const int64_t strip_pairs = c.cols <= LaneCount() ? c.rows / (2 * kTileRows) : 0;
+  Prefetcher first(upcoming[0],
+                   strip_pairs > 0 ? strip_pairs * (right.depth / kWordsPerInstalment) : tiles);
   Prefetcher second(upcoming[1], tiles);
   for (int64_t row = 0; row < c.rows; row += kTileRows) {
     Tile tile{.left = left,
@@ -168,8 +200,16 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
               .c = c.Row<float>(row),
               .c_stride = c.stride,
               .cols = c.cols,
-              .accumulate = accumulate};
+              .accumulate = accumulate,
+              .next_left = &first};
     tile.left.data += row / kTileRows * left.strip_stride;
+    if (row < strip_pairs * 2 * kTileRows) {
+      second.Next();
+      second.Next();
+      MultiplyTile<1, kPairs>(tile, std::make_integer_sequence<int, 2 * kTileRows>());
+      row += kTileRows;
+      continue;
+    }
     const auto advance = [&] {
       tile.right.data += tile.right.stride;
       tile.c += width;

@@ -9,12 +9,21 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/cpu/simd/vector-inl.h"
 #include "util/integer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
+
+// The columns that tiles read of panels that hold `cols`. The last panel's tile has a power of two
+// of vectors.
+HWY_INLINE int64_t PaddedCols(int64_t cols, int64_t width, int64_t lanes) {
+  const auto vectors = static_cast<uint64_t>(DivideRoundingUp(cols % width, lanes));
+  return cols - cols % width +
+         (vectors == 0 ? 0 : static_cast<int64_t>(std::bit_ceil(vectors)) * lanes);
+}
 
 // The words at depth `word` of a [depth, n] source, for the columns at `at`.
 template <bool kPairs, typename D, typename Place>
@@ -43,7 +52,10 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
     const int64_t end_word = std::min(first_word + kRun, panels.depth);
     float* panel = panels.data;
     for (int64_t first = 0; first < source.cols; first += advance, panel += panels.stride) {
-      for (int64_t lane = 0; lane < panels.width; lane += lanes) {
+      const int64_t filled = source.cols - first < advance
+                                 ? PaddedCols(source.cols - first, panels.width, lanes)
+                                 : panels.width;
+      for (int64_t lane = 0; lane < filled; lane += lanes) {
         const auto copy = [&](auto at) HWY_ATTR {
           for (int64_t word = first_word; word < end_word; ++word) {
             hn::StoreU(WordsAcross<kPairs>(tag, source, word, at), tag,
@@ -119,7 +131,7 @@ template <int kVectors, bool kPairs>
 void PackTransposedPanels(const Matrix& source, const Panels& panels) {
   const int64_t width = kVectors * LaneCount();
   const int64_t whole_words = kPairs ? source.cols / 2 : source.cols;
-  for (int64_t row = 0; row < RoundUp(source.rows, width); row += 4) {
+  for (int64_t row = 0; row < PaddedCols(source.rows, width, LaneCount()); row += 4) {
     float* const to = panels.data + row / width * panels.stride + row % width;
     int64_t word = 0;
     if (row + 4 <= source.rows) {

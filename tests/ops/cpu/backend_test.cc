@@ -101,6 +101,46 @@ TEST_P(CpuTest, MatmulAtTheEdgesOfBandsBlocksAndSlices) {
   }
 }
 
+// A thin product is computed as its transpose, and a thick one is not.
+TEST_P(CpuTest, AThinMatmulGivesTheBitsOfAThickOne) {
+  constexpr int64_t kThick = 70;
+  constexpr int64_t kLong = 541;
+  unsigned options = 0;
+  for (const int64_t thin : {5, 16, 17, 64}) {
+    for (const bool has_few_rows : {true, false, true}) {
+      MatmulOp op = make().Matmul({.m = has_few_rows ? kThick : kLong,
+                                   .n = has_few_rows ? kLong : kThick,
+                                   .k = options % 3 == 0 ? 75 : 531,
+                                   .transpose_a = !has_few_rows,
+                                   .transpose_b = has_few_rows,
+                                   .accumulate = (options & 1U) == 0,
+                                   .wide = (options & 2U) == 0});
+      ++options;
+      op.bias = make().Uniform(op.c.dtype, 1, op.c.cols);
+      const std::vector<double> thick = Compute(op).at("c");
+      const int64_t thick_cols = op.c.cols;
+      if (has_few_rows) {
+        op.a = op.a.Rows(0, thin);
+        op.c = op.c.Rows(0, thin);
+      } else {
+        for (Matrix* matrix : {&op.b, &op.bias, &op.c}) *matrix = matrix->Cols(0, thin);
+      }
+      std::vector<double> expected(op.c.size());
+      for (int64_t index = 0; index < op.c.size(); ++index)
+        expected[index] = thick[index / op.c.cols * thick_cols + index % op.c.cols];
+      EXPECT_EQ(Compute(op).at("c"), expected) << Describe(op);
+    }
+  }
+}
+
+TEST_P(CpuTest, AThinMatmulFitsTheWorkspaceOfAThickOne) {
+  const auto bytes = [&](int64_t rows) {
+    return backend().WorkspaceBytes(
+        make().Matmul({.m = rows, .n = 600, .k = 64, .transpose_b = true, .wide = true}));
+  };
+  EXPECT_LE(bytes(64), bytes(65));
+}
+
 // These lengths are cut into chunks of 256, 128 and 64 positions at 1, 2 and 5 threads.
 TEST_P(CpuTest, AttentionGradientsDoNotDependOnTheChunkSize) {
   for (const int64_t window : {0, 130}) {
