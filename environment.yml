@@ -11,7 +11,7 @@ dependencies:
   - eigen=5.0
   - libsentencepiece=0.2.1
   - nlohmann_json=3.12
-  - cli11=2
+  - tomlplusplus=3
   - xxhash=0.8
   - libutf8proc=2
   - pcre2=10

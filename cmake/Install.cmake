@@ -73,13 +73,14 @@ install(FILES README.md CHANGELOG.md DESTINATION share/doc/lapidary)
 install(DIRECTORY docs examples DESTINATION share/doc/lapidary USE_SOURCE_PERMISSIONS)
 
 # Some libraries are compiled into ours. A file of each stands for it.
-set(compiled_in ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann/json.hpp ${runtime})
+set(compiled_in ${LAPIDARY_JSON_INCLUDE_DIR}/nlohmann/json.hpp
+  ${LAPIDARY_TOML_INCLUDE_DIR}/toml++/toml.h ${runtime})
 block(PROPAGATE compiled_in)
-  foreach(library Eigen3::Eigen CLI11::CLI11 hwy::hwy)
+  foreach(library Eigen3::Eigen hwy::hwy)
     get_target_property(folders ${library} INTERFACE_INCLUDE_DIRECTORIES)
     list(APPEND hints ${folders})
   endforeach()
-  foreach(header Eigen/Core CLI/CLI.hpp hwy/highway.h xxhash.h)
+  foreach(header Eigen/Core hwy/highway.h xxhash.h)
     unset(path)
     find_file(path ${header} REQUIRED NO_CACHE HINTS ${hints} ${xxhash_INCLUDE_DIRS})
     list(APPEND compiled_in ${path})

@@ -3,9 +3,10 @@ lapidary_library(train FOLDERS data optim step watch bench export run api PUBLIC
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(lapidary_cli OBJECT ${cli_sources})
 lapidary_unity(lapidary_cli)
-target_link_libraries(lapidary_cli PUBLIC lapidary_train PRIVATE CLI11::CLI11)
+target_link_libraries(lapidary_cli PUBLIC lapidary_train)
+target_include_directories(lapidary_cli SYSTEM PRIVATE ${LAPIDARY_TOML_INCLUDE_DIR})
 target_compile_definitions(lapidary_cli PRIVATE LAPIDARY_VERSION="${PROJECT_VERSION}")
-# Nothing in the command line is hot, and CLI11 is slow to optimise.
+# Nothing in the command line is hot.
 target_compile_options(lapidary_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # The command line over a CUDA back end. It exports its symbols for the MPI module beside it.

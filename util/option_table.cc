@@ -103,9 +103,9 @@ std::optional<std::string> NearestWord(std::string_view word, std::span<const st
   const auto nearest = std::ranges::min_element(words, {}, distance);
   if (nearest != words.end() && distance(*nearest) <= (word.size() + 1) / 4) return *nearest;
   for (const std::string& other : words) {
+    if (other.size() + 1 >= kShortestPart && word.starts_with(other)) return other;
     if (std::min(word.size(), other.size()) < kShortestPart) continue;
-    if (other.find(word) != std::string::npos || word.starts_with(other) || word.ends_with(other))
-      return other;
+    if (other.find(word) != std::string::npos || word.ends_with(other)) return other;
   }
   return std::nullopt;
 }

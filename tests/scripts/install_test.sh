@@ -22,7 +22,7 @@ strays=$(ldd "$home"/lib/lapidary/{lapidary,liblapidary_[aw]*.so} | grep '=>' | 
 [[ -z $strays ]] || { echo "the program needs libraries from outside the archive: $strays" && exit 1; }
 
 # Every library that is not ours has a licence, and so has each that is compiled into ours.
-for library in "$home"/lib/lapidary/lib* json.hpp Core CLI.hpp highway.h xxhash.h; do
+for library in "$home"/lib/lapidary/lib* json.hpp Core toml.h highway.h xxhash.h; do
   [[ ${library##*/} != liblapidary* && ! -L $library ]] || continue
   package=$(awk -v name="${library##*/}" '$1 == name { print $2 }' "$manual/licences/index.txt")
   [[ -n $package && -n $(find "$manual/licences/$package" -type f -size +0) ]] ||

@@ -45,7 +45,9 @@ int ParseAndRun(const Command& command, Options options, Arguments arguments, Co
 int Dispatch(Arguments arguments, Console& console) {
   Require<UsageError>(!arguments.empty(), "no command was given.\n{}", Overview());
   const std::string& name = arguments.front();
-  if (name == "--help" || name == "-h" || name == "--version") {
+  if (name == "help" && arguments.size() == 2 && arguments[1] != name)
+    return Dispatch(std::vector<std::string>{arguments[1], "--help"}, console);
+  if (name == "help" || name == "--help" || name == "-h" || name == "--version") {
     console.Print(name == "--version" ? "lapidary " LAPIDARY_VERSION "\n" : Overview());
     return 0;
   }

@@ -1,15 +1,20 @@
 #include "train/cli/parser.h"
 
-#include <CLI/CLI.hpp>
+#define TOML_ENABLE_FORMATTERS 0
+#include <toml++/toml.h>
+
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <sstream>
 #include <utility>
 
 #include "util/error.h"
 #include "util/io/decoding.h"
+#include "util/io/json_values.h"
 #include "util/job.h"
 
 namespace lapidary {
@@ -54,6 +59,9 @@ Texts ReadArguments(Arguments rest, const OptionTable& table, const Command& com
     const std::string& word = rest.front();
     rest = rest.subspan(1);
     const Option* const option = OptionIn(word, table);
+    Require<UsageError>(word.starts_with('-'),
+                        "{} follows no option of lapidary {}. For example: lapidary {} {}",
+                        QuoteName(word), command.name, command.name, command.example);
     if (option == nullptr) RefuseUnknown(word, KeyOf(FlagIn(word)), table, command);
     std::vector<std::string> values;
     if (const size_t equals = word.find('='); equals != std::string::npos)
@@ -69,32 +77,84 @@ Texts ReadArguments(Arguments rest, const OptionTable& table, const Command& com
   return texts;
 }
 
-std::vector<CLI::ConfigItem> ReadToml(const std::string& path) {
+toml::table ReadToml(const std::string& path) {
   std::ifstream file(path);
   Require<UsageError>(file && !std::filesystem::is_directory(path),
                       "--config {} cannot be read: name a TOML file", path);
-  std::istringstream text(DecodeText({std::istreambuf_iterator<char>(file), {}}, path));
+  const std::string text = DecodeText({std::istreambuf_iterator<char>(file), {}}, path);
   try {
-    return CLI::ConfigTOML().from_config(text);
-  } catch (const CLI::Error& error) {
-    Fail<UsageError>("--config {} is not TOML: {}", path, error.what());
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    Fail<UsageError>(
+        "{}:{}: this is not TOML ({}). Write a text in quotes, a decimal with a point, and a list "
+        "in brackets",
+        path, error.source().begin.line, error.description());
   }
 }
 
-// Its keys may have dashes or underscores, and may stand under the command's name.
-Texts ReadConfig(const std::string& path, const OptionTable& table, const Command& command) {
-  Texts texts;
-  for (CLI::ConfigItem& entry : ReadToml(path)) {
-    if (entry.name == "++" || entry.name == "--") continue;  // CLI11's marks around a section.
-    if (entry.parents.size() == 1 && entry.parents[0] == command.name) entry.parents.clear();
-    const std::string key = KeyOf(entry.fullname());
-    const Option* const option = table.Find(key);
-    if (option == nullptr || key == "config" || key == "help")
-      RefuseUnknown(Format("{}: {}", path, QuoteName(entry.fullname())), key, table, command);
-    if (entry.multiline) std::erase(entry.inputs, "%%");  // Its mark between a key's repeats.
-    if (!entry.inputs.empty()) texts[option] = entry.inputs;
+// As it would be typed on the command line.
+std::string TextOf(const toml::node& value, const Option& option) {
+  if (const auto* const text = value.as_string()) return text->get();
+  if (const auto* const truth = value.as_boolean()) return truth->get() ? "true" : "false";
+  if (const auto* const whole = value.as_integer()) return std::to_string(whole->get());
+  const bool takes_number =
+      option.kind == Option::Kind::kReal || option.kind == Option::Kind::kInteger;
+  Require<UsageError>(value.is_floating_point() && takes_number, "{} takes {}", FlagOf(option.key),
+                      takes_number ? "one number" : "its value in quotes");
+  const double number = value.as_floating_point()->get();
+  return number == std::trunc(number) ? Format("{:.0f}", number) : Format("{}", number);
+}
+
+// Starts the message of any fault in `read` with its place.
+void At(const std::string& place, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const UsageError& error) {
+    Fail<UsageError>("{}: {}", place, error.what());
   }
-  return texts;
+}
+
+bool IsCommand(std::string_view name) {
+  bool is_command = false;
+  ForEachCommand(
+      [&](const Command& command, const auto& /*options*/) { is_command |= name == command.name; });
+  return is_command;
+}
+
+// What a config file says of an option.
+struct Entry {
+  std::string place;  // The file and the line.
+  std::vector<std::string> texts;
+};
+using Entries = std::map<const Option*, Entry>;
+
+// Keys may have dashes or underscores. Those under the command's name win over the rest, and those
+// under another command's are left to it.
+void ReadEntries(const toml::table& section, const std::string& path, const OptionTable& table,
+                 const Command& command, Entries& entries) {
+  for (const auto& [name, value] : section) {
+    if (value.is_table() && IsCommand(name.str())) continue;
+    Entry entry = {.place = Format("{}:{}", path, name.source().begin.line)};
+    const std::string key = KeyOf(std::string(name.str()));
+    Require<UsageError>(key != "config" && key != "help", "{}: {} belongs on the command line",
+                        entry.place, FlagOf(key));
+    const Option* const option = table.Find(key);
+    if (option == nullptr)
+      RefuseUnknown(Format("{}: {}", entry.place, QuoteName(name.str())), key, table, command);
+    At(entry.place, [&] {
+      const toml::array* const list = value.as_array();
+      if (list == nullptr) {
+        entry.texts.push_back(TextOf(value, *option));
+        return;
+      }
+      Require<UsageError>(option->kind == Option::Kind::kList || list->size() == 1,
+                          "{} takes one value, not a list", FlagOf(key));
+      for (const toml::node& item : *list) entry.texts.push_back(TextOf(item, *option));
+    });
+    entries[option] = entry;
+  }
+  if (const toml::table* const own = section[command.name].as_table())
+    ReadEntries(*own, path, table, command, entries);
 }
 
 // A flag replaces the file's entry for the same option, and those that it cannot go with.
@@ -117,8 +177,10 @@ OptionValue NumberOrText(const std::string& text) {
 }
 
 OptionValue TruthOrText(const std::string& text) {
-  bool truth = true;
-  return text.empty() || CLI::detail::lexical_cast(text, truth) ? OptionValue(truth) : text;
+  const std::string word = NormalName(text);
+  if (word.empty() || word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  return text;
 }
 
 // A list takes all the texts, and any other option the last. One that is not of the option's kind
@@ -163,8 +225,12 @@ bool Parser::Parse(Arguments arguments) {
   if (flags.contains(table_.Find("help"))) return false;
   for (const auto& [option, texts] : flags) option->Set(ValueFor(*option, texts));
   if (!config_) return true;
-  for (const auto& [option, texts] : ReadConfig(*config_, table_, command_)) {
-    if (!IsOverruled(*option, flags)) option->Set(ValueFor(*option, texts));
+  Entries entries;
+  for (const std::string& path : flags.at(table_.Find("config")))
+    ReadEntries(ReadToml(path), path, table_, command_, entries);
+  for (const auto& [option, entry] : entries) {
+    if (!IsOverruled(*option, flags))
+      At(entry.place, [&] { option->Set(ValueFor(*option, entry.texts)); });
   }
   return true;
 }

@@ -183,6 +183,8 @@ TEST_F(ProgramTest, ASlipGetsTheNameThatWasMeant) {
       {{"train", "--batch_size=1"}, "did you mean --batch-size?"},
       {{"train", "--learning-rate", "1"}, "did you mean --lr?"},
       {{"train", "--config", "run.toml"}, "did you mean --warmup-steps?"},
+      {{"train", "--output", "x"}, "did you mean --out?"},
+      {{"train", "book.txt"}, "For example: lapidary train --data"},
       {{"train", "--colour"}, "(see --help)"},
       {{"finetnue"}, "did you mean finetune?"}};
   for (const auto& [arguments, advice] : cases) {
@@ -192,9 +194,36 @@ TEST_F(ProgramTest, ASlipGetsTheNameThatWasMeant) {
   }
 }
 
+TEST_F(ProgramTest, AConfigFileIsReadAsToml) {
+  folder_.Write("first.toml", "steps = 1e1\nlr = 0.25\nwarmup-steps = 0\nschedule = 'constant'\n");
+  folder_.Write("second.toml",
+                "steps = 3\nexclude = [\n  '*.bak', # old\n  # and\n  '*.tmp',\n]\n"
+                "[train]\nsteps = 1\n[generate]\nprompt = '[INST] a, b [/INST]'\n");
+  const Exit run = Run(Train("run") + Words{"--config", "first.toml", "--config", "second.toml"});
+  EXPECT_THAT(run.err, ::testing::HasSubstr("--exclude \"*.tmp\" matches nothing"));
+  EXPECT_THAT(run.err, ::testing::Not(::testing::HasSubstr("#")));
+  EXPECT_EQ(ReadJsonFile(folder_ / "run/metrics.jsonl")["lr"], 0.25);  // Its one line.
+
+  folder_.Write("prompt.toml", "prompt = \"[INST] a, b [/INST]\"\nmax-tokens = 0\n");
+  EXPECT_EQ(Run({"generate", "--model", "run", "--config", "prompt.toml"}).out,
+            "[INST] a, b [/INST]\n");
+}
+
+TEST_F(ProgramTest, AFaultInAConfigFileIsRefusedWithItsLine) {
+  for (const char* line :
+       {"lr = 0,001", "lr = [0.1, 0.2]", "lr = 'fast'", "epochs = 1,020", "seed = 2",
+        "config = 'other.toml'", "schedule = cosine", "document-separator = 1.50", "[trian]"}) {
+    folder_.Write("run.toml", std::string("seed = 1\n") + line + '\n');
+    const Exit exit = Run(Train("run") + Words{"--config", "run.toml"});
+    EXPECT_EQ(exit.status, 2) << line;
+    EXPECT_THAT(exit.err, ::testing::HasSubstr("run.toml:2: ")) << line;
+  }
+}
+
 TEST_F(ProgramTest, HelpHasEachGroupOnceAndComesBeforeAnyFault) {
   const Exit help = Run({"train", "--steps", "0", "-h"});
   EXPECT_EQ(help.status, 0);
+  EXPECT_EQ(Run({"help", "train"}).out, help.out);
   EXPECT_EQ(help.out.find("\nOptimizer:\n"), help.out.rfind("\nOptimizer:\n"));
   EXPECT_LT(help.out.find("\nOptimizer:\n"), help.out.find("  --lr X"));
   EXPECT_THAT(help.out, ::testing::HasSubstr("Default: muon"));
