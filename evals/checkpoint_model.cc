@@ -70,8 +70,18 @@ std::optional<fs::path> ChooseCheckpoint(const fs::path& name) {
       Log("warning: {} is from a run that failed: {}", name.string(), ruin);
     return fs::absolute(name).lexically_normal();
   }
-  if (!IsRun(name) || HoldsModel(name)) return std::nullopt;
+  if (!IsRun(name)) return std::nullopt;
   const std::vector<fs::path> files = CheckpointsOf(name);
+  if (HoldsModel(name)) {
+    const int64_t steps = ReadRunFacts(name).model_steps;
+    if (steps > 0 && !files.empty() &&
+        files.back().filename() > CheckpointName(CheckpointKind::kStep, steps)) {
+      Log("{} has gone on since it finished step {}, and the model from then is used. For the "
+          "newest weights, name {}",
+          name.string(), steps, files.back().string());
+    }
+    return std::nullopt;
+  }
   const std::string ruin = ReadRunFacts(name).ruin;
   Require(ruin.empty(), "{} is a run that failed: {}{}", name.string(), ruin,
           files.empty() ? ""

@@ -56,6 +56,7 @@ RunFacts ReadRunFacts(const std::filesystem::path& model_folder) {
       facts.trained_on_chats = json["trained_on_chats"].get<bool>();
     if (json.contains("system_prompt"))
       facts.system_prompt = json["system_prompt"].get<std::string>();
+    facts.model_steps = run.value("model_steps", int64_t{0});
     facts.ruin = run.value(kRuinKey, "");
     // A run that recorded no facts still shows these three.
     if (!run.contains(kRunFactsKey) && run.contains("request"))

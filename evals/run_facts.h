@@ -27,7 +27,8 @@ struct RunFacts {
   std::string response_column;
   std::string text_column;
   int64_t seq_len = 0;
-  std::string ruin;  // Why training failed, if it has spoilt the weights.
+  int64_t model_steps = 0;  // Those that it had taken when it last finished.
+  std::string ruin;         // Why training failed, if it has spoilt the weights.
   std::optional<bool> trained_on_chats;
   // The system message, if there were several training chats and all had that one.
   std::optional<std::string> system_prompt;

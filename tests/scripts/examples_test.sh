@@ -23,4 +23,4 @@ rm style/adapter/tokenizer.json # As PEFT saves an adapter.
 printf 'one\n\ntwo\r\n/new\none\n' | "$LAPIDARY" chat --model style/adapter --max-tokens 5 \
   --json >replies
 [[ $(wc -l <replies) == 4 && $(sed -n 1p replies) == "$(sed -n 4p replies)" ]]
-[[ $(sed -n 2p replies) == '{"error":"it is empty"}' ]]
+[[ $(sed -n 2p replies) == '{"error":"the message is empty"}' ]]

@@ -163,11 +163,12 @@ Chat OpeningOfChat(const ChatOptions& options) {
 // The chat with the user's message, less any turns that must go to make room.
 Chat WithMessage(Chat chat, const std::string& message, const ChatModel& model) {
   try {
-    Require(!message.empty(), "it is empty");
-    Require(FindInvalidUtf8(message) == std::string::npos, "it is not UTF-8 text");
+    Require(!message.empty(), "the message is empty");
+    Require(FindInvalidUtf8(message) == std::string::npos, "the message is not UTF-8 text");
     chat.messages.push_back({{"role", "user"}, {"content", message}});
     const size_t turns = chat.messages.size();
-    Require(model.MakeRoom(chat), "it leaves no room for a reply: shorten it, or raise --seq-len");
+    Require(model.MakeRoom(chat),
+            "the message leaves no room for a reply: shorten it, or raise --seq-len");
     if (chat.messages.size() < turns) Log("the oldest turns were dropped to make room");
     return chat;
   } catch (const Error& error) {

@@ -37,7 +37,11 @@ Json ArrayOf(const std::vector<Item>& items) {
 
 Json ToJson(const TrainResult& result) {
   Json json = {{"out", result.out.string()}, {"steps", result.steps}};
-  if (result.finished) json["model_step"] = result.model_step;
+  if (result.finished) {
+    json["model_step"] = result.model_step;
+  } else {
+    json["finished"] = false;
+  }
   PutIfSet(json, "val_loss", result.val_loss);
   PutIfSet(json, "val_bits_per_byte", result.val_bits_per_byte);
   PutIfSet(json, "task_accuracy", result.task_accuracy);

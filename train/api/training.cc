@@ -50,7 +50,7 @@ TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, dou
 // The model is saved by now, so a failure is not the run's.
 void ReportSample(const Runtime& runtime, const TrainOptions& options) {
   if (StopRequested() || !std::filesystem::exists(options.out / "tokenizer.json")) return;
-  if (!options.save_samples && HoldsLog(options.out)) return;  // It may quote the data.
+  if (!options.save_samples && MayHoldLog(options.out)) return;  // It may quote the data.
   Log("a sample:");
   try {
     SampleText(*runtime.backend, runtime.dtype, ModelSource::Find(options.out),

@@ -13,6 +13,7 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "train/data/text_codec.h"
+#include "train/data/word_list.h"
 #include "train/run/agreement.h"
 #include "util/error.h"
 #include "util/io/file_checksum.h"
@@ -134,8 +135,17 @@ Json RecordedDataFingerprint(const std::filesystem::path& folder) {
   return run.contains(place) ? run[place] : Json();
 }
 
-bool HoldsLog(const std::filesystem::path& folder) {
-  return std::ranges::any_of(std::filesystem::directory_iterator(folder), IsLog);
+bool MayHoldLog(const std::filesystem::path& folder) {
+  // `tee` writes under any name, so whatever is unlike a run's own files counts.
+  const auto may_be_log = [](const std::filesystem::directory_entry& entry) {
+    const std::filesystem::path& path = entry.path();
+    const bool is_like_ours =
+        entry.is_directory()
+            ? IsAmong(path.filename().string(), " cache checkpoints kept tensorboard lost+found ")
+            : IsAmong(path.extension().string(), " .html .jinja .json .jsonl .model .safetensors ");
+    return !is_like_ours || IsLog(path);
+  };
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder), may_be_log);
 }
 
 RunFolder::RunFolder(std::filesystem::path path, Json request, ProcessGroup& ranks,

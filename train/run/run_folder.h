@@ -52,8 +52,8 @@ bool SplitsPlainly(const std::filesystem::path& folder);
 // The fingerprint of the data, if the folder has a run to resume. Otherwise null.
 Json RecordedDataFingerprint(const std::filesystem::path& folder);
 
-// Whether the folder holds what looks like the program's own output.
-bool HoldsLog(const std::filesystem::path& folder);
+// Whether the program's output may be going to a file in the folder.
+bool MayHoldLog(const std::filesystem::path& folder);
 
 // The --out folder, locked against a second trainer. It is never written to unless it is new,
 // empty, this same run, or a run that ended before it had saved anything. Logs, and what file

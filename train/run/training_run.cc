@@ -218,7 +218,7 @@ bool TrainingRun::IsInterrupted() const {
 
 // It quotes a record, so it stays out of a log that would be shared with the folder.
 void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluation) const {
-  if (sample_ && evaluation.sample && (options_.save_samples || !HoldsLog(options_.out)))
+  if (sample_ && evaluation.sample && (options_.save_samples || !MayHoldLog(options_.out)))
     sample_->Show(heading, evaluation.sample);
 }
 

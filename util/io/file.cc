@@ -96,6 +96,7 @@ void CreateFolder(const std::filesystem::path& path) {
     if (FileSystem::Current().MakeFolder(folder) == 0) {
       SyncName(folder);
     } else if (errno != EEXIST || !fs::is_directory(folder, unknown)) {
+      if (errno == EEXIST && folder != path) errno = ENOTDIR;
       FailOnFile("create the folder", path);
     }
   }

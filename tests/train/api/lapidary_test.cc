@@ -116,6 +116,7 @@ TEST_F(ApiTest, TwoJobsAtOnceKeepTheirLogsAndTheirStopsApart) {
   one_has_stopped.count_down();
 
   EXPECT_FALSE(stopped.finished);
+  EXPECT_EQ(ToJson(stopped)["finished"], false);
   EXPECT_EQ(stopped.steps, 1);
   EXPECT_TRUE(other.get().finished);
   EXPECT_THAT(short_log, AllOf(HasSubstr("short serves as `model`"), Not(HasSubstr("/long"))));

@@ -1,5 +1,7 @@
 // Default options lose no work, leak no data and give no wrong result.
 
+#include <csignal>
+
 #include "tests/train/cli/program.h"
 #include "util/format.h"
 #include "util/io/file.h"
@@ -7,6 +9,7 @@
 namespace lapidary::testing {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -43,6 +46,28 @@ class DefaultsTest : public ProgramTest {
       R"({"system": "Be brief.", "prompt": "Grass?", "completion": "green"}
 {"system": "Be brief.", "prompt": "Snow?", "completion": "white"})";
 };
+
+TEST_F(DefaultsTest, NoSampleIsPrintedWhereALogMayBeInTheFolder) {
+  int steps = 0;
+  const auto train = [&] { return Run(TrainOnChats("chats.jsonl", kTwoChats, ++steps)).err; };
+  EXPECT_THAT(train(), HasSubstr("a sample:"));
+  for (const char* name : {"out.txt", "output", ".log"}) {
+    const std::filesystem::path log = folder_.Write(Format("model/{}", name), "");
+    EXPECT_THAT(train(), AllOf(HasSubstr("saved"), Not(HasSubstr("a sample:")))) << name;
+    std::filesystem::remove(log);
+  }
+}
+
+TEST_F(DefaultsTest, AFinishedRunThatHasGoneOnSaysWhichWeightsItGives) {
+  const Words generate = {"generate", "--model", "run", "--max-tokens", "1"};
+  RunForJson(Train("run") + Words{"--steps", "2"});
+  EXPECT_THAT(Run(generate).err, Not(HasSubstr("has gone on")));
+  const pid_t child = Start(Train("run") + Words{"--steps", "100000", "--json"});
+  AwaitSteps(child, "run", 5);
+  kill(child, SIGTERM);
+  Wait(child);
+  EXPECT_THAT(Run(generate).err, HasSubstr("has gone on since it finished step 2"));
+}
 
 TEST_F(DefaultsTest, ARuinedRunIsRefusedWithItsCause) {
   ExpectRefusal(
@@ -132,7 +157,8 @@ TEST_F(DefaultsTest, AnEmptySystemPromptAsksForAChatAndAnEmptyLineGetsAnAnswer) 
   RunForJson(Train("model") + Words{"--steps", "1"});
   ASSERT_NE(Generated("model"), Generated("model", {"--chat"}));
   EXPECT_EQ(Generated("model", {"--system", ""}), Generated("model", {"--chat"}));
-  EXPECT_EQ(Converse("\n", "--model model --json").out, ToJsonLine({{"error", "it is empty"}}));
+  EXPECT_EQ(Converse("\n", "--model model --json").out,
+            ToJsonLine({{"error", "the message is empty"}}));
 }
 
 TEST_F(DefaultsTest, AReplyHasRoomToReason) {
