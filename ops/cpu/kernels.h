@@ -125,6 +125,12 @@ struct Panels {
 // Memory that the caller reads next, to be fetched into the cache meanwhile. Either may be absent.
 using Upcoming = std::array<Matrix, 2>;
 
+// If present, a bf16 matrix that takes a product's finished sums, or adds them, in place of c.
+struct RoundedOutput {
+  Matrix matrix;
+  bool accumulate = false;
+};
+
 struct ProductKernels {
   DType element;  // What words are made of: fp32, or bf16 in pairs.
   int64_t tile_cols;
@@ -137,7 +143,7 @@ struct ProductKernels {
   void (*pack_transposed_panels)(const Matrix& source, const Panels& panels);
   // c = left right, or +=, in fp32.
   void (*multiply)(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
-                   const Upcoming& upcoming);
+                   const Upcoming& upcoming, const RoundedOutput& rounded);
   // Repeats the tile's arithmetic on registers alone, and returns the operations done.
   double (*exercise)(int64_t repeats);
 };

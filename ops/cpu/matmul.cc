@@ -189,10 +189,13 @@ class BlockMultiplier {
         const Matrix next_a = band.end() < rows.end()
                                   ? Left(Band(rows, band.end()), depth)
                                   : Left(Band(next_rows, next_rows.first), next_depth);
+        RoundedOutput rounded;
+        if (is_last && op_.c.dtype == DType::kBF16 && !product_.flipped && !op_.bias.present())
+          rounded = {.matrix = Slice(op_.c, false, band, cols), .accumulate = op_.accumulate};
         if (slice == 0 && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
         left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
-                       slice > 0 || begins_as_c(), {next_a, ShareOf(next_b, rows, band)});
-        if (is_last) Finish(sums, band, cols);
+                       slice > 0 || begins_as_c(), {next_a, ShareOf(next_b, rows, band)}, rounded);
+        if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
       }
     }
   }

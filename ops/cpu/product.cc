@@ -67,9 +67,10 @@ LeftOperand::LeftOperand(Arena& arena, const Kernels& kernels, const ProductKern
                                               (WordsFor(products, depth) + kWordsPerLine))) {}
 
 void LeftOperand::Multiply(const Matrix& source, bool transposed, const RightOperand& right,
-                           const Matrix& c, bool accumulate, const Upcoming& upcoming) const {
+                           const Matrix& c, bool accumulate, const Upcoming& upcoming,
+                           const RoundedOutput& rounded) const {
   products_->multiply(transposed ? FromColumns(source) : FromRows(source), right.panels(), c,
-                      accumulate, upcoming);
+                      accumulate, upcoming, rounded);
 }
 
 Strips LeftOperand::FromRows(const Matrix& source) const {

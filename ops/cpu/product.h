@@ -35,7 +35,8 @@ class LeftOperand {
   // c = source right, or +=, where c is fp32 and `source` is [c.rows, depth], or [depth, c.rows] if
   // transposed.
   void Multiply(const Matrix& source, bool transposed, const RightOperand& right, const Matrix& c,
-                bool accumulate, const Upcoming& upcoming = {}) const;
+                bool accumulate, const Upcoming& upcoming = {},
+                const RoundedOutput& rounded = {}) const;
 
  private:
   Strips FromRows(const Matrix& source) const;

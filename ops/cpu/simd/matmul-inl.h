@@ -85,11 +85,22 @@ struct Tile {
   int64_t cols;
   bool accumulate;
   Prefetcher* next_left;
+  // As in RoundedOutput. Only whole tiles look at these.
+  uint16_t* rounded;
+  int64_t rounded_stride;
+  bool adds_to_rounded;
 };
 
 template <typename Place>
 HWY_INLINE void StoreSum(Vector sum, Place at, float* row, bool accumulate) {
   at.Store(accumulate ? hn::Add(at.Load(row), sum) : sum, row);
+}
+
+HWY_INLINE void StoreRounded(Vector sum, const float* earlier, uint16_t* to, bool adds) {
+  const hn::Rebind<uint16_t, Tag> bits;
+  if (earlier != nullptr) sum = hn::Add(hn::LoadU(Tag(), earlier), sum);
+  if (adds) sum = hn::Add(sum, FromBf16Bits(Tag(), hn::LoadU(bits, to)));
+  hn::StoreU(ToBf16Bits(Tag(), sum), bits, to);
 }
 
 // Sum number i is vector i % kVectors of row i / kVectors. The sums are a parameter pack because
@@ -101,8 +112,12 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   const int64_t c_stride = tile.c_stride;
   const bool accumulate = tile.accumulate;
   float* const c = tile.c;
+  uint16_t* const rounded = kIsWhole ? tile.rounded : nullptr;
+  const int64_t rounded_stride = tile.rounded_stride;
   const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
     if (col % kWordsPerLine == 0) __builtin_prefetch(c + row * c_stride + col, 1);
+    if (rounded != nullptr && col % (2 * kWordsPerLine) == 0)
+      __builtin_prefetch(rounded + row * rounded_stride + col, 1);
   };
   (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
 
@@ -139,6 +154,14 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
     add_words(tile.right.depth);
   }
 
+  if (rounded != nullptr) {
+    const bool adds = tile.adds_to_rounded;
+    (StoreRounded(
+         sums, accumulate ? c + kIndex / kVectors * c_stride + kIndex % kVectors * lanes : nullptr,
+         rounded + kIndex / kVectors * rounded_stride + kIndex % kVectors * lanes, adds),
+     ...);
+    return;
+  }
   if (kIsWhole || tile.cols == kVectors * lanes) {
     (StoreSum(sums, Whole<>{kIndex % kVectors * lanes}, c + kIndex / kVectors * c_stride,
               accumulate),
@@ -186,7 +209,7 @@ HWY_INLINE void MultiplyFittingTile(const Tile& tile, int64_t rows) {
 // A strip stays in the first-level cache while the panels stream past it from the second.
 template <int kVectors, bool kPairs>
 void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
-              const Upcoming& upcoming) {
+              const Upcoming& upcoming, const RoundedOutput& rounded) {
   const int64_t width = kVectors * LaneCount();
   const int64_t tiles = DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width);
   // One strip's few sums would each wait for their own last addition.
@@ -201,7 +224,10 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
               .c_stride = c.stride,
               .cols = c.cols,
               .accumulate = accumulate,
-              .next_left = &first};
+              .next_left = &first,
+              .rounded = rounded.matrix.present() ? rounded.matrix.Row<uint16_t>(row) : nullptr,
+              .rounded_stride = rounded.matrix.stride,
+              .adds_to_rounded = rounded.accumulate};
     tile.left.data += row / kTileRows * left.strip_stride;
     if (row < strip_pairs * 2 * kTileRows) {
       second.Next();
@@ -213,6 +239,7 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
     const auto advance = [&] {
       tile.right.data += tile.right.stride;
       tile.c += width;
+      if (tile.rounded != nullptr) tile.rounded += width;
       tile.cols -= width;
     };
     if (row + kTileRows <= c.rows) {
@@ -230,6 +257,13 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
       edge.cols = std::min(width, tile.cols);
       MultiplyFittingTile<kTileRows, kVectors, kPairs>(edge, c.rows - row);
     }
+  }
+  // The other tiles have left their sums in c.
+  for (int64_t row = 0; rounded.matrix.present() && row < c.rows; ++row) {
+    const int64_t col = row < c.rows - c.rows % kTileRows ? c.cols - c.cols % width : 0;
+    if (col == c.cols) continue;
+    const Floats to(rounded.matrix, row, col);
+    ScaleAdd(c.cols - col, 1, {c, row, col}, rounded.accumulate ? to : Floats(), to);
   }
 }
 
