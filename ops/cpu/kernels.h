@@ -135,7 +135,8 @@ struct ProductKernels {
   DType element;  // What words are made of: fp32, or bf16 in pairs.
   int64_t tile_cols;
 
-  // From [depth, n], into panels of kTileRows columns padded to kStripWidth.
+  // From [depth, n], into panels of kTileRows columns padded to kStripWidth, or into one that is
+  // wider and holds them all.
   void (*pack_strips)(const Matrix& source, const Panels& strips);
   // From [depth, n], into panels of tile_cols columns.
   void (*pack_panels)(const Matrix& source, const Panels& panels);

@@ -94,8 +94,16 @@ Strips LeftOperand::FromColumns(const Matrix& source) const {
       source.rows * source.stride * kWordBytes <= kCompactBytes) {
     return StripsOf(source.data, kWordBytes, source.stride * kWordBytes);
   }
-  const Panels strips = {
-      .data = memory_, .depth = WordsFor(*products_, source.rows), .width = kStripWidth};
+  const int64_t words = WordsFor(*products_, source.rows);
+  // A vector that is wider than a strip would be half empty, so it packs them side by side instead,
+  // if that needs no more room.
+  const int64_t width = RoundUp(source.cols, kernels_->lanes);
+  if (kernels_->lanes > kStripWidth &&
+      width <= DivideRoundingUp(source.cols, kTileRows) * kStripWidth) {
+    products_->pack_strips(source, {.data = memory_, .depth = words, .width = width});
+    return StripsOf(memory_, kWordBytes, width * kWordBytes);
+  }
+  const Panels strips = {.data = memory_, .depth = words, .width = kStripWidth};
   products_->pack_strips(source, strips);
   return {.data = reinterpret_cast<const std::byte*>(memory_),
           .strip_stride = strips.stride * kWordBytes,

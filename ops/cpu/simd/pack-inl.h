@@ -52,9 +52,10 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
     const int64_t end_word = std::min(first_word + kRun, panels.depth);
     float* panel = panels.data;
     for (int64_t first = 0; first < source.cols; first += advance, panel += panels.stride) {
-      const int64_t filled = source.cols - first < advance
-                                 ? PaddedCols(source.cols - first, panels.width, lanes)
-                                 : panels.width;
+      const int64_t filled =
+          source.cols - first < advance
+              ? std::min(panels.width, PaddedCols(source.cols - first, panels.width, lanes))
+              : panels.width;
       for (int64_t lane = 0; lane < filled; lane += lanes) {
         const auto copy = [&](auto at) HWY_ATTR {
           for (int64_t word = first_word; word < end_word; ++word) {
@@ -75,6 +76,10 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
 
 template <bool kPairs>
 void PackStrips(const Matrix& source, const Panels& strips) {
+  if (strips.width != kStripWidth) {
+    PackAcross<kPairs>(Tag(), source, strips.width, strips);
+    return;
+  }
   PackAcross<kPairs>(hn::CappedTag<float, kStripWidth>(), source, kTileRows,
                      {.data = strips.data, .depth = strips.depth, .width = kStripWidth});
 }

@@ -133,6 +133,18 @@ TEST_P(CpuTest, AThinMatmulGivesTheBitsOfAThickOne) {
   }
 }
 
+// Without a bias, whole tiles round their sums straight into a bf16 output.
+TEST_P(CpuTest, AMatmulGivesTheSameBitsWithABiasOfZero) {
+  for (const int64_t depth : {16, 531}) {
+    for (const bool accumulate : {false, true}) {
+      MatmulOp op = make().Matmul({.m = 55, .n = 139, .k = depth, .accumulate = accumulate});
+      const Results without = Compute(op);
+      op.bias = make().Values(op.c.dtype, 1, {0});
+      EXPECT_EQ(Compute(op), without) << Describe(op);
+    }
+  }
+}
+
 TEST_P(CpuTest, AThinMatmulFitsTheWorkspaceOfAThickOne) {
   const auto bytes = [&](int64_t rows) {
     return backend().WorkspaceBytes(
