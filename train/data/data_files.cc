@@ -322,8 +322,8 @@ class Finder {
   BadItems bad_;
   std::set<std::string> matched_;  // The patterns that have excluded something.
   Tally excluded_;
-  std::set<fs::path>
-      parts_;  // The folders under the one being added that have splits of their own.
+  // The folders under the one being added that have splits of their own.
+  std::set<fs::path> parts_;
   Tally binary_;
   Tally empty_;
   Tally special_;
