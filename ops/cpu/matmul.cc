@@ -189,13 +189,7 @@ class BlockMultiplier {
         const Matrix next_a = band.end() < rows.end()
                                   ? Left(Band(rows, band.end()), depth)
                                   : Left(Band(next_rows, next_rows.first), next_depth);
-        RoundedOutput rounded;
-        if (is_last && op_.c.dtype == DType::kBF16 && !product_.flipped && !op_.bias.present())
-          rounded = {.matrix = Slice(op_.c, false, band, cols), .accumulate = op_.accumulate};
-        if (slice == 0 && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
-        left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
-                       slice > 0 || begins_as_c(), {next_a, ShareOf(next_b, rows, band)}, rounded);
-        if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
+        AddSlice(band, cols, depth, sums, {next_a, ShareOf(next_b, rows, band)});
       }
     }
   }
@@ -224,6 +218,19 @@ class BlockMultiplier {
       return std::max<int64_t>(0, row - (rows.end() - fetching)) * matrix.rows / fetching;
     };
     return matrix.Rows(fetched_by(band.first), fetched_by(band.end()) - fetched_by(band.first));
+  }
+
+  // The right factor is packed already. The last slice takes the band's sums to c.
+  void AddSlice(Range band, Range cols, Range depth, const Matrix& sums, const Upcoming& upcoming) {
+    const bool is_first = depth.first == 0;
+    const bool is_last = depth.end() == op_.depth();
+    RoundedOutput rounded;
+    if (is_last && op_.c.dtype == DType::kBF16 && !product_.flipped && !op_.bias.present())
+      rounded = {.matrix = Slice(op_.c, false, band, cols), .accumulate = op_.accumulate};
+    if (is_first && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
+    left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
+                   !is_first || begins_as_c(), upcoming, rounded);
+    if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
   }
 
   void PackRight(const Matrix& part) {

@@ -193,6 +193,10 @@ OptionValue ValueFor(const Option& option, const std::vector<std::string>& texts
   return texts.back();
 }
 
+void Apply(const Entry& entry, const Option& option) {
+  At(entry.place, [&] { option.Set(ValueFor(option, entry.texts)); });
+}
+
 // In a column beside the usage, or below it where that is too wide.
 std::string HelpOn(const Option& option) {
   constexpr size_t kIndent = 32;
@@ -229,8 +233,7 @@ bool Parser::Parse(Arguments arguments) {
   for (const std::string& path : flags.at(table_.Find("config")))
     ReadEntries(ReadToml(path), path, table_, command_, entries);
   for (const auto& [option, entry] : entries) {
-    if (!IsOverruled(*option, flags))
-      At(entry.place, [&] { option->Set(ValueFor(*option, entry.texts)); });
+    if (!IsOverruled(*option, flags)) Apply(entry, *option);
   }
   return true;
 }
