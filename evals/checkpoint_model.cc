@@ -73,9 +73,8 @@ std::optional<fs::path> ChooseCheckpoint(const fs::path& name) {
   if (!IsRun(name)) return std::nullopt;
   const std::vector<fs::path> files = CheckpointsOf(name);
   if (HoldsModel(name)) {
-    const int64_t steps = ReadRunFacts(name).model_steps;
-    if (steps > 0 && !files.empty() &&
-        files.back().filename() > CheckpointName(CheckpointKind::kStep, steps)) {
+    const int64_t steps = files.empty() ? 0 : ReadRunFacts(name).model_steps;
+    if (steps > 0 && files.back().filename() > CheckpointName(CheckpointKind::kStep, steps)) {
       Log("{} has gone on since it finished step {}, and the model from then is used. For the "
           "newest weights, name {}",
           name.string(), steps, files.back().string());

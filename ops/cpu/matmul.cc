@@ -242,11 +242,7 @@ class BlockMultiplier {
   }
 
   Matrix Decoded(const Matrix& band) const {
-    if (!IsBlock(band.dtype)) return band;
-    const Matrix values = decoded_.Rows(0, band.rows).Cols(0, band.cols);
-    for (int64_t row = 0; row < band.rows; ++row)
-      kernels_.codec(band.dtype).decode(band.cols, band.Address(row, 0), 1, {values, row});
-    return values;
+    return IsBlock(band.dtype) ? DecodeInto(decoded_, kernels_.codec(band.dtype), band) : band;
   }
 
   void LoadFlipped(const Matrix& sums, Range band, Range cols) const {

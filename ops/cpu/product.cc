@@ -21,6 +21,13 @@ Strips StripsOf(const void* data, int64_t row_stride, int64_t word_stride) {
 
 }  // namespace
 
+Matrix DecodeInto(const Matrix& room, const BlockKernels& codec, const Matrix& blocks) {
+  const Matrix values = room.Rows(0, blocks.rows).Cols(0, blocks.cols);
+  for (int64_t row = 0; row < blocks.rows; ++row)
+    codec.decode(blocks.cols, blocks.Address(row, 0), 1, {values, row});
+  return values;
+}
+
 RightOperand::RightOperand(Arena& arena, const ProductKernels& products, int64_t depth,
                            int64_t cols)
     : products_(&products),
@@ -43,10 +50,7 @@ void RightOperand::PackBlocks(const BlockKernels& codec, const Matrix& source, b
   SetDepth(transposed ? source.cols : source.rows);
   for (int64_t first = 0; first < source.rows; first += room.rows) {
     const Matrix decoded =
-        room.Rows(0, std::min(room.rows, source.rows - first)).Cols(0, source.cols);
-    for (int64_t row = 0; row < decoded.rows; ++row) {
-      codec.decode(source.cols, source.Address(first + row, 0), 1, {decoded, row});
-    }
+        DecodeInto(room, codec, source.Rows(first, std::min(room.rows, source.rows - first)));
     Panels part = panels_;
     if (transposed) {
       part.data += first / part.width * part.stride;

@@ -47,6 +47,9 @@ class LeftOperand {
   float* memory_;
 };
 
+// Decodes a matrix of a block type into the top left of `room`, and returns that part.
+Matrix DecodeInto(const Matrix& room, const BlockKernels& codec, const Matrix& blocks);
+
 inline int64_t ElementsPerWord(const ProductKernels& products) {
   return SizeOf(DType::kF32) / SizeOf(products.element);
 }

@@ -162,7 +162,6 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
 }  // namespace
 
 EvaluateResult Evaluate(EvaluateOptions options, const Callbacks& callbacks) {
-  options.chat_template.omits_system_prompt = options.system.has_value();
   return RunAlone(options, callbacks, [&] { return EvaluateModels(options); });
 }
 

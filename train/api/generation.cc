@@ -180,7 +180,6 @@ Chat WithMessage(Chat chat, const std::string& message, const ChatModel& model) 
 
 GenerateResult Generate(GenerateOptions options, const Callbacks& callbacks,
                         const ItemSink<GeneratedText>& sink) {
-  options.chat_template.omits_system_prompt = options.system.has_value();
   return RunAlone(options, callbacks, [&] {
     GenerateResult result;
     GenerateInto(
@@ -204,7 +203,6 @@ struct ChatSession::State {
 
 ChatSession::ChatSession(ChatOptions options, Callbacks callbacks)
     : callbacks_(std::move(callbacks)) {
-  options.chat_template.omits_system_prompt = options.system.has_value();
   state_ = RunAlone(options, callbacks_, [&] { return std::make_unique<State>(options); });
 }
 

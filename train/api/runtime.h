@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <type_traits>
 
 #include "ops/backend.h"
 #include "ops/distributed/launch.h"
@@ -39,6 +40,9 @@ template <typename Options, typename Work>
 auto RunAlone(Options& options, const Callbacks& callbacks, const Work& work) {
   return Job::Run(callbacks, [&] {
     OptionTable::Of(options).Validate();
+    // Any system message that the user gives replaces one that an export has in its template.
+    if constexpr (std::is_base_of_v<InferenceOptions, Options>)
+      options.chat_template.omits_system_prompt = options.system.has_value();
     return work();
   });
 }

@@ -169,7 +169,7 @@ bool IsOverruled(const Option& entry, const Texts& flags) {
 template <typename Number>
 OptionValue NumberOrText(const std::string& text) {
   std::string digits = text;
-  std::erase(digits, '_');  // As in TOML's 1_000.
+  std::erase(digits, '_');  // As in 1_000.
   Number number{};
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (error != std::errc() || end != digits.data() + digits.size()) return text;
