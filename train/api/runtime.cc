@@ -47,7 +47,8 @@ std::unique_ptr<Backend> ChooseBackend(const std::string& device, const std::str
       Log("using the CPU, because the GPU cannot be used: {}", error.what());
     }
   }
-  return MakeCpuBackend(pool, cpu_target);
+  const char* const limit = std::getenv("LAPIDARY_CPU_TARGET");
+  return MakeCpuBackend(pool, cpu_target.empty() && limit != nullptr ? limit : cpu_target);
 }
 
 }  // namespace

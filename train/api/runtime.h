@@ -20,7 +20,7 @@ ProcessGroup& JoinRanks(double timeout);
 
 // The hardware that the options select.
 struct Runtime {
-  // An empty `cpu_target` is the CPU's best.
+  // An empty `cpu_target` is the one that LAPIDARY_CPU_TARGET names, or else the CPU's best.
   explicit Runtime(const ComputeOptions& options, ProcessGroup& group = ProcessGroup::Alone(),
                    const std::string& cpu_target = "");
 
