@@ -4,6 +4,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <latch>
 #include <numeric>
@@ -46,6 +47,14 @@ class ApiTest : public ProgramTest {
   std::string base_ = SourcePath("tests/fixtures/untrained-rows/base");
   std::string chats_ = SourcePath("tests/fixtures/untrained-rows/opposites.jsonl");
 };
+
+TEST_F(ApiTest, AVariableChoosesTheInstructionSetOfAnyCommand) {
+  auto options = Prompting<GenerateOptions>();
+  options.device = "cpu";
+  setenv("LAPIDARY_CPU_TARGET", "MMX", 1);
+  EXPECT_THAT([&] { Generate(options); }, ThrowsMessage<Error>(HasSubstr("MMX")));
+  unsetenv("LAPIDARY_CPU_TARGET");
+}
 
 TEST_F(ApiTest, JobsReturnWhatTheProgramPrintsAndPrintNothing) {
   const std::string out = folder_ / "run";
