@@ -3,46 +3,81 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "evals/decoder.h"
 #include "evals/generation/sampling.h"
+#include "util/integer.h"
 
 namespace lapidary {
 namespace {
 
-double LogSumExp(std::span<const float> logits) {
-  const double highest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - highest);
-  return highest + std::log(total);
+// With w = exp(p - max p) and v = exp(q - max q),
+//   KL = sum(w * (log w - log v)) / sum(w) + log(sum(v) / sum(w)).
+Divergence CompareOnePlace(std::span<const float> p, std::span<const float> q) {
+  if (std::ranges::equal(p, q)) return {.tokens = 1, .top_agreement = 1};
+  const auto p_top = std::ranges::max_element(p);
+  const auto q_top = std::ranges::max_element(q);
+  double w_total = 0;
+  double v_total = 0;
+  double weighted = 0;
+  for (size_t id = 0; id < p.size(); ++id) {
+    const double log_w = double{p[id]} - *p_top;
+    const double log_v = double{q[id]} - *q_top;
+    const double w = std::exp(log_w);
+    w_total += w;
+    v_total += std::exp(log_v);
+    weighted += w * (log_w - log_v);
+  }
+  return {.tokens = 1,
+          .kl = weighted / w_total + std::log(v_total / w_total),
+          .top_agreement = p_top - p.begin() == q_top - q.begin() ? 1.0 : 0.0};
 }
 
 }  // namespace
+
+CacheShape SamplingShape(int64_t scored, int64_t capacity) {
+  return {.sequences = DivideRoundingUp(scored, Probe::kMaxScored), .length = capacity};
+}
 
 std::vector<Probe> SampleProbes(Context& context, const Model& model,
                                 std::span<const std::vector<int32_t>> prompts, int64_t scored,
                                 int64_t capacity, const Random& random) {
   constexpr double kTemperature = 0.8;
-  std::vector<Probe> probes;
-  while (scored > 0) {
-    const Arena::Scope scope(context.arena());
-    Decoder decoder(context, model, {.length = capacity});
+  const ModelConfig& config = model.config();
+  const Arena::Scope scope(context.arena());
+  Decoder decoder(context, model, SamplingShape(scored, capacity));
+  // Each lane makes probes, one after another, of its equal share of the tokens.
+  struct Lane {
+    Probe probe;
     CachedSequence sequence;
-    Probe probe = {.tokens = prompts[probes.size() % prompts.size()]};
-    std::vector<double> logits = decoder.Logits(sequence, probe.tokens);
-    while (true) {
+  };
+  std::vector<Lane> lanes(decoder.shape().sequences);
+  std::vector<Probe> probes;
+  size_t started = 0;
+  while (scored > 0) {
+    const std::span<Lane> stepped = std::span(lanes).first(std::min(std::ssize(lanes), scored));
+    std::vector<Feed> feeds;
+    for (auto& [probe, sequence] : stepped) {
+      if (probe.scored == 0) probe.tokens = prompts[started++ % prompts.size()];
+      feeds.push_back(
+          {.sequence = &sequence, .tokens = std::span(probe.tokens).subspan(sequence.length())});
+    }
+    std::vector<double> logits = decoder.Logits(feeds);
+    for (size_t row = 0; row < stepped.size(); ++row) {
+      Probe& probe = stepped[row].probe;
       ++probe.scored;
       const int32_t token =
-          SampleToken(logits, {.temperature = kTemperature}, random.Uniform(--scored));
-      if (scored == 0 || probe.scored == Probe::kMaxScored ||
-          std::ssize(probe.tokens) == capacity ||
-          std::ranges::count(model.config().eos_ids, token) > 0) {
-        break;
+          SampleToken(std::span(logits).subspan(row * config.vocab_size, config.vocab_size),
+                      {.temperature = kTemperature}, random.Uniform(--scored));
+      const bool has_another_turn = scored >= std::ssize(lanes);
+      if (has_another_turn && std::ssize(probe.tokens) < capacity &&
+          std::ranges::count(config.eos_ids, token) == 0) {
+        probe.tokens.push_back(token);
+      } else {
+        probes.push_back(std::exchange(stepped[row], {}).probe);
       }
-      probe.tokens.push_back(token);
-      logits = decoder.Logits(sequence, {&token, 1});
     }
-    probes.push_back(probe);
   }
   return probes;
 }
@@ -62,25 +97,21 @@ Predictions Predict(Context& context, const Model& model, std::span<const Probe>
   return predictions;
 }
 
-Divergence Compare(const Predictions& expected, const Predictions& actual) {
+Divergence Compare(const Predictions& expected, const Predictions& actual, ThreadPool& pool) {
+  std::vector<Divergence> places(expected.size());
+  pool.ParallelFor(std::ssize(places), [&](int64_t place, int /*worker*/) {
+    places[place] = CompareOnePlace(expected[place], actual[place]);
+  });
   double nats = 0;
   double agreeing = 0;
-  for (size_t place = 0; place < expected.size(); ++place) {
-    const std::vector<float>& p = expected[place];
-    const std::vector<float>& q = actual[place];
-    const double p_total = LogSumExp(p);
-    const double q_total = LogSumExp(q);
-    for (size_t id = 0; id < p.size(); ++id) {
-      const double log_p = p[id] - p_total;
-      nats += std::exp(log_p) * (log_p - (q[id] - q_total));
-    }
-    const auto top = [](const auto& row) { return std::ranges::max_element(row) - row.begin(); };
-    agreeing += top(p) == top(q) ? 1 : 0;
+  for (const Divergence& place : places) {
+    nats += place.kl;
+    agreeing += place.top_agreement;
   }
-  const auto places = static_cast<double>(expected.size());
-  return {.tokens = std::ssize(expected),
-          .kl = std::max(nats / places, 0.0),
-          .top_agreement = agreeing / places};
+  const auto count = static_cast<double>(places.size());
+  return {.tokens = std::ssize(places),
+          .kl = std::max(nats / count, 0.0),
+          .top_agreement = agreeing / count};
 }
 
 double LogitError(const Predictions& expected, const Predictions& actual) {

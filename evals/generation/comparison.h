@@ -6,6 +6,7 @@
 
 #include "backprop/model.h"
 #include "util/random.h"
+#include "util/thread_pool.h"
 
 // Compares what two models predict, without having both in memory.
 namespace lapidary {
@@ -17,6 +18,10 @@ struct Probe {
   std::vector<int32_t> tokens;
   int64_t scored = 0;
 };
+
+// The cache in which SampleProbes decodes: whole probes side by side, since a step costs little
+// more for a few sequences than for one.
+CacheShape SamplingShape(int64_t scored, int64_t capacity);
 
 // The model's own continuations of each prompt in turn, until `scored` tokens are. A probe has at
 // most `capacity` tokens, and so has a prompt.
@@ -35,7 +40,7 @@ struct Divergence {
   double top_agreement = 0;  // The share of places with the same likeliest token.
 };
 
-Divergence Compare(const Predictions& expected, const Predictions& actual);
+Divergence Compare(const Predictions& expected, const Predictions& actual, ThreadPool& pool);
 
 // |actual - expected| / |expected| over all the logits. NaN if any is not finite.
 double LogitError(const Predictions& expected, const Predictions& actual);

@@ -165,7 +165,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
     Predict(context, model, Longest(capacity));
     MergeAdapters(context, model, source.lora);
     Round(context, model, source.lora, format);
-    Decoder::DryRun(context, model, {.length = capacity});
+    if (probes.empty()) Decoder::DryRun(context, model, SamplingShape(kSampledTokens, capacity));
   };
   ModelSource uncompressed = source;  // Nothing can be merged into blocks.
   uncompressed.base_dtype.reset();
@@ -182,14 +182,22 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   Require(std::isfinite(LogitError(trained, trained)),
           "the model's output is not finite: its weights are damaged or its training diverged");
   if (source.lora.present()) {
-    base = Compare(trained, PredictWithoutAdapter(context, model, source, probes));
+    base = Compare(trained, PredictWithoutAdapter(context, model, source, probes), pool);
     MergeAdapters(context, model, source.lora);
-    const double error = LogitError(trained, Predict(context, model, probes));
+    rounded = Predict(context, model, probes);
+    const double error = LogitError(trained, rounded);
     Require(error <= kTolerance, "merging the adapter changed the logits by {:.2g}", error);
+  } else {
+    rounded = trained;
   }
   format.write(context, model.base_parameters());
-  Round(context, model, source.lora, format);
-  rounded = Predict(context, model, probes);
+  const auto is_exact = [&](const Parameter& parameter) {
+    return format.rounding(parameter).dtype == parameter.value.dtype;
+  };
+  if (!std::ranges::all_of(model.base_parameters(), is_exact)) {
+    Round(context, model, source.lora, format);
+    rounded = Predict(context, model, probes);
+  }
   return expected;
 }
 
@@ -247,7 +255,8 @@ ExportReport ExportAndCheck(Backend& backend, ThreadPool& pool, const ModelSourc
     Fail("{} was wrong when read back, and has not been kept: {}", options.out.string(),
          error.what());
   }
-  ExportReport report = {.exported = Compare(expected.trained, actual), .base = expected.base};
+  ExportReport report = {.exported = Compare(expected.trained, actual, pool),
+                         .base = expected.base};
   report.warnings = JudgeRounding(report, options.dtype);
   return report;
 }

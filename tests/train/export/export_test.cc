@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <numbers>
+#include <numeric>
 
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_weights.h"
@@ -257,6 +258,32 @@ TEST_F(ExportTest, MergesIntoTheCompressedBaseThatTheAdapterWasTrainedOver) {
   EXPECT_LT(LogitError(predict(source), predict(ModelSource::Find(folder_ / "merged"))), 1e-4);
 }
 
+TEST_F(ExportTest, ProbesThatAreSampledSideBySideHaveJustTheTokensAskedFor) {
+  constexpr int64_t kCapacity = 40;
+  ModelConfig config = Config("llama");
+  config.eos_ids.resize(config.vocab_size / 16);  // So that some probes end early.
+  std::iota(config.eos_ids.begin(), config.eos_ids.end(), 0);
+  const auto plan = [&](Context& context, const Model& model) {
+    Decoder::DryRun(context, model, SamplingShape(128, kCapacity));
+  };
+  LoadedModel loaded(*backend_, DType::kF32, Save(config),
+                     {.max_positions = kCapacity, .dry_run = plan});
+  const std::vector<std::vector<int32_t>> prompts = {{40}, std::vector<int32_t>(kCapacity - 3, 41)};
+  for (const int64_t scored : {1, 32, 33, 70, 127, 128}) {
+    int64_t total = 0;
+    for (const Probe& probe :
+         SampleProbes(loaded.context, loaded.model, prompts, scored, kCapacity, Random(scored))) {
+      EXPECT_LE(probe.scored, Probe::kMaxScored);
+      EXPECT_LE(std::ssize(probe.tokens), kCapacity);
+      // The token that was sampled last is not fed.
+      EXPECT_THAT(prompts, ::testing::Contains(std::vector(
+                               probe.tokens.begin(), probe.tokens.end() - (probe.scored - 1))));
+      total += probe.scored;
+    }
+    EXPECT_EQ(total, scored);
+  }
+}
+
 TEST_F(ExportTest, WritesAnAdapterWithNothingElseOfItsRun) {
   ModelSource source = Save(Config("llama"), 2);
   source.base_dtype = DType::kQ8_0;
@@ -320,8 +347,9 @@ TEST(GgufConfigTest, RefusesLayersOfDifferentSizes) {
 
 TEST(ComparisonTest, GivesTheDivergenceOfKnownDistributions) {
   // From (1/4, 3/4) to (2/3, 1/3), and between two that are equal but for a shift.
+  ThreadPool pool(2);
   const Divergence found =
-      Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::numbers::ln2_v<float>, 0}, {5, 6}});
+      Compare({{0, std::log(3.0F)}, {1, 2}}, {{std::numbers::ln2_v<float>, 0}, {5, 6}}, pool);
   EXPECT_NEAR(found.kl, (0.25 * std::log(3.0 / 8) + 0.75 * std::log(9.0 / 4)) / 2, 1e-7);
   EXPECT_EQ(found.top_agreement, 0.5);
 }
