@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/support/files.h"
+#include "tests/support/fuzz.h"
 #include "tests/support/matchers.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
@@ -297,6 +298,29 @@ TEST(Tokenizer, RefusesWhatItLacksByName) {
     EXPECT_THAT([&] { FromJson(changed); }, FailsWith("folder/tokenizer.json", cause));
   }
   EXPECT_THAT([] { Tokenizer::Load("missing"); }, FailsWith("missing", "tokenizer.json"));
+}
+
+// The vocabulary and the merges have a reader of their own.
+TEST(Tokenizer, FuzzTheListsAgainstTheJsonLibrary) {
+  Vocabulary vocabulary = Small();
+  for (const char* spelling : {"\"", "\\", "}", "\xF0\x9F\x98\x80"})
+    vocabulary.tokens.push_back({.spelling = spelling});
+  AddMerge(vocabulary, "\\", "\"");
+  const Json json = Json::parse(ToTokenizerJson(vocabulary));
+  const testing::FuzzPlan plan = {
+      .samples = {json.dump(), json.dump(1, '\t', /*ensure_ascii=*/true),
+                  "\xEF\xBB\xBF" + json.dump(2)},
+      .words = {",", ":", "0", "\r\n", "\"", "\\", "[", "]", "{", "}", ".0", "\\ud83d", "\x01"}};
+  for (const std::string& sample : plan.samples)
+    EXPECT_EQ(Json::parse(ToTokenizerJson(ParseTokenizerJson(sample, "file").vocabulary)), json);
+  testing::Fuzz(plan, [](const std::string& text) {
+    const Vocabulary read = ParseTokenizerJson(text, "file").vocabulary;
+    ASSERT_TRUE(Json::accept(text)) << text;
+    const Json model = Json::parse(text).at("model");
+    for (const auto& [spelling, id] : model.at("vocab").items())
+      EXPECT_EQ(read.tokens.at(id.get<size_t>()).spelling, spelling);
+    EXPECT_EQ(read.merges.size(), model.at("merges").size());
+  });
 }
 
 TEST(Tokenizer, SavesOverItsSourceAndWithoutIt) {
