@@ -93,7 +93,10 @@ std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& 
 }
 
 std::string FindDamage(const std::filesystem::path& checkpoint) {
-  if (!ChecksumOfFile(checkpoint))
+  // Only the reading matters here: each tensor has a checksum of its own.
+  std::error_code opening_tells;
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(checkpoint, opening_tells));
+  if (!ChecksumOfFile(checkpoint, /*unhashed_bytes=*/bytes))
     return Format("{} cannot be read from its disk", checkpoint.string());
   // A failure that does not come again was not the file's fault.
   return CheckTensors(checkpoint).empty() ? "" : CheckTensors(checkpoint);

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "util/error.h"
-#include "util/host_matrix.h"
+#include "util/host_memory.h"
 #include "util/integer.h"
 #include "util/io/json.h"
 
@@ -186,6 +186,7 @@ std::unique_ptr<AtomicFile> StageSafetensors(
 
   Json header = {{kMetadataKey, metadata}};
   int64_t offset = 0;
+  int64_t largest = 0;
   for (const size_t i : order) {
     const auto& [name, dtype, shape] = tensors[i];
     Require(!header.contains(name), "cannot write {}: the name {} is taken", path.string(), name);
@@ -193,6 +194,7 @@ std::unique_ptr<AtomicFile> StageSafetensors(
     header[name] = {{"dtype", std::ranges::find(kDTypeNames, dtype, &DTypeName::first)->second},
                     {"shape", shape},
                     {"data_offsets", {offset, end}}};
+    largest = std::max(largest, end - offset);
     offset = end;
   }
   std::string text = header.dump();
@@ -205,11 +207,12 @@ std::unique_ptr<AtomicFile> StageSafetensors(
   auto file = std::make_unique<AtomicFile>(path);
   file->Write(std::as_bytes(std::span(&header_bytes, 1)));
   file->Write(text);
+  const Buffer buffer = AllocateHostMemory(largest);  // Once, since fresh pages are slow.
   for (const size_t i : order) {
-    const Matrix shape = Flatten(tensors[i].dtype, tensors[i].shape);
-    const HostMatrix host(shape.dtype, shape.rows, shape.cols);
-    fill(i, host.view());
-    file->Write(host.bytes());
+    Matrix host = Flatten(tensors[i].dtype, tensors[i].shape);
+    host.data = buffer.get();
+    fill(i, host);
+    file->Write(std::span<const std::byte>(buffer.get(), host.bytes()));
   }
   return file;
 }
