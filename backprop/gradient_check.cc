@@ -62,7 +62,11 @@ void Differentiate(Backend& backend, DType dtype, const Subject& subject, const 
 
 }  // namespace
 
-double DeviceTolerance(DType dtype) { return SizeOf(dtype) == 2 ? 6e-2 : 2e-5; }
+double DeviceTolerance(DType dtype) {
+  if (dtype == DType::kInt8) return 0.25;
+  if (dtype == DType::kInt16) return 1e-2;
+  return SizeOf(dtype) == 2 ? 6e-2 : 2e-5;
+}
 
 bool AllWithin(std::span<const TensorError> errors, double tolerance) {
   return std::ranges::all_of(errors, [&](const TensorError& at) { return at.error <= tolerance; });

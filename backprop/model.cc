@@ -24,8 +24,8 @@ std::vector<Matrix> MakeRopeTables(Context& context, const ModelConfig& config, 
 }
 
 std::map<std::string, Matrix> WideValues(const Context& context, const Model& model) {
-  Require(context.dtype() == context.wide(), "adapters cannot be merged in {}",
-          Name(context.dtype()));
+  Require(context.dtype() == context.wide() && !context.integers(),
+          "adapters cannot be merged in {}", Name(context.integers().value_or(context.dtype())));
   std::map<std::string, Matrix> values;
   for (const Parameter& parameter : model.parameters()) values[parameter.name] = parameter.value;
   return values;

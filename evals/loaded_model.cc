@@ -54,7 +54,7 @@ LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& s
       decoder(context, model, shape) {}
 
 DType DecodingDType(DType preferred, const ModelSource& source) {
-  if (preferred != DType::kF32 || source.base_dtype) return preferred;
+  if (Stored(preferred) != DType::kF32 || source.base_dtype) return preferred;
   StoredTensors stored = OpenHfWeights(source.base_config, source.base.folder);
   const bool is_bf16 = std::ranges::all_of(stored.tensors(), [](const auto& named) {
     const Matrix& matrix = named.second.matrix;

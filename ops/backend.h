@@ -32,13 +32,22 @@ using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, S
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {
+  // `dtype`, unless that is an integer type which the device lacks.
+  DType OrPreferred(DType dtype) const {
+    const bool lacks =
+        (dtype == DType::kInt16 && !has_int16) || (dtype == DType::kInt8 && !has_int8);
+    return lacks ? preferred_dtype : dtype;
+  }
+
   std::string description;
   bool is_gpu = false;
-  DType preferred_dtype = DType::kF32;  // bf16 where the hardware multiplies it natively.
-  int64_t head_chunk_rows = 0;          // Rows of logits that amortise reading the head's weights.
-  int64_t head_slice_entries = 0;       // A frozen head makes so many columns of logits at a time.
-  int64_t micro_batch_tokens = 0;       // More tokens at once than this gain no speed.
-  bool pads_rows = false;               // See Context::Allocate.
+  DType preferred_dtype = DType::kF32;  // The fastest that is as accurate as bf16.
+  bool has_int16 = false;
+  bool has_int8 = false;
+  int64_t head_chunk_rows = 0;     // Rows of logits that amortise reading the head's weights.
+  int64_t head_slice_entries = 0;  // A frozen head makes so many columns of logits at a time.
+  int64_t micro_batch_tokens = 0;  // More tokens at once than this gain no speed.
+  bool pads_rows = false;          // See Context::Allocate.
 };
 
 // A device that holds memory and executes ops. Calls take effect in the order made, though perhaps

@@ -48,12 +48,27 @@ void ForEachBand(const Matrix& host, const Matrix& device, const Copy& copy) {
 Context::Context(Backend& backend, DType dtype, int64_t bytes)
     : backend_(backend),
       traits_(backend.Traits()),
-      dtype_(dtype),
+      dtype_(Stored(dtype)),
       memory_(backend.Allocate(bytes)),
-      arena_({memory_.get(), static_cast<size_t>(bytes)}) {}
+      arena_({memory_.get(), static_cast<size_t>(bytes)}) {
+  MultiplyIn(dtype);
+}
 
 Context::Context(Backend& backend, DType dtype)
-    : backend_(backend), traits_(backend.Traits()), dtype_(dtype), arena_(Arena::ForPlanning()) {}
+    : backend_(backend),
+      traits_(backend.Traits()),
+      dtype_(Stored(dtype)),
+      arena_(Arena::ForPlanning()) {
+  MultiplyIn(dtype);
+}
+
+void Context::MultiplyIn(DType dtype) {
+  Require(Stored(dtype) == dtype_, "{} is not stored in {}", Name(dtype), Name(dtype_));
+  integers_.reset();
+  if (IsScaledInteger(dtype)) integers_ = dtype;
+  // A device that prefers int16 has no bf16 instruction, and int16 adds next to no error.
+  if (dtype == DType::kBF16 && traits_.preferred_dtype == DType::kInt16) integers_ = DType::kInt16;
+}
 
 int64_t Context::Plan(Backend& backend, DType dtype, const std::function<void(Context&)>& work) {
   Context context(backend, dtype);
@@ -73,6 +88,16 @@ Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
 }
 
 void Context::Run(const AnyOp& op) {
+  if (integers_ && std::holds_alternative<MatmulOp>(op)) {
+    MatmulOp product = std::get<MatmulOp>(op);
+    product.integers = integers_;
+    Execute(product);
+  } else {
+    Execute(op);
+  }
+}
+
+void Context::Execute(const AnyOp& op) {
   if (!planning()) Trace(op);
   std::visit(
       [](const auto& typed) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "ops/backend.h"
@@ -13,7 +14,8 @@ namespace lapidary {
 // All that layer code needs: a device to run ops on, its memory, and the types to compute in.
 class Context {
  public:
-  // Allocates an arena of `bytes` on the device. `dtype` is the type of matmul inputs.
+  // Allocates an arena of `bytes` on the device. `dtype` is the type of matmul inputs. If it
+  // is one of integers, dtype() is the type that they are stored in.
   Context(Backend& backend, DType dtype, int64_t bytes);
 
   // The arena that `work` needs on `backend`, found by running it with every op and copy skipped.
@@ -24,6 +26,10 @@ class Context {
   Arena& arena() { return arena_; }
   DType dtype() const { return dtype_; }
   DType wide() const { return Wide(dtype_); }
+  // What Run makes of every MatmulOp's `integers`.
+  std::optional<DType> integers() const { return integers_; }
+  // Changes the arithmetic to another with the same stored type.
+  void MultiplyIn(DType dtype);
   // True inside Plan(), where preparing values on the host would be wasted.
   bool planning() const { return memory_ == nullptr; }
 
@@ -62,9 +68,12 @@ class Context {
  private:
   Context(Backend& backend, DType dtype);  // For planning.
 
+  void Execute(const AnyOp& op);
+
   Backend& backend_;
   DeviceTraits traits_;
   DType dtype_;
+  std::optional<DType> integers_;
   Buffer memory_;
   Arena arena_;
 };

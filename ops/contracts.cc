@@ -237,6 +237,8 @@ void MatmulOp::Check() const {
   check.IsOrBlocks("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols, a.dtype);
   check.IsOrWide("c", c, rows, cols, a.dtype);
   if (bias.present()) check.Is("bias", bias, 1, bias.cols == 1 ? 1 : cols, c.dtype);
+  Require(!integers || IsScaledInteger(*integers), "{}: integers must be int16 or int8", kName);
+  Require(sparse_error >= 0, "{}: sparse_error must not be negative", kName);
 }
 
 void GatherOp::Check() const {

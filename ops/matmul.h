@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "ops/operand.h"
 
@@ -12,6 +13,16 @@ namespace lapidary {
 //   dx = dy W
 //   dW += dy^T x   transpose_a, accumulate
 // Blocks are decoded to the type of a, a panel at a time.
+//
+// Two settings allow a cheaper and less exact result. A back end uses them where it gains by them.
+//
+// With `integers`, both factors may be rounded to multiples of a scale, which each run of 128 along
+// the depth shares: up to 4,095 times the scale for int16, and 127 for int8. Before that, a's
+// column k is multiplied by the size of b's row k, and that row divided by it. So a run's scale
+// follows its largest term, and a channel that is large but counts for little costs no accuracy.
+//
+// With `sparse_error`, small elements of a may meet a mean of b's rows in place of their own. That
+// changes a row of c by no more than sparse_error times the L2 norm of what it has held.
 struct MatmulOp {
   static constexpr std::string_view kName = "Matmul";
 
@@ -22,6 +33,8 @@ struct MatmulOp {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  std::optional<DType> integers;  // int16 or int8
+  double sparse_error = 0;
 
   int64_t depth() const { return transpose_a ? a.rows : a.cols; }  // k
 

@@ -46,6 +46,10 @@ std::string LineOf(const Op& op) {
     if (op.mask.present()) AppendSettings(line, op.settings.mask_layout);
     if (op.settings.dropout.rate > 0) AppendSettings(line, op.settings.dropout);
   }
+  if constexpr (requires { op.integers; }) {
+    if (op.integers) line += Format(" integers={}", Name(*op.integers));
+    if (op.sparse_error > 0) line += Format(" sparse_error={}", op.sparse_error);
+  }
   if constexpr (requires { op.activation; })
     line += op.activation == Activation::kSilu ? " activation=silu" : " activation=gelu_tanh";
   return line;

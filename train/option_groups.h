@@ -309,8 +309,10 @@ struct ComputeOptions : DeviceOptions {
 
   void Declare(auto& table) {
     DeviceOptions::Declare(table);
-    table.Add("dtype", dtype, {{"auto", std::nullopt}, DType::kBF16, DType::kF32},
-              "The type of matmul inputs; auto is bf16 where the hardware multiplies it",
+    table.Add("dtype", dtype,
+              {{"auto", std::nullopt}, DType::kBF16, DType::kF32, DType::kInt16, DType::kInt8},
+              "The type of matmul inputs; auto is the fastest that is as accurate as bf16, and "
+              "int8 is faster but coarser",
               {.binding = Binding::kPerProcess});
   }
 };

@@ -5,8 +5,9 @@
 
 namespace lapidary {
 
-// Those from kQ8_0 on are block types, which compression/blocks.h lays out: four for frozen
-// weights and KV caches, and two for an optimizer's moments.
+// Those from kQ8_0 to kVariance8 are block types, which compression/blocks.h lays out: four for
+// frozen weights and KV caches, and two for an optimizer's moments. No matrix has the last two,
+// which are ways to multiply that ops/matmul.h describes.
 // NOLINTBEGIN(readability-identifier-naming): GGUF's names.
 enum class DType : uint8_t {
   kF64,
@@ -19,7 +20,9 @@ enum class DType : uint8_t {
   kNF4,
   kFp8,
   kMean8,
-  kVariance8
+  kVariance8,
+  kInt16,
+  kInt8
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -27,7 +30,14 @@ enum class DType : uint8_t {
 inline constexpr int64_t kBlockElements = 32;
 
 constexpr bool IsFloat(DType dtype) { return dtype < DType::kI32; }
-constexpr bool IsBlock(DType dtype) { return dtype > DType::kI32; }
+constexpr bool IsBlock(DType dtype) { return dtype > DType::kI32 && dtype <= DType::kVariance8; }
+constexpr bool IsScaledInteger(DType dtype) { return dtype >= DType::kInt16; }
+
+// The type that holds the weights and activations of a model that computes in `dtype`.
+constexpr DType Stored(DType dtype) {
+  if (dtype == DType::kInt16) return DType::kF32;
+  return dtype == DType::kInt8 ? DType::kBF16 : dtype;
+}
 
 // Of an element, in a type without blocks.
 constexpr int64_t SizeOf(DType dtype) {
@@ -67,6 +77,10 @@ constexpr std::string_view Name(DType dtype) {
       return "mean8";
     case DType::kVariance8:
       return "variance8";
+    case DType::kInt16:
+      return "int16";
+    case DType::kInt8:
+      return "int8";
   }
   return "unknown";
 }

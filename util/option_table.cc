@@ -49,6 +49,7 @@ std::optional<OptionValue> Accepted(const Option& option, const OptionValue& val
   const auto* const real = std::get_if<double>(&value);
   if (!option.choices.empty()) {
     std::string word = TextOf(value);
+    if (std::ranges::count(option.choices, word) > 0) return word;
     if (const auto dtype = ParseDType(word); dtype && option.names_dtypes) word = Name(*dtype);
     return if_so(std::ranges::count(option.choices, word) > 0, word);
   }

@@ -41,7 +41,9 @@ class CpuBackend final : public HostBackend {
     const int threads = device_.threads();
     return {.description = Format("CPU, {}, {} thread{}", device_.kernels.target, threads,
                                   threads == 1 ? "" : "s"),
-            .preferred_dtype = device_.kernels.bf16_products.element,
+            .preferred_dtype = device_.kernels.preferred_dtype,
+            .has_int16 = true,
+            .has_int8 = device_.kernels.int8_products.element == DType::kInt8,
             .head_chunk_rows = 384,
             .head_slice_entries = 2048,
             .micro_batch_tokens = 2048,

@@ -76,6 +76,8 @@ struct Device {
   int threads() const { return pool->threads(); }
 
   const ProductKernels& products(DType dtype) const {
+    if (dtype == DType::kInt16) return kernels.int16_products;
+    if (dtype == DType::kInt8) return kernels.int8_products;
     return dtype == DType::kBF16 ? kernels.bf16_products : kernels.fp32_products;
   }
 

@@ -29,29 +29,39 @@ namespace {
 Kernels MakeKernels() {
   // A tile's sums, a vector for each of its columns and one broadcast must fit in the registers.
   constexpr int kTileVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-  return {.target = hwy::TargetName(HWY_TARGET),
-          .lanes = LaneCount(),
-          .fp32_products = MakeProductKernels<kTileVectors, false>(),
-          .bf16_products = MakeProductKernels<kTileVectors, HWY_NATIVE_DOT_BF16 != 0>(),
-          .blocks = MakeBlockKernels(),
-          .convert = Convert,
-          .scale_add = ScaleAdd,
-          .dot = Dot,
-          .dot_rows = UseRows<true>,
-          .add_rows = UseRows<false>,
-          .sum = Sum,
-          .dropout = Dropout,
-          .rms_norm = RmsNorm,
-          .rms_norm_backward = RmsNormBackward,
-          .rotate = Rotate,
-          .gate = Gate,
-          .gate_backward = GateBackward,
-          .cap_logit = CapLogit,
-          .exponentiate = Exponentiate,
-          .softmax_step = SoftmaxStep,
-          .softmax_backward = SoftmaxBackward,
-          .adamw = AdamW,
-          .sgd = Sgd};
+  constexpr bool kHasBf16 = HWY_NATIVE_DOT_BF16 != 0;
+  constexpr bool kHasInt8 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+  // Elsewhere a pair of int16 products takes the ports of two fp32 multiply-adds.
+  constexpr bool kGainsByInt16 = HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3;
+  constexpr DType kWithoutBf16 = kGainsByInt16 ? DType::kInt16 : DType::kF32;
+  return {
+      .target = hwy::TargetName(HWY_TARGET),
+      .lanes = LaneCount(),
+      .fp32_products = MakeProductKernels<kTileVectors, DType::kF32>(),
+      .bf16_products = MakeProductKernels<kTileVectors, kHasBf16 ? DType::kBF16 : DType::kF32>(),
+      .int16_products = MakeProductKernels<kTileVectors, DType::kInt16>(),
+      .int8_products = MakeProductKernels<kTileVectors, kHasInt8 ? DType::kInt8 : DType::kInt16>(),
+      .preferred_dtype = kHasBf16 ? DType::kBF16 : kWithoutBf16,
+      .blocks = MakeBlockKernels(),
+      .convert = Convert,
+      .scale_add = ScaleAdd,
+      .add_squares = AddSquares,
+      .dot = Dot,
+      .dot_rows = UseRows<true>,
+      .add_rows = UseRows<false>,
+      .sum = Sum,
+      .dropout = Dropout,
+      .rms_norm = RmsNorm,
+      .rms_norm_backward = RmsNormBackward,
+      .rotate = Rotate,
+      .gate = Gate,
+      .gate_backward = GateBackward,
+      .cap_logit = CapLogit,
+      .exponentiate = Exponentiate,
+      .softmax_step = SoftmaxStep,
+      .softmax_backward = SoftmaxBackward,
+      .adamw = AdamW,
+      .sgd = Sgd};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "compression/float16.h"
 #include "ops/dropout.h"
 #include "ops/gate.h"
+#include "util/integer.h"
 #include "util/matrix.h"
 
 // The boundary inside the CPU back end. Above it, plain C++ that is compiled once splits each op
@@ -98,8 +99,26 @@ struct RowList {
   bool as_bf16 = false;  // Whether blocks' values are rounded to that.
 };
 
-// A product's operands are made of 32-bit words, each one fp32 or two bf16 that are neighbours
-// along the depth. The result is computed in register tiles of kTileRows rows.
+// The elements along a product's depth that share a scale, if they are integers.
+inline constexpr int64_t kScaledDepth = 128;
+
+// A product's operands are made of 32-bit words, each one fp32, two bf16 or int16, or four int8
+// from along the depth. Each block of integers has a header: its fp32 scale and then, for int8 on
+// the left, the int32 that its sums start from.
+struct WordFormat {
+  constexpr explicit WordFormat(DType element)
+      : per_word(element == DType::kF32 ? 1 : 2 + 2 * int64_t{element == DType::kInt8}),
+        header_words(IsScaledInteger(element) ? per_word / 2 : 0) {}
+
+  constexpr int64_t WordsFor(int64_t depth) const {
+    return DivideRoundingUp(depth, per_word) + DivideRoundingUp(depth, kScaledDepth) * header_words;
+  }
+
+  int64_t per_word;
+  int64_t header_words;
+};
+
+// The result is computed in register tiles of kTileRows rows.
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kStripWidth = 8;  // kTileRows, padded to whole vectors.
 inline constexpr int64_t kCacheLine = 64;
@@ -131,8 +150,15 @@ struct RoundedOutput {
   bool accumulate = false;
 };
 
+struct Quantizing {
+  const float* factors;  // [depth]: what the elements are multiplied by first
+  bool is_left;
+};
+
 struct ProductKernels {
-  DType element;  // What words are made of: fp32, or bf16 in pairs.
+  WordFormat format() const { return WordFormat(element); }
+
+  DType element;  // What words are made of.
   int64_t tile_cols;
 
   // From [depth, n], into panels of kTileRows columns padded to kStripWidth, or into one that is
@@ -142,6 +168,10 @@ struct ProductKernels {
   void (*pack_panels)(const Matrix& source, const Panels& panels);
   // The same from [n, depth], which must be bf16 if the element is.
   void (*pack_transposed_panels)(const Matrix& source, const Panels& panels);
+  // For integers alone, whose words the three above take as if they were fp32. The first makes a
+  // row of words from each row of [n, depth], and the second panels from [depth, n].
+  void (*quantize_rows)(const Matrix& source, const Quantizing& how, const Matrix& words);
+  void (*quantize_columns)(const Matrix& source, const Quantizing& how, const Panels& panels);
   // c = left right, or +=, in fp32.
   void (*multiply)(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
                    const Upcoming& upcoming, const RoundedOutput& rounded);
@@ -165,11 +195,16 @@ struct Kernels {
   int64_t lanes;
   ProductKernels fp32_products;
   ProductKernels bf16_products;
+  ProductKernels int16_products;
+  ProductKernels int8_products;  // Those of int16, without an instruction for them.
+  DType preferred_dtype;
   std::array<BlockKernels, 6> blocks;  // In DType's order.
 
   void (*convert)(int64_t count, Floats input, Floats output);
   // output = scale input + addend, which may be absent.
   void (*scale_add)(int64_t count, float scale, Floats input, Floats addend, Floats output);
+  // sums += input^2
+  void (*add_squares)(int64_t count, Floats input, float* sums);
   float (*dot)(int64_t count, Floats first, Floats second);
   // dots[i] = row i . vector
   void (*dot_rows)(const RowList& rows, const float* vector, float* dots);

@@ -1,10 +1,12 @@
 // A task owns a block of c. For each slice of the depth it packs its part of b, which then stays in
-// the second-level cache while bands of a pass by. The slices depend on the depth alone, and no
+// the second-level cache while bands of a pass by. The slices depend on the op alone, and no
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
 // Nor does it depend on whether the product is computed as its transpose.
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstdlib>
 #include <utility>
 
 #include "ops/cpu/ops.h"
@@ -13,8 +15,13 @@
 namespace lapidary::cpu {
 namespace {
 
-constexpr int64_t kSliceWords = 256;
-constexpr int64_t kBlockCols = 256;  // With kSliceWords, 256 KiB of b.
+int64_t Env(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atol(v) : d;
+}
+const int64_t kWideCols = Env("WC", 768), kWideWords = Env("WW", 0), kShortSlice = Env("SS", 160),
+              kIntRows = Env("IR", 1024), kPlainCols = Env("PC", 256), kPlainSlice = Env("PS", 256),
+              kEq = Env("EQ", 1), kPlainRows = Env("PR", 512);
 constexpr int64_t kBandRows = 8 * kTileRows;
 constexpr int64_t kFetchingBands = 4;        // The last few of a slice fetch the next part of b.
 constexpr int64_t kRowUnit = kWordsPerLine;  // A transposed a is divided between cache lines.
@@ -27,25 +34,46 @@ struct Factor {
 
 // An op as it is computed: op(a) op(b), or if flipped, the transpose op(b)^T op(a)^T.
 struct Product {
-  Product(const MatmulOp& its_op, bool flips)
+  Product(const Device& device, const MatmulOp& its_op, bool flips, std::optional<DType> integers)
       : op(its_op),
+        kernels(device.products(integers.value_or(op.a.dtype))),
         flipped(flips),
         left(flips ? Factor{op.b, !op.transpose_b} : Factor{op.a, op.transpose_a}),
         right(flips ? Factor{op.a, !op.transpose_a} : Factor{op.b, op.transpose_b}),
         rows(flips ? op.c.cols : op.c.rows),
-        cols(flips ? op.c.rows : op.c.cols) {}
+        cols(flips ? op.c.rows : op.c.cols),
+        // CPUs with AVX-512 have a larger second-level cache.
+        most_words(packs_a() ? (kWideWords                   ? kWideWords
+                                : device.kernels.lanes >= 16 ? 128
+                                                             : 72)
+                                   << 10
+                             : kPlainCols * kPlainSlice) {}
 
+  bool quantizes() const { return IsScaledInteger(kernels.element); }
+  // Each column of blocks then packs a again, so blocks are wider and slices shorter.
+  bool packs_a() const { return op.transpose_a || quantizes(); }
   // Whether the sums are made in c itself.
   bool direct() const { return !flipped && op.c.dtype == DType::kF32; }
   // More rows amortise the packing of the right factor, but may need fp32 sums for them all.
-  int64_t max_block_rows() const { return direct() ? 2048 : 512; }
+  int64_t max_block_rows() const {
+    if (direct()) return 2048;
+    return quantizes() ? kIntRows : kPlainRows;
+  }
+  int64_t max_block_cols() const { return packs_a() ? kWideCols : kPlainCols; }
+  int64_t slice_unit() const { return quantizes() ? kScaledDepth : kBlockElements; }
+  int64_t max_slice() const {
+    return RoundUp((packs_a() ? kShortSlice : kPlainSlice) * kernels.format().per_word,
+                   slice_unit());
+  }
 
   const MatmulOp& op;
+  const ProductKernels& kernels;
   bool flipped;
   Factor left;
   Factor right;
   int64_t rows;
   int64_t cols;
+  int64_t most_words;  // Of a packed part of the right factor.
 };
 
 // Transposing a large factor is slow, and only many uses of each element repay it. Flipped, the
@@ -59,6 +87,12 @@ bool ShouldFlip(const MatmulOp& op) {
   const int64_t uses = op.transpose_b ? op.c.rows : op.c.cols;
   return CanFlip(op) && uses <= kFewUses && op.depth() >= kFewUses &&
          op.c.size() >= 4 * uses * uses;
+}
+
+// A thin product does not repay the rounding.
+bool ShouldQuantize(const MatmulOp& op) {
+  constexpr int64_t kThin = 16;
+  return op.integers && std::min({op.c.rows, op.c.cols, op.depth()}) > kThin && !ShouldFlip(op);
 }
 
 int64_t ColumnUnit(const Factor& right, int64_t least) {
@@ -79,6 +113,7 @@ struct Division {
   }
 
   int64_t units() const { return DivideRoundingUp(size, unit); }
+  int64_t Largest() const { return DivideRoundingUp(units(), parts) * unit; }
   bool can_divide() const { return parts < units(); }
   Range Part(int64_t part) const {
     const int64_t first = part * units() / parts * unit;
@@ -93,22 +128,22 @@ struct Division {
 // How a product is cut into blocks of c, one for each task, and into slices of the depth.
 struct Blocking {
   Blocking(const Device& device, const Product& product) {
-    const MatmulOp& op = product.op;
-    const ProductKernels& products = device.products(op.a.dtype);
-    const int64_t per_word = ElementsPerWord(products);
-    slices = Division::WithLargest(kSliceWords * per_word, op.depth(), kBlockElements);
+    slices = Division::WithLargest(product.max_slice(), product.op.depth(), product.slice_unit());
     slices.parts = std::max<int64_t>(slices.parts, 1);  // Even for no depth, to write the zeros.
     rows = Division::WithLargest(product.max_block_rows(), product.rows, kRowUnit);
-    cols = Division::WithLargest(kBlockCols, product.cols,
-                                 ColumnUnit(product.right, products.tile_cols));
+    const int64_t unit = ColumnUnit(product.right, product.kernels.tile_cols);
+    const int64_t words = product.kernels.format().WordsFor(slices.Largest());
+    const int64_t fitting = product.most_words / std::max<int64_t>(words, 1) / unit * unit;
+    cols = Division::WithLargest(std::min(fitting, product.max_block_cols()), product.cols, unit);
     Balance(product, device.threads());
   }
 
   // Adds blocks until the threads have about equally many. Each row of blocks packs b again, but a
-  // column of blocks packs a only if that is transposed. Otherwise tall blocks are the cheaper.
+  // column of blocks packs a only if that is transposed or rounded. Otherwise tall blocks are the
+  // cheaper.
   void Balance(const Product& product, int64_t threads) {
     constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
-    const int64_t best_aspect = product.left.transposed ? 1 : 8;
+    const int64_t best_aspect = product.packs_a() ? 1 : 8;
     while (rows.can_divide() || cols.can_divide()) {
       if (tasks() * 16 >= RoundUp(tasks(), threads) * 15) return;
       if (rows.size * cols.size / tasks() * product.op.depth() < 2 * kLeastWork) return;
@@ -149,20 +184,74 @@ void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t 
     kernels.scale_add(cols.count, 1, sums, op.accumulate && !began_as_c ? c : Floats(), c);
 }
 
+// The factors that MatmulOp's `integers` puts on a's columns and b's rows. Any give the right
+// product, so the sizes of b's rows are taken from a sample.
+struct Balancing {
+  static constexpr int64_t kSample = 2 * kBlockElements;
+
+  Balancing(Arena& arena, const Product& product)
+      : left(AllocateArray<float>(arena, product.quantizes() ? product.op.depth() : 0)),
+        right(AllocateArray<float>(arena, product.quantizes() ? product.op.depth() : 0)) {}
+
+  void Find(const Device& device, const MatmulOp& op) const {
+    device.ForEachTask(DivideRoundingUp(op.depth(), kScaledDepth), [&](int64_t block,
+                                                                       int /*worker*/) {
+      const Range depth = {block * kScaledDepth,
+                           std::min(kScaledDepth, op.depth() - block * kScaledDepth)};
+      std::array<float, kScaledDepth> squares{};
+      if (kEq) AddSquares(device.kernels, op, depth, squares.data());
+      // A row that is zero in the sample alone must not be blown up.
+      const float largest = *std::ranges::max_element(squares);
+      const float otherwise = std::isnormal(largest) ? largest : 1;
+      for (int64_t index = 0; index < depth.count; ++index) {
+        const float size = std::sqrt(std::isnormal(squares[index]) ? squares[index] : otherwise);
+        left[depth.first + index] = size;
+        right[depth.first + index] = 1 / size;
+      }
+    });
+  }
+
+  static void AddSquares(const Kernels& kernels, const MatmulOp& op, Range depth, float* squares) {
+    std::array<float, kScaledDepth> decoded;
+    const auto values = [&](int64_t row, Range cols) -> Floats {
+      if (!IsBlock(op.b.dtype)) return {op.b, row, cols.first};
+      kernels.codec(op.b.dtype)
+          .decode(cols.count, op.b.Address(row, cols.first), 1, decoded.data());
+      return decoded.data();
+    };
+    const int64_t count = std::min(kSample, op.c.cols);
+    if (op.transpose_b) {
+      for (int64_t index = 0; index < count; ++index)
+        kernels.add_squares(depth.count, values(index * op.c.cols / count, depth), squares);
+      return;
+    }
+    for (int64_t index = 0; index < depth.count; ++index) {
+      const Floats sample = values(depth.first + index, {0, count});
+      squares[index] = kernels.dot(count, sample, sample);
+    }
+  }
+
+  float* left;
+  float* right;
+};
+
 class BlockMultiplier {
  public:
-  BlockMultiplier(Arena& arena, const Device& device, const Product& product)
+  BlockMultiplier(Arena& arena, const Device& device, const Product& product,
+                  const Balancing& balancing)
       : kernels_(device.kernels),
         product_(product),
         op_(product.op),
-        left_(arena, kernels_, device.products(op_.a.dtype), kBandRows, MaxDepth(device, op_)),
-        right_(arena, device.products(op_.a.dtype), MaxDepth(device, op_),
-               std::min(kBlockCols, product.cols)),
+        left_(arena, kernels_, product.kernels, kBandRows, MaxDepth(product)),
+        right_(arena, product.kernels, MaxDepth(product), MaxCols(product), product.most_words),
         sums_(arena.Allocate(
             DType::kF32, product.direct() ? 0 : std::min(product.max_block_rows(), product.rows),
-            std::min(kBlockCols, product.cols))),
+            MaxCols(product))),
         unflipped_(arena, kernels_.fp32_products, sums_.cols, product.flipped ? kBandRows : 0),
-        decoded_(AllocateDecoded(arena, device, product)) {}
+        // For a band of a left factor of a block type, or for part of a right one.
+        decoded_(arena.Allocate(op_.a.dtype, IsBlock(op_.b.dtype) ? kScaledDepth : 0,
+                                op_.transpose_b ? MaxDepth(product) : MaxCols(product))),
+        balancing_(balancing) {}
 
   void Run(const Blocking& blocking, int64_t task) {
     const Division& slices = blocking.slices;
@@ -171,7 +260,7 @@ class BlockMultiplier {
     for (int64_t slice = 0; slice < slices.parts; ++slice) {
       const Range depth = slices.Part(slice);
       const bool is_last = slice + 1 == slices.parts;
-      PackRight(Slice(product_.right, depth, cols));
+      PackRight(depth, cols);
       // A thread mostly takes consecutive tasks.
       const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
       const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
@@ -195,16 +284,15 @@ class BlockMultiplier {
   }
 
  private:
-  static int64_t MaxDepth(const Device& device, const MatmulOp& op) {
-    return std::min(op.depth(), kSliceWords * ElementsPerWord(device.products(op.a.dtype)));
+  static int64_t MaxDepth(const Product& product) {
+    return std::min(product.op.depth(), product.max_slice());
+  }
+  static int64_t MaxCols(const Product& product) {
+    return std::min(product.cols, product.max_block_cols());
   }
 
-  // For a band of a left factor of a block type, or for part of a right one.
-  static Matrix AllocateDecoded(Arena& arena, const Device& device, const Product& product) {
-    const MatmulOp& op = product.op;
-    const int64_t rows = product.flipped ? kBandRows : device.products(op.a.dtype).tile_cols;
-    return arena.Allocate(op.a.dtype, IsBlock(op.b.dtype) ? rows : 0,
-                          op.transpose_b ? MaxDepth(device, op) : kBlockCols);
+  const float* From(const float* factors, Range depth) const {
+    return product_.quantizes() ? factors + depth.first : nullptr;
   }
 
   static Range Band(Range rows, int64_t first) {
@@ -229,15 +317,18 @@ class BlockMultiplier {
       rounded = {.matrix = Slice(op_.c, false, band, cols), .accumulate = op_.accumulate};
     if (is_first && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
     left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
-                   !is_first || begins_as_c(), upcoming, rounded);
+                   !is_first || begins_as_c(), upcoming, rounded, From(balancing_.left, depth));
     if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
   }
 
-  void PackRight(const Matrix& part) {
+  void PackRight(Range depth, Range cols) {
+    const Matrix part = Slice(product_.right, depth, cols);
+    const float* const factors = From(balancing_.right, depth);
     if (IsBlock(part.dtype)) {
-      right_.PackBlocks(kernels_.codec(part.dtype), part, product_.right.transposed, decoded_);
+      right_.PackBlocks(kernels_.codec(part.dtype), part, product_.right.transposed, factors,
+                        decoded_);
     } else {
-      right_.Pack(part, product_.right.transposed);
+      right_.Pack(part, product_.right.transposed, factors);
     }
   }
 
@@ -282,6 +373,16 @@ class BlockMultiplier {
   Matrix sums_;
   RightOperand unflipped_;
   Matrix decoded_;
+  const Balancing& balancing_;
+};
+
+struct ProductScratch {
+  ProductScratch(Arena& arena, const Device& device, const Product& product)
+      : balancing(arena, product),
+        workers(arena, device, BytesFor<BlockMultiplier>(device, product, balancing)) {}
+
+  Balancing balancing;
+  PerWorker workers;
 };
 
 // The few rows of a in fp32, if each is to meet whole rows of b.
@@ -332,10 +433,11 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op, const Matrix& a) 
 }  // namespace
 
 int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
-  // A plan is made for the largest shape, and a smaller one may be flipped where that is not.
-  const int64_t each = std::max(BytesFor<BlockMultiplier>(device, Product(op, false)),
-                                BytesFor<BlockMultiplier>(device, Product(op, CanFlip(op))));
-  return std::max(BytesFor<WideRows>(op), BytesFor<PerWorker>(device, each));
+  // A plan is made for the largest shape, and a smaller one may be computed in another way.
+  return std::max({BytesFor<WideRows>(op),
+                   BytesFor<ProductScratch>(device, Product(device, op, false, op.integers)),
+                   BytesFor<ProductScratch>(device, Product(device, op, false, {})),
+                   BytesFor<ProductScratch>(device, Product(device, op, CanFlip(op), {}))});
 }
 
 void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
@@ -345,12 +447,14 @@ void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
     MultiplyFewRows(device, op, WideRows(arena, op).a);
     return;
   }
-  const Product product(op, ShouldFlip(op));
+  const Product product(device, op, ShouldFlip(op),
+                        ShouldQuantize(op) ? op.integers : std::nullopt);
   const Blocking blocking(device, product);
-  const PerWorker scratch(arena, device, BytesFor<BlockMultiplier>(device, product));
+  const ProductScratch scratch(arena, device, product);
+  if (product.quantizes()) scratch.balancing.Find(device, op);
   device.ForEachTask(blocking.tasks(), [&](int64_t task, int worker) {
-    Arena own(scratch.Bytes(worker));
-    BlockMultiplier(own, device, product).Run(blocking, task);
+    Arena own(scratch.workers.Bytes(worker));
+    BlockMultiplier(own, device, product, scratch.balancing).Run(blocking, task);
   });
 }
 

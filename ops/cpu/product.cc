@@ -1,5 +1,7 @@
 #include "ops/cpu/product.h"
 
+#include <limits>
+
 namespace lapidary::cpu {
 namespace {
 
@@ -9,7 +11,7 @@ constexpr int64_t kWordBytes = sizeof(float);
 constexpr int64_t kCompactBytes = int64_t{48} << 10;
 
 int64_t WordsFor(const ProductKernels& products, int64_t depth) {
-  return DivideRoundingUp(depth, ElementsPerWord(products));
+  return products.format().WordsFor(depth);
 }
 
 Strips StripsOf(const void* data, int64_t row_stride, int64_t word_stride) {
@@ -30,36 +32,63 @@ Matrix DecodeInto(const Matrix& room, const BlockKernels& codec, const Matrix& b
 
 RightOperand::RightOperand(Arena& arena, const ProductKernels& products, int64_t depth,
                            int64_t cols)
+    : RightOperand(arena, products, depth, cols, std::numeric_limits<int64_t>::max()) {}
+
+RightOperand::RightOperand(Arena& arena, const ProductKernels& products, int64_t depth,
+                           int64_t cols, int64_t most_words)
     : products_(&products),
-      panels_{.depth = WordsFor(products, depth), .width = products.tile_cols} {
-  panels_.data =
-      AllocateArray<float>(arena, DivideRoundingUp(cols, panels_.width) * panels_.stride);
+      panels_{.depth = WordsFor(products, depth), .width = products.tile_cols},
+      quantized_(arena.Allocate(DType::kF32,
+                                IsScaledInteger(products.element) ? products.tile_cols : 0,
+                                RoundUp(panels_.depth, kWordsPerLine))) {
+  const int64_t count = DivideRoundingUp(cols, panels_.width);
+  panels_.data = AllocateArray<float>(
+      arena, std::min(count * panels_.width * panels_.depth, most_words) + count * kWordsPerLine);
 }
 
 void RightOperand::SetDepth(int64_t depth) {
   panels_ = {.data = panels_.data, .depth = WordsFor(*products_, depth), .width = panels_.width};
 }
 
-void RightOperand::Pack(const Matrix& source, bool transposed) {
+void RightOperand::PackInto(const Panels& part, const Matrix& source, bool transposed,
+                            const float* factors) const {
+  const Quantizing how = {.factors = factors, .is_left = false};
+  if (!IsScaledInteger(products_->element)) {
+    (transposed ? products_->pack_transposed_panels : products_->pack_panels)(source, part);
+  } else if (!transposed) {
+    products_->quantize_columns(source, how, part);
+  } else {
+    Panels panel = part;
+    for (int64_t first = 0; first < source.rows; first += part.width, panel.data += part.stride) {
+      const int64_t count = std::min(part.width, source.rows - first);
+      const Matrix words = quantized_.Rows(0, count).Cols(0, part.depth);
+      products_->quantize_rows(source.Rows(first, count), how, words);
+      products_->pack_transposed_panels(words, panel);
+    }
+  }
+}
+
+void RightOperand::Pack(const Matrix& source, bool transposed, const float* factors) {
   SetDepth(transposed ? source.cols : source.rows);
-  (transposed ? products_->pack_transposed_panels : products_->pack_panels)(source, panels_);
+  PackInto(panels_, source, transposed, factors);
 }
 
 void RightOperand::PackBlocks(const BlockKernels& codec, const Matrix& source, bool transposed,
-                              const Matrix& room) {
+                              const float* factors, const Matrix& room) {
   SetDepth(transposed ? source.cols : source.rows);
-  for (int64_t first = 0; first < source.rows; first += room.rows) {
+  const bool needs_whole_blocks = !transposed && IsScaledInteger(products_->element);
+  const int64_t step = needs_whole_blocks ? kScaledDepth : panels_.width;
+  for (int64_t first = 0; first < source.rows; first += step) {
     const Matrix decoded =
-        DecodeInto(room, codec, source.Rows(first, std::min(room.rows, source.rows - first)));
+        DecodeInto(room, codec, source.Rows(first, std::min(step, source.rows - first)));
     Panels part = panels_;
     if (transposed) {
       part.data += first / part.width * part.stride;
-      products_->pack_transposed_panels(decoded, part);
     } else {
       part.data += WordsFor(*products_, first) * part.width;
       part.depth = WordsFor(*products_, decoded.rows);
-      products_->pack_panels(decoded, part);
     }
+    PackInto(part, decoded, transposed, needs_whole_blocks ? factors + first : factors);
   }
 }
 
@@ -67,25 +96,42 @@ LeftOperand::LeftOperand(Arena& arena, const Kernels& kernels, const ProductKern
                          int64_t rows, int64_t depth)
     : kernels_(&kernels),
       products_(&products),
-      memory_(AllocateArray<float>(arena, DivideRoundingUp(rows, kTileRows) * kStripWidth *
-                                              (WordsFor(products, depth) + kWordsPerLine))) {}
+      memory_(AllocateArray<float>(
+          arena, RoundUp(DivideRoundingUp(rows, kTileRows) * kStripWidth, kernels.lanes) *
+                     (WordsFor(products, depth) + kWordsPerLine))) {}
 
 void LeftOperand::Multiply(const Matrix& source, bool transposed, const RightOperand& right,
                            const Matrix& c, bool accumulate, const Upcoming& upcoming,
-                           const RoundedOutput& rounded) const {
-  products_->multiply(transposed ? FromColumns(source) : FromRows(source), right.panels(), c,
-                      accumulate, upcoming, rounded);
+                           const RoundedOutput& rounded, const float* factors) const {
+  const auto pack = [&] {
+    if (IsScaledInteger(products_->element)) return Quantize(source, transposed, factors);
+    return transposed ? FromColumns(source) : FromRows(source);
+  };
+  products_->multiply(pack(), right.panels(), c, accumulate, upcoming, rounded);
+}
+
+Strips LeftOperand::Quantize(const Matrix& source, bool transposed, const float* factors) const {
+  const Quantizing how = {.factors = factors, .is_left = true};
+  if (transposed) {
+    const int64_t width = RoundUp(source.cols, kernels_->lanes);
+    products_->quantize_columns(
+        source, how, {.data = memory_, .depth = WordsFor(*products_, source.rows), .width = width});
+    return StripsOf(memory_, kWordBytes, width * kWordBytes);
+  }
+  const int64_t words = RoundUp(WordsFor(*products_, source.cols), kWordsPerLine);
+  products_->quantize_rows(source, how, Matrix::Dense(memory_, DType::kF32, source.rows, words));
+  return StripsOf(memory_, words * kWordBytes, kWordBytes);
 }
 
 Strips LeftOperand::FromRows(const Matrix& source) const {
   const DType element = products_->element;
-  const bool whole_words = source.cols % ElementsPerWord(*products_) == 0;
+  const bool whole_words = source.cols % products_->format().per_word == 0;
   if (source.dtype == element && whole_words) {
     return StripsOf(source.data, source.stride * SizeOf(element), kWordBytes);
   }
   const int64_t words = RoundUp(WordsFor(*products_, source.cols), kWordsPerLine);
   const Matrix copy =
-      Matrix::Dense(memory_, element, source.rows, words * ElementsPerWord(*products_));
+      Matrix::Dense(memory_, element, source.rows, words * products_->format().per_word);
   for (int64_t row = 0; row < source.rows; ++row) {
     kernels_->convert(source.cols, {source, row}, {copy, row});
     if (!whole_words) Floats(copy, row).Set(source.cols, 0);

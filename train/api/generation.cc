@@ -21,7 +21,7 @@ struct TextModel {
       : runtime(options),
         source(ModelSource::Find(options.model, options.base_dtype, options.base_model)),
         tokenizer(Tokenizer::Load(source.tokenizer_folder())),
-        dtype(options.dtype.value_or(DecodingDType(runtime.dtype, source))) {}
+        dtype(options.dtype ? runtime.dtype : DecodingDType(runtime.dtype, source)) {}
 
   Runtime runtime;
   ModelSource source;

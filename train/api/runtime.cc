@@ -64,7 +64,10 @@ Runtime::Runtime(const ComputeOptions& options, ProcessGroup& group, const std::
     : ranks(group),
       pool(ChooseThreads(options, ranks)),
       backend(ChooseBackend(options.device, cpu_target, pool, ranks.rank_info())),
-      dtype(options.dtype.value_or(backend->Traits().preferred_dtype)) {
+      dtype(backend->Traits().OrPreferred(
+          options.dtype.value_or(backend->Traits().preferred_dtype))) {
+  if (options.dtype && dtype != *options.dtype)
+    Log("using {}, because this device has no fast {}", Name(dtype), Name(*options.dtype));
   const bool is_gpu = backend->Traits().is_gpu;
   RequireAgreement(ranks, {{"--device", is_gpu ? "cuda" : "cpu"}, {"--dtype", Name(dtype)}});
   if (is_gpu && ranks.rank_info().ranks > 1) gpus = ConnectGpus(*backend, ranks);

@@ -99,7 +99,9 @@ bool HasPlainSplit(const Json& run) {
 RunRecord ReadRecord(const Json& run, bool data_is_same) {
   RunRecord record;
   record.hyperparameters = run.at("recipe");
-  record.dtype = run.at("dtype") == Name(DType::kBF16) ? DType::kBF16 : DType::kF32;
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kInt16, DType::kInt8}) {
+    if (run.at("dtype") == Name(dtype)) record.dtype = dtype;
+  }
   record.seq_len = run.at("seq_len");
   record.micro_batch_tokens = run.at("micro_batch_tokens");
   record.files = run.at("files");

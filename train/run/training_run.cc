@@ -124,18 +124,18 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
                              const Hyperparameters& hyperparameters,
                              const MemoryOptions& memory) const {
   const std::optional<RunRecord>& record = resumed();
-  const StepShape shape = {
-      .config = config,
-      .lora = lora,
-      .dtype = options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype),
-      .base_dtype = options_.base_dtype,
-      .optimizer = options_.hyperparameters.optimizer,
-      .dropout = hyperparameters.dropout,
-      .seq_len = seq_len,
-      .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
-      .rank_info = communicators_.hosts.rank_info(),
-      .task = task_ ? task_->shape : CacheShape{},
-      .sample = sample_ ? sample_->shape() : CacheShape{}};
+  const StepShape shape = {.config = config,
+                           .lora = lora,
+                           .dtype = backend_.Traits().OrPreferred(options_.dtype.value_or(
+                               record ? record->dtype : backend_.Traits().preferred_dtype)),
+                           .base_dtype = options_.base_dtype,
+                           .optimizer = options_.hyperparameters.optimizer,
+                           .dropout = hyperparameters.dropout,
+                           .seq_len = seq_len,
+                           .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
+                           .rank_info = communicators_.hosts.rank_info(),
+                           .task = task_ ? task_->shape : CacheShape{},
+                           .sample = sample_ ? sample_->shape() : CacheShape{}};
   return ChooseMemoryPlan(backend_, shape, hyperparameters.batch_size, memory);
 }
 

@@ -16,6 +16,9 @@
 namespace lapidary {
 namespace {
 
+// A gradient bears int8's noise, but an update or a validation should not have it.
+DType OutsideGradients(DType dtype) { return dtype == DType::kInt8 ? Stored(dtype) : dtype; }
+
 bool IsFinite(Context& context, const Matrix& matrix) {
   if (context.planning()) return true;
   const int64_t band = std::max<int64_t>(1, (1 << 20) / std::max<int64_t>(1, matrix.cols));
@@ -101,6 +104,7 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
           "the step was planned for {} ranks", shape.rank_info.ranks);
   RequireHfNames(shape.config, model_.parameters());
+  context.MultiplyIn(OutsideGradients(shape.dtype));
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
@@ -116,10 +120,12 @@ void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHo
   if (batch.size() == 0) return;
   const Arena::Scope scope(context_.arena());
   const Objective& objective = *shape_.objective;
+  context_.MultiplyIn(shape_.dtype);
   const ObjectivePass pass = objective.Forward(
       context_, model_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
   context_.Run(
       SumOp{.input = objective.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
+  context_.MultiplyIn(OutsideGradients(shape_.dtype));
 }
 
 void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {

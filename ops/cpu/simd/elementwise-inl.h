@@ -26,6 +26,13 @@ HWY_NOINLINE inline void ScaleAdd(int64_t count, float scale, Floats input, Floa
   });
 }
 
+inline void AddSquares(int64_t count, Floats input, float* sums) {
+  ForEachVector(0, count, [&](auto at) HWY_ATTR {
+    const Vector values = at.Load(input);
+    at.Store(hn::MulAdd(values, values, at.Load(sums)), sums);
+  });
+}
+
 inline float Dot(int64_t count, Floats first, Floats second) {
   const int64_t lanes = LaneCount();
   const auto add = [&](auto at, Vector& sum)

@@ -9,19 +9,21 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "ops/cpu/simd/elementwise-inl.h"
 #include "ops/cpu/simd/pack-inl.h"
+#include "ops/cpu/simd/quantize-inl.h"
 #include "util/integer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
 // sum + left right, word by word.
-template <bool kPairs>
+template <DType kElement>
 HWY_INLINE Vector AddProduct(Vector left, Vector right, Vector sum) {
-  if constexpr (kPairs) {
+  if constexpr (kElement == DType::kBF16) {
     // A native dot product leaves `odd` alone, and the last step is then free.
     const hn::Repartition<hwy::bfloat16_t, Tag> halves;
     Vector odd = Splat(0);
@@ -31,6 +33,27 @@ HWY_INLINE Vector AddProduct(Vector left, Vector right, Vector sum) {
   } else {
     return hn::MulAdd(left, right, sum);
   }
+}
+
+template <DType kElement>
+HWY_INLINE Integers AddProduct(Vector left, Vector right, Integers sum) {
+  if constexpr (kElement == DType::kInt8) {
+    sum = hn::SumOfMulQuadAccumulate(IntegerTag(), hn::BitCast(hn::Repartition<uint8_t, Tag>(), right),
+                                   hn::BitCast(hn::Repartition<int8_t, Tag>(), left), sum);
+  } else {
+    const hn::Repartition<int16_t, Tag> halves;
+    Integers odd = hn::Zero(IntegerTag());
+    sum = hn::ReorderWidenMulAccumulate(IntegerTag(), hn::BitCast(halves, left),
+                                        hn::BitCast(halves, right), sum, odd);
+    sum = hn::RearrangeToOddPlusEven(sum, odd);
+  }
+  return sum;
+}
+
+// A sum's first value, in its type.
+template <DType kElement>
+HWY_INLINE auto AsSum(Vector bits) {
+  return hn::BitCast(std::conditional_t<IsScaledInteger(kElement), IntegerTag, Tag>(), bits);
 }
 
 // A pair in an unpacked operand is aligned only to its halves.
@@ -105,56 +128,14 @@ HWY_INLINE void StoreRounded(Vector sum, const float* earlier, uint16_t* to, boo
 
 // Sum number i is vector i % kVectors of row i / kVectors. The sums are a parameter pack because
 // scalable vectors cannot form an array; the compiler merges the repeated loads.
-template <int kVectors, bool kPairs, bool kIsWhole, int... kIndex, typename... Sums>
-HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
+template <int kVectors, bool kIsWhole, int... kIndex, typename... Sums>
+HWY_INLINE void StoreTile(const Tile& tile, bool accumulate, bool is_last, Sums... sums) {
   const int64_t lanes = LaneCount();
-  const int64_t row_stride = tile.left.row_stride;
   const int64_t c_stride = tile.c_stride;
-  const bool accumulate = tile.accumulate;
   float* const c = tile.c;
-  uint16_t* const rounded = kIsWhole ? tile.rounded : nullptr;
-  const int64_t rounded_stride = tile.rounded_stride;
-  const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
-    if (col % kWordsPerLine == 0) __builtin_prefetch(c + row * c_stride + col, 1);
-    if (rounded != nullptr && col % (2 * kWordsPerLine) == 0)
-      __builtin_prefetch(rounded + row * rounded_stride + col, 1);
-  };
-  (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
-
-  constexpr bool kTwoStrips = sizeof...(kIndex) > kTileRows * kVectors;
-  const std::byte* left = tile.left.data;
-  const std::byte* lower_left = kTwoStrips ? left + tile.left.strip_stride : left;
-  const float* right = tile.right.data;
-  const int64_t word_stride = tile.left.word_stride;
-  const int64_t width = tile.right.width;
-  const auto add_words = [&](int64_t words) HWY_ATTR __attribute__((always_inline)) {
-    HWY_UNROLL(4)
-    for (int64_t word = 0; word < words; ++word) {
-      ((sums = AddProduct<kPairs>(SplatWord((kIndex / kVectors < kTileRows ? left : lower_left) +
-                                            kIndex / kVectors % kTileRows * row_stride),
-                                  hn::LoadU(Tag(), right + kIndex % kVectors * lanes), sums)),
-       ...);
-      left += word_stride;
-      right += width;
-      if constexpr (kTwoStrips) {
-        lower_left += word_stride;
-        // Or GCC reaches it through `left`, and has too few registers for twelve offsets.
-        asm("" : "+r"(lower_left), "+r"(left));
-      }
-    }
-  };
-  if constexpr (kTwoStrips) {
-    int64_t words = tile.right.depth;
-    for (; words >= kWordsPerInstalment; words -= kWordsPerInstalment) {
-      tile.next_left->Next();
-      add_words(kWordsPerInstalment);
-    }
-    add_words(words);
-  } else {
-    add_words(tile.right.depth);
-  }
-
-  if (rounded != nullptr) {
+  if (kIsWhole && is_last && tile.rounded != nullptr) {
+    uint16_t* const rounded = tile.rounded;
+    const int64_t rounded_stride = tile.rounded_stride;
     const bool adds = tile.adds_to_rounded;
     (StoreRounded(
          sums, accumulate ? c + kIndex / kVectors * c_stride + kIndex % kVectors * lanes : nullptr,
@@ -177,43 +158,106 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   }
 }
 
-template <int kVectors, bool kPairs, int... kIndex>
-HWY_INLINE void MultiplyWholeTile(const Tile& tile,
-                                  std::integer_sequence<int, kIndex...> /*sums*/) {
-  SumTile<kVectors, kPairs, true, kIndex...>(tile, Splat(0 * kIndex)...);
+template <int kVectors, DType kElement, bool kIsWhole, int... kIndex, typename... Sums>
+HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
+  const int64_t lanes = LaneCount();
+  const int64_t row_stride = tile.left.row_stride;
+  const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
+    if (col % kWordsPerLine == 0) __builtin_prefetch(tile.c + row * tile.c_stride + col, 1);
+    if (kIsWhole && tile.rounded != nullptr && col % (2 * kWordsPerLine) == 0)
+      __builtin_prefetch(tile.rounded + row * tile.rounded_stride + col, 1);
+  };
+  (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
+
+  constexpr bool kTwoStrips = sizeof...(kIndex) > kTileRows * kVectors;
+  const std::byte* left = tile.left.data;
+  const std::byte* lower_left = kTwoStrips ? left + tile.left.strip_stride : left;
+  const float* right = tile.right.data;
+  const int64_t word_stride = tile.left.word_stride;
+  const int64_t width = tile.right.width;
+  const auto add_words = [&](int64_t words) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(4)
+    for (int64_t word = 0; word < words; ++word) {
+      ((sums = AddProduct<kElement>(SplatWord((kIndex / kVectors < kTileRows ? left : lower_left) +
+                                              kIndex / kVectors % kTileRows * row_stride),
+                                    hn::LoadU(Tag(), right + kIndex % kVectors * lanes), sums)),
+       ...);
+      left += word_stride;
+      right += width;
+      if constexpr (kTwoStrips) {
+        lower_left += word_stride;
+        // Or GCC reaches it through `left`, and has too few registers for twelve offsets.
+        asm("" : "+r"(lower_left), "+r"(left));
+      }
+    }
+  };
+  if constexpr (IsScaledInteger(kElement)) {
+    bool accumulate = tile.accumulate;
+    for (int64_t words = tile.right.depth; words > 0; words -= kWholeBlockWords<kElement>) {
+      const std::byte* const left_header = left;
+      const float* const right_header = right;
+      ((sums = AsSum<kElement>(kElement == DType::kInt8
+                   ? SplatWord(left + word_stride + kIndex / kVectors * row_stride)
+                   : Splat(0))),
+       ...);
+      left += kFormat<kElement>.header_words * word_stride;
+      right += kFormat<kElement>.header_words * width;
+      add_words(std::min(words, kWholeBlockWords<kElement>) - kFormat<kElement>.header_words);
+      StoreTile<kVectors, kIsWhole, kIndex...>(tile, accumulate, words <= kWholeBlockWords<kElement>,
+          hn::Mul(hn::Mul(hn::ConvertTo(Tag(), sums),
+                               SplatWord(left_header + kIndex / kVectors * row_stride)),
+                       hn::LoadU(Tag(), right_header + kIndex % kVectors * lanes))...);
+      accumulate = true;
+    }
+  } else {
+    int64_t words = tile.right.depth;
+    for (; kTwoStrips && words >= kWordsPerInstalment; words -= kWordsPerInstalment) {
+      tile.next_left->Next();
+      add_words(kWordsPerInstalment);
+    }
+    add_words(words);
+    StoreTile<kVectors, kIsWhole, kIndex...>(tile, tile.accumulate, true, sums...);
+  }
 }
 
-template <int kVectors, bool kPairs, int... kIndex>
+template <int kVectors, DType kElement, int... kIndex>
+HWY_INLINE void MultiplyWholeTile(const Tile& tile,
+                                  std::integer_sequence<int, kIndex...> /*sums*/) {
+  SumTile<kVectors, kElement, true, kIndex...>(tile, AsSum<kElement>(Splat(0 * kIndex))...);
+}
+
+template <int kVectors, DType kElement, int... kIndex>
 HWY_NOINLINE void MultiplyTile(const Tile& tile, std::integer_sequence<int, kIndex...> /*sums*/) {
-  SumTile<kVectors, kPairs, false, kIndex...>(tile, Splat(0 * kIndex)...);
+  SumTile<kVectors, kElement, false, kIndex...>(tile, AsSum<kElement>(Splat(0 * kIndex))...);
 }
 
 // Runs the smallest tile that covers `rows` and tile.cols. All give an element the same sum.
-template <int kRows, int kVectors, bool kPairs>
+template <int kRows, int kVectors, DType kElement>
 HWY_INLINE void MultiplyFittingTile(const Tile& tile, int64_t rows) {
   if constexpr (kVectors > 1) {
     if (tile.cols <= kVectors / 2 * LaneCount()) {
-      MultiplyFittingTile<kRows, kVectors / 2, kPairs>(tile, rows);
+      MultiplyFittingTile<kRows, kVectors / 2, kElement>(tile, rows);
       return;
     }
   }
   if constexpr (kRows > 1) {
     if (rows < kRows) {
-      MultiplyFittingTile<kRows - 1, kVectors, kPairs>(tile, rows);
+      MultiplyFittingTile<kRows - 1, kVectors, kElement>(tile, rows);
       return;
     }
   }
-  MultiplyTile<kVectors, kPairs>(tile, std::make_integer_sequence<int, kRows * kVectors>());
+  MultiplyTile<kVectors, kElement>(tile, std::make_integer_sequence<int, kRows * kVectors>());
 }
 
 // A strip stays in the first-level cache while the panels stream past it from the second.
-template <int kVectors, bool kPairs>
+template <int kVectors, DType kElement>
 void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
               const Upcoming& upcoming, const RoundedOutput& rounded) {
   const int64_t width = kVectors * LaneCount();
   const int64_t tiles = DivideRoundingUp(c.rows, kTileRows) * DivideRoundingUp(c.cols, width);
   // One strip's few sums would each wait for their own last addition.
-  const int64_t strip_pairs = c.cols <= LaneCount() ? c.rows / (2 * kTileRows) : 0;
+  constexpr bool kPairsStrips = !IsScaledInteger(kElement);
+  const int64_t strip_pairs = kPairsStrips && c.cols <= LaneCount() ? c.rows / (2 * kTileRows) : 0;
   Prefetcher first(upcoming[0],
                    strip_pairs > 0 ? strip_pairs * (right.depth / kWordsPerInstalment) : tiles);
   Prefetcher second(upcoming[1], tiles);
@@ -229,12 +273,14 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
               .rounded_stride = rounded.matrix.stride,
               .adds_to_rounded = rounded.accumulate};
     tile.left.data += row / kTileRows * left.strip_stride;
-    if (row < strip_pairs * 2 * kTileRows) {
-      second.Next();
-      second.Next();
-      MultiplyTile<1, kPairs>(tile, std::make_integer_sequence<int, 2 * kTileRows>());
-      row += kTileRows;
-      continue;
+    if constexpr (kPairsStrips) {
+      if (row < strip_pairs * 2 * kTileRows) {
+        second.Next();
+        second.Next();
+        MultiplyTile<1, kElement>(tile, std::make_integer_sequence<int, 2 * kTileRows>());
+        row += kTileRows;
+        continue;
+      }
     }
     const auto advance = [&] {
       tile.right.data += tile.right.stride;
@@ -246,7 +292,7 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
       for (; tile.cols >= width; advance()) {
         first.Next();
         second.Next();
-        MultiplyWholeTile<kVectors, kPairs>(
+        MultiplyWholeTile<kVectors, kElement>(
             tile, std::make_integer_sequence<int, kTileRows * kVectors>());
       }
     }
@@ -255,7 +301,7 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
       second.Next();
       Tile edge = tile;
       edge.cols = std::min(width, tile.cols);
-      MultiplyFittingTile<kTileRows, kVectors, kPairs>(edge, c.rows - row);
+      MultiplyFittingTile<kTileRows, kVectors, kElement>(edge, c.rows - row);
     }
   }
   // The other tiles have left their sums in c.
@@ -267,37 +313,44 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
   }
 }
 
-template <bool kPairs, typename... Sums>
+template <DType kElement, typename... Sums>
 HWY_INLINE void ExerciseSums(int64_t repeats, Sums... sums) {
   volatile float opaque = 0;  // Keeps the compiler from knowing the input or dropping the result.
   const Vector zero = Splat(opaque);
   for (int64_t repeat = 0; repeat < repeats; ++repeat) {
-    ((sums = AddProduct<kPairs>(zero, sums, sums)), ...);
+    ((sums = AddProduct<kElement>(zero, hn::BitCast(Tag(), sums), sums)), ...);
   }
-  opaque = (SumOfLanes(sums) + ...);
+  opaque = (SumOfLanes(hn::BitCast(Tag(), sums)) + ...);
 }
 
-template <bool kPairs, int... kIndex>
+template <DType kElement, int... kIndex>
 double ExerciseTile(int64_t repeats, std::integer_sequence<int, kIndex...> /*sums*/) {
-  ExerciseSums<kPairs>(repeats, Splat(kIndex)...);
-  return static_cast<double>(repeats * LaneCount() * sizeof...(kIndex)) * (kPairs ? 4 : 2);
+  ExerciseSums<kElement>(repeats, AsSum<kElement>(Splat(kIndex))...);
+  return static_cast<double>(2 * repeats * LaneCount() * kFormat<kElement>.per_word *
+                             sizeof...(kIndex));
 }
 
-template <int kVectors, bool kPairs>
+template <int kVectors, DType kElement>
 double Exercise(int64_t repeats) {
-  return ExerciseTile<kPairs>(repeats, std::make_integer_sequence<int, kTileRows * kVectors>());
+  return ExerciseTile<kElement>(repeats, std::make_integer_sequence<int, kTileRows * kVectors>());
 }
 
 // For a tile that is kVectors wide, a power of two.
-template <int kVectors, bool kPairs>
+template <int kVectors, DType kElement>
 ProductKernels MakeProductKernels() {
-  return {.element = kPairs ? DType::kBF16 : DType::kF32,
-          .tile_cols = kVectors * LaneCount(),
-          .pack_strips = PackStrips<kPairs>,
-          .pack_panels = PackPanels<kVectors, kPairs>,
-          .pack_transposed_panels = PackTransposedPanels<kVectors, kPairs>,
-          .multiply = Multiply<kVectors, kPairs>,
-          .exercise = Exercise<kVectors, kPairs>};
+  constexpr bool kPairs = kElement == DType::kBF16;
+  ProductKernels products = {.element = kElement,
+                             .tile_cols = kVectors * LaneCount(),
+                             .pack_strips = PackStrips<kPairs>,
+                             .pack_panels = PackPanels<kVectors, kPairs>,
+                             .pack_transposed_panels = PackTransposedPanels<kVectors, kPairs>,
+                             .multiply = Multiply<kVectors, kElement>,
+                             .exercise = Exercise<kVectors, kElement>};
+  if constexpr (IsScaledInteger(kElement)) {
+    products.quantize_rows = QuantizeRows<kElement>;
+    products.quantize_columns = QuantizeColumns<kElement>;
+  }
+  return products;
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE
