@@ -42,6 +42,14 @@ void ForEachChunk(Context& context, const DeviceBatch& batch, const Matrix& hidd
   }
 }
 
+// The hidden states' gradient is a sum of the head's rows, nearly all with a tiny weight. Where the
+// arithmetic rounds anyway, dropping those may cost as much as the rounding itself can: 2^-8 for
+// each factor in bf16. It does cost about a tenth of that.
+double SparseError(const Context& context) {
+  if (context.integers() == DType::kInt8) return 0x1p-5;
+  return context.integers() || context.dtype() == DType::kBF16 ? 0x1p-7 : 0;
+}
+
 // Its output is the logits, before any cap.
 LinearActivations Project(const Head& head, Context& context, const Matrix& hidden) {
   const LinearActivations saved = head.projection.Forward(context, hidden);
@@ -66,7 +74,8 @@ Matrix ScoreWholeRows(const Head& head, Context& context, const Scored& scored,
                              .d_logits = d_logits,
                              .softcap = head.softcap,
                              .gradient_scale = loss_scale.value_or(0)});
-  return loss_scale ? head.projection.Backward(context, saved, d_logits) : Matrix{};
+  return loss_scale ? head.projection.Backward(context, saved, d_logits, SparseError(context))
+                    : Matrix{};
 }
 
 // Some of the vocabulary, with the weights that make its logits.
@@ -129,7 +138,12 @@ Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, c
     softmax.logits = logits;
     context.Run(MatmulOp{.a = scored.hidden, .b = weights, .c = logits, .transpose_b = true});
     context.Run(softmax);
-    context.Run(MatmulOp{.a = logits, .b = weights, .c = row_sums, .accumulate = true});
+    const double share = static_cast<double>(weights.rows) / static_cast<double>(table.rows);
+    context.Run(MatmulOp{.a = logits,
+                         .b = weights,
+                         .c = row_sums,
+                         .accumulate = true,
+                         .sparse_error = share * SparseError(context)});
     if (!first_row) continue;
     context.Run(
         ConvertOp{.input = logits, .output = softmax.sums.Cols(width + *first_row, logits.cols)});

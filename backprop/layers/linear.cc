@@ -30,8 +30,8 @@ void Linear::Compute(Context& context, const Matrix& input, const LinearActivati
   if (lora.a.present()) lora.Forward(context, input, saved.lora, saved.output);
 }
 
-Matrix Linear::Backward(Context& context, const LinearActivations& saved,
-                        const Matrix& d_output) const {
+Matrix Linear::Backward(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                        double sparse_error) const {
   weight.AddGradient(context, d_output, saved.input);
   if (bias.gradient.present()) {  // The sum of d_output's rows.
     const Arena::Scope scope(context.arena());
@@ -40,7 +40,8 @@ Matrix Linear::Backward(Context& context, const LinearActivations& saved,
     context.Run(MatmulOp{.a = ones, .b = d_output, .c = bias.gradient, .accumulate = true});
   }
   const Matrix d_input = context.AllocateLike(saved.input);
-  context.Run(MatmulOp{.a = d_output, .b = weight.value, .c = d_input});
+  context.Run(
+      MatmulOp{.a = d_output, .b = weight.value, .c = d_input, .sparse_error = sparse_error});
   if (lora.a.present()) lora.Backward(context, saved.input, saved.lora, d_output, d_input);
   return d_input;
 }

@@ -36,7 +36,9 @@ struct Linear {
   LinearActivations Allocate(Context& context, int64_t tokens,
                              const DropoutState& dropout_state) const;
   void Compute(Context& context, const Matrix& input, const LinearActivations& saved) const;
-  Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output) const;
+  // `sparse_error` is MatmulOp's, for the input's gradient.
+  Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                  double sparse_error = 0) const;
 };
 
 }  // namespace lapidary

@@ -20,6 +20,7 @@
 #include "ops/cpu/simd/rms_norm-inl.h"
 #include "ops/cpu/simd/rope-inl.h"
 #include "ops/cpu/simd/rows-inl.h"
+#include "ops/cpu/simd/select-inl.h"
 #include "ops/cpu/simd/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,6 +50,7 @@ Kernels MakeKernels() {
       .dot = Dot,
       .dot_rows = UseRows<true>,
       .add_rows = UseRows<false>,
+      .select_large = SelectLarge,
       .sum = Sum,
       .dropout = Dropout,
       .rms_norm = RmsNorm,

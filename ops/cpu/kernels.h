@@ -99,6 +99,18 @@ struct RowList {
   bool as_bf16 = false;  // Whether blocks' values are rounded to that.
 };
 
+inline constexpr int64_t kMostLanes = 64;  // Of any target.
+
+// The elements of a row that a sparse product keeps. Each array has room for the whole row, and for
+// twice kMostLanes more.
+struct Selection {
+  int32_t* indices;
+  float* weights;  // Their values.
+  float* scratch;
+  int64_t count = 0;
+  float dropped = 0;  // The sum of the others.
+};
+
 // The elements along a product's depth that share a scale, if they are integers.
 inline constexpr int64_t kScaledDepth = 128;
 
@@ -210,6 +222,9 @@ struct Kernels {
   void (*dot_rows)(const RowList& rows, const float* vector, float* dots);
   // sums += weights[i] row i, for each i in turn.
   void (*add_rows)(const RowList& rows, const float* weights, float* sums);
+  // Drops small elements, so that the sum of their |values[k]| radii[k] is at most `allowed`.
+  void (*select_large)(int64_t count, Floats values, const float* radii, float allowed,
+                       Selection& selection);
   double (*sum)(int64_t count, const float* input, bool squares);
   // As scale_add, but without the elements whose bits are below the threshold.
   void (*dropout)(int64_t count, DropoutRow random, uint32_t threshold, float scale, Floats input,

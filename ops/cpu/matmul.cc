@@ -3,13 +3,14 @@
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
 // Nor does it depend on whether the product is computed as its transpose.
 
+#include "ops/cpu/matmul.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
 #include <utility>
 
-#include "ops/cpu/ops.h"
 #include "ops/cpu/product.h"
 
 namespace lapidary::cpu {
@@ -432,7 +433,7 @@ void MultiplyFewRows(const Device& device, const MatmulOp& op, const Matrix& a) 
 
 }  // namespace
 
-int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
+int64_t DenseWorkspaceBytes(const Device& device, const MatmulOp& op) {
   // A plan is made for the largest shape, and a smaller one may be computed in another way.
   return std::max({BytesFor<WideRows>(op),
                    BytesFor<ProductScratch>(device, Product(device, op, false, op.integers)),
@@ -440,7 +441,7 @@ int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
                    BytesFor<ProductScratch>(device, Product(device, op, CanFlip(op), {}))});
 }
 
-void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
+void MultiplyDensely(const Device& device, const MatmulOp& op, Workspace workspace) {
   if (op.c.size() == 0) return;
   Arena arena(workspace);
   if (op.c.rows <= kFewRows && !op.transpose_a) {

@@ -38,8 +38,9 @@ HWY_INLINE Vector AddProduct(Vector left, Vector right, Vector sum) {
 template <DType kElement>
 HWY_INLINE Integers AddProduct(Vector left, Vector right, Integers sum) {
   if constexpr (kElement == DType::kInt8) {
-    sum = hn::SumOfMulQuadAccumulate(IntegerTag(), hn::BitCast(hn::Repartition<uint8_t, Tag>(), right),
-                                   hn::BitCast(hn::Repartition<int8_t, Tag>(), left), sum);
+    sum = hn::SumOfMulQuadAccumulate(IntegerTag(),
+                                     hn::BitCast(hn::Repartition<uint8_t, Tag>(), right),
+                                     hn::BitCast(hn::Repartition<int8_t, Tag>(), left), sum);
   } else {
     const hn::Repartition<int16_t, Tag> halves;
     Integers odd = hn::Zero(IntegerTag());
@@ -197,16 +198,17 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
       const std::byte* const left_header = left;
       const float* const right_header = right;
       ((sums = AsSum<kElement>(kElement == DType::kInt8
-                   ? SplatWord(left + word_stride + kIndex / kVectors * row_stride)
-                   : Splat(0))),
+                                   ? SplatWord(left + word_stride + kIndex / kVectors * row_stride)
+                                   : Splat(0))),
        ...);
       left += kFormat<kElement>.header_words * word_stride;
       right += kFormat<kElement>.header_words * width;
       add_words(std::min(words, kWholeBlockWords<kElement>) - kFormat<kElement>.header_words);
-      StoreTile<kVectors, kIsWhole, kIndex...>(tile, accumulate, words <= kWholeBlockWords<kElement>,
+      StoreTile<kVectors, kIsWhole, kIndex...>(
+          tile, accumulate, words <= kWholeBlockWords<kElement>,
           hn::Mul(hn::Mul(hn::ConvertTo(Tag(), sums),
-                               SplatWord(left_header + kIndex / kVectors * row_stride)),
-                       hn::LoadU(Tag(), right_header + kIndex % kVectors * lanes))...);
+                          SplatWord(left_header + kIndex / kVectors * row_stride)),
+                  hn::LoadU(Tag(), right_header + kIndex % kVectors * lanes))...);
       accumulate = true;
     }
   } else {

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "ops/cpu/simd/vector-inl.h"
 #include "util/integer.h"
@@ -26,26 +27,28 @@ HWY_INLINE int64_t PaddedCols(int64_t cols, int64_t width, int64_t lanes) {
 }
 
 // The words at depth `word` of a [depth, n] source, for the columns at `at`.
-template <bool kPairs, typename D, typename Place>
+template <bool kPairs, bool kFromBf16, typename D, typename Place>
 HWY_INLINE hn::Vec<D> WordsAcross(D tag, const Matrix& source, int64_t word, Place at) {
+  const auto row = [&](int64_t index) HWY_ATTR {
+    using Element = std::conditional_t<kFromBf16, uint16_t, float>;
+    return Typed<kFromBf16>(reinterpret_cast<const float*>(source.Row<Element>(index)));
+  };
   if constexpr (kPairs) {
-    const hn::RebindToUnsigned<D> bits;
-    const auto load = [&](int64_t row) HWY_ATTR {
-      const Floats elements(source, row);
-      const auto values = at.Load(elements);
-      return hn::BitCast(bits, elements.bf16 ? values : FromBf16Bits(tag, ToBf16Bits(tag, values)));
-    };
-    const auto low = hn::ShiftRight<16>(load(2 * word));
-    return hn::BitCast(tag, 2 * word + 1 < source.rows ? hn::Or(low, load(2 * word + 1)) : low);
+    const hn::Repartition<uint16_t, D> halves;
+    const auto low = hn::ResizeBitCast(halves, at.LoadBf16Bits(row(2 * word)));
+    const auto high = 2 * word + 1 < source.rows
+                          ? hn::ResizeBitCast(halves, at.LoadBf16Bits(row(2 * word + 1)))
+                          : hn::Zero(halves);
+    return hn::BitCast(tag, hn::InterleaveWholeLower(halves, low, high));
   } else {
-    return at.Load(Floats(source, word));
+    return at.Load(row(word));
   }
 }
 
 // Each panel starts `advance` columns after the one before. A few rows go to one panel before the
 // next, so that reads and writes both run along cache lines.
-template <bool kPairs, typename D>
-HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Panels panels) {
+template <bool kPairs, bool kFromBf16, typename D>
+HWY_INLINE void PackAcrossFrom(D tag, const Matrix source, int64_t advance, const Panels panels) {
   constexpr int64_t kRun = kPairs ? 4 : 8;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
   for (int64_t first_word = 0; first_word < panels.depth; first_word += kRun) {
@@ -59,7 +62,7 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
       for (int64_t lane = 0; lane < filled; lane += lanes) {
         const auto copy = [&](auto at) HWY_ATTR {
           for (int64_t word = first_word; word < end_word; ++word) {
-            hn::StoreU(WordsAcross<kPairs>(tag, source, word, at), tag,
+            hn::StoreU(WordsAcross<kPairs, kFromBf16>(tag, source, word, at), tag,
                        panel + word * panels.width + lane);
           }
         };
@@ -71,6 +74,15 @@ HWY_INLINE void PackAcross(D tag, const Matrix source, int64_t advance, const Pa
         }
       }
     }
+  }
+}
+
+template <bool kPairs, typename D>
+HWY_INLINE void PackAcross(D tag, const Matrix& source, int64_t advance, const Panels& panels) {
+  if (source.dtype == DType::kBF16) {
+    PackAcrossFrom<kPairs, true>(tag, source, advance, panels);
+  } else {
+    PackAcrossFrom<kPairs, false>(tag, source, advance, panels);
   }
 }
 

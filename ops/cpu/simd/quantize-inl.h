@@ -105,8 +105,7 @@ void QuantizeRowsOf(const Matrix source, const Quantizing how, const Matrix word
   for (int64_t row = 0; row < source.rows; ++row) {
     float* to = words.Row<float>(row);
     for (int64_t first = 0; first < source.cols; first += kScaledDepth) {
-      Floats block(source, row, first);
-      block.bf16 = kFromBf16;
+      const Floats block = Typed<kFromBf16>({source, row, first});
       const Quantizing own = {.factors = how.factors + first, .is_left = how.is_left};
       if (source.cols - first >= kScaledDepth) {
         QuantizeBlock<kElement>(kScaledDepth, block, own, to);
@@ -134,8 +133,7 @@ HWY_INLINE void QuantizeVector(const Matrix& block, Place at, const Quantizing& 
   HWY_ALIGN float values[kScaledDepth * hn::MaxLanes(Tag())];
   Integers largest = LeastMagnitude();
   Integers other_largest = largest;  // So that no maximum waits for the one before.
-  Floats elements(block, 0);
-  elements.bf16 = kFromBf16;
+  Floats elements = Typed<kFromBf16>({block, 0});
   HWY_UNROLL(4)
   for (int64_t row = 0; row < block.rows; ++row) {
     const Vector scaled = hn::Mul(at.Load(elements), Splat(how.factors[row]));

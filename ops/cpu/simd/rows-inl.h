@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "ops/cpu/simd/blocks-inl.h"
 #include "util/integer.h"
@@ -26,9 +27,7 @@ HWY_INLINE int64_t QuarterLanes() { return static_cast<int64_t>(hn::Lanes(Quarte
 
 template <DType kType>
 HWY_INLINE Floats FloatsAt(const std::byte* address) {
-  Floats floats(reinterpret_cast<const float*>(address));
-  floats.bf16 = kType == DType::kBF16;
-  return floats;
+  return Typed<kType == DType::kBF16>(reinterpret_cast<const float*>(address));
 }
 
 template <DType kType>
@@ -114,11 +113,40 @@ void DotRowsOf(const RowList rows, const float* vector, float* dots) {
   }
 }
 
+template <DType kType, int... kIndex, typename... Sums>
+HWY_INLINE void AddRowsTo(const RowList& rows, const float* weights, int64_t col, float* to,
+                          Sums... sums) {
+  for (int64_t number = 0; number < rows.count; ++number) {
+    const Floats row = FloatsAt<kType>(RowOf<kType>(rows, number) + BytesOf(kType, col));
+    ((sums = hn::MulAdd(Whole<>{kIndex * LaneCount()}.Load(row), Splat(weights[number]), sums)),
+     ...);
+  }
+  (hn::StoreU(sums, Tag(), to + col + kIndex * LaneCount()), ...);
+}
+
+// From `col` on, as many columns as make whole groups of vectors. Returns where it ended.
+template <DType kType, int... kIndex>
+HWY_INLINE int64_t AddRowsInVectors(const RowList& rows, const float* weights, int64_t col,
+                                    float* sums,
+                                    std::integer_sequence<int, kIndex...> /*vectors*/) {
+  const int64_t step = LaneCount() * int64_t{sizeof...(kIndex)};
+  for (; step % kBlockElements == 0 && col + step <= rows.matrix.cols; col += step) {
+    AddRowsTo<kType, kIndex...>(rows, weights, col, sums,
+                                hn::LoadU(Tag(), sums + col + kIndex * LaneCount())...);
+  }
+  return col;
+}
+
 template <DType kType, bool kAsBf16>
 void AddRowsOf(const RowList rows, const float* weights, float* sums) {
   const QuarterTag tag;
   const int64_t cols = rows.matrix.cols;
-  for (int64_t col = 0; col + kBlockElements <= cols; col += kBlockElements) {
+  int64_t col = 0;
+  if constexpr (!IsBlock(kType)) {
+    col = AddRowsInVectors<kType>(rows, weights, col, sums, std::make_integer_sequence<int, 8>());
+    col = AddRowsInVectors<kType>(rows, weights, col, sums, std::make_integer_sequence<int, 4>());
+  }
+  for (; col + kBlockElements <= cols; col += kBlockElements) {
     for (int64_t lane = 0; lane < kQuarterBlock; lane += QuarterLanes()) {
       float* const first = sums + col + lane;
       Quarter sum0 = hn::LoadU(tag, first);

@@ -50,6 +50,10 @@ struct Whole {
       hn::StoreU(values, D(), row.AsFloat() + index + offset);
     }
   }
+  HWY_INLINE auto LoadBf16Bits(Floats row) const {
+    return row.bf16 ? hn::LoadU(hn::Rebind<uint16_t, D>(), row.AsBits() + index)
+                    : ToBf16Bits(D(), Load(row));
+  }
   HWY_INLINE hn::Vec<D> Pad(hn::Vec<D> values, hn::Vec<D> /*padding*/) const { return values; }
 
   int64_t index;
@@ -71,6 +75,10 @@ struct Partial {
       hn::StoreN(values, D(), row.AsFloat() + index + offset, count);
     }
   }
+  HWY_INLINE auto LoadBf16Bits(Floats row) const {
+    return row.bf16 ? hn::LoadN(hn::Rebind<uint16_t, D>(), row.AsBits() + index, count)
+                    : ToBf16Bits(D(), Load(row));
+  }
   // Replaces the lanes beyond the row.
   HWY_INLINE hn::Vec<D> Pad(hn::Vec<D> values, hn::Vec<D> padding) const {
     return hn::IfThenElse(hn::FirstN(D(), count), values, padding);
@@ -79,6 +87,13 @@ struct Partial {
   int64_t index;
   int64_t count;
 };
+
+// The same elements, with their type known to the compiler.
+template <bool kBf16>
+HWY_INLINE Floats Typed(Floats floats) {
+  floats.bf16 = kBf16;
+  return floats;
+}
 
 // Calls body(at) with each Whole in [first, end), then with the Partial that is left, if any.
 template <typename Body>
