@@ -44,7 +44,8 @@ class ForwardWorker {
   // A second pass, in which the maxima no longer rise.
   void WriteWeights(Interval seen) {
     for (int64_t first = seen.first; first < seen.end; first += kTileKeys) {
-      const ScoreTile tile = block_.Score({first, std::min(seen.end, first + kTileKeys)});
+      ScoreTile tile = block_.Score({first, std::min(seen.end, first + kTileKeys)});
+      tile.weights = tile.scores;
       kernels_.softmax_step(tile, maximum_, rescale_, rescale_);
       block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
         float* const weights = op_.weights.Row<float>(row) + head * op_.weighed_keys() + first;
@@ -63,7 +64,7 @@ class ForwardWorker {
       kernels_.scale_add(sums.cols, rescale_[column], {sums, column}, {}, {sums, column});
     }
     values_.Pack(block_.KeyRows(op_.value, keys), false);
-    block_.left().Multiply(tile.scores.Cols(0, sums.rows), true, values_, sums, accumulate);
+    block_.left().Multiply(tile.weights.Cols(0, sums.rows), true, values_, sums, accumulate);
   }
 
   const Kernels& kernels_;

@@ -21,7 +21,8 @@ struct Gradients {
   Gradients(Arena& arena, const AttentionBackwardOp& op)
       : query(Widen(arena, op.d_query)),
         key(Widen(arena, op.d_key)),
-        value(Widen(arena, op.d_value)) {}
+        value(Widen(arena, op.d_value)),
+        finished_query(op.d_query) {}
 
   static Matrix Widen(Arena& arena, const Matrix& matrix) {
     if (matrix.dtype == DType::kF32) return matrix;
@@ -31,6 +32,7 @@ struct Gradients {
   Matrix query;
   Matrix key;
   Matrix value;
+  Matrix finished_query;
 };
 
 // Which gradients a task adds to. The values' go with the keys'.
@@ -51,17 +53,21 @@ class BackwardWorker {
     if (wanted_.keys) queries_.Pack(block_.queries(), false);
     LoadOutputs(d_output);
     const int64_t head_size = op_.head_size();
-    if (wanted_.queries) {
+    // The queries' sums start with the last key that they see, and are rounded after the first.
+    const Interval seen = KeysSeen(op_, sequence, positions);
+    if (wanted_.queries && keys.end < seen.end) {
       block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
         kernels_.convert(head_size, {gradients.query, row, head * head_size}, {d_queries_, column});
       });
     }
     for (int64_t tile = (keys.end - 1) / kTileKeys; tile >= keys.first / kTileKeys; --tile) {
-      AddTile(keys.InCell(tile, kTileKeys), gradients);
+      const Interval own = keys.InCell(tile, kTileKeys);
+      AddTile(own, gradients, own.end == seen.end);
     }
     if (!wanted_.queries) return;
+    const Matrix& to = keys.first == seen.first ? gradients.finished_query : gradients.query;
     block_.ForEachColumn([&](int64_t column, int64_t row, int64_t head) {
-      kernels_.convert(head_size, {d_queries_, column}, {gradients.query, row, head * head_size});
+      kernels_.convert(head_size, {d_queries_, column}, {to, row, head * head_size});
     });
   }
 
@@ -76,7 +82,8 @@ class BackwardWorker {
         keys_(arena, products, kTileKeys, op.head_size()),
         d_outputs_(arena, products, block_.max_columns(), op.value_size()),
         transposed_d_outputs_(arena, products, op.value_size(), block_.max_columns()),
-        d_scores_(block_.AllocateScores(arena)),
+        d_weights_(block_.AllocateScores(arena)),
+        d_scores_(block_.AllocateRounded(arena, d_weights_)),
         d_queries_(arena.Allocate(DType::kF32, block_.max_columns(), op.head_size())),
         log_sum_exp_(AllocateArray<float>(arena, block_.max_columns())),
         baseline_(AllocateArray<float>(arena, block_.max_columns())) {}
@@ -94,22 +101,23 @@ class BackwardWorker {
     });
   }
 
-  void AddTile(Interval keys, const Gradients& gradients) {
+  void AddTile(Interval keys, const Gradients& gradients, bool is_first) {
     const LeftOperand& left = block_.left();
     const int64_t columns = block_.columns();
     const ScoreTile tile = block_.Score(keys);
-    const Matrix d_scores = d_scores_.Rows(0, keys.size()).Cols(0, tile.scores.cols);
-    left.Multiply(block_.KeyRows(op_.value, keys), false, transposed_d_outputs_, d_scores, false);
-    kernels_.softmax_backward(tile, log_sum_exp_, baseline_, d_scores.Row<float>(0));
+    const Matrix d_weights = d_weights_.Rows(0, keys.size()).Cols(0, tile.scores.cols);
+    const Matrix d_scores = d_scores_.Rows(0, keys.size());
+    left.Multiply(block_.KeyRows(op_.value, keys), false, transposed_d_outputs_, d_weights, false);
+    kernels_.softmax_backward(tile, log_sum_exp_, baseline_, d_weights, d_scores);
     if (wanted_.keys) {
-      left.Multiply(tile.scores.Cols(0, columns), false, d_outputs_,
+      left.Multiply(tile.weights.Cols(0, columns), false, d_outputs_,
                     block_.KeyRows(gradients.value, keys), true);
       left.Multiply(d_scores.Cols(0, columns), false, queries_, block_.KeyRows(gradients.key, keys),
                     true);
     }
     if (!wanted_.queries) return;
     keys_.Pack(block_.KeyRows(op_.key, keys), false);
-    left.Multiply(d_scores.Cols(0, columns), true, keys_, d_queries_.Rows(0, columns), true);
+    left.Multiply(d_scores.Cols(0, columns), true, keys_, d_queries_.Rows(0, columns), !is_first);
   }
 
   const Kernels& kernels_;
@@ -120,6 +128,7 @@ class BackwardWorker {
   RightOperand keys_;
   RightOperand d_outputs_;
   RightOperand transposed_d_outputs_;
+  Matrix d_weights_;
   Matrix d_scores_;
   Matrix d_queries_;  // [columns, head_size]
   float* log_sum_exp_;
@@ -140,7 +149,7 @@ struct BackwardScratch {
 // Long chunks pack each block of queries less often; short ones make more tasks.
 int64_t ChunkPositions(const Device& device, const AttentionOp& op) {
   constexpr int64_t kTasksPerThread = 4;
-  constexpr int64_t kLongest = 256;
+  constexpr int64_t kLongest = 512;
   const int64_t share = op.query.rows * op.settings.kv_heads / (kTasksPerThread * device.threads());
   return std::clamp(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(share))), kTileKeys,
                     kLongest);
@@ -222,14 +231,17 @@ void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspac
   Arena arena(workspace);
   const BackwardScratch scratch(arena, device, op);
   const Gradients& gradients = scratch.gradients;
-  for (const Matrix& sums : {gradients.query, gradients.key, gradients.value}) {
+  for (const Matrix& sums : {gradients.key, gradients.value})
     Run(device, FillOp{.output = sums}, {});
-  }
   const bool starves = op.query.rows * op.settings.kv_heads < kTileKeys * (device.threads() - 1);
   (starves && op.settings.causal ? RunApart : RunInRounds)(device, op, scratch);
+  for (int64_t index = 0; index < op.forward().sequences(); ++index) {
+    const Sequence sequence(op.forward(), index);
+    const int64_t blind = sequence.query_origin - sequence.first_query;  // Queries that see no key.
+    if (blind > 0) Run(device, FillOp{.output = op.d_query.Rows(sequence.first_query, blind)}, {});
+  }
 
   if (op.query.dtype == DType::kF32) return;
-  Run(device, ConvertOp{.input = gradients.query, .output = op.d_query}, {});
   Run(device, ConvertOp{.input = gradients.key, .output = op.d_key}, {});
   Run(device, ConvertOp{.input = gradients.value, .output = op.d_value}, {});
 }

@@ -77,10 +77,12 @@ int64_t BlockPositions(const AttentionOp& op) {
 QueryBlock::QueryBlock(Arena& arena, const Device& device, const AttentionOp& op)
     : kernels_(device.kernels),
       op_(op),
+      element_(device.products(op.query.dtype).element),
       group_(GroupSize(op)),
       max_columns_(RoundUp(BlockPositions(op) * group_, kernels_.lanes)),
       staging_(arena.Allocate(op.query.dtype, max_columns_, LargerHeadSize(op))),
       scores_(AllocateScores(arena)),
+      weights_(AllocateRounded(arena, scores_)),
       bias_(op.masked() ? AllocateScores(arena) : Matrix{}),
       column_positions_(AllocateArray<int32_t>(arena, max_columns_)),
       random_starts_(AllocateArray<uint32_t>(arena, max_columns_)),
@@ -145,6 +147,7 @@ ScoreTile QueryBlock::Score(Interval keys) const {
   const bool hides_none = !settings.causal || (keys.end <= positions_.first + 1 &&
                                                positions_.end - keys.first <= Window(op_));
   return {.scores = scores,
+          .weights = weights_.Rows(0, scores.rows).Cols(0, scores.cols),
           .positions = column_positions_,
           .first_key = static_cast<int32_t>(keys.first),
           .window = static_cast<int32_t>(Window(op_)),
@@ -162,6 +165,10 @@ ScoreTile QueryBlock::Score(Interval keys) const {
 Matrix QueryBlock::AllocateScores(Arena& arena) const {
   // The extra line spreads a column over all the cache's sets.
   return arena.Allocate(DType::kF32, kTileKeys, max_columns_ + kWordsPerLine);
+}
+
+Matrix QueryBlock::AllocateRounded(Arena& arena, const Matrix& scores) const {
+  return element_ == DType::kF32 ? scores : arena.Allocate(element_, kTileKeys, max_columns_);
 }
 
 }  // namespace lapidary::cpu

@@ -89,6 +89,8 @@ class QueryBlock {
   ScoreTile Score(Interval keys) const;
   // Room for as many scores, in the same layout.
   Matrix AllocateScores(Arena& arena) const;
+  // Where values made from such `scores` go, for the next product to read as they lie.
+  Matrix AllocateRounded(Arena& arena, const Matrix& scores) const;
 
   // Fits any product of the tile, its keys or its values.
   const LeftOperand& left() const { return left_; }
@@ -99,10 +101,12 @@ class QueryBlock {
 
   const Kernels& kernels_;
   const AttentionOp& op_;
+  DType element_;  // Of the products.
   int64_t group_;
   int64_t max_columns_;
   Matrix staging_;
   Matrix scores_;
+  Matrix weights_;
   Matrix bias_;
   int32_t* column_positions_;
   uint32_t* random_starts_;

@@ -76,6 +76,7 @@ struct AdamWFactors {
 // across a vector. Every array here and in the kernels that take it is padded to whole vectors.
 struct ScoreTile {
   Matrix scores;             // [keys, columns]; fp32 dot products, not yet scaled
+  Matrix weights;            // Where the softmax goes: the scores themselves, or the like in bf16
   const int32_t* positions;  // [columns]
   int32_t first_key;
   int32_t window;
@@ -247,13 +248,13 @@ struct Kernels {
   // be absent, gets each of those times its slope.
   double (*exponentiate)(int64_t count, Floats logits, float softcap, float& largest, Floats terms);
 
-  // A step of the running softmax: raises each column's maximum to cover the tile, and replaces the
-  // scores by exp(z - maximum) kept. `rescale` gets the factor that this puts on all earlier terms.
+  // A step of the running softmax: raises each column's maximum to cover the tile, and makes the
+  // weights exp(z - maximum) kept. `rescale` gets the factor that this puts on all earlier terms.
   void (*softmax_step)(const ScoreTile& tile, Floats maximum, Floats total, Floats rescale);
-  // Replaces the scores by the weights, and d_scores, which has their layout and holds d_output .
-  // value, by dS. `baseline` is d_output . output.
+  // Makes the weights, and `d_scores`, which is like them, from `d_weights`, which is like the
+  // scores and holds d_output . value. `baseline` is d_output . output.
   void (*softmax_backward)(const ScoreTile& tile, const float* log_sum_exp, const float* baseline,
-                           float* d_scores);
+                           const Matrix& d_weights, const Matrix& d_scores);
 
   void (*adamw)(int64_t count, const AdamWFactors& factors, const float* gradient, float* master,
                 float* mean, float* variance, Floats rounded);

@@ -43,7 +43,7 @@ HWY_INLINE Vector Kept(const ScoreTile& tile, int64_t column, int64_t key) {
 
 // Most tiles are plain, and get the same bits for less work. The tile is a copy, which no store can
 // be thought to change.
-template <bool kPlain>
+template <bool kPlain, bool kBf16>
 void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats rescale) {
   const Vector scale = Splat(tile.scale);
   for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
@@ -65,9 +65,10 @@ void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats re
     for (int64_t key = 0; key < tile.scores.rows; ++key) {
       auto* const row = tile.scores.Row<float>(key);
       const Vector z = kPlain ? hn::Mul(at.Load(row), scale) : at.Load(row);
-      const Vector term = Exp(hn::Sub(z, new_maximum));
+      const Vector term = ExpFor<kBf16>(hn::Sub(z, new_maximum));
       sum = hn::Add(sum, term);
-      at.Store(kPlain ? term : hn::Mul(term, Kept(tile, column, key)), row);
+      at.Store(kPlain ? term : hn::Mul(term, Kept(tile, column, key)),
+               TypedRow<kBf16>(tile.weights, key));
     }
     const Vector factor = Exp(hn::Sub(old_maximum, new_maximum));
     at.Store(new_maximum, maximum);
@@ -77,24 +78,26 @@ void SoftmaxStepOn(const ScoreTile tile, Floats maximum, Floats total, Floats re
 }
 
 inline void SoftmaxStep(const ScoreTile& tile, Floats maximum, Floats total, Floats rescale) {
-  (tile.is_plain ? SoftmaxStepOn<true> : SoftmaxStepOn<false>)(tile, maximum, total, rescale);
+  WithType({tile.weights, 0}, [&](auto bf16) HWY_ATTR {
+    (tile.is_plain ? SoftmaxStepOn<true, bf16> : SoftmaxStepOn<false, bf16>)(tile, maximum, total,
+                                                                             rescale);
+  });
 }
 
-template <bool kPlain>
+template <bool kPlain, bool kBf16>
 void SoftmaxBackwardOn(const ScoreTile tile, const float* log_sum_exp, const float* baseline,
-                       float* d_scores) {
+                       const Matrix d_weights, const Matrix d_scores) {
   const Vector scale = Splat(tile.scale);
   for (int64_t key = 0; key < tile.scores.rows; ++key) {
     auto* const row = tile.scores.Row<float>(key);
-    float* const d_row = d_scores + key * tile.scores.stride;
     for (int64_t column = 0; column < tile.scores.cols; column += LaneCount()) {
       const Whole<> at{column};
       Vector slope;
       Vector z = SoftCap(hn::Mul(at.Load(row), scale), kPlain ? 0 : tile.softcap, slope);
       if constexpr (!kPlain) z = Masked(tile, column, key, z);
-      Vector p = Exp(hn::Sub(z, at.Load(log_sum_exp)));
+      Vector p = ExpFor<kBf16>(hn::Sub(z, at.Load(log_sum_exp)));
       Vector weight = p;
-      Vector d_p = at.Load(d_row);
+      Vector d_p = at.Load(d_weights.Row<float>(key));
       if constexpr (!kPlain) {
         const Vector kept = Kept(tile, column, key);
         p = hn::IfThenZeroElse(hn::Eq(z, Splat(kHidden)), p);
@@ -102,16 +105,20 @@ void SoftmaxBackwardOn(const ScoreTile tile, const float* log_sum_exp, const flo
         d_p = hn::Mul(d_p, kept);
       }
       const Vector d_z = hn::Mul(p, hn::Sub(d_p, at.Load(baseline)));
-      at.Store(weight, row);
-      at.Store(hn::Mul(d_z, kPlain ? scale : hn::Mul(scale, slope)), d_row);
+      at.Store(weight, TypedRow<kBf16>(tile.weights, key));
+      at.Store(hn::Mul(d_z, kPlain ? scale : hn::Mul(scale, slope)),
+               TypedRow<kBf16>(d_scores, key));
     }
   }
 }
 
 inline void SoftmaxBackward(const ScoreTile& tile, const float* log_sum_exp, const float* baseline,
-                            float* d_scores) {
-  (tile.is_plain ? SoftmaxBackwardOn<true> : SoftmaxBackwardOn<false>)(tile, log_sum_exp, baseline,
-                                                                       d_scores);
+                            const Matrix& d_weights, const Matrix& d_scores) {
+  WithType({tile.weights, 0}, [&](auto bf16) HWY_ATTR {
+    (tile.is_plain
+         ? SoftmaxBackwardOn<true, bf16>
+         : SoftmaxBackwardOn<false, bf16>)(tile, log_sum_exp, baseline, d_weights, d_scores);
+  });
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE

@@ -15,12 +15,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
-inline float LargestOf(int64_t count, Floats values) {
+HWY_INLINE float LargestOf(int64_t count, Floats values) {
   Vector largest = Splat(std::numeric_limits<float>::lowest());
+  Vector other = largest;  // So that no maximum waits for the one before.
   ForEachVector(0, count, [&](auto at) HWY_ATTR {
-    largest = hn::Max(largest, at.Pad(at.Load(values), largest));
+    const Vector raised = hn::Max(other, at.Pad(at.Load(values), other));
+    other = largest;
+    largest = raised;
   });
-  return hn::ReduceMax(Tag(), largest);
+  return hn::ReduceMax(Tag(), hn::Max(largest, other));
 }
 
 inline Capped CapLogit(float logit, float softcap) {
@@ -29,8 +32,9 @@ inline Capped CapLogit(float logit, float softcap) {
   return {.z = z, .slope = hn::GetLane(slope)};
 }
 
-inline double Exponentiate(int64_t count, Floats logits, float softcap, float& largest,
-                           Floats terms) {
+template <bool kBf16>
+HWY_INLINE double ExponentiateAs(int64_t count, Floats logits, float softcap, float& largest,
+                                 Floats terms) {
   constexpr int64_t kRun = 512;  // Terms that are added in fp32 before they join the fp64 total.
 
   largest = std::max(largest, CapLogit(LargestOf(count, logits), softcap).z);
@@ -41,13 +45,22 @@ inline double Exponentiate(int64_t count, Floats logits, float softcap, float& l
     ForEachVector(first, std::min(first + kRun, count), [&](auto at) HWY_ATTR {
       Vector slope;
       const Vector z = SoftCap(at.Load(logits), softcap, slope);
-      const Vector term = at.Pad(Exp(hn::Sub(z, base)), Splat(0));
+      const Vector term = at.Pad(ExpFor<kBf16>(hn::Sub(z, base)), Splat(0));
       sum = hn::Add(sum, term);
       if (terms.present()) at.Store(hn::Mul(term, slope), terms);
     });
     total += SumOfLanes(sum);
   }
   return total;
+}
+
+inline double Exponentiate(int64_t count, Floats logits, float softcap, float& largest,
+                           Floats terms) {
+  return WithType(logits, [&](auto bf16) HWY_ATTR {
+    // A cap of constant 0 costs nothing.
+    return softcap == 0 ? ExponentiateAs<bf16>(count, Typed<bf16>(logits), 0, largest, terms)
+                        : ExponentiateAs<bf16>(count, Typed<bf16>(logits), softcap, largest, terms);
+  });
 }
 
 }  // namespace lapidary::cpu::HWY_NAMESPACE

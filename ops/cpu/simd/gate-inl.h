@@ -23,42 +23,57 @@ class GateFunction {
     }
   }
 
+  template <bool kBf16>
+  HWY_INLINE Vector Value(Vector x) const {
+    return hn::Div(x, hn::Add(Splat(1), Odds<kBf16>(x)));
+  }
+
   // Returns f(x), and f'(x) in `slope`.
-  HWY_INLINE Vector operator()(Vector x, Vector& slope) const {
-    const Vector cubic_x = hn::Mul(Splat(cubic_), x);
-    const Vector u = hn::Mul(x, hn::MulAdd(cubic_x, x, Splat(linear_)));
-    const Vector u_slope = hn::MulAdd(hn::Mul(Splat(3), cubic_x), x, Splat(linear_));
-    // sigmoid(|u|) and sigmoid(-|u|), so that nothing overflows or cancels.
-    const Vector e = Exp(hn::Neg(hn::Abs(u)));
-    const Vector larger = hn::Div(Splat(1), hn::Add(Splat(1), e));
-    const Vector smaller = hn::Mul(e, larger);
-    const Vector sigmoid = hn::IfNegativeThenElse(u, smaller, larger);
-    slope = hn::MulAdd(hn::Mul(x, hn::Mul(smaller, larger)), u_slope, sigmoid);
-    return hn::Mul(x, sigmoid);
+  template <bool kBf16>
+  HWY_INLINE Vector ValueAndSlope(Vector x, Vector& slope) const {
+    const Vector odds = Odds<kBf16>(x);
+    const Vector sigmoid = hn::Div(Splat(1), hn::Add(Splat(1), odds));
+    const Vector value = hn::Mul(x, sigmoid);
+    const Vector u_slope = hn::MulAdd(hn::Mul(Splat(3 * cubic_), x), x, Splat(linear_));
+    // odds sigmoid is 1 - sigmoid, without the cancellation.
+    slope = hn::MulAdd(hn::Mul(value, hn::Mul(odds, sigmoid)), u_slope, sigmoid);
+    return value;
   }
 
  private:
+  // exp(-u), held below overflow, where sigmoid(u) is next to nothing anyway. A NaN that Min drops
+  // comes back with x.
+  template <bool kBf16>
+  HWY_INLINE Vector Odds(Vector x) const {
+    const Vector minus_u = hn::Mul(x, hn::MulAdd(hn::Mul(Splat(-cubic_), x), x, Splat(-linear_)));
+    return ExpFor<kBf16>(hn::Min(minus_u, Splat(87)));
+  }
+
   float linear_ = 1;
   float cubic_ = 0;
 };
 
 inline void Gate(int64_t count, Activation activation, Floats gate, Floats up, Floats output) {
   const GateFunction function(activation);
-  ForEachVector(0, count, [&](auto at) HWY_ATTR {
-    Vector slope;
-    at.Store(hn::Mul(function(at.Load(gate), slope), at.Load(up)), output);
+  WithType(gate, [&](auto bf16) HWY_ATTR {
+    ForEachVector(0, count, [&](auto at) HWY_ATTR {
+      const Vector value = function.Value<bf16>(at.Load(Typed<bf16>(gate)));
+      at.Store(hn::Mul(value, at.Load(Typed<bf16>(up))), Typed<bf16>(output));
+    });
   });
 }
 
 inline void GateBackward(int64_t count, Activation activation, Floats gate, Floats up,
                          Floats d_output, Floats d_gate, Floats d_up) {
   const GateFunction function(activation);
-  ForEachVector(0, count, [&](auto at) HWY_ATTR {
-    Vector slope;
-    const Vector value = function(at.Load(gate), slope);
-    const Vector d_y = at.Load(d_output);
-    at.Store(hn::Mul(hn::Mul(d_y, at.Load(up)), slope), d_gate);
-    at.Store(hn::Mul(d_y, value), d_up);
+  WithType(gate, [&](auto bf16) HWY_ATTR {
+    ForEachVector(0, count, [&](auto at) HWY_ATTR {
+      Vector slope;
+      const Vector value = function.ValueAndSlope<bf16>(at.Load(Typed<bf16>(gate)), slope);
+      const Vector d_y = at.Load(Typed<bf16>(d_output));
+      at.Store(hn::Mul(hn::Mul(d_y, at.Load(Typed<bf16>(up))), slope), Typed<bf16>(d_gate));
+      at.Store(hn::Mul(d_y, value), Typed<bf16>(d_up));
+    });
   });
 }
 

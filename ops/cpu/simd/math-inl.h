@@ -14,19 +14,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
+// Adding this rounds to an integer and leaves it in the low bits with the exponent's bias.
+inline constexpr float kExponentRounder = 0x1.8p23F + 127;
+
+HWY_INLINE Vector PowerOfTwo(Vector biased) {
+  return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), biased)));
+}
+
 // exp(x) = power (1 + excess), where power is 2^n and |excess| < 0.42. For x up to 88; below -87.7
 // the power is 0.
 HWY_INLINE void SplitExp(Vector x, Vector& power, Vector& excess) {
-  // Adding this rounds to an integer and leaves it in the low bits with the exponent's bias.
-  constexpr float kRounder = 0x1.8p23F + 127;
   // The first part has so few bits that n times it is exact.
   constexpr float kLn2High = 355.0F / 512;
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
 
   x = hn::IfThenElse(hn::Lt(x, Splat(-88)), Splat(-88), x);  // Max might drop a NaN.
-  const Vector biased = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), Splat(kRounder));
-  const Vector n = hn::Sub(biased, Splat(kRounder));
-  power = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), biased)));
+  const Vector biased = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), Splat(kExponentRounder));
+  const Vector n = hn::Sub(biased, Splat(kExponentRounder));
+  power = PowerOfTwo(biased);
   const Vector r = hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x));
 
   // Taylor's series, whose next term is below 6e-9 as |r| <= ln(2) / 2.
@@ -43,6 +48,24 @@ HWY_INLINE Vector Exp(Vector x) {
   Vector excess;
   SplitExp(x, power, excess);
   return hn::Mul(power, hn::Add(Splat(1), excess));
+}
+
+// For results that are rounded to bf16, or made from such: within 3e-6, in half the time.
+HWY_INLINE Vector CoarseExp(Vector x) {
+  const Vector log2e = Splat(std::numbers::log2e_v<float>);
+  const Vector biased = hn::MulAdd(x, log2e, Splat(kExponentRounder));
+  const Vector fraction = hn::MulAdd(x, log2e, hn::Sub(Splat(kExponentRounder), biased));
+  // The quartic with the least relative error from 2^fraction, of those that are exact at 0.
+  Vector series = hn::MulAdd(fraction, Splat(0.009582853F), Splat(0.055906426F));
+  series = hn::MulAdd(fraction, series, Splat(0.24024099F));
+  series = hn::MulAdd(fraction, series, Splat(0.6931242F));
+  series = hn::MulAdd(fraction, series, Splat(1));
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87)), hn::Mul(PowerOfTwo(biased), series));
+}
+
+template <bool kBf16>
+HWY_INLINE Vector ExpFor(Vector x) {
+  return kBf16 ? CoarseExp(x) : Exp(x);
 }
 
 // With e = exp(-2 |x|), tanh |x| = (1 - e) / (1 + e) and its slope is 4 e / (1 + e)^2. Both keep

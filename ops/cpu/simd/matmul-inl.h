@@ -164,9 +164,12 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   const int64_t lanes = LaneCount();
   const int64_t row_stride = tile.left.row_stride;
   const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
-    if (col % kWordsPerLine == 0) __builtin_prefetch(tile.c + row * tile.c_stride + col, 1);
-    if (kIsWhole && tile.rounded != nullptr && col % (2 * kWordsPerLine) == 0)
-      __builtin_prefetch(tile.rounded + row * tile.rounded_stride + col, 1);
+    const bool rounds = kIsWhole && tile.rounded != nullptr;
+    if (col % kWordsPerLine == 0 && (!rounds || tile.accumulate || IsScaledInteger(kElement)))
+      __builtin_prefetch(tile.c + row * tile.c_stride + col, 1);
+    // A shallow tile is over before its own lines would come, so it asks for the next strip's.
+    if (rounds && col % (2 * kWordsPerLine) == 0)
+      __builtin_prefetch(tile.rounded + (row + kTileRows) * tile.rounded_stride + col, 1);
   };
   (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
 

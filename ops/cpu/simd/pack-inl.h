@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <type_traits>
 
 #include "ops/cpu/simd/vector-inl.h"
 #include "util/integer.h"
@@ -29,10 +28,7 @@ HWY_INLINE int64_t PaddedCols(int64_t cols, int64_t width, int64_t lanes) {
 // The words at depth `word` of a [depth, n] source, for the columns at `at`.
 template <bool kPairs, bool kFromBf16, typename D, typename Place>
 HWY_INLINE hn::Vec<D> WordsAcross(D tag, const Matrix& source, int64_t word, Place at) {
-  const auto row = [&](int64_t index) HWY_ATTR {
-    using Element = std::conditional_t<kFromBf16, uint16_t, float>;
-    return Typed<kFromBf16>(reinterpret_cast<const float*>(source.Row<Element>(index)));
-  };
+  const auto row = [&](int64_t index) HWY_ATTR { return TypedRow<kFromBf16>(source, index); };
   if constexpr (kPairs) {
     const hn::Repartition<uint16_t, D> halves;
     const auto low = hn::ResizeBitCast(halves, at.LoadBf16Bits(row(2 * word)));

@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include <type_traits>
+
 #include "ops/cpu/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -93,6 +95,18 @@ template <bool kBf16>
 HWY_INLINE Floats Typed(Floats floats) {
   floats.bf16 = kBf16;
   return floats;
+}
+
+template <bool kBf16>
+HWY_INLINE Floats TypedRow(const Matrix& matrix, int64_t row) {
+  using Element = std::conditional_t<kBf16, uint16_t, float>;
+  return Typed<kBf16>(reinterpret_cast<const float*>(matrix.Row<Element>(row)));
+}
+
+// Calls body(bf16), with whether `floats` are as a constant for Typed.
+template <typename Body>
+HWY_INLINE auto WithType(Floats floats, const Body& body) {
+  return floats.bf16 ? body(std::true_type()) : body(std::false_type());
 }
 
 // Calls body(at) with each Whole in [first, end), then with the Partial that is left, if any.
