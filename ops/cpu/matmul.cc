@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 #include <utility>
 
 #include "ops/cpu/product.h"
@@ -16,13 +15,14 @@
 namespace lapidary::cpu {
 namespace {
 
-int64_t Env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
-const int64_t kWideCols = Env("WC", 768), kWideWords = Env("WW", 0), kShortSlice = Env("SS", 160),
-              kIntRows = Env("IR", 1024), kPlainCols = Env("PC", 256), kPlainSlice = Env("PS", 256),
-              kEq = Env("EQ", 1), kPlainRows = Env("PR", 512);
+// The limits of a packed part of b, in words and columns.
+struct PartShape {
+  int64_t depth;
+  int64_t cols;
+};
+constexpr PartShape kSquarePart = {.depth = 256, .cols = 256};
+// Where each column of blocks packs a again.
+constexpr PartShape kWidePart = {.depth = 160, .cols = 768};
 constexpr int64_t kBandRows = 8 * kTileRows;
 constexpr int64_t kFetchingBands = 4;        // The last few of a slice fetch the next part of b.
 constexpr int64_t kRowUnit = kWordsPerLine;  // A transposed a is divided between cache lines.
@@ -43,28 +43,19 @@ struct Product {
         right(flips ? Factor{op.a, !op.transpose_a} : Factor{op.b, op.transpose_b}),
         rows(flips ? op.c.cols : op.c.rows),
         cols(flips ? op.c.rows : op.c.cols),
-        // CPUs with AVX-512 have a larger second-level cache.
-        most_words(packs_a() ? (kWideWords                   ? kWideWords
-                                : device.kernels.lanes >= 16 ? 128
-                                                             : 72)
-                                   << 10
-                             : kPlainCols * kPlainSlice) {}
+        part(packs_a() ? kWidePart : kSquarePart),
+        // Half of the second-level cache, which is larger on CPUs with AVX-512.
+        most_words(int64_t{device.kernels.lanes >= 16 ? 128 : 72} << 10) {}
 
   bool quantizes() const { return IsScaledInteger(kernels.element); }
-  // Each column of blocks then packs a again, so blocks are wider and slices shorter.
   bool packs_a() const { return op.transpose_a || quantizes(); }
   // Whether the sums are made in c itself.
   bool direct() const { return !flipped && op.c.dtype == DType::kF32; }
   // More rows amortise the packing of the right factor, but may need fp32 sums for them all.
-  int64_t max_block_rows() const {
-    if (direct()) return 2048;
-    return quantizes() ? kIntRows : kPlainRows;
-  }
-  int64_t max_block_cols() const { return packs_a() ? kWideCols : kPlainCols; }
+  int64_t max_block_rows() const { return direct() ? 2048 : 1024; }
   int64_t slice_unit() const { return quantizes() ? kScaledDepth : kBlockElements; }
   int64_t max_slice() const {
-    return RoundUp((packs_a() ? kShortSlice : kPlainSlice) * kernels.format().per_word,
-                   slice_unit());
+    return RoundUp(part.depth * kernels.format().per_word, slice_unit());
   }
 
   const MatmulOp& op;
@@ -74,6 +65,7 @@ struct Product {
   Factor right;
   int64_t rows;
   int64_t cols;
+  PartShape part;
   int64_t most_words;  // Of a packed part of the right factor.
 };
 
@@ -135,7 +127,7 @@ struct Blocking {
     const int64_t unit = ColumnUnit(product.right, product.kernels.tile_cols);
     const int64_t words = product.kernels.format().WordsFor(slices.Largest());
     const int64_t fitting = product.most_words / std::max<int64_t>(words, 1) / unit * unit;
-    cols = Division::WithLargest(std::min(fitting, product.max_block_cols()), product.cols, unit);
+    cols = Division::WithLargest(std::min(fitting, product.part.cols), product.cols, unit);
     Balance(product, device.threads());
   }
 
@@ -200,7 +192,7 @@ struct Balancing {
       const Range depth = {block * kScaledDepth,
                            std::min(kScaledDepth, op.depth() - block * kScaledDepth)};
       std::array<float, kScaledDepth> squares{};
-      if (kEq) AddSquares(device.kernels, op, depth, squares.data());
+      AddSquares(device.kernels, op, depth, squares.data());
       // A row that is zero in the sample alone must not be blown up.
       const float largest = *std::ranges::max_element(squares);
       const float otherwise = std::isnormal(largest) ? largest : 1;
@@ -289,7 +281,7 @@ class BlockMultiplier {
     return std::min(product.op.depth(), product.max_slice());
   }
   static int64_t MaxCols(const Product& product) {
-    return std::min(product.cols, product.max_block_cols());
+    return std::min(product.cols, product.part.cols);
   }
 
   const float* From(const float* factors, Range depth) const {
