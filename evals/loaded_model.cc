@@ -13,6 +13,7 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
                   const LoadedModel::Job& job) {
   int64_t weights = 0;
   const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
+    context.MultiplyIn(dtype);
     const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
                       source.base_dtype);
     weights = context.arena().used();
@@ -31,6 +32,7 @@ LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& sourc
       model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
             source.base_dtype) {
   source.Load(context, model);
+  context.MultiplyIn(dtype);
   constexpr int64_t kHarmlessExcess = 32;
   const int64_t known = source.config.max_positions;
   if (job.max_positions > known + std::max(kHarmlessExcess, known / 4)) {

@@ -5,7 +5,7 @@ lapidary_library(ops
 
 # Every target costs compile time. These gain too little over their neighbours, which leaves SSE2,
 # AVX2 and four kinds of AVX-512 on x86, and two kinds each of NEON and SVE on Arm.
-set(disabled HWY_AVX3|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_SSSE3|HWY_SSE4|HWY_AVX10_2|HWY_NEON|HWY_SVE2|HWY_SVE_256)
+set(disabled HWY_SSSE3|HWY_SSE4|HWY_AVX10_2|HWY_NEON|HWY_SVE2|HWY_SVE_256)
 if(LAPIDARY_SANITIZE)
   # Unoptimised SIMD code is too slow to test, and instrumented code is slow to optimise. The tests'
   # wide tiles stand in for AVX-512.

@@ -51,7 +51,7 @@ Context::Context(Backend& backend, DType dtype, int64_t bytes)
       dtype_(Stored(dtype)),
       memory_(backend.Allocate(bytes)),
       arena_({memory_.get(), static_cast<size_t>(bytes)}) {
-  MultiplyIn(dtype);
+  if (IsScaledInteger(dtype)) integers_ = dtype;
 }
 
 Context::Context(Backend& backend, DType dtype)
@@ -59,7 +59,7 @@ Context::Context(Backend& backend, DType dtype)
       traits_(backend.Traits()),
       dtype_(Stored(dtype)),
       arena_(Arena::ForPlanning()) {
-  MultiplyIn(dtype);
+  if (IsScaledInteger(dtype)) integers_ = dtype;
 }
 
 void Context::MultiplyIn(DType dtype) {

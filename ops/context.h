@@ -28,7 +28,7 @@ class Context {
   DType wide() const { return Wide(dtype_); }
   // What Run makes of every MatmulOp's `integers`.
   std::optional<DType> integers() const { return integers_; }
-  // Changes the arithmetic to another with the same stored type.
+  // Changes to the fastest arithmetic that is as accurate as `dtype`, whose stored type is dtype().
   void MultiplyIn(DType dtype);
   // True inside Plan(), where preparing values on the host would be wasted.
   bool planning() const { return memory_ == nullptr; }

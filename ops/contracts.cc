@@ -231,10 +231,13 @@ void DropoutOp::Check() const {
 
 void MatmulOp::Check() const {
   const Checker check(kName);
-  const int64_t rows = transpose_a ? a.cols : a.rows;
-  const int64_t cols = transpose_b ? b.rows : b.cols;
+  Require(batch > 0 && a.rows % batch == 0, "{}: a's {} rows do not make a batch of {}", kName,
+          a.rows, batch);
+  const int64_t rows = transpose_a ? batch * a.cols : a.rows;
+  const int64_t cols = transpose_b ? b.rows / batch : b.cols;
   check.Float("a", a);
-  check.IsOrBlocks("b", b, transpose_b ? cols : depth(), transpose_b ? depth() : cols, a.dtype);
+  check.IsOrBlocks("b", b, batch * (transpose_b ? cols : depth()), transpose_b ? depth() : cols,
+                   a.dtype);
   check.IsOrWide("c", c, rows, cols, a.dtype);
   if (bias.present()) check.Is("bias", bias, 1, bias.cols == 1 ? 1 : cols, c.dtype);
   Require(!integers || IsScaledInteger(*integers), "{}: integers must be int16 or int8", kName);

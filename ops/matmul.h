@@ -13,6 +13,7 @@ namespace lapidary {
 //   dx = dy W
 //   dW += dy^T x   transpose_a, accumulate
 // Blocks are decoded to the type of a, a panel at a time.
+// With a `batch`, each of a, b and c is that many matrices of equal height, one below the other.
 //
 // Two settings allow a cheaper and less exact result. A back end uses them where it gains by them.
 //
@@ -33,10 +34,19 @@ struct MatmulOp {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  int64_t batch = 1;
   std::optional<DType> integers;  // int16 or int8
   double sparse_error = 0;
 
-  int64_t depth() const { return transpose_a ? a.rows : a.cols; }  // k
+  int64_t depth() const { return transpose_a ? a.rows / batch : a.cols; }  // k
+  // One product of the batch.
+  MatmulOp Item(int64_t index) const {
+    MatmulOp item = *this;
+    item.batch = 1;
+    for (Matrix* matrix : {&item.a, &item.b, &item.c})
+      *matrix = matrix->Rows(matrix->rows / batch * index, matrix->rows / batch);
+    return item;
+  }
 
   auto Operands() const {
     return std::to_array<Operand<MatmulOp>>({

@@ -47,6 +47,7 @@ std::string LineOf(const Op& op) {
     if (op.settings.dropout.rate > 0) AppendSettings(line, op.settings.dropout);
   }
   if constexpr (requires { op.integers; }) {
+    if (op.batch > 1) line += Format(" batch={}", op.batch);
     if (op.integers) line += Format(" integers={}", Name(*op.integers));
     if (op.sparse_error > 0) line += Format(" sparse_error={}", op.sparse_error);
   }

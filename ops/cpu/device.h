@@ -73,7 +73,9 @@ class Pieces {
 
 // What an op runs on: threads, and one target's kernels.
 struct Device {
-  int threads() const { return pool->threads(); }
+  int threads() const { return pool != nullptr ? pool->threads() : 1; }
+  // For an op that is itself one task of a larger one.
+  Device OneThread() const { return {.pool = nullptr, .kernels = kernels}; }
 
   const ProductKernels& products(DType dtype) const {
     if (dtype == DType::kInt16) return kernels.int16_products;
@@ -91,6 +93,10 @@ struct Device {
   // body(task, worker)
   template <typename Body>
   void ForEachTask(int64_t tasks, const Body& body) const {
+    if (pool == nullptr) {
+      for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+      return;
+    }
     pool->ParallelFor(tasks, [&](int64_t task, int worker) {
       const FlushDenormals flush;
       body(task, worker);

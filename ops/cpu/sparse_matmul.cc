@@ -178,23 +178,13 @@ class SparseMultiplier {
   Workspace dense_workspace_;
 };
 
-bool MayBeSparse(const MatmulOp& op) {
-  return op.sparse_error > 0 && !op.transpose_a && !op.transpose_b && !op.bias.present();
-}
-
 }  // namespace
 
-int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
-  return std::max(DenseWorkspaceBytes(device, op),
-                  MayBeSparse(op) ? BytesFor<SparseMultiplier>(device, op) : 0);
+int64_t SparseWorkspaceBytes(const Device& device, const MatmulOp& op) {
+  return BytesFor<SparseMultiplier>(device, op);
 }
 
-void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
-  constexpr int64_t kLeastRows = 32;  // Fewer would not repay measuring b.
-  if (!MayBeSparse(op) || op.c.rows < kLeastRows || op.depth() < kRowsPerMean) {
-    MultiplyDensely(device, op, workspace);
-    return;
-  }
+void MultiplySparsely(const Device& device, const MatmulOp& op, Workspace workspace) {
   Arena arena(workspace);
   SparseMultiplier(arena, device, op).Multiply();
 }

@@ -71,6 +71,10 @@ void Multiply(const Device& device, const MatmulOp& op, Workspace workspace) {
 int64_t WorkspaceBytes(const MatmulOp& op) { return PanelBytes(op) + BiasBytes(op); }
 
 void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
+  if (op.batch > 1) {
+    for (int64_t index = 0; index < op.batch; ++index) Run(device, op.Item(index), workspace);
+    return;
+  }
   if (!IsBlock(op.b.dtype)) {
     Multiply(device, op, workspace);
     return;

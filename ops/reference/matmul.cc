@@ -12,6 +12,10 @@ Dense Oriented(const Matrix& matrix, bool transpose) {
 }  // namespace
 
 void Execute(const MatmulOp& op) {
+  if (op.batch > 1) {
+    for (int64_t index = 0; index < op.batch; ++index) Execute(op.Item(index));
+    return;
+  }
   DenseView c = View(op.c);
   if (!op.accumulate) c.setZero();
   c.noalias() += Oriented(op.a, op.transpose_a) * Oriented(Decoded(op.b).view(), op.transpose_b);

@@ -360,6 +360,25 @@ TEST_P(DeviceGradientTest, AndSoWithAPairwiseObjective) {
   }
 }
 
+TEST(IntegerGradientTest, Int16BeatsBf16OnEveryTensorAndInt8IsWithinItsTolerance) {
+  ThreadPool pool(2);
+  const ModelConfig config = Miniature(LoadArchitecture("nano"));
+  for (const TestDevice& device : CpuDevices()) {
+    if (device.dtype != DType::kBF16) continue;
+    const auto errors_in = [&](DType dtype) {
+      return CheckAgainstReference(config, *device.make(pool), dtype, 1);
+    };
+    const std::vector<TensorError> bf16 = errors_in(DType::kBF16);
+    const std::vector<TensorError> int16 = errors_in(DType::kInt16);
+    for (size_t index = 0; index < bf16.size(); ++index) {
+      EXPECT_LT(int16[index].error, bf16[index].error / 2)
+          << device.name << " " << bf16[index].name;
+      EXPECT_GT(int16[index].error, DeviceTolerance(DType::kF32)) << "it is not in integers";
+    }
+    ExpectWithin(errors_in(DType::kInt8), DeviceTolerance(DType::kInt8));
+  }
+}
+
 TEST(GradientCheckTest, NotANumberNeverPasses) {
   const std::vector<double> expected = {1, 2};
   const double error = RelativeError(std::vector<double>{1, NAN}, expected);

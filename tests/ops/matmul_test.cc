@@ -107,6 +107,21 @@ TEST_P(MatmulTest, FewRowsAsInDecoding) {
   }
 }
 
+TEST_P(MatmulTest, ABatchIsItsProductsOneBelowTheOther) {
+  const MatmulOp worked = {.a = make().Values(dtype(), 4, {1, 2, 3, 4, 1, 0, 0, 2}),
+                           .b = make().Values(dtype(), 4, {5, 6, 7, 8, 1, 2, 3, 4}),
+                           .c = make().Uniform(dtype(), 4, 2),
+                           .batch = 2};
+  ExpectResults(worked, {{"c", {19, 22, 43, 50, 1, 2, 6, 8}}});
+  for (MatmulOp op : Orientations(19, 35, 41)) {
+    op.batch = 3;
+    for (Matrix* matrix : {&op.a, &op.b, &op.c})
+      *matrix = make().Uniform(matrix->dtype, op.batch * matrix->rows, matrix->cols);
+    Check(op);
+    ExpectSameOnAnyThreads(op);
+  }
+}
+
 TEST_P(MatmulTest, RandomShapesAndOptions) {
   for (int trial = 0; trial < 40; ++trial) {
     const int64_t largest = trial % 2 == 0 ? 20 : 140;

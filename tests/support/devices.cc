@@ -31,6 +31,12 @@ std::vector<TestDevice> TestDevices() {
   return devices;
 }
 
+std::vector<TestDevice> CpuDevices() {
+  std::vector<TestDevice> devices = TestDevices();
+  std::erase_if(devices, [](const TestDevice& device) { return device.name.starts_with("Cuda"); });
+  return devices;
+}
+
 std::string TestDeviceName(const ::testing::TestParamInfo<TestDevice>& info) {
   return info.param.name;
 }

@@ -25,6 +25,8 @@ TestDevice CudaDevice(DType dtype);
 //   INSTANTIATE_TEST_SUITE_P(Devices, Suite, ::testing::ValuesIn(TestDevices()), TestDeviceName);
 std::vector<TestDevice> TestDevices();
 
+std::vector<TestDevice> CpuDevices();
+
 std::string TestDeviceName(const ::testing::TestParamInfo<TestDevice>& info);
 void PrintTo(const TestDevice& device, std::ostream* stream);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "train/optim/muon.h"
 #include "util/error.h"
 #include "util/integer.h"
 
@@ -153,14 +152,16 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
   }
   communicator_.AllReduce(squared_norm_);
   communicator_.Wait();
+  std::vector<MuonOperands> for_muon;
   for (const Slot& slot : slots_) {
     if (slot.rows.count == 0) continue;
     if (IsBlock(slot.mean.dtype)) {
       UpdateDecoded(context, slot, settings);
     } else {
-      Update(context, slot, settings);
+      Update(context, slot, settings, for_muon);
     }
   }
+  UpdateWithMuon(context, for_muon);
   context.Run(CountUpdateOp{.squared_norm = squared_norm_, .update_count = update_count_});
   communicator_.Broadcast(weights_);
   communicator_.Wait();
@@ -182,7 +183,9 @@ void Optimizer::UpdateDecoded(Context& context, const Slot& slot,
       decoded.*moment = context.AllocateLike(stored.master);
       context.Run(DecompressOp{.input = stored.*moment, .output = decoded.*moment});
     }
-    Update(context, decoded, settings);
+    std::vector<MuonOperands> for_muon;
+    Update(context, decoded, settings, for_muon);
+    UpdateWithMuon(context, for_muon);
     for (const auto moment : {&Slot::mean, &Slot::variance}) {
       if ((stored.*moment).present())
         context.Run(CompressOp{.input = decoded.*moment, .output = stored.*moment});
@@ -190,7 +193,8 @@ void Optimizer::UpdateDecoded(Context& context, const Slot& slot,
   }
 }
 
-void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings) const {
+void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings,
+                       std::vector<MuonOperands>& for_muon) const {
   if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
     settings.weight_decay = 0;
   const Matrix gradient = slot.rows.Of(slot.parameter->gradient);
@@ -213,7 +217,7 @@ void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settin
                       .rounded = slot.rounded,
                       .settings = settings};
   if (slot.rule == Rule::kMuon) {
-    UpdateWithMuon(context, step, slot.mean);
+    for_muon.push_back({.step = step, .momentum = slot.mean});
   } else {
     context.Run(step);
   }

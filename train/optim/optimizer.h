@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backprop/model.h"
+#include "train/optim/muon.h"
 #include "train/optim/sharding.h"
 #include "train/option_groups.h"
 
@@ -75,7 +76,9 @@ class Optimizer {
     Slot Band(int64_t first, int64_t count) const;
   };
 
-  void Update(Context& context, const Slot& slot, UpdateSettings settings) const;
+  // A Muon update is only added to `for_muon`.
+  void Update(Context& context, const Slot& slot, UpdateSettings settings,
+              std::vector<MuonOperands>& for_muon) const;
   void UpdateDecoded(Context& context, const Slot& slot, const UpdateSettings& settings) const;
 
   OptimizerOptions options_;

@@ -57,12 +57,52 @@ HWY_INLINE auto AsSum(Vector bits) {
   return hn::BitCast(std::conditional_t<IsScaledInteger(kElement), IntegerTag, Tag>(), bits);
 }
 
-// A pair in an unpacked operand is aligned only to its halves.
-HWY_INLINE Vector SplatWord(const std::byte* address) {
-  float word = 0;
-  std::memcpy(&word, address, sizeof(word));
-  return Splat(word);
-}
+// Moves along the depth of one or two strips. Each three rows have a pointer, from which x86
+// reaches them all with no arithmetic.
+template <int kStrips>
+class StripReader {
+ public:
+  HWY_INLINE explicit StripReader(const Strips& strips)
+      : row_stride_(strips.row_stride),
+        word_stride_(strips.word_stride),
+        first_(strips.data),
+        second_(first_ + kGroupRows * row_stride_),
+        third_(kStrips == 2 ? first_ + strips.strip_stride : first_),
+        fourth_(third_ + kGroupRows * row_stride_) {}
+
+  HWY_INLINE Vector Word(int row) const {
+    const std::byte* const upper = row < kGroupRows ? first_ : second_;
+    const std::byte* const lower = row < 3 * kGroupRows ? third_ : fourth_;
+    float word = 0;  // A pair in an unpacked operand is aligned only to its halves.
+    std::memcpy(&word, (row < kTileRows ? upper : lower) + row % kGroupRows * row_stride_,
+                sizeof(word));
+    return Splat(word);
+  }
+
+  HWY_INLINE void Advance() {
+    Advance(first_);
+    Advance(second_);
+    if constexpr (kStrips == 2) {
+      Advance(third_);
+      Advance(fourth_);
+    }
+  }
+
+ private:
+  static constexpr int kGroupRows = kTileRows / 2;
+
+  HWY_INLINE void Advance(const std::byte*& group) const {
+    group += word_stride_;
+    asm("" : "+r"(group));  // Or GCC reaches them all from the first.
+  }
+
+  int64_t row_stride_;
+  int64_t word_stride_;
+  const std::byte* first_;
+  const std::byte* second_;
+  const std::byte* third_;
+  const std::byte* fourth_;
+};
 
 // Asks for a matrix's cache lines in equal instalments, so that they arrive behind arithmetic.
 class Prefetcher {
@@ -98,7 +138,7 @@ class Prefetcher {
 
 // A tile of two strips uses each of their words only once, so it runs at the speed of memory. It
 // asks for an instalment after every so many words, since one long burst would hold it up.
-inline constexpr int64_t kWordsPerInstalment = 8;
+inline constexpr int64_t kWordsPerInstalment = 16;
 
 // One strip times one panel, or two strips if the panel has only one vector.
 struct Tile {
@@ -162,7 +202,6 @@ HWY_INLINE void StoreTile(const Tile& tile, bool accumulate, bool is_last, Sums.
 template <int kVectors, DType kElement, bool kIsWhole, int... kIndex, typename... Sums>
 HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   const int64_t lanes = LaneCount();
-  const int64_t row_stride = tile.left.row_stride;
   const auto fetch_c = [&](int64_t row, int64_t col) HWY_ATTR {
     const bool rounds = kIsWhole && tile.rounded != nullptr;
     if (col % kWordsPerLine == 0 && (!rounds || tile.accumulate || IsScaledInteger(kElement)))
@@ -174,43 +213,33 @@ HWY_INLINE void SumTile(const Tile& tile, Sums... sums) {
   (fetch_c(kIndex / kVectors, kIndex % kVectors * lanes), ...);
 
   constexpr bool kTwoStrips = sizeof...(kIndex) > kTileRows * kVectors;
-  const std::byte* left = tile.left.data;
-  const std::byte* lower_left = kTwoStrips ? left + tile.left.strip_stride : left;
+  StripReader<kTwoStrips ? 2 : 1> left(tile.left);
   const float* right = tile.right.data;
-  const int64_t word_stride = tile.left.word_stride;
   const int64_t width = tile.right.width;
   const auto add_words = [&](int64_t words) HWY_ATTR __attribute__((always_inline)) {
     HWY_UNROLL(4)
     for (int64_t word = 0; word < words; ++word) {
-      ((sums = AddProduct<kElement>(SplatWord((kIndex / kVectors < kTileRows ? left : lower_left) +
-                                              kIndex / kVectors % kTileRows * row_stride),
+      ((sums = AddProduct<kElement>(left.Word(kIndex / kVectors),
                                     hn::LoadU(Tag(), right + kIndex % kVectors * lanes), sums)),
        ...);
-      left += word_stride;
+      left.Advance();
       right += width;
-      if constexpr (kTwoStrips) {
-        lower_left += word_stride;
-        // Or GCC reaches it through `left`, and has too few registers for twelve offsets.
-        asm("" : "+r"(lower_left), "+r"(left));
-      }
     }
   };
   if constexpr (IsScaledInteger(kElement)) {
     bool accumulate = tile.accumulate;
     for (int64_t words = tile.right.depth; words > 0; words -= kWholeBlockWords<kElement>) {
-      const std::byte* const left_header = left;
+      const auto left_scales = left;
       const float* const right_header = right;
-      ((sums = AsSum<kElement>(kElement == DType::kInt8
-                                   ? SplatWord(left + word_stride + kIndex / kVectors * row_stride)
-                                   : Splat(0))),
+      left.Advance();
+      ((sums = AsSum<kElement>(kElement == DType::kInt8 ? left.Word(kIndex / kVectors) : Splat(0))),
        ...);
-      left += kFormat<kElement>.header_words * word_stride;
+      if constexpr (kElement == DType::kInt8) left.Advance();
       right += kFormat<kElement>.header_words * width;
       add_words(std::min(words, kWholeBlockWords<kElement>) - kFormat<kElement>.header_words);
       StoreTile<kVectors, kIsWhole, kIndex...>(
           tile, accumulate, words <= kWholeBlockWords<kElement>,
-          hn::Mul(hn::Mul(hn::ConvertTo(Tag(), sums),
-                          SplatWord(left_header + kIndex / kVectors * row_stride)),
+          hn::Mul(hn::Mul(hn::ConvertTo(Tag(), sums), left_scales.Word(kIndex / kVectors)),
                   hn::LoadU(Tag(), right_header + kIndex % kVectors * lanes))...);
       accumulate = true;
     }

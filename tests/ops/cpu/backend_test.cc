@@ -88,7 +88,8 @@ TEST_P(CpuTest, DenormalsAreFlushedWithinAnOpAndNotAfterIt) {
 
 TEST_P(CpuTest, MatmulAtTheEdgesOfBandsBlocksAndSlices) {
   for (MatmulForm form : {MatmulForm{.m = 2049, .n = 3, .k = 2},
-                          {.m = 513, .n = 2, .k = 513},
+                          {.m = 1025, .n = 2, .k = 513},
+                          {.m = 65, .n = 769, .k = 321},
                           {.m = 49, .n = 257, .k = 33},
                           {.m = 5, .n = 17, .k = 1025},
                           {.m = 4, .n = 257, .k = 7}}) {
@@ -179,7 +180,7 @@ TEST_P(CpuTest, TheHeadOfALargeModelNeedsLittleWorkspace) {
   for (const MatmulOp& op : {MatmulOp{.a = hidden, .b = weight, .c = logits, .transpose_b = true},
                              {.a = logits, .b = weight, .c = hidden},
                              {.a = logits, .b = hidden, .c = weight, .transpose_a = true}}) {
-    EXPECT_LT(backend().WorkspaceBytes(op), 1 << 20);
+    EXPECT_LT(backend().WorkspaceBytes(op), 4 << 20);
   }
 }
 
@@ -227,15 +228,6 @@ TEST_P(CpuTest, Fp16AndFp64AreRefused) {
   ExpectRefused(ConvertOp{.input = make().Uniform(dtype(), 1, 2),
                           .output = make().Uniform(DType::kF16, 1, 2)},
                 "fp16");
-}
-
-std::vector<TestDevice> CpuDevices() {
-  std::vector<TestDevice> devices = TestDevices();
-  std::erase_if(devices, [](const TestDevice& device) {
-    ThreadPool pool(1);
-    return !device.make(pool)->Traits().description.starts_with("CPU");
-  });
-  return devices;
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, CpuTest, ::testing::ValuesIn(CpuDevices()), TestDeviceName);

@@ -34,7 +34,7 @@ double ErrorOfThreeSteps(Backend& backend, DType dtype, const std::string& shape
     context.Upload(stored(Format("gradient.{}", step)), operands.gradient);
     context.Run(FillOp{.output = operands.squared_norm});
     context.Run(SumOp{.input = operands.gradient, .total = operands.squared_norm, .squares = true});
-    UpdateWithMuon(context, operands, momentum);
+    UpdateWithMuon(context, {{{.step = operands, .momentum = momentum}}});
   }
 
   std::vector<double> actual = context.Download<double>(operands.master);
