@@ -52,6 +52,8 @@ void ConvertBlock(DType from, const std::byte* source, DType to, std::byte* targ
   if (IsBlock(to)) {
     block = EncodeBlock(to, values);
     std::memcpy(target, &block, BytesOf(to, kBlockElements));
+  } else if (to == DType::kF32) {
+    Store(values, target);
   } else {
     for (int64_t index = 0; index < kBlockElements; ++index)
       Encode(values[index], to, target + BytesOf(to, index));

@@ -27,11 +27,16 @@ bool IsReachableRun(const std::vector<Token>& tokens, int32_t id) {
       run.find_first_not_of(run[0]) != std::string::npos) {
     return false;
   }
-  if (run.size() == 1) return true;
-  const auto shorter = std::ranges::find(tokens, run.substr(1), &Token::spelling);
-  return shorter != tokens.end() &&
-         (!shorter->is_added ||
-          IsReachableRun(tokens, static_cast<int32_t>(shorter - tokens.begin())));
+  std::vector<const Token*> by_length(run.size() + 1);
+  for (const Token& other : tokens) {
+    if (run.starts_with(other.spelling)) by_length[other.spelling.size()] = &other;
+  }
+  for (size_t length = run.size() - 1; length > 0; --length) {
+    const Token* const shorter = by_length[length];
+    if (shorter == nullptr || shorter->is_control) return false;
+    if (!shorter->is_added) break;
+  }
+  return true;
 }
 
 TokenType TypeOf(const TokenizerDefinition& definition, int32_t id) {
