@@ -2,6 +2,8 @@
 
 #include "ops/cpu/kernels.h"
 
+#include <sys/auxv.h>
+
 #include <map>
 
 #undef HWY_TARGET_INCLUDE
@@ -72,13 +74,27 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace lapidary::cpu {
+namespace {
+
+int64_t RunnableTargets() {
+  int64_t targets = hwy::SupportedTargets();
+#if HWY_ARCH_ARM_A64
+  // A Highway that was built with old kernel headers, as conda-forge's is, never reports this one.
+  constexpr uint64_t kI8mmAndBf16 = (1 << 13) | (1 << 14);  // Linux's HWCAP2_I8MM and HWCAP2_BF16.
+  if ((targets & HWY_NEON) != 0 && (getauxval(AT_HWCAP2) & kI8mmAndBf16) == kI8mmAndBf16)
+    targets |= HWY_NEON_BF16;
+#endif
+  return targets;
+}
+
+}  // namespace
 
 std::vector<Kernels> SupportedKernels() {
   std::map<int64_t, Kernels (*)()> makers;  // A better target has a lower bit.
 #define LAPIDARY_ADD_TARGET(TARGET, NAMESPACE) makers[TARGET] = NAMESPACE::MakeKernels;
   HWY_VISIT_TARGETS(LAPIDARY_ADD_TARGET)
 #undef LAPIDARY_ADD_TARGET
-  const int64_t supported = hwy::SupportedTargets();
+  const int64_t supported = RunnableTargets();
   std::vector<Kernels> kernels;
   for (const auto& [target, make] : makers) {
     if ((target & supported) != 0) kernels.push_back(make());

@@ -216,7 +216,7 @@ TEST_F(ApiTest, OptionsAreCheckedAndNamedByTheirKeys) {
   EXPECT_THAT(refusal([](auto& options) { options.hyperparameters.optimizer.bits = 0; }),
               says("`optimizer_bits` must be one of 32|8, not 0"));
   EXPECT_THAT(refusal([](auto& options) { options.dtype = DType::kF16; }),
-              says("`dtype` must be one of auto|bf16|fp32, not \"fp16\""));
+              says("`dtype` must be one of auto|bf16|fp32|int16|int8, not \"fp16\""));
   EXPECT_THAT(refusal([](auto& options) { options.hyperparameters.epochs = 1; }),
               says("`steps` and `epochs` exclude each other"));
   EXPECT_THAT(refusal([](auto& options) { options.out.clear(); }), says("`out` is required"));
