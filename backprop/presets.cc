@@ -25,6 +25,7 @@ struct Preset {
 
 // NOLINTBEGIN(modernize-use-designated-initializers): a table reads better.
 constexpr auto kPresets = std::to_array<Preset>({
+    {"pico", Family::kGemma3, 2048, 128, 256, 3, 2, 1, 64, 3},
     {"nano", Family::kGemma3, 1024, 128, 384, 4, 2, 1, 64, 2},
     {"nano-gemma1", Family::kGemma1, 1024, 128, 384, 4, 2, 1, 64, 1},
     {"nano-gemma2", Family::kGemma2, 1024, 128, 384, 4, 2, 1, 64, 2},

@@ -167,6 +167,7 @@ struct OptimizerOptions {
   int bits = 32;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.95;
+  double vector_lr_scale = 1;  // No option. The rate of norms and biases, over that of the rest.
 
   void Declare(auto& table) {
     table.Group("Optimizer");
@@ -185,6 +186,7 @@ struct HyperparameterOptions {
   std::optional<int64_t> batch_size;
   std::optional<int64_t> steps;
   std::optional<double> epochs;
+  std::optional<double> minutes;
   std::optional<int64_t> warmup_steps;
   std::optional<double> lr;
   std::optional<double> weight_decay;
@@ -201,12 +203,16 @@ struct HyperparameterOptions {
     table.Add("epochs", epochs,
               "Passes over the data. Default: several of a small corpus, one of a large",
               {.range = {1e-6, 1e6}, .binding = Binding::kResumable});
+    table.Add("minutes", minutes,
+              "Size the run so that it ends, saved, in about this time on this machine",
+              {.range = {1e-3, 1e6}, .excludes = {"steps", "epochs"}});
     table.Add("batch_size", batch_size,
               "Examples (records, or windows of text) in a step. Default: by the size of the data",
               {.range = {1, kMaxBatchSize}});
     DeclareSeqLen(table, seq_len,
                   "The most tokens in an example. Default: by the data and the model");
-    table.Add("dropout", dropout, "On the embedding and each branch. Default: 0",
+    table.Add("dropout", dropout,
+              "On the embedding and each branch. Default: 0, unless minutes allow many epochs",
               {.range = {0, 0.99}});
     DeclareSeed(table, seed);
     table.Group("Optimizer");

@@ -5,7 +5,6 @@
 #include "train/run/pretrain.h"
 #include "train/run/run_comparison.h"
 #include "util/log.h"
-#include "util/stopwatch.h"
 
 namespace lapidary {
 namespace {
@@ -72,12 +71,12 @@ std::optional<DType> ChooseBaseDType(const FinetuneOptions& options) {
 }  // namespace
 
 TrainResult Train(TrainOptions options, const Callbacks& callbacks) {
-  const Stopwatch stopwatch;
+  const CommandClock clock = StartClock();
   return RunOnRanks(options, callbacks, [&](ProcessGroup& ranks) {
     Runtime runtime(options, ranks);
     const RunResult run =
-        Pretrain(*runtime.backend, runtime.pool, options, runtime.communicators());
-    TrainResult result = Conclude(run, options.out, stopwatch.Seconds());
+        Pretrain(*runtime.backend, runtime.pool, options, runtime.communicators(), clock);
+    TrainResult result = Conclude(run, options.out, clock());
     ranks.OnMainRank([&] {
       if (result.finished && callbacks.on_text) ReportSample(runtime, options);
     });
@@ -86,14 +85,14 @@ TrainResult Train(TrainOptions options, const Callbacks& callbacks) {
 }
 
 TrainResult Finetune(FinetuneOptions options, const Callbacks& callbacks) {
-  const Stopwatch stopwatch;
+  const CommandClock clock = StartClock();
   return RunOnRanks(options, callbacks, [&](ProcessGroup& ranks) {
     options.base_dtype = ChooseBaseDType(options);
     options.memory.pretrained = true;
     Runtime runtime(options, ranks);
     const RunResult run =
-        Finetune(*runtime.backend, runtime.pool, options, runtime.communicators());
-    return Conclude(run, options.out, stopwatch.Seconds());
+        Finetune(*runtime.backend, runtime.pool, options, runtime.communicators(), clock);
+    return Conclude(run, options.out, clock());
   });
 }
 

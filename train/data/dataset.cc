@@ -171,16 +171,21 @@ int64_t Dataset::StepsPerEpoch(int64_t batch_size) const {
   return DivideRoundingUp(size_, batch_size);
 }
 
-std::vector<Example> Dataset::Step(int64_t step, int64_t batch_size, uint64_t seed) const {
-  const int64_t steps_per_epoch = StepsPerEpoch(batch_size);
+std::vector<Example> Dataset::Step(int64_t step, const Batching& batching) const {
+  const uint64_t seed = batching.seed;
+  const int64_t steps_per_epoch = StepsPerEpoch(batching.size);
   Require(step >= 0 && size_ > 0, "a data set of {} has no step {}", size_, step);
   const int64_t epoch = step / steps_per_epoch;
   const Random order = Random(seed).Fork("data order").Fork(epoch);
   const Random rotations = Random(seed).Fork("data cuts").Fork(epoch);
-  const int64_t first = step % steps_per_epoch * batch_size;
+  const auto draws_before = [&](int64_t steps) {
+    if (!batching.is_even) return std::min(steps * batching.size, size_);
+    return steps * (size_ / steps_per_epoch) + std::min(steps, size_ % steps_per_epoch);
+  };
+  const int64_t place = step % steps_per_epoch;
 
   std::vector<Example> examples;
-  for (int64_t draw = first; draw < std::min(first + batch_size, size_); ++draw) {
+  for (int64_t draw = draws_before(place); draw < draws_before(place + 1); ++draw) {
     const Window window = Find(order.Shuffled(size_, draw));
     const Document document = cache_->document(window.document);
     const int64_t length = document.positions;

@@ -9,6 +9,15 @@
 
 namespace lapidary {
 
+// How an epoch's windows are dealt out to its steps.
+struct Batching {
+  int64_t size = 1;
+  uint64_t seed = 0;
+  // Whether the steps share them evenly. Otherwise all are full but the last, whose few examples
+  // then move the weights as far as a full batch does.
+  bool is_even = true;
+};
+
 // A cache's documents cut into windows of at most `seq_len` positions, so that an epoch scores
 // every target exactly once. A window of text starts with BOS, if the tokenizer adds one. Other
 // windows overlap by one token, and those without a target are left out. A chat gives only its
@@ -43,10 +52,10 @@ class Dataset {
   void MixIn(std::vector<int32_t> ids) { mixed_in_ = std::move(ids); }
 
   int64_t StepsPerEpoch(int64_t batch_size) const;
-  // The `batch_size` windows of a step, counted from 0; fewer at the end of an epoch. Each epoch
+  // The windows of a step, counted from 0, which are at most batching.size. Each epoch
   // has its own order, and after the first, its own cuts in running text. A window that then wraps
   // round the end of its file gives two Examples, which together fill at most longest() positions.
-  std::vector<Example> Step(int64_t step, int64_t batch_size, uint64_t seed) const;
+  std::vector<Example> Step(int64_t step, const Batching& batching) const;
 
  private:
   struct Window {

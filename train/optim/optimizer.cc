@@ -197,6 +197,7 @@ void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settin
                        std::vector<MuonOperands>& for_muon) const {
   if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
     settings.weight_decay = 0;
+  if (slot.parameter->is_vector()) settings.learning_rate *= options_.vector_lr_scale;
   const Matrix gradient = slot.rows.Of(slot.parameter->gradient);
   if (slot.rule == Rule::kAdamW) {
     context.Run(AdamWOp{.gradient = gradient,

@@ -182,7 +182,7 @@ LoraConfig ResolveLora(const LoraOptions& options, Family family, const LoraConf
 }
 
 RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
-                   const Communicators& communicators) {
+                   const Communicators& communicators, const CommandClock& clock) {
   // Whatever can be refused is refused before the folder is touched.
   const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/false);
   ModelSource source;
@@ -198,7 +198,7 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
   Json request;
   communicators.hosts.RunWithHeartbeat(
       [&] { request = DescribeRequest(options, source, codec, lora); });
-  TrainingRun run(backend, pool, options, corpus, request, communicators);
+  TrainingRun run(backend, pool, options, corpus, request, communicators, clock);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
@@ -240,10 +240,10 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
   return run.Train(
       config, lora, seq_len, findings,
       {.choose_hyperparameters =
-           [&](const Epoch& epoch) {
-             return ChooseFinetuningHyperparameters(options.hyperparameters, config, lora.present(),
-                                                    epoch);
+           [&](const HyperparameterOptions& asked, const Epoch& epoch) {
+             return ChooseFinetuningHyperparameters(asked, config, lora.present(), epoch);
            },
+       .most_epochs = kMostFinetuningEpochs,
        .start = start,
        .save =
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {

@@ -9,6 +9,7 @@ LoraConfig ResolveLora(const LoraOptions& options, Family family, const LoraConf
 
 // Trains a pretrained model, or adapters on it, into options.out, or resumes the same run there.
 RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
-                   const Communicators& communicators = {});
+                   const Communicators& communicators = {},
+                   const CommandClock& clock = StartClock());
 
 }  // namespace lapidary

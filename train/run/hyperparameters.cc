@@ -23,6 +23,12 @@ void ForEachField(AnyHyperparameters& hyperparameters, const Visit& visit) {
   visit("seed", hyperparameters.seed);
 }
 
+template <typename AnyHyperparameters, typename Visit>
+void ForEachOptionalField(AnyHyperparameters& hyperparameters, const Visit& visit) {
+  visit("even_batches", hyperparameters.even_batches);
+  visit("vector_lr_scale", hyperparameters.vector_lr_scale);
+}
+
 bool UsesSgd(const HyperparameterOptions& options) {
   return options.optimizer.rule == OptimizerOptions::Rule::kSgd;
 }
@@ -44,7 +50,8 @@ Hyperparameters ChooseLength(const HyperparameterOptions& options, const Epoch& 
                                      .dropout = options.dropout.value_or(0),
                                      .schedule = options.schedule.value_or(schedule),
                                      .optimizer = std::string(Name(options.optimizer.rule)),
-                                     .seed = options.seed};
+                                     .seed = options.seed,
+                                     .even_batches = true};
   hyperparameters.batch_size =
       std::clamp<int64_t>(options.batch_size.value_or(std::llround(batch_size)), 1, epoch.examples);
   SetLength(hyperparameters, options, epoch, epochs);
@@ -54,51 +61,55 @@ Hyperparameters ChooseLength(const HyperparameterOptions& options, const Epoch& 
 }  // namespace
 
 void to_json(Json& json, const Hyperparameters& hyperparameters) {
-  ForEachField(hyperparameters, [&](const char* name, const auto& field) { json[name] = field; });
+  const auto write = [&](const char* name, const auto& field) { json[name] = field; };
+  ForEachField(hyperparameters, write);
+  ForEachOptionalField(hyperparameters, write);
 }
 
 void from_json(const Json& json, Hyperparameters& hyperparameters) {
   ForEachField(hyperparameters,
                [&](const char* name, auto& field) { json.at(name).get_to(field); });
+  ForEachOptionalField(hyperparameters,
+                       [&](const char* name, auto& field) { field = json.value(name, field); });
 }
 
-SizeDefaults ChooseSizeDefaults(int64_t text_bytes) {
-  if (text_bytes < 4'000'000) {
-    return {.preset = "nano", .vocab_size = 1024, .seq_len = 256, .step_tokens = 2048};
-  }
-  if (text_bytes < 16'000'000) {
-    return {.preset = "micro", .vocab_size = 2048, .seq_len = 256, .step_tokens = 4096};
-  }
-  if (text_bytes < 800'000'000) {
-    return {.preset = "gemma-7m", .vocab_size = 4096, .seq_len = 512, .step_tokens = 16384};
-  }
-  if (text_bytes < 4'000'000'000) {
-    return {.preset = "gemma-30m", .vocab_size = 8192, .seq_len = 1024, .step_tokens = 65536};
-  }
-  return {.preset = "gemma-100m", .vocab_size = 32768, .seq_len = 2048, .step_tokens = 262144};
-}
-
-Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options,
-                                      const SizeDefaults& size_defaults, const ModelConfig& config,
-                                      const Epoch& epoch) {
+Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int64_t step_tokens,
+                                      const ModelConfig& config, const Epoch& epoch) {
   const auto tokens = static_cast<double>(epoch.scored_tokens);
   const auto examples = static_cast<double>(epoch.examples);
   // A tiny corpus gets small batches, so that an epoch still has some tens of steps.
-  const double step_tokens = std::min(static_cast<double>(size_defaults.step_tokens), tokens / 50);
+  const double batch_size =
+      std::min(static_cast<double>(step_tokens) * examples / tokens, examples / 50);
   // A small corpus is read several times; from 50M tokens, once.
   const double epochs = std::clamp(std::round(std::sqrt(5e7 / tokens)), 1.0, 5.0);
-  Hyperparameters hyperparameters =
-      ChooseLength(options, epoch, step_tokens * examples / tokens, epochs, "wsd");
+  Hyperparameters hyperparameters = ChooseLength(options, epoch, batch_size, epochs, "wsd");
+  if (UsesSgd(options)) {
+    hyperparameters.lr = options.lr.value_or(0.1);
+    hyperparameters.weight_decay = options.weight_decay.value_or(0);
+    return hyperparameters;
+  }
 
-  // Muon's steps are sized like AdamW's, so the same rate and decay serve both.
-  const double adamw_lr = 0.4 / static_cast<double>(std::max<int64_t>(config.width, 128));
-  hyperparameters.lr = options.lr.value_or(UsesSgd(options) ? 0.1 : adamw_lr);
-  // The more often the data is seen, the more decay it takes to keep it from being memorised.
+  // Muon's steps are sized like AdamW's. It bears larger ones where norms follow the projections,
+  // which keeps scores and branches from growing with their weights.
+  const bool goes_fast = options.optimizer.rule == OptimizerOptions::Rule::kMuon &&
+                         config.qk_norm && config.post_norms;
+  const double default_lr =
+      (goes_fast ? 1 : 0.4) / static_cast<double>(std::max<int64_t>(config.width, 128));
+  hyperparameters.lr = options.lr.value_or(default_lr);
+  // Those norms' gains have much further to go than a matrix's elements.
+  if (goes_fast) hyperparameters.vector_lr_scale = 3;
+
+  // Decay makes the weights forget an update within 1 / (lr decay) steps. About an epoch of memory
+  // keeps the data from being learnt by heart. Whoever names many steps or epochs may mean it to
+  // be, so only --minutes brings the strongest decay, and dropout.
+  const auto steps = static_cast<double>(hyperparameters.steps);
   const double passes =
-      static_cast<double>(hyperparameters.steps) /
-      static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
-  const double adamw_decay = std::clamp(0.2 * passes, 0.1, 1.0);
-  hyperparameters.weight_decay = options.weight_decay.value_or(UsesSgd(options) ? 0 : adamw_decay);
+      steps / static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
+  const double decay = std::max(2.0, passes - 1) / (default_lr * steps);
+  hyperparameters.weight_decay =
+      options.weight_decay.value_or(std::clamp(decay, 0.1, options.minutes ? 3.0 : 1.0));
+  if (options.minutes && passes > 8)
+    hyperparameters.dropout = options.dropout.value_or(std::min(passes / 200, 0.1));
   return hyperparameters;
 }
 
@@ -106,10 +117,13 @@ Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& opt
                                                 const ModelConfig& config, bool with_lora,
                                                 const Epoch& epoch) {
   // Few examples need small batches and several passes to make enough steps.
-  const double root = std::sqrt(epoch.examples);
+  const double root =
+      std::sqrt(static_cast<double>(epoch.examples) * std::min(options.epochs.value_or(1), 1.0));
+  // A timed run learns its length only after some steps, whose rates must not depend on it.
+  const char* schedule = options.minutes ? "wsd" : "linear";
   Hyperparameters hyperparameters =
       ChooseLength(options, epoch, std::min(root / 6, 128.0),
-                   std::clamp(std::round(100 / root), 1.0, 3.0), "linear");
+                   std::clamp(std::round(100 / root), 1.0, 3.0), schedule);
   // Adam moves every element alike, so a layer's output moves in proportion to its width.
   const double adamw_lr =
       (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));

@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "backprop/config.h"
+#include "train/data/dataset.h"
 #include "train/option_groups.h"
 
 namespace lapidary {
@@ -24,27 +25,27 @@ struct Hyperparameters {
   std::string schedule;
   std::string optimizer;
   uint64_t seed = 0;
+  // A record may lack the rest. Its run then began with these values.
+  bool even_batches = false;
+  double vector_lr_scale = 1;
+
+  Batching batching() const { return {.size = batch_size, .seed = seed, .is_even = even_batches}; }
 };
 void to_json(nlohmann::json& json, const Hyperparameters& hyperparameters);
 void from_json(const nlohmann::json& json, Hyperparameters& hyperparameters);
 
-// The defaults that follow from the amount of training text alone.
-struct SizeDefaults {
-  const char* preset;
-  int64_t vocab_size;
-  int64_t seq_len;
-  int64_t step_tokens;
-};
-SizeDefaults ChooseSizeDefaults(int64_t text_bytes);
+// The most epochs that --minutes spends time on. Beyond them a model memorises its data.
+inline constexpr double kMostPretrainingEpochs = 30;
+inline constexpr double kMostFinetuningEpochs = 3;
 
 // One epoch of the training data.
 struct Epoch {
   int64_t examples = 0;
   int64_t scored_tokens = 0;
 };
-Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options,
-                                      const SizeDefaults& size_defaults, const ModelConfig& config,
-                                      const Epoch& epoch);
+// Neither reads options.minutes for the length: the caller turns those into options.epochs.
+Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int64_t step_tokens,
+                                      const ModelConfig& config, const Epoch& epoch);
 Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& options,
                                                 const ModelConfig& config, bool with_lora,
                                                 const Epoch& epoch);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <optional>
 
 #include "backprop/formats/gguf_config.h"
@@ -12,9 +13,12 @@
 #include "train/data/data_files.h"
 #include "train/run/agreement.h"
 #include "train/run/model_export.h"
+#include "train/run/model_size.h"
+#include "train/run/starting_weights.h"
 #include "train/run/unseen_tokens.h"
 #include "util/error.h"
 #include "util/hash.h"
+#include "util/integer.h"
 #include "util/io/file.h"
 #include "util/io/json.h"
 #include "util/log.h"
@@ -63,28 +67,72 @@ void SetLength(ModelConfig& config, int64_t length, const std::string& arch) {
   }
 }
 
+// Records of ids stay whole, within reason.
+int64_t ChooseSeqLen(const TrainOptions& options, const Corpus& corpus, const SizeDefaults& size) {
+  constexpr int64_t kLongestDefault = 8192;
+  return options.hyperparameters.seq_len.value_or(
+      std::clamp(corpus.longest_ids() - 1, size.seq_len, kLongestDefault));
+}
+
+// A tiny model does not get a large vocabulary because the corpus is large.
+int64_t VocabSizeToTrain(const TrainOptions& options, const ModelConfig& config,
+                         const SizeDefaults& size) {
+  return options.vocab_size.value_or(
+      std::min(size.vocab_size, std::max<int64_t>(config.vocab_size, 4096)));
+}
+
+int64_t VocabSizeForIds(const TrainOptions& options, const ModelConfig& config,
+                        const Corpus& corpus) {
+  return options.vocab_size.value_or(
+      std::clamp<int64_t>(corpus.max_id() + 1L, config.vocab_size, kMaxVocabSize));
+}
+
+struct ChosenSize {
+  SizeDefaults defaults;
+  std::optional<double> seconds_per_token;  // Under --minutes.
+};
+
+// Collective. Whatever the user has chosen stands in each size that is timed.
+ChosenSize ChooseSize(const TrainOptions& options, const Corpus& corpus,
+                      const std::optional<Tokenizer>& tokenizer, TrainingRun& run) {
+  constexpr int64_t kBytesPerId = 4;
+  const int64_t bytes =
+      corpus.text_bytes(Split::kTrain) + kBytesPerId * corpus.id_count(Split::kTrain);
+  if (!run.is_timed()) return {.defaults = ChooseSizeDefaults(bytes)};
+  std::map<std::string, double> seconds_per_token;
+  const SizeDefaults chosen = ChooseSizeDefaults(bytes, [&](const SizeDefaults& size) {
+    ModelConfig config = LoadArchitecture(options.arch.value_or(size.preset));
+    if (tokenizer) {
+      config.vocab_size = tokenizer->vocab_size();
+    } else if (corpus.has_text()) {
+      config.vocab_size = VocabSizeToTrain(options, config, size);
+    } else {
+      config.vocab_size = VocabSizeForIds(options, config, corpus);
+    }
+    const int64_t seq_len = ChooseSeqLen(options, corpus, size);
+    const double seconds = run.SecondsPerToken(
+        config, seq_len,
+        options.hyperparameters.batch_size.value_or(DivideRoundingUp(size.step_tokens, seq_len)));
+    seconds_per_token[size.preset] = seconds;
+    return run.SecondsLeft() / seconds;
+  });
+  return {.defaults = chosen, .seconds_per_token = seconds_per_token.at(chosen.preset)};
+}
+
 // Trains a tokenizer if the data has text and none is given.
 ModelSpec ChooseModelSpec(const TrainOptions& options, const Corpus& corpus,
                           const SizeDefaults& size_defaults, std::optional<Tokenizer> tokenizer) {
   const std::string arch = options.arch.value_or(size_defaults.preset);
   ModelConfig config = LoadArchitecture(arch);
-  // Records of ids stay whole, within reason.
-  constexpr int64_t kLongestDefault = 8192;
-  SetLength(config,
-            options.hyperparameters.seq_len.value_or(
-                std::clamp(corpus.longest_ids() - 1, size_defaults.seq_len, kLongestDefault)),
-            arch);
+  SetLength(config, ChooseSeqLen(options, corpus, size_defaults), arch);
   if (config.family == Family::kQwen2 && (tokenizer || corpus.has_text()))
     RequireQwenTokenizer(options, arch);
   if (!tokenizer && corpus.has_text()) {
     Require(corpus.max_id() < 0,
             "the data mixes text with input_ids ({}): pass the --tokenizer that made those ids",
             corpus.max_id_origin());
-    // A tiny model does not get a large vocabulary because the corpus is large.
-    const int64_t limit = std::max<int64_t>(config.vocab_size, 2048);
     tokenizer =
-        TrainTokenizer(corpus.TokenizerSample(),
-                       options.vocab_size.value_or(std::min(size_defaults.vocab_size, limit)));
+        TrainTokenizer(corpus.TokenizerSample(), VocabSizeToTrain(options, config, size_defaults));
   }
 
   if (tokenizer) {
@@ -93,8 +141,7 @@ ModelSpec ChooseModelSpec(const TrainOptions& options, const Corpus& corpus,
     config.pad_id = tokenizer->pad_id();
     config.eos_ids.assign(tokenizer->eos_id() >= 0 ? 1 : 0, tokenizer->eos_id());
   } else if (FindPreset(arch)) {  // The ids are a stranger's, with no known meaning or limit.
-    config.vocab_size = options.vocab_size.value_or(
-        std::clamp<int64_t>(corpus.max_id() + 1L, config.vocab_size, kMaxVocabSize));
+    config.vocab_size = VocabSizeForIds(options, config, corpus);
     config.bos_id = config.pad_id = -1;
     config.eos_ids.clear();
   } else {
@@ -179,7 +226,7 @@ TextCodec MakeCodec(const TrainOptions& options, const Corpus& corpus,
 }  // namespace
 
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& options,
-                   const Communicators& communicators) {
+                   const Communicators& communicators, const CommandClock& clock) {
   // Whatever can be refused is refused before the folder is touched.
   if (options.arch) {
     WarnOfUnusedWeights(*options.arch);
@@ -189,12 +236,10 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& optio
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/true);
   TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer),
-                  communicators);
+                  communicators, clock);
   const std::optional<RunRecord>& resumed = run.resumed();
 
-  constexpr int64_t kBytesPerId = 4;
-  const SizeDefaults size_defaults = ChooseSizeDefaults(
-      corpus.text_bytes(Split::kTrain) + kBytesPerId * corpus.id_count(Split::kTrain));
+  const auto [size_defaults, seconds_per_token] = ChooseSize(options, corpus, given_tokenizer, run);
   const bool writes = !resumed && communicators.hosts.rank_info().is_main();
   ModelSpec spec;
   Json files = resumed ? resumed->files : Json();
@@ -230,12 +275,14 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& optio
   return run.Train(
       config, {}, config.max_positions, files,
       {.choose_hyperparameters =
-           [&](const Epoch& epoch) {
-             return ChooseHyperparameters(options.hyperparameters, size_defaults, config, epoch);
+           [&](const HyperparameterOptions& asked, const Epoch& epoch) {
+             return ChooseHyperparameters(asked, size_defaults.step_tokens, config, epoch);
            },
+       .most_epochs = kMostPretrainingEpochs,
+       .seconds_per_token = seconds_per_token,
        .start =
            [&](Learner& learner) {
-             if (!resumed) learner.Initialize(options.hyperparameters.seed, pool);
+             if (!resumed) SetStartingWeights(learner, options.hyperparameters.seed, pool);
            },
        .save =
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {

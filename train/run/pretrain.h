@@ -6,6 +6,7 @@ namespace lapidary {
 
 // Trains a model from scratch into options.out, or resumes the same run there.
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& options,
-                   const Communicators& communicators = {});
+                   const Communicators& communicators = {},
+                   const CommandClock& clock = StartClock());
 
 }  // namespace lapidary

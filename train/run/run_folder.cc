@@ -53,6 +53,13 @@ Json WithoutSpeltOutChoices(Json request, const Json& run) {
   return request;
 }
 
+// Once they have been turned into steps, they may be left out, or give way to --steps or --epochs.
+Json WithRecordedMinutes(Json request, const Json& run) {
+  constexpr const char* kMinutes = "--minutes";
+  if (run.at("request").contains(kMinutes)) request.emplace(kMinutes, run["request"][kMinutes]);
+  return request;
+}
+
 Json WithoutData(Json request) {
   request.erase(kDataRequest);
   return request;
@@ -106,6 +113,7 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
   record.micro_batch_tokens = run.at("micro_batch_tokens");
   record.files = run.at("files");
   record.first_steps = run.at("first_steps");
+  if (run.contains("eval_every")) record.eval_every = run["eval_every"].get<int64_t>();
   record.model_steps = run.at("model_steps");
   record.splits_plainly = HasPlainSplit(run);
   record.ruin = run.value(kRuinKey, "");
@@ -163,7 +171,7 @@ RunFolder::RunFolder(std::filesystem::path path, Json request, ProcessGroup& ran
   const std::string name = path_.string();
   try {
     Require(run.at("version") == kRunVersion, "--out {} was written by a newer lapidary", name);
-    request_ = WithoutSpeltOutChoices(request_, run);
+    request_ = WithRecordedMinutes(WithoutSpeltOutChoices(request_, run), run);
     const bool rest_is_same = WithoutData(run.at("request")) == WithoutData(request_);
     Require(run.at("request") == request_ || (rest_is_same && data_may_differ),
             "--out {} holds a different run ({}{}): repeat its command to resume it, or name a new "
@@ -260,6 +268,7 @@ void RunFolder::Record(const RunRecord& record) const {
               {"chosen_step", record.chosen_step},
               {kRunFactsKey, ToJson(record.facts)}};
   if (record.splits_plainly) run[kPlainSplitKey] = true;
+  if (record.eval_every) run["eval_every"] = *record.eval_every;
   if (!record.ruin.empty()) run[kRuinKey] = record.ruin;
   if (record.model_checksum) run["model_checksum"] = *record.model_checksum;
   if (const auto& losses = record.start_losses) {

@@ -27,8 +27,9 @@ struct RunRecord {
   // For pretraining, the content or fingerprint of the files that a resume reads back. For
   // fine-tuning, what was found out from the model: its EOS, and the rows that train.
   Json files;
-  int64_t first_steps = 0;  // The length that the run began with.
-  int64_t model_steps = 0;  // After which the folder's model was saved, if it was.
+  int64_t first_steps = 0;            // The length that the run began with.
+  std::optional<int64_t> eval_every;  // For that length, if --minutes chose them.
+  int64_t model_steps = 0;            // After which the folder's model was saved, if it was.
   bool splits_plainly = false;
   int64_t chosen_step = 0;  // Whose weights that model has.
   std::optional<uint64_t> model_checksum;

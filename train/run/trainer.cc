@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bitset>
 #include <cmath>
+#include <utility>
 
 #include "train/optim/schedule.h"
 #include "train/run/checkpoint.h"
+#include "train/run/pacer.h"
 #include "train/run/ruin.h"
 #include "train/watch/progress.h"
 #include "train/watch/run_monitor.h"
@@ -17,8 +19,6 @@
 
 namespace lapidary {
 namespace {
-
-constexpr double kSecondsBetweenSaves = 300;
 
 bool IsDue(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
@@ -69,8 +69,7 @@ class Stepper {
       : learner_(learner), hyperparameters_(hyperparameters), data_(data) {}
 
   StepResult Take(int64_t step, double learning_rate) {
-    const std::vector<Example> examples =
-        data_.Step(step - 1, hyperparameters_.batch_size, hyperparameters_.seed);
+    const std::vector<Example> examples = data_.Step(step - 1, hyperparameters_.batching());
     const uint64_t dropout_key = Random(hyperparameters_.seed).Fork("dropout").Bits(step);
     const StepResult result = learner_.Step(examples,
                                             {.learning_rate = learning_rate,
@@ -92,8 +91,7 @@ class Stepper {
   void RequireSoundWeights(int64_t step) {
     if (!skipped_[0]) return;
     if (step == 1 || skipped_[1] ||
-        learner_.Diagnose(data_.Step(step - 2, hyperparameters_.batch_size, hyperparameters_.seed),
-                          0)) {
+        learner_.Diagnose(data_.Step(step - 2, hyperparameters_.batching()), 0)) {
       GiveUp(step);
     }
   }
@@ -121,19 +119,20 @@ class Stepper {
 // Every method that measures, saves or agrees is collective.
 class Loop {
  public:
-  Loop(Learner& learner, const Hyperparameters& hyperparameters, const TrainingData& data,
+  Loop(Learner& learner, Hyperparameters hyperparameters, const TrainingData& data,
        int64_t steps_done, const LoopOutputs& outputs, const LoopOptions& options,
-       const std::function<bool()>& is_interrupted)
+       const std::function<bool()>& is_interrupted, Pacer* pacer)
       : learner_(learner),
-        hyperparameters_(hyperparameters),
+        hyperparameters_(std::move(hyperparameters)),
         data_(data),
         outputs_(outputs),
         options_(options),
         is_interrupted_(is_interrupted),
-        eval_every_(StepsBetweenEvaluations(options, hyperparameters.steps)),
+        pacer_(pacer),
+        eval_every_(StepsBetweenEvaluations(options, hyperparameters_.steps)),
         step_(steps_done),
-        stepper_(learner, hyperparameters, data.train),
-        progress_(steps_done, hyperparameters.steps) {}
+        stepper_(learner, hyperparameters_, data.train),
+        progress_(steps_done, hyperparameters_.steps) {}
 
   LoopResult Run(const std::string& unlogged_step) {
     if (!unlogged_step.empty()) {
@@ -150,6 +149,9 @@ class Loop {
   LoopResult Result(bool finished) const {
     return {.steps_done = step_, .finished = finished, .last = evaluation_};
   }
+
+  // Until the length is settled, a checkpoint is saved only in order to stop.
+  bool IsPacing() const { return pacer_ != nullptr && !pacer_->is_settled(); }
 
   // It follows from the step and the best model alone, so a resume finds the same.
   bool IsOver() const {
@@ -172,9 +174,10 @@ class Loop {
       return false;
     }
 
-    const auto [stop, save] = Agree(
-        learner_.ranks(),
-        {.stop = is_interrupted_(), .save = is_sound && SaveIsDue(options_, step_, since_save_)});
+    const auto [stop, save] =
+        Agree(learner_.ranks(),
+              {.stop = is_interrupted_(),
+               .save = is_sound && !IsPacing() && SaveIsDue(options_, step_, since_save_)});
     if (!stop && !save && !IsOver()) return true;
     if (step_ != hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
     Save("");
@@ -189,10 +192,19 @@ class Loop {
     const double learning_rate = schedule.LearningRate(step_++);
     evaluation_.reset();
     const Stopwatch stopwatch;
-    const StepResult result = stepper_.Take(step_, learning_rate);
+    const auto take = [&] { return stepper_.Take(step_, learning_rate); };
+    const StepResult result = IsPacing() ? Pace(take) : take();
     const double seconds = stopwatch.Seconds();
     if (!stepper_.skipped_last()) progress_.Report(step_, result, seconds);
     return DescribeStep(step_, result, learning_rate, seconds);
+  }
+
+  StepResult Pace(const std::function<StepResult()>& take_step) {
+    const StepResult result = pacer_->Time(take_step);
+    hyperparameters_.steps = pacer_->length().steps;
+    eval_every_ = pacer_->length().eval_every;
+    progress_.set_total_steps(hyperparameters_.steps);
+    return result;
   }
 
   // Returns false, having logged nothing, if it is interrupted.
@@ -226,6 +238,7 @@ class Loop {
   }
 
   void Save(const std::string& unlogged_step) {
+    if (IsPacing()) pacer_->Settle();
     Sync();
     SaveCheckpoint(learner_, CheckpointKind::kStep, {.step = step_, .notes = unlogged_step},
                    outputs_.checkpoints);
@@ -233,11 +246,12 @@ class Loop {
   }
 
   Learner& learner_;
-  const Hyperparameters& hyperparameters_;
+  Hyperparameters hyperparameters_;
   const TrainingData& data_;
   const LoopOutputs& outputs_;
   const LoopOptions& options_;
   const std::function<bool()>& is_interrupted_;
+  Pacer* pacer_;
   int64_t eval_every_;
   int64_t step_;
   Stepper stepper_;
@@ -248,9 +262,11 @@ class Loop {
 
 }  // namespace
 
+// Early stopping needs to look more often, or little of the run would be left to save.
+int64_t DefaultValidations(const LoopOptions& options) { return options.early_stopping ? 20 : 5; }
+
 int64_t StepsBetweenEvaluations(const LoopOptions& options, int64_t steps) {
-  // Early stopping needs to look more often, or little of the run would be left to save.
-  return options.eval_every.value_or(DivideRoundingUp(steps, options.early_stopping ? 20 : 5));
+  return options.eval_every.value_or(DivideRoundingUp(steps, DefaultValidations(options)));
 }
 
 int64_t StepsLogged(const CheckpointLabel& start) {
@@ -260,8 +276,8 @@ int64_t StepsLogged(const CheckpointLabel& start) {
 LoopResult RunTrainingLoop(Learner& learner, const Hyperparameters& hyperparameters,
                            const TrainingData& data, const CheckpointLabel& start,
                            const LoopOutputs& outputs, const LoopOptions& options,
-                           const std::function<bool()>& is_interrupted) {
-  return Loop(learner, hyperparameters, data, start.step, outputs, options, is_interrupted)
+                           const std::function<bool()>& is_interrupted, Pacer* pacer) {
+  return Loop(learner, hyperparameters, data, start.step, outputs, options, is_interrupted, pacer)
       .Run(start.notes);
 }
 

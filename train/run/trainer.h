@@ -12,6 +12,10 @@
 
 namespace lapidary {
 
+inline constexpr double kSecondsBetweenSaves = 300;
+
+// The last of them follows the last step.
+int64_t DefaultValidations(const LoopOptions& options);
 int64_t StepsBetweenEvaluations(const LoopOptions& options, int64_t steps);
 
 struct LoopResult {
@@ -20,6 +24,7 @@ struct LoopResult {
   std::optional<Evaluation> last;  // If this call measured the weights that it finished with.
 };
 
+class Pacer;
 class RunMonitor;
 
 // Where the loop keeps what it makes.
@@ -34,10 +39,11 @@ struct LoopOutputs {
 int64_t StepsLogged(const CheckpointLabel& start);
 
 // Runs the planned steps after those of `start`. It asks `is_interrupted` often, which once true
-// must stay so. The loop then drops all but the step under way, saves and returns.
+// must stay so. The loop then drops all but the step under way, saves and returns. A `pacer`
+// replaces the planned length with its own.
 LoopResult RunTrainingLoop(Learner& learner, const Hyperparameters& hyperparameters,
                            const TrainingData& data, const CheckpointLabel& start,
                            const LoopOutputs& outputs, const LoopOptions& options,
-                           const std::function<bool()>& is_interrupted);
+                           const std::function<bool()>& is_interrupted, Pacer* pacer);
 
 }  // namespace lapidary

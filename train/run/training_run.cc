@@ -1,11 +1,14 @@
 #include "train/run/training_run.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "train/run/agreement.h"
 #include "train/run/checkpoint.h"
 #include "train/run/disk_plan.h"
+#include "train/run/speed.h"
 #include "train/step/device_check.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
@@ -37,7 +40,7 @@ void CheckSchedule(const Hyperparameters& hyperparameters, const LoopOptions& lo
 // A heading and a line for each of a run's data, model, hyperparameters, device and memory.
 std::vector<std::pair<std::string, std::string>> DescribeChoices(
     const Backend& backend, const MemoryPlan& plan, const Hyperparameters& hyperparameters,
-    const TrainingData& data) {
+    const TrainingData& data, bool is_timed) {
   std::vector<std::pair<std::string, std::string>> lines;
   const ModelConfig& config = plan.shape.config;
   const LoraConfig& lora = plan.shape.lora;
@@ -62,9 +65,9 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(
   }
   lines.emplace_back(
       "recipe",
-      Format("{} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
+      Format("{}{} steps of {} examples ({:.3g} epochs); {}, lr {:.3g}, {} schedule, {} warm-up "
              "steps, weight decay {:.3g}, clipping at {:g}, dropout {:.3g}",
-             hyperparameters.steps, hyperparameters.batch_size,
+             is_timed ? "about " : "", hyperparameters.steps, hyperparameters.batch_size,
              static_cast<double>(hyperparameters.steps) /
                  static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size)),
              hyperparameters.optimizer, hyperparameters.lr, hyperparameters.schedule,
@@ -81,6 +84,21 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(
   return lines;
 }
 
+void LogLength(int64_t steps, int64_t steps_per_epoch, const Pacer::Budget& budget, double now) {
+  const double epochs = static_cast<double>(steps) / static_cast<double>(steps_per_epoch);
+  if (steps == budget.most_steps) {
+    Log("length   {} steps ({:.3g} epochs); the run ends early, since more passes over this data "
+        "would make the model worse",
+        steps, epochs);
+  } else if (now + budget.validation > budget.end) {
+    Log("warning: the run ends late, after step {}, since --minutes leaves no time for more than "
+        "preparing and validating",
+        steps);
+  } else {
+    Log("length   {} steps ({:.3g} epochs) fit in {}", steps, epochs, FormatDuration(budget.end));
+  }
+}
+
 // The options that were given, less those that only have a fingerprint.
 void AddOptions(RunDescription& run, const Json& request, const RunOptions& options) {
   for (const std::filesystem::path& path : options.data.paths)
@@ -94,10 +112,12 @@ void AddOptions(RunDescription& run, const Json& request, const RunOptions& opti
 }  // namespace
 
 TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options,
-                         const Corpus& corpus, Json request, const Communicators& communicators)
+                         const Corpus& corpus, Json request, const Communicators& communicators,
+                         CommandClock clock)
     : backend_(backend),
       pool_(pool),
       communicators_(communicators),
+      clock_(std::move(clock)),
       options_(options),
       corpus_(corpus),
       task_data_(ReadTask(options, corpus)),
@@ -105,6 +125,39 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
           options.out,
           AgreedRequest(std::move(request), corpus, task_data_.has_value(), communicators.hosts),
           communicators.hosts, corpus.FileDigests(), options.data.allow_changed_data) {}
+
+double TrainingRun::SecondsLeft() const {
+  const double left = 60 * options_.hyperparameters.minutes.value_or(0) - clock_();
+  return std::max(communicators_.hosts.AllGather(left).front(), 0.0);
+}
+
+double TrainingRun::GuessSpeed(const StepShape& shape) {
+  if (!peak_flops_) {
+    peak_flops_ =
+        std::ranges::min(communicators_.hosts.AllGather(backend_.MeasurePeakFlops(shape.dtype)));
+  }
+  return GuessSecondsPerToken(*peak_flops_, shape);
+}
+
+double TrainingRun::SecondsPerToken(const ModelConfig& config, int64_t seq_len,
+                                    int64_t batch_size) {
+  ProcessGroup& ranks = communicators_.hosts;
+  std::optional<MemoryPlan> plan;
+  try {
+    plan = Plan(config, {}, seq_len, {.batch_size = batch_size}, memory());
+  } catch (const Error&) {
+    plan.reset();  // If no size fits, CheckDevice says why.
+  }
+  if (std::ranges::min(ranks.AllGather(plan ? 1 : 0)) == 0 || !plan)
+    return std::numeric_limits<double>::infinity();
+  // Where there is time for only a few steps, none can be spared, and such long ones are near the
+  // guess.
+  constexpr double kFewSteps = 200;
+  const double guess = GuessSpeed(plan->shape);
+  if (kFewSteps * guess * static_cast<double>(batch_size * seq_len) > SecondsLeft()) return guess;
+  return std::ranges::max(ranks.AllGather(
+      TimeSecondsPerToken(backend_, pool_, *plan, batch_size, communicators_, clock_)));
+}
 
 void TrainingRun::Prepare(const std::function<void()>& work) const {
   communicators_.hosts.MainRankFirst([&] {
@@ -124,18 +177,19 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
                              const Hyperparameters& hyperparameters,
                              const MemoryOptions& memory) const {
   const std::optional<RunRecord>& record = resumed();
-  const StepShape shape = {.config = config,
-                           .lora = lora,
-                           .dtype = backend_.Traits().OrPreferred(options_.dtype.value_or(
-                               record ? record->dtype : backend_.Traits().preferred_dtype)),
-                           .base_dtype = options_.base_dtype,
-                           .optimizer = options_.hyperparameters.optimizer,
-                           .dropout = hyperparameters.dropout,
-                           .seq_len = seq_len,
-                           .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
-                           .rank_info = communicators_.hosts.rank_info(),
-                           .task = task_ ? task_->shape : CacheShape{},
-                           .sample = sample_ ? sample_->shape() : CacheShape{}};
+  StepShape shape = {.config = config,
+                     .lora = lora,
+                     .dtype = backend_.Traits().OrPreferred(options_.dtype.value_or(
+                         record ? record->dtype : backend_.Traits().preferred_dtype)),
+                     .base_dtype = options_.base_dtype,
+                     .optimizer = options_.hyperparameters.optimizer,
+                     .dropout = hyperparameters.dropout,
+                     .seq_len = seq_len,
+                     .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
+                     .rank_info = communicators_.hosts.rank_info(),
+                     .task = task_ ? task_->shape : CacheShape{},
+                     .sample = sample_ ? sample_->shape() : CacheShape{}};
+  shape.optimizer.vector_lr_scale = hyperparameters.vector_lr_scale;
   return ChooseMemoryPlan(backend_, shape, hyperparameters.batch_size, memory);
 }
 
@@ -165,6 +219,28 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
   return data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
       options_.hyperparameters.seq_len.value_or(config.max_positions), corpus_.has_chats());
+}
+
+Hyperparameters TrainingRun::ChooseRecipe(const ModelConfig& config, const LoraConfig& lora,
+                                          const Stages& stages) {
+  const Dataset& train = datasets_[0];
+  const Epoch epoch = {.examples = train.size(), .scored_tokens = train.scored_tokens()};
+  HyperparameterOptions options = options_.hyperparameters;
+  if (const std::optional<RunRecord>& earlier = resumed())
+    return WithAskedLength(earlier->hyperparameters, options, epoch, earlier->first_steps);
+  if (is_timed()) {
+    const double seconds_per_token =
+        stages.seconds_per_token ? *stages.seconds_per_token
+                                 : GuessSpeed(Plan(config, lora, train.positions() / train.size(),
+                                                   {.batch_size = 1}, memory())
+                                                  .shape);
+    // The first and last validations together cost nearly as much as training on their data.
+    const double tokens =
+        SecondsLeft() / seconds_per_token - static_cast<double>(datasets_[1].positions());
+    options.epochs =
+        std::clamp(tokens / static_cast<double>(train.positions()), 0.0, stages.most_epochs);
+  }
+  return stages.choose_hyperparameters(options, epoch);
 }
 
 MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
@@ -222,6 +298,20 @@ void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluat
     sample_->Show(heading, evaluation.sample);
 }
 
+Pacer::Budget TrainingRun::MeasureBudget(const Learner& learner, int64_t most_steps,
+                                         double validation_seconds) const {
+  const int64_t checkpoint_bytes = CheckpointBytes(learner, CheckpointKind::kStep);
+  double seconds_per_byte = 0;  // The main rank alone writes, and its pacer decides.
+  communicators_.hosts.OnMainRank(
+      [&] { seconds_per_byte = TimeSecondsPerByte(folder_.cache(), checkpoint_bytes, clock_); });
+  return {.end = 60 * options_.hyperparameters.minutes.value_or(0),
+          .validation = validation_seconds,
+          .checkpoint = seconds_per_byte * static_cast<double>(checkpoint_bytes),
+          .weights = seconds_per_byte *
+                     static_cast<double>(CheckpointBytes(learner, CheckpointKind::kBest)),
+          .most_steps = most_steps};
+}
+
 Evaluation TrainingRun::EvaluateStart(const Learner& learner, const TrainingData& data) const {
   // If that is interrupted, the loop will be too.
   Evaluation before =
@@ -250,16 +340,13 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
                              .task = task_ ? &*task_ : nullptr,
                              .sample = draws ? &*sample_ : nullptr};
   const std::optional<RunRecord>& earlier = resumed();
-  const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
-  const Hyperparameters hyperparameters =
-      earlier ? WithAskedLength(earlier->hyperparameters, options_.hyperparameters, epoch,
-                                earlier->first_steps)
-              : stages.choose_hyperparameters(epoch);
+  const Hyperparameters hyperparameters = ChooseRecipe(config, lora, stages);
   const MemoryPlan plan = AgreeOnPlan(config, lora, hyperparameters);
-  RunDescription description = {.name = options_.out,
-                                .steps = hyperparameters.steps,
-                                .prompt = sample_ && options_.save_samples ? sample_->question : "",
-                                .settings = DescribeChoices(backend_, plan, hyperparameters, data)};
+  RunDescription description = {
+      .name = options_.out,
+      .steps = hyperparameters.steps,
+      .prompt = sample_ && options_.save_samples ? sample_->question : "",
+      .settings = DescribeChoices(backend_, plan, hyperparameters, data, is_timed())};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
   CheckSchedule(hyperparameters, options_.loop, data.validation);
@@ -279,15 +366,24 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   // A model of these steps is another's if the run has gone back to before them.
   if (record.model_steps > start.step) record.model_steps = 0;
   Evaluation before;
+  std::optional<Pacer::Budget> budget;
   if (!earlier) {
     TrainingData at_start = data;
     if (!is_tuned) at_start.sample = nullptr;
+    const double began = clock_();
     before = EvaluateStart(learner, at_start);
+    if (is_timed()) {
+      const auto steps_per_epoch =
+          static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size));
+      budget = MeasureBudget(learner, std::llround(stages.most_epochs * steps_per_epoch),
+                             clock_() - began);
+    }
     record.start_losses = MeasureLosses(learner, data.train, before);
   }
   folder_.Record(record);
 
-  RunResult result = CompleteWatched(learner, data, stages, record, start, std::move(description));
+  RunResult result =
+      CompleteWatched(learner, data, stages, record, start, std::move(description), budget);
   result.before = before;
   if (!result.finished) return result;
 
@@ -301,18 +397,32 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
 }
 
 RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& data,
-                                       const Stages& stages, const RunRecord& record,
-                                       const CheckpointLabel& start,
-                                       RunDescription description) const {
+                                       const Stages& stages, RunRecord& record,
+                                       const CheckpointLabel& start, RunDescription description,
+                                       const std::optional<Pacer::Budget>& budget) const {
   std::optional<RunMonitor> monitor;
   if (communicators_.hosts.rank_info().is_main()) {
     // A run that was stored with no facts saved its samples unasked.
     if (record.splits_plainly && !options_.save_samples) RemoveSamples(options_.out);
     monitor.emplace(options_.out, std::move(description), StepsLogged(start));
   }
+  std::optional<Pacer> pacer;
+  if (budget) {
+    const Batching batching = record.hyperparameters.batching();
+    pacer.emplace(clock_, *budget, data.train, batching, options_.loop, communicators_.hosts,
+                  [&, batching](const Pacer::Length& length) {
+                    record.hyperparameters.steps = record.first_steps = length.steps;
+                    if (!options_.loop.eval_every) record.eval_every = length.eval_every;
+                    folder_.Record(record);
+                    if (monitor) monitor->set_steps(length.steps);
+                    LogLength(length.steps, data.train.StepsPerEpoch(batching.size), *budget,
+                              clock_());
+                  });
+  }
   RunResult result;
   try {
-    result = Complete(learner, data, stages, record, start, monitor ? &*monitor : nullptr);
+    result = Complete(learner, data, stages, record, start, monitor ? &*monitor : nullptr,
+                      pacer ? &*pacer : nullptr);
     Require(result.finished || std::ranges::none_of(tokens_, &TokenCache::has_changed),
             "something has written to the tokens in {}, so the run has stopped after step {}, "
             "which is saved: the same command makes them again and resumes",
@@ -332,7 +442,7 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
 
 RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, const Stages& stages,
                                 const RunRecord& record, const CheckpointLabel& start,
-                                RunMonitor* monitor) const {
+                                RunMonitor* monitor, Pacer* pacer) const {
   const std::function<bool()> is_interrupted = [this] { return IsInterrupted(); };
   BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint());
   // A finished run that is given more steps must not lose its model to a worse one.
@@ -343,12 +453,15 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
     if (!kept) return {.steps_done = start.step};
     if (kept->validation) best.Offer(start.step, kept->validation->loss());
   }
+  LoopOptions loop = options_.loop;
+  if (!loop.eval_every && record.hyperparameters.steps == record.first_steps)
+    loop.eval_every = record.eval_every;
   auto [steps_done, finished, last] = RunTrainingLoop(learner, record.hyperparameters, data, start,
                                                       {.checkpoints = folder_.checkpoints(),
                                                        .best = best,
                                                        .monitor = monitor,
                                                        .save_samples = options_.save_samples},
-                                                      options_.loop, is_interrupted);
+                                                      loop, is_interrupted, pacer);
   RunResult result = {.steps_done = steps_done,
                       .planned_steps = record.hyperparameters.steps,
                       .chosen_step = steps_done};

@@ -10,6 +10,7 @@
 #include "train/data/text_codec.h"
 #include "train/memory_plan.h"
 #include "train/options.h"
+#include "train/run/pacer.h"
 #include "train/run/run_folder.h"
 #include "train/run/run_inputs.h"
 #include "train/run/trainer.h"
@@ -35,7 +36,12 @@ class TrainingRun {
  public:
   // What the two do differently.
   struct Stages {
-    std::function<Hyperparameters(const Epoch&)> choose_hyperparameters;  // Not on a resume.
+    // Not on a resume. Under --minutes, the options have the epochs that are likely to fit.
+    std::function<Hyperparameters(const HyperparameterOptions&, const Epoch&)>
+        choose_hyperparameters;
+    // For --minutes: the most epochs that do good, and the speed, if it has been measured.
+    double most_epochs = 1;
+    std::optional<double> seconds_per_token;
     // Loads the weights, unless the checkpoint that is about to be loaded has them.
     std::function<void(Learner&)> start;
     // After the last step, on the main rank alone. `is_current` says that a model in the folder has
@@ -48,7 +54,14 @@ class TrainingRun {
   // Checks the folder, and writes nothing. `request` is what decides the result beside the corpus,
   // with files by content rather than by path. The other arguments must outlive this.
   TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& options, const Corpus& corpus,
-              Json request, const Communicators& communicators);
+              Json request, const Communicators& communicators, CommandClock clock);
+
+  // Whether the length is still to be found from --minutes.
+  bool is_timed() const { return options_.hyperparameters.minutes && !resumed(); }
+  // These two are for such a run. They are collective, and give every rank the same.
+  double SecondsLeft() const;
+  // In training such a model from scratch. Infinite if it does not fit in memory.
+  double SecondsPerToken(const ModelConfig& config, int64_t seq_len, int64_t batch_size);
 
   // Runs `work` on the main rank, and once that has claimed and filled the folder, on the other
   // ranks. The next two methods belong in it.
@@ -69,6 +82,11 @@ class TrainingRun {
 
  private:
   MemoryOptions memory() const;
+  // Collective: on the slowest rank, from the device's peak.
+  double GuessSpeed(const StepShape& shape);
+  // Collective.
+  Hyperparameters ChooseRecipe(const ModelConfig& config, const LoraConfig& lora,
+                               const Stages& stages);
   // Collective: one that fits every rank.
   MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
                          const Hyperparameters& hyperparameters) const;
@@ -80,16 +98,19 @@ class TrainingRun {
   // Whether the run is to stop at once: because the job is asked to, or its tokens are no longer
   // whole.
   bool IsInterrupted() const;
-  // The next three are collective.
+  // The next four are collective.
+  Pacer::Budget MeasureBudget(const Learner& learner, int64_t most_steps,
+                              double validation_seconds) const;
   Evaluation EvaluateStart(const Learner& learner, const TrainingData& data) const;
   // Runs the steps that are left, and saves the model if they come to their end.
   RunResult Complete(Learner& learner, const TrainingData& data, const Stages& stages,
-                     const RunRecord& record, const CheckpointLabel& start,
-                     RunMonitor* monitor) const;
-  // The same, with the logs and the report.
+                     const RunRecord& record, const CheckpointLabel& start, RunMonitor* monitor,
+                     Pacer* pacer) const;
+  // The same, with the logs and the report. A `budget` decides the record's length.
   RunResult CompleteWatched(Learner& learner, const TrainingData& data, const Stages& stages,
-                            const RunRecord& record, const CheckpointLabel& start,
-                            RunDescription description) const;
+                            RunRecord& record, const CheckpointLabel& start,
+                            RunDescription description,
+                            const std::optional<Pacer::Budget>& budget) const;
   void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
   Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
@@ -98,6 +119,8 @@ class TrainingRun {
   Backend& backend_;
   ThreadPool& pool_;
   Communicators communicators_;
+  CommandClock clock_;
+  std::optional<double> peak_flops_;
   const RunOptions& options_;
   const Corpus& corpus_;
   std::optional<TaskData> task_data_;

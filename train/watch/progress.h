@@ -14,6 +14,7 @@ class Progress {
   Progress(int64_t steps_done, int64_t total_steps);
 
   void Report(int64_t step, const StepResult& result, double seconds);
+  void set_total_steps(int64_t steps) { total_steps_ = steps; }
 
  private:
   struct Interval {

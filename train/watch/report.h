@@ -55,6 +55,7 @@ class Report {
 
   // A line of one of the run's logs.
   void Add(const Json& record);
+  void set_steps(int64_t steps) { run_.steps = steps; }
   std::string ToHtml(RunState state) const;
 
  private:

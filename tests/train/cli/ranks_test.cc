@@ -179,6 +179,14 @@ TEST_F(RanksSlowTest, AgreeOnPretrainingWithMuonAndDropout) {
   ExpectRanksAgree("muon", Pretraining() + Words{"--dropout", "0.1", "--micro-batch-tokens", "24"});
 }
 
+// Whatever their clocks say, they must all end at the step that is recorded.
+TEST_F(RanksSlowTest, AgreeOnTheLengthThatFitsTheirMinutes) {
+  const Json summary = FinishOn(2, Pretraining() + Words{"--minutes", "0.01", "--out", "run"});
+  const Json record = ParseJson(ReadFile(folder_ / "run/lapidary_run.json"), "the record");
+  EXPECT_EQ(record["recipe"]["steps"], summary["steps"]);
+  EXPECT_EQ(Logged("run", "loss").size(), summary["steps"]);
+}
+
 TEST_F(RanksSlowTest, AgreeOnPackedFinetuning) { ExpectRanksAgree("full", Finetuning()); }
 
 TEST_F(RanksSlowTest, AgreeOnLora) {

@@ -40,7 +40,8 @@ std::vector<Example> Epoch(const Dataset& dataset, int64_t epoch, int64_t batch_
   std::vector<Example> examples;
   const int64_t steps = dataset.StepsPerEpoch(batch_size);
   for (int64_t step = epoch * steps; step < (epoch + 1) * steps; ++step) {
-    std::ranges::copy(dataset.Step(step, batch_size, seed), std::back_inserter(examples));
+    std::ranges::copy(dataset.Step(step, {.size = batch_size, .seed = seed}),
+                      std::back_inserter(examples));
   }
   return examples;
 }
@@ -138,7 +139,7 @@ TEST_F(DatasetTest, TruncatesChatsAndDropsThoseWithNoTargetLeft) {
 
 TEST_F(DatasetTest, KeepsWideIdsInExamples) {
   const TokenCache cache = Cache("a.csv", "input_ids\n\"[65535, 65536, 262143]\"\n");
-  EXPECT_THAT(Dataset(cache, 4).Step(0, 1, 0),
+  EXPECT_THAT(Dataset(cache, 4).Step(0, {.size = 1}),
               ElementsAre(Example{{65535, 65536, 262143}, {65535, 65536, 262143}}));
 }
 
@@ -218,7 +219,10 @@ TEST_F(DatasetTest, ShufflesByEpochAndSeedButNotByBatchSize) {
   const TokenCache cache = Cache("a.jsonl", records);
   const Dataset dataset(cache, 4);
   EXPECT_EQ(dataset.StepsPerEpoch(8), 3);
-  EXPECT_EQ(dataset.Step(2, 8, 0).size(), 4);
+  for (const auto [step, even, plain] : {std::array{0, 7, 8}, {1, 7, 8}, {2, 6, 4}, {3, 7, 8}}) {
+    EXPECT_EQ(dataset.Step(step, {.size = 8}).size(), even);
+    EXPECT_EQ(dataset.Step(step, {.size = 8, .is_even = false}).size(), plain);
+  }
   EXPECT_EQ(Epoch(dataset, 1, 8), Epoch(dataset, 1, 3));
   EXPECT_NE(Epoch(dataset, 0, 8), InOrder(dataset));
   EXPECT_NE(Epoch(dataset, 0, 8), Epoch(dataset, 1, 8));

@@ -29,6 +29,26 @@ TEST_F(SlowNewModelTest, GoesOnWithOrdinaryTextAfterUnseenCharacters) {
   }
 }
 
+TEST_F(NewModelTest, CopiesFromItsContextBeforeItIsTrained) {
+  options_.hyperparameters = {.steps = 1, .lr = 0};
+  for (const char* arch : {"pico", "micro"}) {
+    options_.arch = arch;
+    const auto loss_on = [&](const char* name, uint64_t second_seed) {
+      std::vector<int32_t> ids = RandomTokens(60, 1000, 0);
+      std::ranges::copy(RandomTokens(60, 1000, second_seed), std::back_inserter(ids));
+      std::vector<int32_t> labels = ids;
+      std::fill_n(labels.begin(), 61, kUnscored);
+      options_.data = {.paths = {folder_.Write(
+                           "ids.jsonl", ToJsonLine({{"input_ids", ids}, {"labels", labels}}))},
+                       .val_fraction = 0};
+      options_.out = folder_ / Format("{}-{}", arch, name);
+      Run();
+      return Metrics().at(0)["loss"].get<double>();
+    };
+    EXPECT_LT(loss_on("repeated", 0), loss_on("fresh", 1) - 1) << arch;
+  }
+}
+
 TEST_F(NewModelTest, BarsNoTokenAndAsksForSampling) {
   Run();
   EXPECT_THAT(ReadSuppressedIds(options_.out), IsEmpty());

@@ -1,0 +1,57 @@
+#include "train/run/model_size.h"
+
+#include <algorithm>
+#include <array>
+
+namespace lapidary {
+namespace {
+
+struct SizeRow {
+  SizeDefaults defaults;
+  double default_bytes;  // The text from which it is the default.
+  // With limited time, it beats the row before only if it has this much text, and time to train on
+  // so many tokens.
+  double least_bytes;
+  double least_tokens;
+};
+
+// NOLINTBEGIN(modernize-use-designated-initializers): a table reads better.
+constexpr auto kSizeRows = std::to_array<SizeRow>({
+    {{"pico", 2048, 512, 2048}, 0, 0, 0},
+    {{"nano", 2048, 512, 2048}, 0, 0, 1.5e6},
+    {{"micro", 4096, 512, 4096}, 4e6, 5e5, 4.5e6},
+    {{"gemma-7m", 4096, 512, 8192}, 16e6, 3e6, 25e6},
+    {{"gemma-30m", 8192, 1024, 65536}, 8e8, 30e6, 300e6},
+    {{"gemma-100m", 32768, 2048, 262144}, 4e9, 300e6, 1.5e9},
+});
+// NOLINTEND(modernize-use-designated-initializers)
+
+}  // namespace
+
+SizeDefaults ChooseSizeDefaults(int64_t text_bytes) {
+  SizeDefaults chosen = {};
+  for (const SizeRow& row : kSizeRows) {
+    if (static_cast<double>(text_bytes) >= row.default_bytes) chosen = row.defaults;
+  }
+  return chosen;
+}
+
+SizeDefaults ChooseSizeDefaults(
+    int64_t text_bytes, const std::function<double(const SizeDefaults&)>& affordable_tokens) {
+  const SizeDefaults for_text = ChooseSizeDefaults(text_bytes);
+  SizeDefaults chosen = {};
+  double tokens = 0;
+  for (const SizeRow& row : kSizeRows) {
+    // A larger model is no faster, so it need not be timed if the last had too few tokens for it.
+    if (static_cast<double>(text_bytes) < row.least_bytes || tokens < row.least_tokens) break;
+    // Time makes up for little text with a larger model, but not with rarer tokens or fewer steps.
+    SizeDefaults size = row.defaults;
+    size.vocab_size = std::min(size.vocab_size, for_text.vocab_size);
+    size.step_tokens = std::min(size.step_tokens, for_text.step_tokens);
+    tokens = affordable_tokens(size);
+    if (tokens >= row.least_tokens) chosen = size;
+  }
+  return chosen;
+}
+
+}  // namespace lapidary
