@@ -89,12 +89,19 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int6
     return hyperparameters;
   }
 
+  const auto steps = static_cast<double>(hyperparameters.steps);
+  const double passes =
+      steps / static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
+
   // Muon's steps are sized like AdamW's. It bears larger ones where norms follow the projections,
-  // which keeps scores and branches from growing with their weights.
+  // which keeps scores and branches from growing with their weights. Over many epochs, a lower rate
+  // with more decay generalises better.
   const bool goes_fast = options.optimizer.rule == OptimizerOptions::Rule::kMuon &&
                          config.qk_norm && config.post_norms;
+  constexpr double kUsualRate = 0.4;
   const double default_lr =
-      (goes_fast ? 1 : 0.4) / static_cast<double>(std::max<int64_t>(config.width, 128));
+      (goes_fast ? std::clamp(std::sqrt(3.5 / passes), kUsualRate, 1.0) : kUsualRate) /
+      static_cast<double>(std::max<int64_t>(config.width, 128));
   hyperparameters.lr = options.lr.value_or(default_lr);
   // Those norms' gains have much further to go than a matrix's elements.
   if (goes_fast) hyperparameters.vector_lr_scale = 3;
@@ -102,12 +109,9 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int6
   // Decay makes the weights forget an update within 1 / (lr decay) steps. About an epoch of memory
   // keeps the data from being learnt by heart. Whoever names many steps or epochs may mean it to
   // be, so only --minutes brings the strongest decay, and dropout.
-  const auto steps = static_cast<double>(hyperparameters.steps);
-  const double passes =
-      steps / static_cast<double>(DivideRoundingUp(epoch.examples, hyperparameters.batch_size));
   const double decay = std::max(2.0, passes - 1) / (default_lr * steps);
   hyperparameters.weight_decay =
-      options.weight_decay.value_or(std::clamp(decay, 0.1, options.minutes ? 3.0 : 1.0));
+      options.weight_decay.value_or(std::clamp(decay, 0.1, options.minutes ? 6.0 : 1.0));
   if (options.minutes && passes > 8)
     hyperparameters.dropout = options.dropout.value_or(std::min(passes / 200, 0.1));
   return hyperparameters;

@@ -18,9 +18,9 @@ struct SizeRow {
 // NOLINTBEGIN(modernize-use-designated-initializers): a table reads better.
 constexpr auto kSizeRows = std::to_array<SizeRow>({
     {{"pico", 2048, 512, 2048}, 0, 0, 0},
-    {{"nano", 2048, 512, 2048}, 0, 0, 1.5e6},
-    {{"micro", 4096, 512, 4096}, 4e6, 5e5, 4.5e6},
-    {{"gemma-7m", 4096, 512, 8192}, 16e6, 3e6, 25e6},
+    {{"nano", 2048, 512, 2048}, 0, 0, 3e6},
+    {{"micro", 4096, 512, 4096}, 4e6, 5e5, 8e6},
+    {{"gemma-7m", 4096, 512, 16384}, 16e6, 3e6, 30e6},
     {{"gemma-30m", 8192, 1024, 65536}, 8e8, 30e6, 300e6},
     {{"gemma-100m", 32768, 2048, 262144}, 4e9, 300e6, 1.5e9},
 });
@@ -41,15 +41,18 @@ SizeDefaults ChooseSizeDefaults(
   const SizeDefaults for_text = ChooseSizeDefaults(text_bytes);
   SizeDefaults chosen = {};
   double tokens = 0;
+  const auto bytes = static_cast<double>(text_bytes);
   for (const SizeRow& row : kSizeRows) {
+    // A dozen epochs are enough for any model, since a smaller one could only repeat the text more.
+    const double least_tokens = std::min(row.least_tokens, 4 * bytes);
     // A larger model is no faster, so it need not be timed if the last had too few tokens for it.
-    if (static_cast<double>(text_bytes) < row.least_bytes || tokens < row.least_tokens) break;
+    if (bytes < row.least_bytes || tokens < least_tokens) break;
     // Time makes up for little text with a larger model, but not with rarer tokens or fewer steps.
     SizeDefaults size = row.defaults;
     size.vocab_size = std::min(size.vocab_size, for_text.vocab_size);
     size.step_tokens = std::min(size.step_tokens, for_text.step_tokens);
     tokens = affordable_tokens(size);
-    if (tokens >= row.least_tokens) chosen = size;
+    if (tokens >= least_tokens) chosen = size;
   }
   return chosen;
 }

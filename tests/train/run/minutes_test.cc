@@ -118,6 +118,7 @@ TEST_F(MinutesTest, TheRecordedChoicesRepeatTheRun) {
                               .batch_size = 2,
                               .steps = recipe.steps,
                               .warmup_steps = recipe.warmup_steps,
+                              .lr = recipe.lr,
                               .weight_decay = recipe.weight_decay,
                               .dropout = recipe.dropout};
   options_.loop.eval_every = record["eval_every"].get<int64_t>();
@@ -196,6 +197,10 @@ TEST(ModelSizeTest, GrowsOnlyWithBothTextAndTime) {
   EXPECT_EQ(choose(10'000'000'000, 5e15), "gemma-7m");
   EXPECT_EQ(choose(10'000'000'000, 1e19), "gemma-100m");
   EXPECT_EQ(choose(100'000, 1e19), "nano");
+  EXPECT_EQ(choose(1'000'000, 6e13), "micro");
+  EXPECT_EQ(choose(10'000'000, 6e13), "nano");
+  EXPECT_EQ(ChooseSizeDefaults(1'000'000, [](const SizeDefaults&) { return 1e9; }).vocab_size,
+            ChooseSizeDefaults(1'000'000).vocab_size);
 }
 
 }  // namespace

@@ -128,6 +128,21 @@ TEST_F(ResumeTest, SpellingOutADefaultIsNoChange) {
   EXPECT_TRUE(Run().finished);
 }
 
+TEST_F(ResumeTest, AnEpochsStepsAreEvenUnlessTheRunBeganOtherwise) {
+  UseIds(5, /*equal=*/true);
+  options_.hyperparameters = {.batch_size = 4, .steps = 4};
+  StopAfter(2);
+  Run();
+  Json record = ReadJsonFile(options_.out / kRunRecordFile);
+  for (const char* key : {"even_batches", "vector_lr_scale"}) record["recipe"].erase(key);
+  WriteJsonFile(options_.out / kRunRecordFile, record);
+  Run();
+  std::vector<int64_t> examples;
+  for (const Json& step : Metrics()) examples.push_back(step["tokens"].get<int64_t>() / 8);
+  EXPECT_THAT(examples, ::testing::ElementsAre(3, 2, 4, 1));
+  EXPECT_EQ(ReadJsonFile(options_.out / kRunRecordFile)["recipe"]["vector_lr_scale"], 1);
+}
+
 // The fixture is the folder of a run that was stopped half-way. It must never be made again.
 TEST_F(ResumeTest, AVersion1CheckpointResumesToItsRecordedLosses) {
   const fs::path fixture = SourcePath("tests/fixtures/version1");
