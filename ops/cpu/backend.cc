@@ -44,7 +44,8 @@ class CpuBackend final : public HostBackend {
             .preferred_dtype = device_.kernels.preferred_dtype,
             .has_int16 = true,
             .has_int8 = device_.kernels.int8_products.element == DType::kInt8,
-            .head_chunk_rows = 384,
+            // More rows read the head less often, and those of bf16 logits take half the memory.
+            .head_chunk_rows = device_.kernels.preferred_dtype == DType::kBF16 ? 512 : 384,
             .head_slice_entries = 2048,
             .micro_batch_tokens = 2048,
             .pads_rows = true};

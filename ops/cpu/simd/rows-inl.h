@@ -18,12 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
-// A row goes by 32 elements at a time, and each quarter of those has a sum of its own.
-inline constexpr int64_t kQuarterBlock = kBlockElements / 4;
-using QuarterTag = hn::CappedTag<float, kQuarterBlock>;
-using Quarter = hn::Vec<QuarterTag>;
+// A row goes by 32 elements at a time, and each part of those has a sum of its own: a half if
+// vectors can be that wide, and otherwise a quarter.
+using PartTag = hn::CappedTag<float, kBlockElements / 2>;
+inline constexpr bool kInHalves = hn::MaxLanes(PartTag()) == kBlockElements / 2;
+inline constexpr int64_t kPartElements = kBlockElements / (kInHalves ? 2 : 4);
+using Part = hn::Vec<PartTag>;
 
-HWY_INLINE int64_t QuarterLanes() { return static_cast<int64_t>(hn::Lanes(QuarterTag())); }
+HWY_INLINE int64_t PartLanes() { return static_cast<int64_t>(hn::Lanes(PartTag())); }
 
 template <DType kType>
 HWY_INLINE Floats FloatsAt(const std::byte* address) {
@@ -31,30 +33,30 @@ HWY_INLINE Floats FloatsAt(const std::byte* address) {
 }
 
 template <DType kType>
-HWY_INLINE Quarter ScaleOf(const std::byte* block) {
+HWY_INLINE Part ScaleOf(const std::byte* block) {
   uint16_t code = 0;
   std::memcpy(&code, block, sizeof(code));
-  const auto bits = hn::Set(hn::Rebind<uint16_t, QuarterTag>(), code);
-  if constexpr (HasBf16Scale(kType)) return FromBf16Bits(QuarterTag(), bits);
-  return hn::PromoteTo(QuarterTag(), hn::BitCast(hn::Rebind<hwy::float16_t, QuarterTag>(), bits));
+  const auto bits = hn::Set(hn::Rebind<uint16_t, PartTag>(), code);
+  if constexpr (HasBf16Scale(kType)) return FromBf16Bits(PartTag(), bits);
+  return hn::PromoteTo(PartTag(), hn::BitCast(hn::Rebind<hwy::float16_t, PartTag>(), bits));
 }
 
 // A vector from element `index` on, of the 32 at `block`.
 template <DType kType, bool kAsBf16>
-HWY_INLINE Quarter ValuesOf(const std::byte* block, int64_t index) {
-  const QuarterTag tag;
+HWY_INLINE Part ValuesOf(const std::byte* block, int64_t index) {
+  const PartTag tag;
   if constexpr (!IsBlock(kType)) {
-    return Whole<QuarterTag>{index}.Load(FloatsAt<kType>(block));
+    return Whole<PartTag>{index}.Load(FloatsAt<kType>(block));
   } else {
-    const hn::RebindToSigned<QuarterTag> integers;
+    const hn::RebindToSigned<PartTag> integers;
     using Code = std::conditional_t<kType == DType::kQ8_0, int8_t, uint8_t>;
     const auto* const bytes = reinterpret_cast<const Code*>(block + sizeof(uint16_t));
-    auto codes =
-        hn::PromoteTo(integers, hn::LoadU(hn::Rebind<Code, QuarterTag>(),
-                                          bytes + (HasNibbles(kType) ? index % 16 : index)));
+    auto codes = hn::PromoteTo(
+        integers,
+        hn::LoadU(hn::Rebind<Code, PartTag>(), bytes + (HasNibbles(kType) ? index % 16 : index)));
     if constexpr (HasNibbles(kType))
       codes = index < 16 ? hn::And(codes, hn::Set(integers, 15)) : hn::ShiftRight<4>(codes);
-    const Quarter values =
+    const Part values =
         hn::Mul(ScaleOf<kType>(block),
                 kType == DType::kQ8_0 ? hn::ConvertTo(tag, codes) : LevelsOf<kType>(tag, codes));
     return kAsBf16 ? FromBf16Bits(tag, ToBf16Bits(tag, values)) : values;
@@ -65,8 +67,8 @@ HWY_INLINE Quarter ValuesOf(const std::byte* block, int64_t index) {
 template <DType kType, typename Body>
 HWY_INLINE void ForEachLeftOver(int64_t cols, const Body& body) {
   if constexpr (!IsBlock(kType)) {
-    for (int64_t col = cols - cols % kBlockElements; col < cols; col += QuarterLanes())
-      body(Partial<QuarterTag>{.index = col, .count = std::min(QuarterLanes(), cols - col)});
+    for (int64_t col = cols - cols % kBlockElements; col < cols; col += PartLanes())
+      body(Partial<PartTag>{.index = col, .count = std::min(PartLanes(), cols - col)});
   }
 }
 
@@ -80,30 +82,31 @@ template <DType kType, bool kAsBf16>
 void DotRowsOf(const RowList rows, const float* vector, float* dots) {
   constexpr int64_t kBlockBytes = BytesOf(kType, kBlockElements);
   constexpr int64_t kAheadBytes = 2048;
-  const QuarterTag tag;
+  const PartTag tag;
   const int64_t cols = rows.matrix.cols;
   const int64_t ahead =
       RoundUp(kAheadBytes, std::max<int64_t>(BytesOf(kType, rows.matrix.stride), 1));
   for (int64_t number = 0; number < rows.count; ++number) {
     const std::byte* const row = RowOf<kType>(rows, number);
-    Quarter sum0 = hn::Zero(tag);
-    Quarter sum1 = sum0;
-    Quarter sum2 = sum0;
-    Quarter sum3 = sum0;
+    Part sum0 = hn::Zero(tag);
+    Part sum1 = sum0;
+    Part sum2 = sum0;
+    Part sum3 = sum0;
     const std::byte* block = row;
     for (int64_t col = 0; col + kBlockElements <= cols;
          col += kBlockElements, block += kBlockBytes) {
       for (int64_t line = 0; line < kBlockBytes; line += kCacheLine)
         __builtin_prefetch(block + ahead + line);
-      const auto add = [&](int64_t index, Quarter& sum) HWY_ATTR {
+      const auto add = [&](int64_t index, Part& sum) HWY_ATTR {
         sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, index),
                          hn::LoadU(tag, vector + col + index), sum);
       };
-      for (int64_t lane = 0; lane < kQuarterBlock; lane += QuarterLanes()) {
+      for (int64_t lane = 0; lane < kPartElements; lane += PartLanes()) {
         add(lane, sum0);
-        add(lane + kQuarterBlock, sum1);
-        add(lane + 2 * kQuarterBlock, sum2);
-        add(lane + 3 * kQuarterBlock, sum3);
+        add(lane + kPartElements, sum1);
+        if constexpr (kInHalves) continue;
+        add(lane + 2 * kPartElements, sum2);
+        add(lane + 3 * kPartElements, sum3);
       }
     }
     ForEachLeftOver<kType>(cols, [&](auto at) HWY_ATTR {
@@ -139,7 +142,7 @@ HWY_INLINE int64_t AddRowsInVectors(const RowList& rows, const float* weights, i
 
 template <DType kType, bool kAsBf16>
 void AddRowsOf(const RowList rows, const float* weights, float* sums) {
-  const QuarterTag tag;
+  const PartTag tag;
   const int64_t cols = rows.matrix.cols;
   int64_t col = 0;
   if constexpr (!IsBlock(kType)) {
@@ -147,31 +150,25 @@ void AddRowsOf(const RowList rows, const float* weights, float* sums) {
     col = AddRowsInVectors<kType>(rows, weights, col, sums, std::make_integer_sequence<int, 4>());
   }
   for (; col + kBlockElements <= cols; col += kBlockElements) {
-    for (int64_t lane = 0; lane < kQuarterBlock; lane += QuarterLanes()) {
-      float* const first = sums + col + lane;
-      Quarter sum0 = hn::LoadU(tag, first);
-      Quarter sum1 = hn::LoadU(tag, first + kQuarterBlock);
-      Quarter sum2 = hn::LoadU(tag, first + 2 * kQuarterBlock);
-      Quarter sum3 = hn::LoadU(tag, first + 3 * kQuarterBlock);
+    // One vector from each half, which share their bytes in a type of nibbles.
+    for (int64_t lane = 0; lane < kBlockElements / 2; lane += PartLanes()) {
+      float* const lower = sums + col + lane;
+      float* const upper = lower + kBlockElements / 2;
+      Part lower_sum = hn::LoadU(tag, lower);
+      Part upper_sum = hn::LoadU(tag, upper);
       for (int64_t number = 0; number < rows.count; ++number) {
         const std::byte* const block = RowOf<kType>(rows, number) + BytesOf(kType, col);
-        const auto add = [&](int64_t index, Quarter& sum) HWY_ATTR {
-          sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, index), hn::Set(tag, weights[number]),
-                           sum);
-        };
-        add(lane, sum0);
-        add(lane + kQuarterBlock, sum1);
-        add(lane + 2 * kQuarterBlock, sum2);
-        add(lane + 3 * kQuarterBlock, sum3);
+        const Part weight = hn::Set(tag, weights[number]);
+        lower_sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, lane), weight, lower_sum);
+        upper_sum = hn::MulAdd(ValuesOf<kType, kAsBf16>(block, lane + kBlockElements / 2), weight,
+                               upper_sum);
       }
-      hn::StoreU(sum0, tag, first);
-      hn::StoreU(sum1, tag, first + kQuarterBlock);
-      hn::StoreU(sum2, tag, first + 2 * kQuarterBlock);
-      hn::StoreU(sum3, tag, first + 3 * kQuarterBlock);
+      hn::StoreU(lower_sum, tag, lower);
+      hn::StoreU(upper_sum, tag, upper);
     }
   }
   ForEachLeftOver<kType>(cols, [&](auto at) HWY_ATTR {
-    Quarter sum = at.Load(sums);
+    Part sum = at.Load(sums);
     for (int64_t number = 0; number < rows.count; ++number) {
       sum = hn::MulAdd(at.Load(FloatsAt<kType>(RowOf<kType>(rows, number))),
                        hn::Set(tag, weights[number]), sum);
