@@ -53,10 +53,21 @@ class GateFunction {
   float cubic_ = 0;
 };
 
+// The CPU's own fetching starts anew on each page, and the arithmetic here leaves it too little
+// lead.
+template <typename... Rows>
+HWY_INLINE void FetchAhead(int64_t index, Rows... rows) {
+  constexpr int64_t kAheadBytes = 2048;
+  (__builtin_prefetch(static_cast<std::byte*>(rows.data) + index * (rows.bf16 ? 2 : 4) +
+                      kAheadBytes),
+   ...);
+}
+
 inline void Gate(int64_t count, Activation activation, Floats gate, Floats up, Floats output) {
   const GateFunction function(activation);
   WithType(gate, [&](auto bf16) HWY_ATTR {
     ForEachVector(0, count, [&](auto at) HWY_ATTR {
+      FetchAhead(at.index, Typed<bf16>(gate), Typed<bf16>(up), Typed<bf16>(output));
       const Vector value = function.Value<bf16>(at.Load(Typed<bf16>(gate)));
       at.Store(hn::Mul(value, at.Load(Typed<bf16>(up))), Typed<bf16>(output));
     });
@@ -68,6 +79,8 @@ inline void GateBackward(int64_t count, Activation activation, Floats gate, Floa
   const GateFunction function(activation);
   WithType(gate, [&](auto bf16) HWY_ATTR {
     ForEachVector(0, count, [&](auto at) HWY_ATTR {
+      FetchAhead(at.index, Typed<bf16>(gate), Typed<bf16>(up), Typed<bf16>(d_output),
+                 Typed<bf16>(d_gate), Typed<bf16>(d_up));
       Vector slope;
       const Vector value = function.ValueAndSlope<bf16>(at.Load(Typed<bf16>(gate)), slope);
       const Vector d_y = at.Load(Typed<bf16>(d_output));
