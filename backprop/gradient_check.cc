@@ -53,9 +53,12 @@ struct Differentiated {
 template <typename Use>
 void Differentiate(Backend& backend, DType dtype, const Subject& subject, const Batch& batch,
                    const Random& random, const Use& use) {
-  const int64_t bytes = Context::Plan(
-      backend, dtype, [&](Context& context) { Differentiated(context, subject, batch, random); });
+  const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
+    context.MultiplyIn(dtype);
+    Differentiated(context, subject, batch, random);
+  });
   Context context(backend, dtype, bytes);
+  context.MultiplyIn(dtype);
   context.PoisonAllocations();
   use(context, Differentiated(context, subject, batch, random));
 }

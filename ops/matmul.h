@@ -14,6 +14,7 @@ namespace lapidary {
 //   dW += dy^T x   transpose_a, accumulate
 // Blocks are decoded to the type of a, a panel at a time.
 // With a `batch`, each of a, b and c is that many matrices of equal height, one below the other.
+// They share the bias.
 //
 // Two settings allow a cheaper and less exact result. A back end uses them where it gains by them.
 //

@@ -3,11 +3,11 @@
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
 // Nor does it depend on whether the product is computed as its transpose.
 
+#include "ops/cpu/balancing.h"
 #include "ops/cpu/matmul.h"
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include "ops/cpu/product.h"
@@ -177,56 +177,6 @@ void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t 
     kernels.scale_add(cols.count, 1, sums, op.accumulate && !began_as_c ? c : Floats(), c);
 }
 
-// The factors that MatmulOp's `integers` puts on a's columns and b's rows. Any give the right
-// product, so the sizes of b's rows are taken from a sample.
-struct Balancing {
-  static constexpr int64_t kSample = 2 * kBlockElements;
-
-  Balancing(Arena& arena, const Product& product)
-      : left(AllocateArray<float>(arena, product.quantizes() ? product.op.depth() : 0)),
-        right(AllocateArray<float>(arena, product.quantizes() ? product.op.depth() : 0)) {}
-
-  void Find(const Device& device, const MatmulOp& op) const {
-    device.ForEachTask(DivideRoundingUp(op.depth(), kScaledDepth), [&](int64_t block,
-                                                                       int /*worker*/) {
-      const Range depth = {block * kScaledDepth,
-                           std::min(kScaledDepth, op.depth() - block * kScaledDepth)};
-      std::array<float, kScaledDepth> squares{};
-      AddSquares(device.kernels, op, depth, squares.data());
-      // A row that is zero in the sample alone must not be blown up.
-      const float largest = *std::ranges::max_element(squares);
-      const float otherwise = std::isnormal(largest) ? largest : 1;
-      for (int64_t index = 0; index < depth.count; ++index) {
-        const float size = std::sqrt(std::isnormal(squares[index]) ? squares[index] : otherwise);
-        left[depth.first + index] = size;
-        right[depth.first + index] = 1 / size;
-      }
-    });
-  }
-
-  static void AddSquares(const Kernels& kernels, const MatmulOp& op, Range depth, float* squares) {
-    std::array<float, kScaledDepth> memory;
-    const Matrix room = Matrix::Dense(memory.data(), op.a.dtype, 1, kScaledDepth);
-    const auto values = [&](int64_t row, Range cols) -> Floats {
-      if (!IsBlock(op.b.dtype)) return {op.b, row, cols.first};
-      return {DecodeInto(room, kernels.codec(op.b.dtype), Slice(op.b, false, {row, 1}, cols)), 0};
-    };
-    const int64_t count = std::min(kSample, op.c.cols);
-    if (op.transpose_b) {
-      for (int64_t index = 0; index < count; ++index)
-        kernels.add_squares(depth.count, values(index * op.c.cols / count, depth), squares);
-      return;
-    }
-    for (int64_t index = 0; index < depth.count; ++index) {
-      const Floats sample = values(depth.first + index, {0, count});
-      squares[index] = kernels.dot(count, sample, sample);
-    }
-  }
-
-  float* left;
-  float* right;
-};
-
 class BlockMultiplier {
  public:
   BlockMultiplier(Arena& arena, const Device& device, const Product& product,
@@ -241,8 +191,10 @@ class BlockMultiplier {
             MaxCols(product))),
         unflipped_(arena, kernels_.fp32_products, sums_.cols, product.flipped ? kBandRows : 0),
         // For a band of a left factor of a block type, or for part of a right one.
-        decoded_(arena.Allocate(op_.a.dtype, IsBlock(op_.b.dtype) ? kScaledDepth : 0,
-                                op_.transpose_b ? MaxDepth(product) : MaxCols(product))),
+        decoded_(arena.Allocate(
+            op_.a.dtype,
+            IsBlock(op_.b.dtype) ? std::max(kScaledDepth, product.kernels.tile_cols) : 0,
+            op_.transpose_b ? MaxDepth(product) : MaxCols(product))),
         balancing_(balancing) {}
 
   void Run(const Blocking& blocking, int64_t task) {
@@ -370,7 +322,7 @@ class BlockMultiplier {
 
 struct ProductScratch {
   ProductScratch(Arena& arena, const Device& device, const Product& product)
-      : balancing(arena, product),
+      : balancing(arena, product.quantizes() ? product.op.depth() : 0),
         workers(arena, device, BytesFor<BlockMultiplier>(device, product, balancing)) {}
 
   Balancing balancing;

@@ -17,7 +17,8 @@ class RightOperand {
 
   // `source` is [depth, cols], or [cols, depth] if transposed.
   void Pack(const Matrix& source, bool transposed, const float* factors = nullptr);
-  // The same from a block type, by way of `room`, which has kScaledDepth rows.
+  // The same from a block type, by way of `room`, whose rows number at least kScaledDepth and a
+  // panel's columns.
   void PackBlocks(const BlockKernels& codec, const Matrix& source, bool transposed,
                   const float* factors, const Matrix& room);
 

@@ -6,6 +6,7 @@
 
 #include "backprop/batch/packing.h"
 #include "backprop/presets.h"
+#include "ops/cpu/backend.h"
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/matchers.h"
@@ -31,6 +32,34 @@ TEST(ModelTest, TheHeadsChunksChangeNothing) {
   const Batch batch = AwkwardBatch(config);
   EXPECT_LE(RelativeError(parts.Differentiate(batch), whole.Differentiate(batch)), 1e-13);
   EXPECT_LE(RelativeError(parts.losses, whole.losses), 1e-13);
+}
+
+// As in a trained model, each token's probability lies on a few entries of a large vocabulary.
+TEST(ModelTest, ASparseGradientOfTheHeadIsAsGoodAsADenseOne) {
+  ModelConfig config = AwkwardConfig();
+  config.vocab_size = 9000;
+  const Batch batch = RandomBatch(config.vocab_size, std::array<int64_t, 1>{60}, Random(2));
+  ThreadPool pool(2);
+  for (const LoraConfig& lora : {LoraConfig(), LoraConfig{.rank = 2, .alpha = 2}}) {
+    const auto gradients = [&](bool drops) {
+      auto backend = std::make_unique<WrappedBackend>(MakeCpuBackend(pool));
+      const std::unique_ptr<Backend> cpu = MakeCpuBackend(pool);
+      backend->around = [&](const AnyOp& op, const std::function<void()>& execute) {
+        const auto* const product = std::get_if<MatmulOp>(&op);
+        if (drops || product == nullptr) return execute();
+        MatmulOp dense = *product;
+        dense.sparse_error = 0;
+        const int64_t bytes = cpu->WorkspaceBytes(dense);
+        cpu->Execute(dense, {cpu->Allocate(bytes).get(), static_cast<size_t>(bytes)});
+      };
+      TestModel subject(std::move(backend), DType::kInt16, config, lora);
+      const Matrix table = subject.model.head().projection.weight.value;
+      subject.context.Run(ConvertOp{.input = table, .output = table, .scale = 5});
+      return subject.Differentiate(batch);
+    };
+    EXPECT_THAT(RelativeError(gradients(true), gradients(false)),
+                ::testing::AllOf(::testing::Gt(1e-6), ::testing::Lt(0x1p-9)));
+  }
 }
 
 TEST(ModelTest, GradientsLieInTheOrderThatBackwardFinishesThem) {

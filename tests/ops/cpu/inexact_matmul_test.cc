@@ -8,6 +8,7 @@
 
 #include "compression/convert.h"
 #include "tests/ops/fixture.h"
+#include "util/arena.h"
 
 namespace lapidary::testing {
 namespace {
@@ -110,6 +111,20 @@ TEST_P(InexactMatmulTest, Int16IsMoreAccurateThanBf16WhateverTheChannels) {
   }
 }
 
+// As in a new model's copying circuit, some rows of b have nearly all their size in one element.
+TEST_P(InexactMatmulTest, AndSoWhereARowOfBIsAlmostEmpty) {
+  if (dtype() != DType::kF32) return;
+  for (unsigned orientation = 0; orientation < 3; ++orientation) {
+    const MatmulOp op = Oriented({.m = 70, .n = 200, .k = 256}, orientation, DType::kInt16);
+    Rescale(op.b, [&](int64_t row, int64_t col) {
+      if (op.transpose_b) std::swap(row, col);
+      if (row >= 32) return 1.0;
+      return col == 150 + row ? 10 : 1e-4;
+    });
+    EXPECT_LT(ErrorOf(op), Bf16ErrorOf(op)) << orientation;
+  }
+}
+
 TEST_P(InexactMatmulTest, IntegersKeepZerosAndNotANumber) {
   for (const DType integers : {DType::kInt16, DType::kInt8}) {
     for (unsigned orientation = 0; orientation < 3; ++orientation) {
@@ -179,6 +194,30 @@ TEST_P(InexactMatmulTest, ASparseProductKeepsNotANumber) {
   });
   const std::vector<double> c = Compute(op).at("c");
   EXPECT_EQ(std::ranges::count_if(c, [](double value) { return std::isnan(value); }), 20);
+}
+
+TEST_P(InexactMatmulTest, ASmallerProductFitsTheWorkspaceOfALargerOne) {
+  Arena arena = Arena::ForPlanning();
+  for (int trial = 0; trial < 2000; ++trial) {
+    MatmulOp op = {.transpose_a = trial % 3 == 0,
+                   .transpose_b = trial % 3 == 1,
+                   .sparse_error = trial % 2 * 0.01};
+    if (make().Coin()) op.integers = make().Coin() ? DType::kInt8 : DType::kInt16;
+    const DType output = make().Coin() ? dtype() : wide();
+    const auto bytes = [&](const std::array<int64_t, 3>& sizes) {
+      const auto [m, n, k] = sizes;
+      op.a = op.transpose_a ? arena.Allocate(dtype(), k, m) : arena.Allocate(dtype(), m, k);
+      op.b = op.transpose_b ? arena.Allocate(dtype(), n, k) : arena.Allocate(dtype(), k, n);
+      op.c = arena.Allocate(output, m, n);
+      return backend().WorkspaceBytes(op);
+    };
+    std::array<int64_t, 3> sizes{};
+    for (int64_t& size : sizes) size = make().Between(1, make().Coin() ? 100 : 5000);
+    const int64_t larger = bytes(sizes);
+    int64_t& size = sizes[make().Between(0, 2)];
+    size = make().Between(1, size);
+    ASSERT_LE(bytes(sizes), larger) << Describe(op);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, InexactMatmulTest, ::testing::ValuesIn(CpuDevices()),
