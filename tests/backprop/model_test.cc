@@ -38,6 +38,7 @@ TEST(ModelTest, TheHeadsChunksChangeNothing) {
 TEST(ModelTest, ASparseGradientOfTheHeadIsAsGoodAsADenseOne) {
   ModelConfig config = AwkwardConfig();
   config.vocab_size = 9000;
+  config.final_softcap = 0;
   const Batch batch = RandomBatch(config.vocab_size, std::array<int64_t, 1>{60}, Random(2));
   ThreadPool pool(2);
   for (const LoraConfig& lora : {LoraConfig(), LoraConfig{.rank = 2, .alpha = 2}}) {
@@ -54,7 +55,7 @@ TEST(ModelTest, ASparseGradientOfTheHeadIsAsGoodAsADenseOne) {
       };
       TestModel subject(std::move(backend), DType::kInt16, config, lora);
       const Matrix table = subject.model.head().projection.weight.value;
-      subject.context.Run(ConvertOp{.input = table, .output = table, .scale = 5});
+      subject.context.Run(ConvertOp{.input = table, .output = table, .scale = 12});
       return subject.Differentiate(batch);
     };
     EXPECT_THAT(RelativeError(gradients(true), gradients(false)),

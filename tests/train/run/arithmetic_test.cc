@@ -43,6 +43,7 @@ class ArithmeticTest : public PretrainTest {
 
 TEST_F(ArithmeticTest, Int8MakesGradientsButNeitherUpdatesNorValidations) {
   options_.dtype = DType::kInt8;
+  options_.hyperparameters.optimizer.rule = OptimizerOptions::Rule::kMuon;
   EXPECT_THAT(IntegersOf([&](const MatmulOp& op) { return op.transpose_a && !is_updating_; }),
               ElementsAre(DType::kInt8));
   Lengthen();
