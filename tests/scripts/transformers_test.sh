@@ -22,7 +22,8 @@ cat "$root"/ops/*.h >"$scratch/train.txt"
 # continuation would repeat one token and prove little.
 for arch in nano "$root"/tests/fixtures/gemma{1,2,3}; do
   models+=("$scratch/$(basename "$arch")")
-  "$lapidary" train --data "$scratch/train.txt" --out "${models[-1]}" --arch "$arch" --steps 100
+  "$lapidary" train --data "$scratch/train.txt" --out "${models[-1]}" --arch "$arch" --steps 100 \
+    --vocab-size 1024
 done
 "$python" "$root/scripts/checks/check_transformers.py" "${models[@]}" "$scratch/check.txt" \
   --lapidary "$lapidary"

@@ -108,11 +108,12 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int6
 
   // Decay makes the weights forget an update within 1 / (lr decay) steps. About an epoch of memory
   // keeps the data from being learnt by heart. Whoever names many steps or epochs may mean it to
-  // be, so only --minutes brings the strongest decay, and dropout.
+  // be, and so gets neither the strongest decay nor dropout.
+  const bool names_length = !options.minutes && (options.steps || options.epochs);
   const double decay = std::max(2.0, passes - 1) / (default_lr * steps);
   hyperparameters.weight_decay =
-      options.weight_decay.value_or(std::clamp(decay, 0.1, options.minutes ? 6.0 : 1.0));
-  if (options.minutes && passes > 8)
+      options.weight_decay.value_or(std::clamp(decay, 0.1, names_length ? 1.0 : 6.0));
+  if (!names_length && passes > 8)
     hyperparameters.dropout = options.dropout.value_or(std::min(passes / 200, 0.1));
   return hyperparameters;
 }

@@ -33,6 +33,11 @@ SizeDefaults ChooseSizeDefaults(int64_t text_bytes) {
   for (const SizeRow& row : kSizeRows) {
     if (static_cast<double>(text_bytes) >= row.default_bytes) chosen = row.defaults;
   }
+  // A short text has too few examples of rare tokens, and too few long windows.
+  if (text_bytes < 500'000) {
+    chosen.vocab_size = text_bytes < 100'000 ? 512 : 1024;
+    chosen.seq_len = 256;
+  }
   return chosen;
 }
 
@@ -50,6 +55,7 @@ SizeDefaults ChooseSizeDefaults(
     // Time makes up for little text with a larger model, but not with rarer tokens or fewer steps.
     SizeDefaults size = row.defaults;
     size.vocab_size = std::min(size.vocab_size, for_text.vocab_size);
+    size.seq_len = std::min(size.seq_len, for_text.seq_len);
     size.step_tokens = std::min(size.step_tokens, for_text.step_tokens);
     tokens = affordable_tokens(size);
     if (tokens >= least_tokens) chosen = size;

@@ -186,6 +186,15 @@ TEST_F(MinutesTest, ASlowMachineGetsASmallerModelThanTheDefault) {
   EXPECT_EQ(ReadHfConfig(options_.out).layers.size(), LoadArchitecture("pico").layers.size());
 }
 
+TEST(ModelSizeTest, AShortTextKeepsItsSmallVocabularyHoweverLongItTrains) {
+  for (const auto& [bytes, vocab_size] :
+       {std::pair(30'000, 512), {200'000, 1024}, {900'000, 2048}}) {
+    EXPECT_EQ(ChooseSizeDefaults(bytes).vocab_size, vocab_size);
+    EXPECT_EQ(ChooseSizeDefaults(bytes, [](const SizeDefaults&) { return 1e9; }).vocab_size,
+              vocab_size);
+  }
+}
+
 TEST(ModelSizeTest, GrowsOnlyWithBothTextAndTime) {
   const auto choose = [](int64_t bytes, double flops) -> std::string {
     const auto tokens = [&](const SizeDefaults& size) {
@@ -199,8 +208,6 @@ TEST(ModelSizeTest, GrowsOnlyWithBothTextAndTime) {
   EXPECT_EQ(choose(100'000, 1e19), "nano");
   EXPECT_EQ(choose(1'000'000, 6e13), "micro");
   EXPECT_EQ(choose(10'000'000, 6e13), "nano");
-  EXPECT_EQ(ChooseSizeDefaults(1'000'000, [](const SizeDefaults&) { return 1e9; }).vocab_size,
-            ChooseSizeDefaults(1'000'000).vocab_size);
 }
 
 }  // namespace
