@@ -63,8 +63,11 @@ Pacer::Length Pacer::Fit() const {
   int64_t validations = 1;
   if (!options_.eval_every) {
     const double each = budget_.validation + budget_.weights;
-    const double allowed = std::max((options_.early_stopping ? 0.2 : 0.02) * budget_.end,
-                                    left - SecondsUntil(budget_.most_steps));
+    const bool needs_them =
+        options_.early_stopping ||
+        (budget_.safe_steps && SecondsUntil(std::max(*budget_.safe_steps, steps_done_)) < left);
+    const double allowed =
+        std::max((needs_them ? 0.2 : 0.02) * budget_.end, left - SecondsUntil(budget_.most_steps));
     while (validations < DefaultValidations(options_) &&
            static_cast<double>(validations) * each <= allowed) {
       ++validations;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "train/data/dataset.h"
@@ -26,6 +27,8 @@ class Pacer {
     double checkpoint = 0;   // To write one.
     double weights = 0;      // To write the best ones, or the model.
     int64_t most_steps = 0;  // More would make the model worse.
+    // A longer run may overfit, and so needs validations to find its best model.
+    std::optional<int64_t> safe_steps;
   };
   struct Length {
     int64_t steps = 0;

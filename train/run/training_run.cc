@@ -377,6 +377,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
           static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size));
       budget = MeasureBudget(learner, std::llround(stages.most_epochs * steps_per_epoch),
                              clock_() - began);
+      if (is_tuned) budget->safe_steps = std::llround(1.5 * steps_per_epoch);
     }
     record.start_losses = MeasureLosses(learner, data.train, before);
   }
