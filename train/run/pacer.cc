@@ -80,6 +80,8 @@ Pacer::Length Pacer::Fit() const {
       longer, [&](int64_t last_step) { return SecondsUntil(last_step) <= left; });
   const int64_t steps = steps_done_ + static_cast<int64_t>(too_long - longer.begin());
   return {.steps = steps,
+          .warmup_steps = budget_.warmup_is_guessed ? std::min(budget_.warmup_steps, steps / 4)
+                                                    : budget_.warmup_steps,
           .eval_every = options_.eval_every.value_or(DivideRoundingUp(steps, validations))};
 }
 

@@ -29,9 +29,12 @@ class Pacer {
     int64_t most_steps = 0;  // More would make the model worse.
     // A longer run may overfit, and so needs validations to find its best model.
     std::optional<int64_t> safe_steps;
+    int64_t warmup_steps = 0;
+    bool warmup_is_guessed = false;  // From a length that may have been far too long.
   };
   struct Length {
     int64_t steps = 0;
+    int64_t warmup_steps = 0;
     int64_t eval_every = 0;
   };
 

@@ -22,7 +22,10 @@ Json OptionsOf(const Json& record, const RunFacts& facts) {
   }
   Json chosen = record.at("recipe");
   for (const char* key : {"seq_len", "dtype"}) chosen[key] = record.at(key);
-  for (const auto& choice : chosen.items()) options[FlagOf(choice.key())] = choice.value();
+  for (const auto& [key, value] : chosen.items()) {
+    const bool is_option = key != "even_batches" && key != "vector_lr_scale";
+    options[is_option ? FlagOf(key) : key] = value;
+  }
   if (!facts.base.empty()) options["--model"] = facts.base;
   if (!facts.data.empty()) options["--data"] = facts.data;
   if (!facts.val_data.empty()) options["--val-data"] = facts.val_data;

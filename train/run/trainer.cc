@@ -202,6 +202,7 @@ class Loop {
   StepResult Pace(const std::function<StepResult()>& take_step) {
     const StepResult result = pacer_->Time(take_step);
     hyperparameters_.steps = pacer_->length().steps;
+    hyperparameters_.warmup_steps = pacer_->length().warmup_steps;
     eval_every_ = pacer_->length().eval_every;
     progress_.set_total_steps(hyperparameters_.steps);
     return result;

@@ -251,7 +251,9 @@ MemoryPlan TrainingRun::AgreeOnPlan(const ModelConfig& config, const LoraConfig&
   agreed.micro_batch_tokens = std::ranges::min(communicators_.hosts.AllGather(
       Plan(config, lora, longest, hyperparameters, agreed).shape.micro_batch_tokens));
   MemoryPlan plan = Plan(config, lora, longest, hyperparameters, agreed);
-  communicators_.hosts.AllGather(0);  // No rank takes its memory before all have seen what is free.
+  // A resume's type may not be the one that the ranks agreed on at their start. No rank takes its
+  // memory before this, when all have seen what is free.
+  RequireAgreement(communicators_.hosts, {{"--dtype", Name(plan.shape.dtype)}});
   return plan;
 }
 
@@ -378,6 +380,8 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
       budget = MeasureBudget(learner, std::llround(stages.most_epochs * steps_per_epoch),
                              clock_() - began);
       if (is_tuned) budget->safe_steps = std::llround(1.5 * steps_per_epoch);
+      budget->warmup_steps = hyperparameters.warmup_steps;
+      budget->warmup_is_guessed = !options_.hyperparameters.warmup_steps;
     }
     record.start_losses = MeasureLosses(learner, data.train, before);
   }
@@ -413,6 +417,7 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
     pacer.emplace(clock_, *budget, data.train, batching, options_.loop, communicators_.hosts,
                   [&, batching](const Pacer::Length& length) {
                     record.hyperparameters.steps = record.first_steps = length.steps;
+                    record.hyperparameters.warmup_steps = length.warmup_steps;
                     if (!options_.loop.eval_every) record.eval_every = length.eval_every;
                     folder_.Record(record);
                     if (monitor) monitor->set_steps(length.steps);

@@ -106,6 +106,11 @@ TEST_F(MinutesTest, AnAdapterOnUnevenRecordsEndsOnTimeThoughThePeakMisleads) {
     EXPECT_TRUE(RunOnMachine(tune).saved);
     EXPECT_THAT(machine_.now, IsOnTime(6)) << log_;
   }
+
+  machine_ = {.flops = 2e7, .claimed_peak = 1e12};
+  tune.out = folder_ / "slow";
+  const int64_t steps = RunOnMachine(tune).steps_done;
+  EXPECT_LE(ReadJsonFile(tune.out / kRunRecordFile)["recipe"]["warmup_steps"], steps / 4);
 }
 
 TEST_F(MinutesTest, TheRecordedChoicesRepeatTheRun) {
