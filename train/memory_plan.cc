@@ -96,8 +96,12 @@ MemoryPlan ChooseMemoryPlan(Backend& backend, StepShape shape, int64_t batch_siz
   const int64_t limit = options.limit.value_or(backend.AvailableMemory() / sharers);
   const int64_t group_size = shape.objective->group_size();
   const int64_t group_tokens = group_size * shape.seq_len;
+  // Validation shares the micro-batches, and would be slow in those of a tiny step.
+  constexpr int64_t kLeastTokens = 256;
   const int64_t step_tokens =
-      DivideRoundingUp(batch_size, group_size * shape.rank_info.ranks) * group_tokens;
+      std::max(DivideRoundingUp(batch_size, group_size * shape.rank_info.ranks),
+               kLeastTokens / group_tokens) *
+      group_tokens;
   const int64_t wanted = options.micro_batch_tokens.value_or(
       std::max(group_tokens, backend.Traits().micro_batch_tokens));
   Require<UsageError>(wanted >= group_tokens,

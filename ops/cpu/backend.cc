@@ -106,7 +106,8 @@ std::unique_ptr<Backend> MakeCpuBackend(ThreadPool& pool, std::string_view targe
     }
     choices += Format(" {}", kernels.target);
   }
-  Fail("this CPU cannot run the target {}; choose from:{}", target, choices);
+  Fail("the CPU target {} is none of those that run here, where AVX3 means AVX-512:{}", target,
+       choices);
 }
 
 }  // namespace lapidary

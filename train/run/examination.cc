@@ -55,7 +55,7 @@ std::optional<Evaluation> Evaluate(const Learner& learner, const TrainingData& d
                                    const std::function<bool()>& is_interrupted) {
   const auto goes_on = [&] { return SumOverRanks(learner.ranks(), is_interrupted() ? 1 : 0) == 0; };
   Evaluation evaluation;
-  if (const int64_t count = data.validation.size(); count > 0 && goes_on())
+  if (const int64_t count = data.validation.size() / data.validation_stride; count > 0 && goes_on())
     evaluation.validation = ScoreSome(learner, data.validation, count, is_interrupted);
   if (data.task != nullptr && goes_on()) evaluation.task = RunTask(learner, *data.task);
   if (data.sample != nullptr && goes_on()) evaluation.sample = data.sample->Draw(learner);

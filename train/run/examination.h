@@ -14,7 +14,8 @@ namespace lapidary {
 
 struct TrainingData {
   const Dataset& train;
-  const Dataset& validation;  // May be empty.
+  const Dataset& validation;      // May be empty.
+  int64_t validation_stride = 1;  // One in so many of its examples is scored.
   // Each is used whenever the validation loss is measured.
   const Task* task = nullptr;
   const Sample* sample = nullptr;

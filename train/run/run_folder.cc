@@ -113,6 +113,7 @@ RunRecord ReadRecord(const Json& run, bool data_is_same) {
   record.micro_batch_tokens = run.at("micro_batch_tokens");
   record.files = run.at("files");
   record.first_steps = run.at("first_steps");
+  record.validation_stride = std::max<int64_t>(1, run.value("validation_stride", 1));
   if (run.contains("eval_every")) record.eval_every = run["eval_every"].get<int64_t>();
   record.model_steps = run.at("model_steps");
   record.splits_plainly = HasPlainSplit(run);
@@ -268,6 +269,7 @@ void RunFolder::Record(const RunRecord& record) const {
               {"chosen_step", record.chosen_step},
               {kRunFactsKey, ToJson(record.facts)}};
   if (record.splits_plainly) run[kPlainSplitKey] = true;
+  if (record.validation_stride > 1) run["validation_stride"] = record.validation_stride;
   if (record.eval_every) run["eval_every"] = *record.eval_every;
   if (!record.ruin.empty()) run[kRuinKey] = record.ruin;
   if (record.model_checksum) run["model_checksum"] = *record.model_checksum;

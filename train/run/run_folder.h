@@ -29,6 +29,7 @@ struct RunRecord {
   Json files;
   int64_t first_steps = 0;            // The length that the run began with.
   std::optional<int64_t> eval_every;  // For that length, if --minutes chose them.
+  int64_t validation_stride = 1;      // As in TrainingData.
   int64_t model_steps = 0;            // After which the folder's model was saved, if it was.
   bool splits_plainly = false;
   int64_t chosen_step = 0;  // Whose weights that model has.

@@ -51,6 +51,9 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(
              data.train.size(), data.validation.size(), plan.shape.seq_len,
              FormatCount(data.train.scored_tokens()),
              FormatCount(data.validation.scored_tokens())));
+  if (data.validation_stride > 1)
+    lines.back().second += Format("; to save time, a validation takes only {} examples",
+                                  data.validation.size() / data.validation_stride);
   const int64_t parameters = Model::CountParameters(config);
   lines.emplace_back("model", Format("{} parameters: {} layers of width {}, vocabulary {}",
                                      FormatCount(parameters), config.layers.size(), config.width,
@@ -92,7 +95,8 @@ void LogLength(int64_t steps, int64_t steps_per_epoch, const Pacer::Budget& budg
         steps, epochs);
   } else if (now + budget.validation > budget.end) {
     Log("warning: the run ends late, after step {}, since --minutes leaves no time for more than "
-        "preparing and validating",
+        "preparing and validating: start again in a new --out with more, or with fewer validation "
+        "examples",
         steps);
   } else {
     Log("length   {} steps ({:.3g} epochs) fit in {}", steps, epochs, FormatDuration(budget.end));
@@ -173,14 +177,17 @@ MemoryOptions TrainingRun::memory() const {
   return memory;
 }
 
+DType TrainingRun::WantedDType() const {
+  const std::optional<RunRecord>& record = resumed();
+  return options_.dtype.value_or(record ? record->dtype : backend_.Traits().preferred_dtype);
+}
+
 MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                              const Hyperparameters& hyperparameters,
                              const MemoryOptions& memory) const {
-  const std::optional<RunRecord>& record = resumed();
   StepShape shape = {.config = config,
                      .lora = lora,
-                     .dtype = backend_.Traits().OrPreferred(options_.dtype.value_or(
-                         record ? record->dtype : backend_.Traits().preferred_dtype)),
+                     .dtype = backend_.Traits().OrPreferred(WantedDType()),
                      .base_dtype = options_.base_dtype,
                      .optimizer = options_.hyperparameters.optimizer,
                      .dropout = hyperparameters.dropout,
@@ -221,24 +228,41 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
       options_.hyperparameters.seq_len.value_or(config.max_positions), corpus_.has_chats());
 }
 
-Hyperparameters TrainingRun::ChooseRecipe(const ModelConfig& config, const LoraConfig& lora,
-                                          const Stages& stages) {
+double TrainingRun::AffordableTokens(const ModelConfig& config, const LoraConfig& lora,
+                                     const Stages& stages) {
   const Dataset& train = datasets_[0];
-  const Epoch epoch = {.examples = train.size(), .scored_tokens = train.scored_tokens()};
+  const double seconds_per_token =
+      stages.seconds_per_token ? *stages.seconds_per_token
+                               : GuessSpeed(Plan(config, lora, train.positions() / train.size(),
+                                                 {.batch_size = 1}, memory())
+                                                .shape);
+  return SecondsLeft() / seconds_per_token;
+}
+
+int64_t TrainingRun::ChooseValidationStride(std::optional<double> affordable_tokens) const {
+  constexpr int64_t kLeastExamples = 8;
+  constexpr double kShareOfTime = 0.1;
+  const Dataset& validation = datasets_[1];
+  const int64_t most = std::max<int64_t>(1, validation.size() / kLeastExamples);
+  if (const auto& earlier = resumed()) return std::min(earlier->validation_stride, most);
+  if (!affordable_tokens || !options_.data.val_data.empty() || options_.data.val_fraction) return 1;
+  const double stride = static_cast<double>(validation.positions()) /
+                        std::max(1.0, kShareOfTime * *affordable_tokens);
+  return std::clamp<int64_t>(std::llround(stride), 1, most);
+}
+
+Hyperparameters TrainingRun::ChooseRecipe(const TrainingData& data, const Stages& stages,
+                                          std::optional<double> affordable_tokens) const {
+  const Epoch epoch = {.examples = data.train.size(), .scored_tokens = data.train.scored_tokens()};
   HyperparameterOptions options = options_.hyperparameters;
   if (const std::optional<RunRecord>& earlier = resumed())
     return WithAskedLength(earlier->hyperparameters, options, epoch, earlier->first_steps);
-  if (is_timed()) {
-    const double seconds_per_token =
-        stages.seconds_per_token ? *stages.seconds_per_token
-                                 : GuessSpeed(Plan(config, lora, train.positions() / train.size(),
-                                                   {.batch_size = 1}, memory())
-                                                  .shape);
+  if (affordable_tokens) {
     // The first and last validations together cost nearly as much as training on their data.
-    const double tokens =
-        SecondsLeft() / seconds_per_token - static_cast<double>(datasets_[1].positions());
+    const int64_t validated = data.validation.positions() / data.validation_stride;
+    const double tokens = *affordable_tokens - static_cast<double>(validated);
     options.epochs =
-        std::clamp(tokens / static_cast<double>(train.positions()), 0.0, stages.most_epochs);
+        std::clamp(tokens / static_cast<double>(data.train.positions()), 0.0, stages.most_epochs);
   }
   return stages.choose_hyperparameters(options, epoch);
 }
@@ -337,12 +361,15 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   // A fine-tune shows a sample before and after.
   const bool is_tuned = !stages.base.empty();
   const bool draws = sample_ && (is_tuned || options_.save_samples);
+  std::optional<double> affordable_tokens;
+  if (is_timed()) affordable_tokens = AffordableTokens(config, lora, stages);
   const TrainingData data = {.train = datasets_[0],
                              .validation = datasets_[1],
+                             .validation_stride = ChooseValidationStride(affordable_tokens),
                              .task = task_ ? &*task_ : nullptr,
                              .sample = draws ? &*sample_ : nullptr};
   const std::optional<RunRecord>& earlier = resumed();
-  const Hyperparameters hyperparameters = ChooseRecipe(config, lora, stages);
+  const Hyperparameters hyperparameters = ChooseRecipe(data, stages, affordable_tokens);
   const MemoryPlan plan = AgreeOnPlan(config, lora, hyperparameters);
   RunDescription description = {
       .name = options_.out,
@@ -360,7 +387,8 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   CheckDisk(learner, hyperparameters, start.step);
   RunRecord record = earlier.value_or(RunRecord{.first_steps = hyperparameters.steps});
   record.hyperparameters = hyperparameters;
-  record.dtype = plan.shape.dtype;
+  record.dtype = WantedDType();
+  record.validation_stride = data.validation_stride;
   record.seq_len = seq_len;
   record.micro_batch_tokens = plan.shape.micro_batch_tokens;
   record.files = files;
@@ -393,8 +421,13 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   if (!result.finished) return result;
 
   if (is_tuned) ShowSample("after", result.last);
-  if (result.last.validation && tokens_[1].all_text())
-    result.validation_bits_per_byte = result.last.validation->BitsPerByte(tokens_[1].text_bytes());
+  if (result.last.validation && tokens_[1].all_text()) {
+    // Under a stride, the scored tokens stand for them all.
+    const Score& score = *result.last.validation;
+    result.validation_bits_per_byte =
+        score.BitsPerByte(tokens_[1].text_bytes()) *
+        (static_cast<double>(data.validation.scored_tokens()) / static_cast<double>(score.tokens));
+  }
   datasets_.clear();
   tokens_.clear();
   if (!options_.keep_cache) folder_.RemoveCache();
@@ -454,8 +487,11 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   // A finished run that is given more steps must not lose its model to a worse one.
   if (start.step > 0 && start.step == record.model_steps &&
       start.step < record.hyperparameters.steps) {
-    const auto kept =
-        Evaluate(learner, {.train = data.train, .validation = data.validation}, is_interrupted);
+    const auto kept = Evaluate(learner,
+                               {.train = data.train,
+                                .validation = data.validation,
+                                .validation_stride = data.validation_stride},
+                               is_interrupted);
     if (!kept) return {.steps_done = start.step};
     if (kept->validation) best.Offer(start.step, kept->validation->loss());
   }

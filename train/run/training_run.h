@@ -82,11 +82,17 @@ class TrainingRun {
 
  private:
   MemoryOptions memory() const;
+  // A device that lacks it uses its own, but the record keeps it for the next.
+  DType WantedDType() const;
   // Collective: on the slowest rank, from the device's peak.
   double GuessSpeed(const StepShape& shape);
   // Collective.
-  Hyperparameters ChooseRecipe(const ModelConfig& config, const LoraConfig& lora,
-                               const Stages& stages);
+  // Collective: how many the run could train on in the time that --minutes leaves.
+  double AffordableTokens(const ModelConfig& config, const LoraConfig& lora, const Stages& stages);
+  // A short run validates on only some of the examples that it held out by default.
+  int64_t ChooseValidationStride(std::optional<double> affordable_tokens) const;
+  Hyperparameters ChooseRecipe(const TrainingData& data, const Stages& stages,
+                               std::optional<double> affordable_tokens) const;
   // Collective: one that fits every rank.
   MemoryPlan AgreeOnPlan(const ModelConfig& config, const LoraConfig& lora,
                          const Hyperparameters& hyperparameters) const;

@@ -64,6 +64,8 @@ TEST_F(ArithmeticTest, AResumeKeepsItsIntegersWhereTheDeviceHasThem) {
     EXPECT_THAT(IntegersOf(is_gradient), ElementsAre(dtype));
     Lengthen();
     EXPECT_THAT(IntegersOf(is_gradient, /*has_integers=*/false), ElementsAre(std::nullopt));
+    Lengthen();
+    EXPECT_THAT(IntegersOf(is_gradient), ElementsAre(dtype));
   }
 }
 

@@ -185,6 +185,15 @@ TEST_F(MinutesTest, LittleDataEndsEarlyAndLittleTimeEndsLate) {
   EXPECT_THAT(log_, HasSubstr("the run ends late"));
 }
 
+TEST_F(MinutesTest, AShortRunOnMuchDataValidatesOnSomeOfItAndResumesOnTheSame) {
+  options_.data.paths = {folder_.Write("long.txt", MadeUpText(40000))};
+  const RunResult result = RunOnMachine(options_);
+  EXPECT_THAT(machine_.now, IsOnTime(6)) << log_;
+  EXPECT_THAT(log_, HasSubstr("a validation takes only"));
+  EXPECT_GT(result.steps_done, 50);
+  EXPECT_EQ(RunOnMachine(options_).validation_bits_per_byte, result.validation_bits_per_byte);
+}
+
 TEST_F(MinutesTest, ASlowMachineGetsASmallerModelThanTheDefault) {
   options_.arch.reset();
   RunOnMachine(options_);
