@@ -58,6 +58,7 @@ HWY_INLINE Vector CoarseExp(Vector x) {
   // The quartic with the least relative error from 2^fraction, of those that are exact at 0.
   Vector series = hn::MulAdd(fraction, Splat(0.009582853F), Splat(0.055906426F));
   series = hn::MulAdd(fraction, series, Splat(0.24024099F));
+  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted, and only near ln 2.
   series = hn::MulAdd(fraction, series, Splat(0.6931242F));
   series = hn::MulAdd(fraction, series, Splat(1));
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-87)), hn::Mul(PowerOfTwo(biased), series));

@@ -43,10 +43,15 @@ HWY_INLINE Integers AddProduct(Vector left, Vector right, Integers sum) {
                                      hn::BitCast(hn::Repartition<int8_t, Tag>(), left), sum);
   } else {
     const hn::Repartition<int16_t, Tag> halves;
+    const auto left_pairs = hn::BitCast(halves, left);
+    const auto right_pairs = hn::BitCast(halves, right);
+#if HWY_ARCH_X86
+    // One instruction with VNNI. Only x86 keeps each sum in its own lane, and leaves `odd` alone.
     Integers odd = hn::Zero(IntegerTag());
-    sum = hn::ReorderWidenMulAccumulate(IntegerTag(), hn::BitCast(halves, left),
-                                        hn::BitCast(halves, right), sum, odd);
-    sum = hn::RearrangeToOddPlusEven(sum, odd);
+    sum = hn::ReorderWidenMulAccumulate(IntegerTag(), left_pairs, right_pairs, sum, odd);
+#else
+    sum = hn::Add(sum, hn::WidenMulPairwiseAdd(IntegerTag(), left_pairs, right_pairs));
+#endif
   }
   return sum;
 }
@@ -283,6 +288,16 @@ HWY_INLINE void MultiplyFittingTile(const Tile& tile, int64_t rows) {
   MultiplyTile<kVectors, kElement>(tile, std::make_integer_sequence<int, kRows * kVectors>());
 }
 
+// Tiles that are not whole have left their sums in c.
+inline void RoundEdges(const Matrix& c, int64_t width, const RoundedOutput& rounded) {
+  for (int64_t row = 0; row < c.rows; ++row) {
+    const int64_t col = row < c.rows - c.rows % kTileRows ? c.cols - c.cols % width : 0;
+    if (col == c.cols) continue;
+    const Floats to(rounded.matrix, row, col);
+    ScaleAdd(c.cols - col, 1, {c, row, col}, rounded.accumulate ? to : Floats(), to);
+  }
+}
+
 // A strip stays in the first-level cache while the panels stream past it from the second.
 template <int kVectors, DType kElement>
 void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool accumulate,
@@ -338,13 +353,7 @@ void Multiply(const Strips& left, const Panels& right, const Matrix& c, bool acc
       MultiplyFittingTile<kTileRows, kVectors, kElement>(edge, c.rows - row);
     }
   }
-  // The other tiles have left their sums in c.
-  for (int64_t row = 0; rounded.matrix.present() && row < c.rows; ++row) {
-    const int64_t col = row < c.rows - c.rows % kTileRows ? c.cols - c.cols % width : 0;
-    if (col == c.cols) continue;
-    const Floats to(rounded.matrix, row, col);
-    ScaleAdd(c.cols - col, 1, {c, row, col}, rounded.accumulate ? to : Floats(), to);
-  }
+  if (rounded.matrix.present()) RoundEdges(c, width, rounded);
 }
 
 template <DType kElement, typename... Sums>

@@ -19,6 +19,7 @@ namespace lapidary::cpu::HWY_NAMESPACE {
 using IntegerTag = hn::RebindToSigned<Tag>;
 using Integers = hn::Vec<IntegerTag>;
 
+// NOLINTBEGIN(*-casting,*-c-style-cast): clang-tidy takes each use of kElement here for a cast.
 template <DType kElement>
 inline constexpr WordFormat kFormat(kElement);
 template <DType kElement>
@@ -26,6 +27,7 @@ inline constexpr int64_t kWholeBlockWords = kFormat<kElement>.WordsFor(kScaledDe
 // A block's products add up within an int32.
 template <DType kElement>
 inline constexpr float kLargestInteger = kElement == DType::kInt8 ? 127 : 4095;
+// NOLINTEND(*-casting,*-c-style-cast)
 
 // The instruction for bytes takes one side unsigned, so the right operand's are raised by this.
 inline constexpr int32_t kByteOffset = 128;
@@ -103,7 +105,7 @@ HWY_INLINE void QuantizeBlock(int64_t count, Floats source, const Quantizing& ho
 template <DType kElement, bool kFromBf16>
 void QuantizeRowsOf(const Matrix source, const Quantizing how, const Matrix words) {
   for (int64_t row = 0; row < source.rows; ++row) {
-    float* to = words.Row<float>(row);
+    auto* to = words.Row<float>(row);
     for (int64_t first = 0; first < source.cols; first += kScaledDepth) {
       const Floats block = Typed<kFromBf16>({source, row, first});
       const Quantizing own = {.factors = how.factors + first, .is_left = how.is_left};

@@ -35,9 +35,9 @@ inline void SelectLarge(int64_t count, Floats values, const float* radii, float 
     at.Store(hn::Mul(hn::Abs(at.Load(values)), at.Load(radii)), errors);
   });
   std::fill(errors + count, errors + padded, 0);
-  // The first threshold is safe whatever the row holds. A bisection raises it by up to 181 times.
+  // The first threshold is safe whatever the row holds. A bisection raises it by up to 192 times.
   float threshold = allowed / static_cast<float>(count);
-  for (const float factor : {16.0F, 4.0F, 2.0F, 1.4142F}) {
+  for (const float factor : {16.0F, 4.0F, 2.0F, 1.5F}) {
     if (SumBelow(padded, errors, threshold * factor) <= allowed) threshold *= factor;
   }
 
