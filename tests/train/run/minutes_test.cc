@@ -146,6 +146,38 @@ TEST_F(MinutesTest, AResumeIsExactAtAnySpeed) {
   EXPECT_TRUE(Snapshot(options_.out) == finished);
 }
 
+// The fixture was stopped after step 56, and its metrics go on as the run would have. It must never
+// be made again.
+TEST_F(MinutesTest, AStoredRunResumesAsItBegan) {
+  const std::filesystem::path fixture = SourcePath("tests/fixtures/timed_run");
+  std::filesystem::copy(fixture / "run", options_.out, std::filesystem::copy_options::recursive);
+  const std::vector<Json> recorded = Metrics();
+  options_.data.paths = {fixture / "text.txt"};
+  options_.arch = SourcePath("tests/fixtures/version1");
+  options_.hyperparameters = {.seq_len = 16, .batch_size = 8, .minutes = 0.5};
+  options_.hyperparameters.optimizer.rule = OptimizerOptions::Rule::kMuon;
+  EXPECT_EQ(RunOnMachine(options_).steps_done, 270);
+  EXPECT_THAT(log_, AllOf(HasSubstr("56 of 270 steps are done"), HasSubstr("int16")));
+  const std::vector<Json> resumed = Metrics();
+  for (size_t step = 56; step < 66; ++step)
+    EXPECT_NEAR(resumed.at(step)["loss"].get<double>(), recorded.at(step)["loss"].get<double>(),
+                1e-4);
+}
+
+TEST_F(MinutesTest, AFineTuneOfSeveralEpochsIsValidatedOnTheWay) {
+  options_.hyperparameters = {.seq_len = 256, .batch_size = 1, .steps = 1};
+  Run();
+  FinetuneOptions tune;
+  tune.model = options_.out;
+  tune.out = folder_ / "tuned";
+  UseIds(40);
+  tune.data = {.paths = options_.data.paths, .val_fraction = 0.2};
+  tune.hyperparameters.minutes = 0.1;
+  const int64_t steps = RunOnMachine(tune).steps_done;
+  EXPECT_THAT(log_, HasSubstr("fit in"));
+  EXPECT_LE(ReadJsonFile(tune.out / kRunRecordFile)["eval_every"], steps / 2) << log_;
+}
+
 TEST_F(MinutesTest, NoCheckpointIsSavedBeforeTheLengthIsRecorded) {
   options_.loop.save_every = 1;
   steering_.stop_after = [&](int64_t step) {
