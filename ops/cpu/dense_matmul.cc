@@ -3,13 +3,12 @@
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
 // Nor does it depend on whether the product is computed as its transpose.
 
-#include "ops/cpu/balancing.h"
-#include "ops/cpu/matmul.h"
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "ops/cpu/balancing.h"
+#include "ops/cpu/matmul.h"
 #include "ops/cpu/product.h"
 
 namespace lapidary::cpu {

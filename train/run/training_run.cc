@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "train/run/agreement.h"
 #include "train/run/checkpoint.h"
 #include "train/run/disk_plan.h"
-#include "train/run/speed.h"
 #include "train/step/device_check.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
@@ -130,39 +128,6 @@ TrainingRun::TrainingRun(Backend& backend, ThreadPool& pool, const RunOptions& o
           AgreedRequest(std::move(request), corpus, task_data_.has_value(), communicators.hosts),
           communicators.hosts, corpus.FileDigests(), options.data.allow_changed_data) {}
 
-double TrainingRun::SecondsLeft() const {
-  const double left = 60 * options_.hyperparameters.minutes.value_or(0) - clock_();
-  return std::max(communicators_.hosts.AllGather(left).front(), 0.0);
-}
-
-double TrainingRun::GuessSpeed(const StepShape& shape) {
-  if (!peak_flops_) {
-    peak_flops_ =
-        std::ranges::min(communicators_.hosts.AllGather(backend_.MeasurePeakFlops(shape.dtype)));
-  }
-  return GuessSecondsPerToken(*peak_flops_, shape);
-}
-
-double TrainingRun::SecondsPerToken(const ModelConfig& config, int64_t seq_len,
-                                    int64_t batch_size) {
-  ProcessGroup& ranks = communicators_.hosts;
-  std::optional<MemoryPlan> plan;
-  try {
-    plan = Plan(config, {}, seq_len, {.batch_size = batch_size}, memory());
-  } catch (const Error&) {
-    plan.reset();  // If no size fits, CheckDevice says why.
-  }
-  if (std::ranges::min(ranks.AllGather(plan ? 1 : 0)) == 0 || !plan)
-    return std::numeric_limits<double>::infinity();
-  // Where there is time for only a few steps, none can be spared, and such long ones are near the
-  // guess.
-  constexpr double kFewSteps = 200;
-  const double guess = GuessSpeed(plan->shape);
-  if (kFewSteps * guess * static_cast<double>(batch_size * seq_len) > SecondsLeft()) return guess;
-  return std::ranges::max(ranks.AllGather(
-      TimeSecondsPerToken(backend_, pool_, *plan, batch_size, communicators_, clock_)));
-}
-
 void TrainingRun::Prepare(const std::function<void()>& work) const {
   communicators_.hosts.MainRankFirst([&] {
     if (!communicators_.hosts.rank_info().is_main()) folder_.RequireShared();
@@ -226,29 +191,6 @@ Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) co
   return data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
       options_.hyperparameters.seq_len.value_or(config.max_positions), corpus_.has_chats());
-}
-
-double TrainingRun::AffordableTokens(const ModelConfig& config, const LoraConfig& lora,
-                                     const Stages& stages) {
-  const Dataset& train = datasets_[0];
-  const double seconds_per_token =
-      stages.seconds_per_token ? *stages.seconds_per_token
-                               : GuessSpeed(Plan(config, lora, train.positions() / train.size(),
-                                                 {.batch_size = 1}, memory())
-                                                .shape);
-  return SecondsLeft() / seconds_per_token;
-}
-
-int64_t TrainingRun::ChooseValidationStride(std::optional<double> affordable_tokens) const {
-  constexpr int64_t kLeastExamples = 8;
-  constexpr double kShareOfTime = 0.1;
-  const Dataset& validation = datasets_[1];
-  const int64_t most = std::max<int64_t>(1, validation.size() / kLeastExamples);
-  if (const auto& earlier = resumed()) return std::min(earlier->validation_stride, most);
-  if (!affordable_tokens || !options_.data.val_data.empty() || options_.data.val_fraction) return 1;
-  const double stride = static_cast<double>(validation.positions()) /
-                        std::max(1.0, kShareOfTime * *affordable_tokens);
-  return std::clamp<int64_t>(std::llround(stride), 1, most);
 }
 
 Hyperparameters TrainingRun::ChooseRecipe(const TrainingData& data, const Stages& stages,
@@ -322,20 +264,6 @@ bool TrainingRun::IsInterrupted() const {
 void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluation) const {
   if (sample_ && evaluation.sample && (options_.save_samples || !MayHoldLog(options_.out)))
     sample_->Show(heading, evaluation.sample);
-}
-
-Pacer::Budget TrainingRun::MeasureBudget(const Learner& learner, int64_t most_steps,
-                                         double validation_seconds) const {
-  const int64_t checkpoint_bytes = CheckpointBytes(learner, CheckpointKind::kStep);
-  double seconds_per_byte = 0;  // The main rank alone writes, and its pacer decides.
-  communicators_.hosts.OnMainRank(
-      [&] { seconds_per_byte = TimeSecondsPerByte(folder_.cache(), checkpoint_bytes, clock_); });
-  return {.end = 60 * options_.hyperparameters.minutes.value_or(0),
-          .validation = validation_seconds,
-          .checkpoint = seconds_per_byte * static_cast<double>(checkpoint_bytes),
-          .weights = seconds_per_byte *
-                     static_cast<double>(CheckpointBytes(learner, CheckpointKind::kBest)),
-          .most_steps = most_steps};
 }
 
 Evaluation TrainingRun::EvaluateStart(const Learner& learner, const TrainingData& data) const {

@@ -86,7 +86,6 @@ class TrainingRun {
   DType WantedDType() const;
   // Collective: on the slowest rank, from the device's peak.
   double GuessSpeed(const StepShape& shape);
-  // Collective.
   // Collective: how many the run could train on in the time that --minutes leaves.
   double AffordableTokens(const ModelConfig& config, const LoraConfig& lora, const Stages& stages);
   // A short run validates on only some of the examples that it held out by default.
