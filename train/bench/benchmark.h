@@ -11,9 +11,6 @@
 
 namespace lapidary {
 
-// The mean number of keys that a token of an example sees. `window` is 0 for none.
-double MeanKeysSeen(int64_t seq_len, int64_t window);
-
 struct OpTotals {
   int64_t calls = 0;
   double seconds = 0;
@@ -36,11 +33,6 @@ class ProfilingBackend : public ForwardingBackend {
   int64_t seq_len_;
   std::map<std::string, OpTotals> totals_;
 };
-
-// The multiplications and additions of one token's forward and backward pass, in an example of
-// `seq_len`. Masked attention scores and recomputation are not counted.
-double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len,
-                             const LoraConfig& lora = {});
 
 struct BenchmarkResult {
   double tokens_per_second = 0;  // In the median step, over all ranks.

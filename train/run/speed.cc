@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "train/bench/benchmark.h"
+#include "train/step/flops.h"
 #include "util/io/file.h"
 
 namespace lapidary {

@@ -16,6 +16,7 @@
 #include "train/bench/benchmark.h"
 #include "train/memory_plan.h"
 #include "train/optim/schedule.h"
+#include "train/step/flops.h"
 
 namespace lapidary::testing {
 namespace {
