@@ -208,12 +208,19 @@ Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, cons
   const Matrix d_hidden = context.AllocateLike(hidden);
   context.Run(FillOp{.output = d_hidden});
   const bool frozen = !projection.weight.gradient.present();
+  // int8 rounds most probabilities to nothing, which a new model feels. A small head can do
+  // without.
+  constexpr int64_t kSmallVocabulary = 8192;
+  const bool avoids_int8 = context.integers() == DType::kInt8 && !frozen &&
+                           projection.weight.value.rows <= kSmallVocabulary;
+  if (avoids_int8) context.MultiplyIn(context.dtype());
   ForEachChunk(
       context, batch, hidden, weights, losses, d_hidden,
       frozen ? batch.targets.cols : context.traits().head_chunk_rows, [&](const Scored& scored) {
         return frozen ? ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale)
                       : ScoreWholeRows(*this, context, scored, loss_scale);
       });
+  if (avoids_int8) context.MultiplyIn(DType::kInt8);
   return d_hidden;
 }
 

@@ -34,6 +34,10 @@ class ArithmeticTest : public PretrainTest {
     return found;
   }
 
+  bool IsGradient(const MatmulOp& op) const { return op.transpose_a && !is_updating_; }
+  // Only the vocabulary has room for every byte.
+  static bool IsHeads(const MatmulOp& gradient) { return gradient.c.rows > 256; }
+
   void Lengthen() {
     options_.hyperparameters.steps = options_.hyperparameters.steps.value_or(0) + 1;
   }
@@ -41,20 +45,23 @@ class ArithmeticTest : public PretrainTest {
   bool is_updating_ = false;
 };
 
-TEST_F(ArithmeticTest, Int8MakesGradientsButNeitherUpdatesNorValidations) {
+TEST_F(ArithmeticTest, Int8MakesGradientsButNoUpdateValidationOrSmallHead) {
   options_.dtype = DType::kInt8;
   options_.hyperparameters.optimizer.rule = OptimizerOptions::Rule::kMuon;
-  EXPECT_THAT(IntegersOf([&](const MatmulOp& op) { return op.transpose_a && !is_updating_; }),
+  EXPECT_THAT(IntegersOf([&](const MatmulOp& op) { return IsGradient(op) && !IsHeads(op); }),
               ElementsAre(DType::kInt8));
   Lengthen();
   EXPECT_THAT(IntegersOf([&](const MatmulOp& /*op*/) { return is_updating_; }),
+              ElementsAre(std::nullopt));
+  Lengthen();
+  EXPECT_THAT(IntegersOf([&](const MatmulOp& op) { return IsGradient(op) && IsHeads(op); }),
               ElementsAre(std::nullopt));
   // A finished run only validates.
   EXPECT_THAT(IntegersOf([](const MatmulOp& /*op*/) { return true; }), ElementsAre(std::nullopt));
 }
 
 TEST_F(ArithmeticTest, AResumeKeepsItsIntegersWhereTheDeviceHasThem) {
-  const auto is_gradient = [&](const MatmulOp& op) { return op.transpose_a && !is_updating_; };
+  const auto is_gradient = [&](const MatmulOp& op) { return IsGradient(op) && !IsHeads(op); };
   for (const DType dtype : {DType::kInt16, DType::kInt8}) {
     options_.out = folder_ / std::string(Name(dtype));
     options_.dtype = dtype;
