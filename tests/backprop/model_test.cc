@@ -47,7 +47,10 @@ TEST(ModelTest, ASparseGradientOfTheHeadIsAsGoodAsADenseOne) {
       const std::unique_ptr<Backend> cpu = MakeCpuBackend(pool);
       backend->around = [&](const AnyOp& op, const std::function<void()>& execute) {
         const auto* const product = std::get_if<MatmulOp>(&op);
-        if (drops || product == nullptr) return execute();
+        if (drops || product == nullptr) {
+          execute();
+          return;
+        }
         MatmulOp dense = *product;
         dense.sparse_error = 0;
         const int64_t bytes = cpu->WorkspaceBytes(dense);
