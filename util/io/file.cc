@@ -154,10 +154,6 @@ void AtomicFile::Write(std::span<const std::byte> bytes) {
   }
   if (bytes.size() > kBufferBytes) {
     WriteAll(descriptor_, bytes, path_);
-    // The disk then works while the rest is made, and Commit() has little left to wait for. It
-    // reports any failure.
-    constexpr size_t kWorthStarting = 1 << 20;
-    if (bytes.size() >= kWorthStarting) sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
     return;
   }
   unwritten_ += std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());

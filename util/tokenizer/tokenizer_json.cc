@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -14,7 +13,6 @@
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/tokenizer/pipeline_json.h"
-#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -37,165 +35,129 @@ struct TokenizerFile {
   std::string merge_text;
 };
 
-// Reads the two lists itself, several times as fast as the library, and leaves it all the rest.
-class Reader {
+// Each event returns false to stop at text that is not JSON, or that nests absurdly.
+class Reader final : public Json::json_sax_t {
  public:
-  // `source` names the file in messages.
-  Reader(std::string_view text, std::string_view source) : text_(text), source_(source) {}
+  Reader(TokenizerFile& file, std::string_view source) : file_(&file), source_(source) {}
 
-  TokenizerFile Read() && {
-    Expect(FindInvalidUtf8(text_) == std::string_view::npos);
-    if (text_.starts_with("\xEF\xBB\xBF")) at_ = 3;
-    if (Next() == '{') ReadMembers([&](std::string_view key) { ReadTopLevel(key); });
-    outside_lists_ += text_.substr(copied_);
-    try {
-      file_.tree = ParseJson(outside_lists_, source_);
-    } catch (const Error&) {
-      Expect(false);  // Its lines are not numbered as the file's.
-    }
-    return std::move(file_);
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool parse_error(size_t /*offset*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
   }
 
- private:
-  // Text that is not JSON gets the message that it would in any other file.
-  void Expect(bool holds) const {
-    if (holds) [[likely]]
-      return;
-    ParseJson(text_, source_);
-    Fail(
-        "{}: the model's vocab must give each token an id, and each of its merges must have two "
-        "parts, but at byte {} there is {}",
-        source_, at_, Excerpt(std::string(text_.substr(at_, 20))));
-  }
-
-  // The next byte that is not white space, or 0 at the end.
-  char Next() {
-    for (size_t at = at_; at < text_.size(); ++at) {
-      const char byte = text_[at];
-      if (byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t') continue;
-      at_ = at;
-      return byte;
-    }
-    return 0;
-  }
-
-  bool Take(char byte) {
-    if (Next() != byte) return false;
-    ++at_;
+  bool key(std::string& name) override {
+    key_ = name;
     return true;
   }
 
-  // Valid until the next call.
-  std::string_view String() {
-    Expect(Next() == '"');
-    size_t end = at_ + 1;
-    bool is_plain = true;
-    for (; end < text_.size() && text_[end] != '"'; ++end) {
-      is_plain = is_plain && text_[end] != '\\' && static_cast<uint8_t>(text_[end]) >= ' ';
-      if (text_[end] == '\\') ++end;
-    }
-    Expect(end < text_.size());
-    const std::string_view literal = text_.substr(at_, end + 1 - at_);
-    at_ = end + 1;
-    if (is_plain) return literal.substr(1, literal.size() - 2);
-    const Json value = Json::parse(literal, nullptr, /*allow_exceptions=*/false);
-    Expect(value.is_string());
-    return value.get_to(unescaped_);
+  bool number_unsigned(uint64_t value) override {
+    if (place_ != Place::kVocab) return Add(value);
+    file_->vocab.push_back({.spelling = key_, .id = value});
+    return true;
   }
 
-  // Goes to the comma or bracket after a value, which the library will check.
-  void Skip() {
-    int64_t depth = 0;
-    for (char byte = Next(); depth > 0 || (byte != ',' && byte != '}'); byte = Next()) {
-      Expect(byte != 0);
-      if (byte == '"') {
-        String();
-        continue;
-      }
-      if (byte == '{' || byte == '[') ++depth;
-      if (byte == '}' || byte == ']') --depth;
-      ++at_;
-    }
-  }
-
-  // From a container's opening bracket to past `closing`.
-  template <typename ReadItem>
-  void ReadItems(char closing, const ReadItem& read_item) {
-    ++at_;
-    if (Take(closing)) return;
-    read_item();
-    while (Take(',')) read_item();
-    Expect(Take(closing));
-  }
-
-  template <typename ReadValue>
-  void ReadMembers(const ReadValue& read_value) {
-    ReadItems('}', [&] {
-      const std::string_view key = String();
-      Expect(Take(':'));
-      read_value(key);
-    });
-  }
-
-  void ReadTopLevel(std::string_view key) {
-    if (key == "model" && Next() == '{') {
-      ReadMembers([&](std::string_view field) { ReadInModel(field); });
+  // A merge is written as ["left", "right"] or as "left right".
+  bool string(std::string& value) override {
+    const std::string_view text = value;
+    if (place_ == Place::kMerges) {
+      const size_t space = std::min(text.find(' '), text.size());
+      AddLeft(text.substr(0, space));
+      AddRight(text.substr(std::min(space + 1, text.size())));
+    } else if (place_ == Place::kLeft) {
+      AddLeft(text);
+      place_ = Place::kRight;
+    } else if (place_ == Place::kRight) {
+      AddRight(text);
+      place_ = Place::kAfterRight;
     } else {
-      Skip();
+      return Add(value);
     }
+    return true;
   }
 
-  void ReadInModel(std::string_view key) {
-    const bool is_vocab = key == "vocab" && Next() == '{';
-    if (!is_vocab && (key != "merges" || Next() != '[')) {
-      Skip();
-      return;
-    }
-    outside_lists_ += text_.substr(copied_, at_ + 1 - copied_);
-    if (is_vocab) {
-      ReadMembers([&](std::string_view spelling) { ReadEntry(spelling); });
-    } else {
-      ReadItems(']', [&] { ReadMerge(); });
-    }
-    copied_ = at_ - 1;
+  bool start_object(size_t /*size*/) override {
+    return Open(Json::object(), "vocab", Place::kVocab);
+  }
+  bool end_object() override { return Close(); }
+
+  bool start_array(size_t /*size*/) override {
+    if (place_ != Place::kMerges) return Open(Json::array(), "merges", Place::kMerges);
+    place_ = Place::kLeft;
+    return true;
   }
 
-  void ReadEntry(std::string_view spelling) {
-    const bool starts_with_zero = Next() == '0';
-    const char* const digits = text_.data() + at_;
-    uint64_t id = 0;
-    const auto [end, error] = std::from_chars(digits, text_.data() + text_.size(), id);
-    Expect(error == std::errc() && (!starts_with_zero || end == digits + 1));
-    at_ += end - digits;
-    file_.vocab.push_back({.spelling = std::string(spelling), .id = id});
+  bool end_array() override {
+    Require(place_ != Place::kLeft && place_ != Place::kRight,
+            "{}: one of the merges has fewer than two parts", source_);
+    if (place_ != Place::kAfterRight) return Close();
+    place_ = Place::kMerges;
+    return true;
   }
 
-  // It is written as ["left", "right"] or as "left right".
-  void ReadMerge() {
-    std::string& text = file_.merge_text;
-    size_t middle = 0;
-    if (Take('[')) {
-      middle = text.append(String()).size();
-      Expect(Take(','));
-      text += String();
-      Expect(Take(']'));
-    } else {
-      const std::string_view both = String();
-      const size_t space = std::min(both.find(' '), both.size());
-      middle = text.append(both.substr(0, space)).size();
-      text += both.substr(std::min(space + 1, both.size()));
+ private:
+  enum class Place : uint8_t { kTree, kVocab, kMerges, kLeft, kRight, kAfterRight };
+  static constexpr size_t kMaxDepth = 128;
+
+  Json& Insert(Json value) {
+    if (place_ != Place::kTree) {
+      Fail("{}: {} does not belong in the model's {}", source_, Excerpt(value),
+           place_ == Place::kVocab ? "vocab" : "merges");
     }
-    file_.merges.push_back({.middle = middle, .end = text.size()});
+    if (open_.empty()) return file_->tree = std::move(value);
+    Json& parent = *open_.back();
+    return parent.is_array() ? parent.emplace_back(std::move(value))
+                             : parent[key_] = std::move(value);
   }
 
-  std::string_view text_;
+  bool Add(Json value) {
+    Insert(std::move(value));
+    return true;
+  }
+
+  // Enters `list` if the container is the model's field `name`.
+  bool Open(Json container, std::string_view name, Place list) {
+    if (open_.size() == 1) in_model_ = key_ == "model";
+    open_.push_back(&Insert(std::move(container)));
+    if (in_model_ && open_.size() == 3 && key_ == name) place_ = list;
+    return open_.size() <= kMaxDepth;
+  }
+
+  bool Close() {
+    open_.pop_back();
+    place_ = Place::kTree;
+    return true;
+  }
+
+  void AddLeft(std::string_view part) {
+    file_->merges.push_back({.middle = file_->merge_text.append(part).size()});
+  }
+  void AddRight(std::string_view part) {
+    file_->merges.back().end = file_->merge_text.append(part).size();
+  }
+
+  TokenizerFile* file_;
   std::string_view source_;
-  size_t at_ = 0;
-  std::string unescaped_;
-  std::string outside_lists_;  // The text up to `copied_`, with the lists emptied.
-  size_t copied_ = 0;
-  TokenizerFile file_;
+  std::vector<Json*> open_;
+  std::string key_;
+  bool in_model_ = false;
+  Place place_ = Place::kTree;
 };
+
+// `source` names the file in messages.
+TokenizerFile ParseTokenizerFile(std::string_view text, std::string_view source) {
+  TokenizerFile file;
+  Reader reader(file, source);
+  if (!Json::sax_parse(text, &reader)) {
+    ParseJson(text, source);  // Throws the message that every other JSON file would get.
+    Fail("{} nests too deeply", source);
+  }
+  return file;
+}
 
 // The ids of tokens by their spellings, in one flat array: Gemma's merges make 1.5 million
 // look-ups.
@@ -306,7 +268,7 @@ Json BosTemplate(const std::string& bos, int32_t bos_id) {
 }  // namespace
 
 TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source) {
-  const TokenizerFile file = Reader(text, source).Read();
+  const TokenizerFile file = ParseTokenizerFile(text, source);
   try {
     return {.pipeline = ReadPipeline(file.tree, source),
             .vocabulary = ReadVocabulary(file, source)};
