@@ -3,8 +3,9 @@ project(lapidary VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAPIDARY_TESTS "Build the tests" ON)
 option(LAPIDARY_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF)
-set(LAPIDARY_HEAD_SIZES "64;128;192;192/128;256" CACHE STRING
-  "The head sizes whose attention is compiled for tensor cores. Others take slower kernels")
+set(LAPIDARY_HEAD_SIZES "64;128;192;192/128;256;512" CACHE STRING
+  "The head sizes whose attention is compiled for tensor cores. Others take the next larger")
+set(LAPIDARY_HIP_ARCHITECTURES "" CACHE STRING "The AMD GPUs to build the back end for, such as gfx90a")
 option(LAPIDARY_MPI "Train across processes, if MPI is found" ON)
 option(LAPIDARY_UNITY "Compile the sources of each folder as one unit" ON)
 option(LAPIDARY_WERROR "Treat compiler warnings as errors" OFF)
@@ -12,6 +13,7 @@ option(LAPIDARY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanit
 
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Hip.cmake)
 
 # Each library includes only from those before it.
 add_subdirectory(util)

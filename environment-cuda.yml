@@ -7,4 +7,4 @@ dependencies:
   - cuda-version=13.0
   - cuda-nvcc-impl
   - libcublas-dev
-  - nccl
+  - nccl=2.29

@@ -10,3 +10,5 @@ dependencies:
   - mypy=2.3
   - shellcheck=0.11
   - mold  # Links the sanitizer build several times faster.
+  - cuda-cuobjdump=13.0  # With the next, reads the compiled GPU kernels.
+  - cuda-nvdisasm=13.0

@@ -130,7 +130,8 @@ ModelConfig Miniature(ModelConfig config) {
     layer.kv_heads = std::min<int64_t>(layer.kv_heads, 2);
     layer.query_heads = group * layer.kv_heads;
     layer.feed_forward_size = std::min<int64_t>(layer.feed_forward_size, 76);
-    layer.window = std::min<int64_t>(layer.window, 5);
+    // A window of 1 would leave queries and keys with no gradient but rounding.
+    if (layer.window > 0) layer.window = std::clamp<int64_t>(layer.window, 2, 5);
     if (std::ranges::find(kinds, layer) == kinds.end()) kinds.push_back(layer);
   }
   if (kinds.size() == 1 && config.layers.size() > 1) kinds.push_back(kinds[0]);

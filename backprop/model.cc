@@ -58,15 +58,20 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
 }
 
 void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables) {
+  const auto norm_before = [&](size_t block) {
+    return block < config_.layers.size() ? Format("layers.{}.attention.pre_norm", block)
+                                         : std::string("final_norm");
+  };
   embedding_ = Embedding::Declare(store, config_);
-  blocks_.clear();
   gradients_before_ = {store.gradient_elements()};
+  first_norm_ = PreNorm::Declare(store, config_, norm_before(0));
+  blocks_.clear();
   for (size_t index = 0; index < config_.layers.size(); ++index) {
-    blocks_.push_back(Block::Declare(store, config_, config_.layers[index], rope_tables[index],
-                                     Format("layers.{}.", index)));
     gradients_before_.push_back(store.gradient_elements());
+    blocks_.push_back(Block::Declare(store, config_, config_.layers[index], rope_tables[index],
+                                     Format("layers.{}.", index), norm_before(index + 1)));
   }
-  final_norm_ = PreNorm::Declare(store, config_, "final_norm");
+  gradients_before_.push_back(store.gradient_elements());
   head_ = Head::Declare(store, config_, embedding_);
   parameters_ = store.parameters();
 }
@@ -115,21 +120,26 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   if (keep != Keep::kNothing) pass.batch.target_uses = head_.rows.FindUses(context, batch.targets);
 
   pass.embedding = embedding_.Forward(context, pass.batch);
-  Matrix residual = pass.embedding.output;
-  Matrix spare;  // When nothing is kept, the stream alternates between two matrices.
+  pass.first_norm = first_norm_.Forward(context, pass.embedding.output);
+  Stream stream = {.residual = pass.first_norm.residual, .normed = pass.first_norm.output};
+  Stream spare;  // When nothing is kept, the stream alternates between two places.
   pass.layers.reserve(blocks_.size());
   for (size_t index = 0; index < blocks_.size(); ++index) {
-    const Matrix output = spare.present() ? spare : context.AllocateLike(residual);
+    const bool is_last = index + 1 == blocks_.size();
+    const int64_t rows = is_last ? std::ssize(batch.scored_rows) : batch.size();
+    const Stream output = spare.residual.present() ? spare.First(rows)
+                                                   : Stream::Allocate(context, rows, config_.width);
     Arena::Scope scope(context.arena());
-    const BlockInputs inputs = {.residual = residual,
+    const BlockInputs inputs = {.stream = stream,
                                 .layout = pass.batch.layout,
-                                .cache = caches.empty() ? LayerCache{} : caches[index]};
+                                .cache = caches.empty() ? LayerCache{} : caches[index],
+                                .wanted = is_last ? pass.batch.scored : TokenChoice{}};
     pass.layers.push_back(blocks_[index].Forward(context, inputs, output));
     if (keep == Keep::kEverything) scope.Keep();
-    if (keep == Keep::kNothing) spare = residual;
-    residual = output;
+    if (keep == Keep::kNothing) spare = stream;
+    stream = output;
   }
-  pass.final_norm = final_norm_.Forward(context, residual);
+  pass.output = stream;
   return pass;
 }
 
@@ -144,26 +154,30 @@ void Model::Backward(Context& context, const ForwardPass& pass,
                      const BackwardHooks& hooks) const {
   Require(pass.kept != Keep::kNothing, "Backward needs a forward pass that kept its activations");
   const Arena::Scope scope(context.arena());
-  const Matrix d_residual = context.AllocateLike(pass.final_norm.residual);
-  context.Run(FillOp{.output = d_residual});
-  {
-    const Arena::Scope head_scope(context.arena());
-    final_norm_.Backward(context, pass.final_norm, make_d_hidden(), d_residual);
-  }
-  const auto finish_from = [&](size_t block) {
-    if (hooks.finished) hooks.finished(gradients_.cols - gradients_before_[block]);
+  const auto finish_from = [&](size_t stage) {
+    if (hooks.finished) hooks.finished(gradients_.cols - gradients_before_[stage]);
   };
-  finish_from(blocks_.size());
+  const Stream d_stream = Stream::Allocate(context, pass.batch.tokens.cols, config_.width);
   for (size_t index = blocks_.size(); index-- > 0;) {
     const Arena::Scope block_scope(context.arena());
+    Stream d_output = d_stream;
+    if (index + 1 == blocks_.size()) {
+      d_output.normed = make_d_hidden();
+      finish_from(blocks_.size() + 1);
+      d_output.residual = context.AllocateLike(pass.output.residual);
+      context.Run(FillOp{.output = d_output.residual});
+    }
     ForwardLayer saved = pass.layers[index];
     if (pass.kept == Keep::kBlockInputs) {
-      saved = blocks_[index].Forward(context, saved.inputs, context.AllocateLike(d_residual));
+      saved = blocks_[index].Forward(
+          context, saved.inputs, Stream::Allocate(context, d_output.residual.rows, config_.width));
     }
-    blocks_[index].Backward(context, saved, d_residual);
-    finish_from(index);
+    blocks_[index].Backward(context, saved, d_output, d_stream);
+    finish_from(index + 1);
   }
-  embedding_.Backward(context, pass.embedding, d_residual, hooks.add_lookups);
+  first_norm_.Backward(context, pass.first_norm, d_stream.normed, d_stream.residual);
+  finish_from(0);
+  embedding_.Backward(context, pass.embedding, d_stream.residual, hooks.add_lookups);
 }
 
 void ClearAdapters(Context& context, const Model& model, const LoraConfig& lora) {
@@ -188,10 +202,11 @@ void MergeAdapters(Context& context, const Model& model, const LoraConfig& lora)
                             .table = weight});
     }
     if (!values.contains(name + ".lora_b")) continue;
-    const Matrix& b = values.at(name + ".lora_b");
-    context.Run(ConvertOp{.input = b, .output = b, .scale = lora.scale()});
-    context.Run(
-        MatmulOp{.a = b, .b = values.at(name + ".lora_a"), .c = weight, .accumulate = true});
+    context.Run(MatmulOp{.a = values.at(name + ".lora_b"),
+                         .b = values.at(name + ".lora_a"),
+                         .c = weight,
+                         .accumulate = true,
+                         .scale = lora.scale()});
   }
   ClearAdapters(context, model, lora);
 }

@@ -9,6 +9,7 @@
 #include "backprop/layers/block.h"
 #include "backprop/layers/embedding.h"
 #include "backprop/layers/head.h"
+#include "backprop/layers/pre_norm.h"
 
 namespace lapidary {
 
@@ -24,10 +25,11 @@ struct ForwardPass {
   Keep kept = Keep::kNothing;
   DeviceBatch batch;
   EmbeddingActivations embedding;
+  PreNormActivations first_norm;
   std::vector<ForwardLayer> layers;  // Only what `kept` says is still in memory.
-  PreNormActivations final_norm;
+  Stream output;                     // Of the scored tokens alone.
 
-  const Matrix& hidden() const { return final_norm.output; }  // [tokens, width]
+  const Matrix& hidden() const { return output.normed; }  // [scored, width]
 };
 
 // Lets the caller of Backward act on gradients as they are finished. Either may be empty.
@@ -66,7 +68,8 @@ class Model {
   // Each scored token's cross-entropy in nats: [1, scored], wide.
   Matrix Losses(Context& context, const ForwardPass& pass) const;
   // Adds a loss's gradient to gradients(). `make_d_hidden` runs first: it finishes the head's
-  // gradients, and returns that of pass.hidden(). Its memory is taken back before the blocks' turn.
+  // gradients, and returns that of pass.hidden(), which is then used up. Its memory is taken back
+  // after the last block's turn.
   void Backward(Context& context, const ForwardPass& pass,
                 const std::function<Matrix()>& make_d_hidden,
                 const BackwardHooks& hooks = {}) const;
@@ -81,13 +84,13 @@ class Model {
   ModelConfig config_;
   int64_t max_positions_ = 0;
   Embedding embedding_;
+  PreNorm first_norm_;
   std::vector<Block> blocks_;
-  PreNorm final_norm_;
   Head head_;
   std::vector<Parameter> parameters_;
   Matrix gradients_;
-  std::vector<int64_t>
-      gradients_before_;  // The elements declared before each block, and after all.
+  // The elements declared before each stage: the first norm, each block, and the head.
+  std::vector<int64_t> gradients_before_;
 };
 
 // Both need a context that computes in a wide type, in which an adapter's small changes are not

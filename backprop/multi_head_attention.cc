@@ -135,10 +135,10 @@ MultiHeadActivations MultiHeadAttention::Forward(Context& context,
     for (int32_t& row : seen) row = row < extra || inputs.key_mask[row - extra] ? 1 : 0;
     op.key_mask = context.Upload(seen);
   }
-  if (inputs.wants_weights) {
-    const int64_t longest = inputs.key_lengths.empty() ? 0 : std::ranges::max(inputs.key_lengths);
-    op.weights = context.Allocate(context.wide(), queries, config.heads * (extra + longest));
-  }
+  op.settings.longest =
+      extra + (inputs.key_lengths.empty() ? 0 : std::ranges::max(inputs.key_lengths));
+  if (inputs.wants_weights)
+    op.weights = context.Allocate(context.wide(), queries, config.heads * op.settings.longest);
   context.Run(op);
   saved.projection = projection.Forward(context, op.output);
   return saved;

@@ -17,9 +17,9 @@ install(TARGETS lapidary ${readers} RUNTIME_DEPENDENCY_SET needed DESTINATION ${
 if(POLICY CMP0207) # Unset, it warns of each library whose path is not normalised.
   install(CODE "cmake_policy(SET CMP0207 NEW)")
 endif()
-# The C library must be the host's own, and MPI the cluster's.
+# The C library and HIP's runtime must be the host's own, and MPI the cluster's.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${home}
-  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util)\\.so")
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util|amdhip64)\\.so")
 if(MPI_FOUND)
   target_link_options(lapidary_mpi PRIVATE LINKER:--enable-new-dtags)
   install(TARGETS lapidary_mpi DESTINATION ${home})
@@ -44,6 +44,11 @@ if(LAPIDARY_CUDA)
     PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CUDAToolkit_LIBRARY_DIR})
   file(REAL_PATH ${LAPIDARY_CUDA_RUNTIME} runtime)
   install(FILES ${runtime} DESTINATION ${home} RENAME libcudart_static.a)
+elseif(LAPIDARY_HIP_ARCHITECTURES)
+  # For the CMake package, which links every shared library in that folder.
+  file(REAL_PATH ${LAPIDARY_HIP_RUNTIME} hip_runtime)
+  cmake_path(GET hip_runtime FILENAME name)
+  install(CODE "file(CREATE_LINK [[${hip_runtime}]] \"\${root}/${home}/${name}\" SYMBOLIC)")
 endif()
 
 # The public headers, and whatever they include.

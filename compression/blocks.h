@@ -139,6 +139,7 @@ LAPIDARY_CODEC CodedBlock EncodeBlock(DType dtype, const BlockValues& values) {
   }
   CodedBlock block = {.scale = EncodeScale(dtype, lowest, highest), .bytes = {}};
   const float scale = DecodeScale(dtype, block.scale);
+  LAPIDARY_CODEC_UNROLL
   for (int index = 0; index < kBlockElements; ++index) {
     const uint8_t code = CodeOf(dtype, scale == 0 ? 0 : values[index] / scale);
     if (HasNibbles(dtype)) {
@@ -153,6 +154,7 @@ LAPIDARY_CODEC CodedBlock EncodeBlock(DType dtype, const BlockValues& values) {
 LAPIDARY_CODEC BlockValues DecodeBlock(DType dtype, const CodedBlock& block) {
   const float scale = DecodeScale(dtype, block.scale);
   BlockValues values;
+  LAPIDARY_CODEC_UNROLL
   for (int index = 0; index < kBlockElements; ++index) {
     const uint8_t code =
         HasNibbles(dtype) ? block.bytes[index % 16] >> (index / 16 * 4) & 15 : block.bytes[index];

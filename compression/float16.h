@@ -1,13 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 // The codecs are one source for the host and the GPU.
 #ifdef __CUDACC__
 #define LAPIDARY_CODEC __host__ __device__ __forceinline__
+#elif defined(__HIP__)
+#define LAPIDARY_CODEC __attribute__((host, device, always_inline)) inline
 #else
 #define LAPIDARY_CODEC inline
+#endif
+// A GPU can keep an array in registers only if every index is a constant.
+#if defined(__CUDA_ARCH__) || defined(__HIP__)
+#define LAPIDARY_CODEC_UNROLL _Pragma("unroll")
+#else
+#define LAPIDARY_CODEC_UNROLL
 #endif
 
 // The two 16-bit float formats, as bit patterns. Encoding rounds to nearest, ties to even.
@@ -15,13 +22,13 @@ namespace lapidary {
 
 LAPIDARY_CODEC uint32_t FloatToBits(float value) {
   uint32_t bits = 0;
-  std::memcpy(&bits, &value, sizeof(bits));
+  __builtin_memcpy(&bits, &value, sizeof(bits));
   return bits;
 }
 
 LAPIDARY_CODEC float FloatFromBits(uint32_t bits) {
   float value = 0;
-  std::memcpy(&value, &bits, sizeof(value));
+  __builtin_memcpy(&value, &bits, sizeof(value));
   return value;
 }
 

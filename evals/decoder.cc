@@ -92,11 +92,8 @@ std::vector<double> Decoder::Logits(std::span<const Feed> feeds) {
     feed.successors = std::span(last_only).last(feed.tokens.size());
   }
   std::vector<double> logits;
-  Run(marked, [&](const ForwardPass& pass, std::span<const size_t> owners) {
-    const Matrix rows = context_.Allocate(context_.dtype(), std::ssize(owners), pass.hidden().cols);
-    context_.Run(
-        GatherOp{.table = pass.hidden(), .indices = pass.batch.scored_rows, .output = rows});
-    std::vector<double> more = model_.head().Logits(context_, rows);
+  Run(marked, [&](const ForwardPass& pass, std::span<const size_t> /*owners*/) {
+    std::vector<double> more = model_.head().Logits(context_, pass.hidden());
     more.insert(more.begin(), logits.begin(), logits.end());
     logits = std::move(more);
   });

@@ -39,6 +39,16 @@ struct AttentionSettings {
   bool causal = true;
   MaskLayout mask_layout;
   AttentionDropout dropout;
+  // If not 0, no sequence has more keys. A GPU's backward pass is faster for knowing that.
+  int64_t longest = 0;
+  // Allows the roundings that fp8 tensor cores need. A back end uses them where it gains by them,
+  // and the reference always does. A tensor's unit is the largest power of two that is at most its
+  // largest magnitude, divided by 2^7 for e4m3 and by 2^14 for e5m2.
+  //   query, key and value become e4m3 multiples of their units, in both directions
+  //   d_output becomes e5m2 multiples of its unit
+  //   the weights that meet d_output become e4m3 multiples of 2^-8
+  //   dS / scale becomes e5m2 multiples of 2^9 value_size times the units of value and d_output
+  bool fp8 = false;
 };
 
 // Attention within each of a run of packed sequences. Sequence s owns the query rows
@@ -99,6 +109,9 @@ struct AttentionOp {
 //   d_query = dS key,  d_key = dS^T query,  d_value = weights^T d_output
 // the last two summed over the query heads that share them. Each gradient has the shape and type of
 // its operand, and the other operands are those of the AttentionOp.
+//
+// query, key and value may instead all be kFp8, which takes half the memory to keep. They are then
+// decoded to the type of output, which their gradients have too.
 struct AttentionBackwardOp {
   static constexpr std::string_view kName = "AttentionBackward";
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,6 +14,7 @@
 #include "ops/elementwise.h"
 #include "ops/gate.h"
 #include "ops/gather.h"
+#include "ops/join.h"
 #include "ops/matmul.h"
 #include "ops/paged_attention.h"
 #include "ops/rms_norm.h"
@@ -24,11 +26,12 @@
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, NormalizeOp,
-                           DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp, RmsNormOp,
-                           RmsNormBackwardOp, RopeOp, RopeBackwardOp, GateOp, GateBackwardOp,
-                           AttentionOp, AttentionBackwardOp, PagedAttentionOp, CrossEntropyOp,
-                           SoftmaxSliceOp, SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+using AnyOp =
+    std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, SumRowsOp, NormalizeOp,
+                 DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp, RmsNormOp,
+                 RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp, RopeBackwardOp, GateOp,
+                 GateBackwardOp, AttentionOp, AttentionBackwardOp, PagedAttentionOp, CrossEntropyOp,
+                 SoftmaxSliceOp, SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {
@@ -44,10 +47,11 @@ struct DeviceTraits {
   DType preferred_dtype = DType::kF32;  // The fastest that is as accurate as bf16.
   bool has_int16 = false;
   bool has_int8 = false;
-  int64_t head_chunk_rows = 0;     // Rows of logits that amortise reading the head's weights.
-  int64_t head_slice_entries = 0;  // A frozen head makes so many columns of logits at a time.
-  int64_t micro_batch_tokens = 0;  // More tokens at once than this gain no speed.
-  bool pads_rows = false;          // See Context::Allocate.
+  int64_t head_chunk_rows = 0;        // Rows of logits that amortise reading the head's weights.
+  int64_t head_slice_entries = 0;     // A frozen head makes so many columns of logits at a time.
+  int64_t micro_batch_tokens = 0;     // More tokens at once than this gain no speed.
+  int64_t update_elements = 1 << 21;  // An optimizer works on so many in scratch memory at a time.
+  bool pads_rows = false;             // See Context::Allocate.
 };
 
 // A device that holds memory and executes ops. Calls take effect in the order made, though perhaps
@@ -81,6 +85,16 @@ class Backend {
   // `workspace` has that many bytes, aligned as above, with any content. Allocates nothing. A case
   // that the back end does not support throws.
   virtual void Execute(const AnyOp& op, std::span<std::byte> workspace) = 0;
+
+  // The same two for one or more ops of one kind, in any order. A GPU saves launches by that.
+  virtual int64_t WorkspaceBytesTogether(std::span<const AnyOp> ops) const {
+    int64_t bytes = 0;
+    for (const AnyOp& op : ops) bytes = std::max(bytes, WorkspaceBytes(op));
+    return bytes;
+  }
+  virtual void ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) {
+    for (const AnyOp& op : ops) Execute(op, workspace);
+  }
 };
 
 }  // namespace lapidary

@@ -45,13 +45,9 @@ void ForEachBand(const Matrix& host, const Matrix& device, const Copy& copy) {
 
 }  // namespace
 
-Context::Context(Backend& backend, DType dtype, int64_t bytes)
-    : backend_(backend),
-      traits_(backend.Traits()),
-      dtype_(Stored(dtype)),
-      memory_(backend.Allocate(bytes)),
-      arena_({memory_.get(), static_cast<size_t>(bytes)}) {
-  if (IsScaledInteger(dtype)) integers_ = dtype;
+Context::Context(Backend& backend, DType dtype, int64_t bytes) : Context(backend, dtype) {
+  memory_ = backend.Allocate(bytes);
+  arena_ = Arena({memory_.get(), static_cast<size_t>(bytes)});
 }
 
 Context::Context(Backend& backend, DType dtype)
@@ -88,7 +84,11 @@ Matrix Context::Allocate(DType dtype, int64_t rows, int64_t cols) {
 }
 
 void Context::Run(const AnyOp& op) {
-  if (integers_ && std::holds_alternative<MatmulOp>(op)) {
+  const auto* const attention = std::get_if<AttentionBackwardOp>(&op);
+  if (attention != nullptr && attention->query.dtype == DType::kFp8) {
+    Check(op);
+    RunDecoded(*attention);
+  } else if (integers_ && std::holds_alternative<MatmulOp>(op)) {
     MatmulOp product = std::get<MatmulOp>(op);
     product.integers = integers_;
     Execute(product);
@@ -97,7 +97,28 @@ void Context::Run(const AnyOp& op) {
   }
 }
 
-void Context::Execute(const AnyOp& op) {
+void Context::RunTogether(std::span<const AnyOp> ops) {
+  if (ops.empty()) return;
+  for (const AnyOp& op : ops) {
+    Require(op.index() == ops[0].index(), "ops that run together must be of one kind");
+    Check(op);
+  }
+  const Arena::Scope scope(arena_);
+  const std::span<std::byte> workspace = arena_.AllocateBytes(backend_.WorkspaceBytesTogether(ops));
+  if (!planning()) backend_.ExecuteTogether(ops, workspace);
+}
+
+void Context::RunDecoded(AttentionBackwardOp op) {
+  const Arena::Scope scope(arena_);
+  for (Matrix* operand : {&op.query, &op.key, &op.value}) {
+    const Matrix decoded = Allocate(op.output.dtype, operand->rows, operand->cols);
+    Execute(DecompressOp{.input = *operand, .output = decoded});
+    *operand = decoded;
+  }
+  Execute(op);
+}
+
+void Context::Check(const AnyOp& op) const {
   if (!planning()) Trace(op);
   std::visit(
       [](const auto& typed) {
@@ -105,6 +126,10 @@ void Context::Execute(const AnyOp& op) {
         CheckAliasing(typed);
       },
       op);
+}
+
+void Context::Execute(const AnyOp& op) {
+  Check(op);
   const Arena::Scope scope(arena_);
   const std::span<std::byte> workspace = arena_.AllocateBytes(backend_.WorkspaceBytes(op));
   if (!planning()) backend_.Execute(op, workspace);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ops/backend.h"
@@ -30,6 +31,20 @@ class Context {
   std::optional<DType> integers() const { return integers_; }
   // Changes to the fastest arithmetic that is as accurate as `dtype`, whose stored type is dtype().
   void MultiplyIn(DType dtype);
+  // The same, until its life ends.
+  class Multiplying {
+   public:
+    Multiplying(Context& context, DType dtype) : context_(context), before_(context.integers_) {
+      context.MultiplyIn(dtype);
+    }
+    ~Multiplying() { context_.integers_ = before_; }
+    Multiplying(const Multiplying&) = delete;
+    Multiplying& operator=(const Multiplying&) = delete;
+
+   private:
+    Context& context_;
+    std::optional<DType> before_;
+  };
   // True inside Plan(), where preparing values on the host would be wasted.
   bool planning() const { return memory_ == nullptr; }
 
@@ -42,6 +57,8 @@ class Context {
 
   // Checks the op's shapes, types and aliasing, then executes it.
   void Run(const AnyOp& op);
+  // The same for any number of small ops of one kind, none of which touches what another writes.
+  void RunTogether(std::span<const AnyOp> ops);
 
   // Copies between a host and a device matrix of one shape, converting the type if it differs.
   void Upload(const Matrix& host, const Matrix& device);
@@ -68,7 +85,9 @@ class Context {
  private:
   Context(Backend& backend, DType dtype);  // For planning.
 
+  void Check(const AnyOp& op) const;
   void Execute(const AnyOp& op);
+  void RunDecoded(AttentionBackwardOp op);
 
   Backend& backend_;
   DeviceTraits traits_;

@@ -114,7 +114,9 @@ void CheckRopeInputs(const Checker& check, const Op& op) {
   check.That(head_size > 0 && head_size % 2 == 0, "the head size must be even");
   check.That(op.input.cols % head_size == 0, "input must hold whole heads");
   check.Is("positions", op.positions, 1, op.input.rows, DType::kI32);
-  if (op.norm_weight.present()) check.Is("norm_weight", op.norm_weight, 1, head_size, wide);
+  check.That(op.key_heads >= 0 && op.first_key_col() >= 0, "key_heads is not among the heads");
+  if (op.norm_weight.present())
+    check.Is("norm_weight", op.norm_weight, op.key_heads > 0 ? 2 : 1, head_size, wide);
   check.NotNegative("epsilon", op.norm.epsilon);
 }
 
@@ -130,6 +132,7 @@ void CheckScoring(const Checker& check, const Settings& settings) {
 void CheckMasks(const Checker& check, const AttentionOp& op) {
   const AttentionSettings& settings = op.settings;
   check.NotNegative("window", static_cast<double>(settings.window));
+  check.NotNegative("longest", static_cast<double>(settings.longest));
   check.That(settings.causal || settings.window == 0, "only causal attention has a window");
   if (op.key_mask.present()) check.Is("key_mask", op.key_mask, 1, op.key.rows, DType::kI32);
   if (op.mask.present()) {
@@ -213,6 +216,12 @@ void SumOp::Check() const {
   check.Scalar("total", total);
 }
 
+void SumRowsOp::Check() const {
+  const Checker check(kName);
+  check.Float("input", input);
+  check.Is("total", total, 1, input.cols, Wide(input.dtype));
+}
+
 void NormalizeOp::Check() const {
   const Checker check(kName);
   check.Is("input", input, input.rows, input.cols, Wide(input.dtype));
@@ -231,14 +240,19 @@ void DropoutOp::Check() const {
 
 void MatmulOp::Check() const {
   const Checker check(kName);
-  Require(batch > 0 && a.rows % batch == 0, "{}: a's {} rows do not make a batch of {}", kName,
-          a.rows, batch);
-  const int64_t rows = transpose_a ? batch * a.cols : a.rows;
-  const int64_t cols = transpose_b ? b.rows / batch : b.cols;
+  const int64_t length = abreast.a ? a.cols : a.rows;
+  Require(batch > 0 && length % batch == 0, "{}: a's {} {} do not make a batch of {}", kName,
+          length, abreast.a ? "columns" : "rows", batch);
+  // How many of the batch lie along an operand's rows, and along its columns.
+  const auto down = [&](bool is_abreast) { return is_abreast ? 1 : batch; };
+  const auto across = [&](bool is_abreast) { return is_abreast ? batch : 1; };
+  const int64_t rows = transpose_a ? a.cols / across(abreast.a) : a.rows / down(abreast.a);
+  const int64_t cols = transpose_b ? b.rows / down(abreast.b) : b.cols / across(abreast.b);
   check.Float("a", a);
-  check.IsOrBlocks("b", b, batch * (transpose_b ? cols : depth()), transpose_b ? depth() : cols,
-                   a.dtype);
-  check.IsOrWide("c", c, rows, cols, a.dtype);
+  check.IsOrBlocks("b", b, down(abreast.b) * (transpose_b ? cols : depth()),
+                   across(abreast.b) * (transpose_b ? depth() : cols), a.dtype);
+  check.That(!abreast.b || !IsBlock(b.dtype), "blocks cannot lie abreast");
+  check.IsOrWide("c", c, down(abreast.c) * rows, across(abreast.c) * cols, a.dtype);
   if (bias.present()) check.Is("bias", bias, 1, bias.cols == 1 ? 1 : cols, c.dtype);
   Require(!integers || IsScaledInteger(*integers), "{}: integers must be int16 or int8", kName);
   Require(sparse_error >= 0, "{}: sparse_error must not be negative", kName);
@@ -290,6 +304,34 @@ void RmsNormBackwardOp::Check() const {
   if (d_weight.present()) check.Like("d_weight", d_weight, weight);
 }
 
+void JoinOp::Check() const {
+  const Checker check(kName);
+  check.Float("branch", branch);
+  check.That(branch.cols > 0, "branch has no columns");
+  check.Is("residual", residual, branch.rows, branch.cols, Wide(branch.dtype));
+  check.Is("weight", weight, 1, branch.cols, residual.dtype);
+  if (branch_weight.present()) check.Like("branch_weight", branch_weight, weight);
+  check.Like("stream", stream, residual);
+  check.FloatLike("output", output, branch);
+  check.NotNegative("epsilon", norm.epsilon);
+}
+
+void JoinBackwardOp::Check() const {
+  const Checker check(kName);
+  check.Is("stream", stream, stream.rows, stream.cols, Wide(stream.dtype));
+  check.That(stream.cols > 0, "stream has no columns");
+  check.Is("weight", weight, 1, stream.cols, stream.dtype);
+  check.FloatLike("d_output", d_output, stream);
+  check.Like("d_stream", d_stream, stream);
+  check.FloatLike("d_branch", d_branch, stream);
+  if (d_weight.present()) check.Like("d_weight", d_weight, weight);
+  check.NotNegative("epsilon", norm.epsilon);
+  if (!branch_weight.present() && !d_branch_weight.present()) return;
+  check.Like("branch_weight", branch_weight, weight);
+  check.Like("branch", branch, d_branch);
+  if (d_branch_weight.present()) check.Like("d_branch_weight", d_branch_weight, weight);
+}
+
 void RopeOp::Check() const {
   const Checker check(kName);
   CheckRopeInputs(check, *this);
@@ -321,17 +363,30 @@ void GateBackwardOp::Check() const {
   check.Like("d_output", d_output, gate);
   check.Like("d_gate", d_gate, gate);
   check.Like("d_up", d_up, gate);
+  if (output.present()) check.Like("output", output, gate);
 }
 
 void AttentionOp::Check() const { CheckAttention(Checker(kName), *this); }
 
 void AttentionBackwardOp::Check() const {
   const Checker check(kName);
-  CheckAttention(check, forward());
+  AttentionOp decoded = forward();
+  const auto decode = [&](std::string_view name, Matrix& blocks) {
+    check.Is(name, blocks, blocks.rows, blocks.cols, DType::kFp8);
+    check.Blocks(name, blocks, blocks.rows, blocks.cols);
+    check.Float("output", output);
+    blocks.dtype = output.dtype;
+  };
+  if (query.dtype == DType::kFp8 || key.dtype == DType::kFp8 || value.dtype == DType::kFp8) {
+    decode("query", decoded.query);
+    decode("key", decoded.key);
+    decode("value", decoded.value);
+  }
+  CheckAttention(check, decoded);
   check.Like("d_output", d_output, output);
-  check.Like("d_query", d_query, query);
-  check.Like("d_key", d_key, key);
-  check.Like("d_value", d_value, value);
+  check.Like("d_query", d_query, decoded.query);
+  check.Like("d_key", d_key, decoded.key);
+  check.Like("d_value", d_value, decoded.value);
 }
 
 void PagedAttentionOp::Check() const {

@@ -74,6 +74,22 @@ struct SumOp {
   void Check() const;
 };
 
+// total += the sum of the rows, as for a bias's gradient.
+struct SumRowsOp {
+  static constexpr std::string_view kName = "SumRows";
+
+  Matrix input;  // [rows, cols]; float
+  Matrix total;  // [1, cols]; wide
+
+  auto Operands() const {
+    return std::to_array<Operand<SumRowsOp>>({
+        {"input", &SumRowsOp::input, Access::kRead},
+        {"total", &SumRowsOp::total, Access::kUpdate},
+    });
+  }
+  void Check() const;
+};
+
 // output = input / max(sqrt(sum_of_squares), kLeastNorm), with a sum that a SumOp left on the
 // device.
 struct NormalizeOp {

@@ -25,6 +25,12 @@ class ForwardingBackend : public Backend {
   void Execute(const AnyOp& op, std::span<std::byte> workspace) override {
     inner_.Execute(op, workspace);
   }
+  int64_t WorkspaceBytesTogether(std::span<const AnyOp> ops) const override {
+    return inner_.WorkspaceBytesTogether(ops);
+  }
+  void ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) override {
+    inner_.ExecuteTogether(ops, workspace);
+  }
 
  private:
   Backend& inner_;

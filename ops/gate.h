@@ -30,7 +30,8 @@ struct GateOp {
   void Check() const;
 };
 
-// d_gate = d_output up f'(gate), and d_up = d_output f(gate). All have one shape and type.
+// d_gate = d_output up f'(gate), and d_up = d_output f(gate). All have one shape and type. It can
+// also make GateOp's output again, which then need not be kept for the next layer's gradient.
 struct GateBackwardOp {
   static constexpr std::string_view kName = "GateBackward";
 
@@ -39,6 +40,7 @@ struct GateBackwardOp {
   Matrix d_output;
   Matrix d_gate;
   Matrix d_up;
+  Matrix output;  // Optional; may be d_output
   Activation activation = Activation::kGeluTanh;
 
   auto Operands() const {
@@ -48,6 +50,7 @@ struct GateBackwardOp {
         {"d_output", &GateBackwardOp::d_output, Access::kRead},
         {"d_gate", &GateBackwardOp::d_gate, Access::kWrite},
         {"d_up", &GateBackwardOp::d_up, Access::kWrite},
+        {"output", &GateBackwardOp::output, Access::kWrite, &GateBackwardOp::d_output},
     });
   }
   void Check() const;

@@ -7,14 +7,14 @@
 
 namespace lapidary {
 
-// c = op(a) op(b) + bias, or with `accumulate`, c += op(a) op(b) + bias, where op transposes if
-// asked. For a linear layer with weight W[out, in]:
+// c = scale op(a) op(b) + bias, or with `accumulate`, c += the same, where op transposes if asked.
+// For a linear layer with weight W[out, in]:
 //   y = x W^T      transpose_b
 //   dx = dy W
 //   dW += dy^T x   transpose_a, accumulate
 // Blocks are decoded to the type of a, a panel at a time.
-// With a `batch`, each of a, b and c is that many matrices of equal height, one below the other.
-// They share the bias.
+// With a `batch`, each of a, b and c is that many matrices of one shape, one below the other or,
+// where `abreast` says so, side by side. They share the bias.
 //
 // Two settings allow a cheaper and less exact result. A back end uses them where it gains by them.
 //
@@ -28,6 +28,12 @@ namespace lapidary {
 struct MatmulOp {
   static constexpr std::string_view kName = "Matmul";
 
+  struct Abreast {
+    bool a = false;
+    bool b = false;  // Not of a block type.
+    bool c = false;
+  };
+
   Matrix a;     // [m, k], or [k, m] if transposed; float
   Matrix b;     // [k, n], or [n, k] if transposed; the type of a, or a block type
   Matrix bias;  // Optional: [1, n], or [1, 1] for every column; the type of c
@@ -35,17 +41,27 @@ struct MatmulOp {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  double scale = 1;
   int64_t batch = 1;
+  Abreast abreast;
   std::optional<DType> integers;  // int16 or int8
   double sparse_error = 0;
 
-  int64_t depth() const { return transpose_a ? a.rows / batch : a.cols; }  // k
+  int64_t depth() const {  // k
+    return (transpose_a ? a.rows : a.cols) / (transpose_a == abreast.a ? 1 : batch);
+  }
   // One product of the batch.
   MatmulOp Item(int64_t index) const {
+    const auto part = [&](const Matrix& whole, bool is_abreast) {
+      const int64_t size = (is_abreast ? whole.cols : whole.rows) / batch;
+      return is_abreast ? whole.Cols(size * index, size) : whole.Rows(size * index, size);
+    };
     MatmulOp item = *this;
+    item.a = part(a, abreast.a);
+    item.b = part(b, abreast.b);
+    item.c = part(c, abreast.c);
     item.batch = 1;
-    for (Matrix* matrix : {&item.a, &item.b, &item.c})
-      *matrix = matrix->Rows(matrix->rows / batch * index, matrix->rows / batch);
+    item.abreast = {};
     return item;
   }
 

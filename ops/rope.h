@@ -11,17 +11,20 @@ namespace lapidary {
 // With y the normalised head, h = head_size / 2, and c and s from the position's row of the table:
 //   output[i]     = y[i] c[i] - y[i + h] s[i]
 //   output[i + h] = y[i + h] c[i] + y[i] s[i]
+// Queries and keys can share the op: the last `key_heads` heads have a norm weight of their own.
 struct RopeOp {
   static constexpr std::string_view kName = "Rope";
 
   Matrix input;        // [tokens, heads * head_size]; float
-  Matrix norm_weight;  // Optional: [1, head_size], shared by the heads; wide
+  Matrix norm_weight;  // Optional: [1, head_size], with a second row if there are key heads; wide
   Matrix positions;    // [1, tokens]; int32, each a row of table
   Matrix table;        // [max positions, head_size]: h cosines, then h sines; wide
   Matrix output;       // The shape and type of input
   NormSettings norm;
+  int64_t key_heads = 0;
 
   int64_t head_size() const { return table.cols; }
+  int64_t first_key_col() const { return input.cols - key_heads * head_size(); }
 
   auto Operands() const {
     return std::to_array<Operand<RopeOp>>({
@@ -46,10 +49,12 @@ struct RopeBackwardOp {
   Matrix table;          // As in RopeOp
   Matrix d_output;       // The shape and type of input
   Matrix d_input;        // The shape and type of input; may be d_output
-  Matrix d_norm_weight;  // Optional, and only with norm_weight: [1, head_size]; wide
+  Matrix d_norm_weight;  // Optional, and only with norm_weight: its shape and type
   NormSettings norm;
+  int64_t key_heads = 0;
 
   int64_t head_size() const { return table.cols; }
+  int64_t first_key_col() const { return input.cols - key_heads * head_size(); }
 
   auto Operands() const {
     return std::to_array<Operand<RopeBackwardOp>>({

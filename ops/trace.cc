@@ -25,7 +25,7 @@ void AppendSettings(std::string& line, const Settings& settings) {
   LAPIDARY_APPEND(free_keys) LAPIDARY_APPEND(rate) LAPIDARY_APPEND(key)
   LAPIDARY_APPEND(first_example) LAPIDARY_APPEND(first_entry) LAPIDARY_APPEND(gradient_scale)
   LAPIDARY_APPEND(learning_rate) LAPIDARY_APPEND(weight_decay) LAPIDARY_APPEND(max_norm)
-  LAPIDARY_APPEND(beta) LAPIDARY_APPEND(beta1) LAPIDARY_APPEND(beta2)
+  LAPIDARY_APPEND(beta) LAPIDARY_APPEND(beta1) LAPIDARY_APPEND(beta2) LAPIDARY_APPEND(key_heads)
   // clang-format on
 #undef LAPIDARY_APPEND
 }
@@ -45,6 +45,8 @@ std::string LineOf(const Op& op) {
   if constexpr (requires { op.mask; }) {
     if (op.mask.present()) AppendSettings(line, op.settings.mask_layout);
     if (op.settings.dropout.rate > 0) AppendSettings(line, op.settings.dropout);
+    if (op.settings.longest > 0) line += Format(" longest={}", op.settings.longest);
+    if (op.settings.fp8) line += " fp8=true";
   }
   if constexpr (requires { op.integers; }) {
     if (op.batch > 1) line += Format(" batch={}", op.batch);

@@ -3,7 +3,7 @@
 #
 #   LAPIDARY_CUDA=1                  compile it even without a GPU; 0 forbids it
 #   LAPIDARY_CUDA_ARCHITECTURES=...  as CMake spells them. By default those of the GPUs found, or
-#                                    with LAPIDARY_CUDA=1 "80-real;90": sm80, sm90 and PTX
+#                                    with LAPIDARY_CUDA=1 sm75, sm80, sm89, sm90 with its PTX, and sm120
 
 # Newest first: CUDA's major version, the oldest driver that runs it, and how its packages differ
 # from environment-cuda.yml.
@@ -35,8 +35,8 @@ find_gpus() {
       continue
     fi
     major=${BASH_REMATCH[1]} minor=${BASH_REMATCH[2]} driver=${BASH_REMATCH[3]}
-    if ((major < 8)); then
-      obstacle="the GPU is sm$major$minor, and the kernels need sm80 or later"
+    if ((10 * major + minor < 75)); then
+      obstacle="the GPU is sm$major$minor, and the kernels need sm75 or later"
     elif [[ ";$found;" != *";$major$minor-real;"* ]]; then
       found+=${found:+;}$major$minor-real
     fi
@@ -114,9 +114,9 @@ use_cuda() {
     cuda_note="building without CUDA: $obstacle"
   fi
   [[ -n $asked || -n $found ]] || return 0
-  [[ -z $asked ]] || found='80-real;90'
+  [[ -z $asked ]] || found='75-real;80-real;89-real;90;120-real'
   architectures=${LAPIDARY_CUDA_ARCHITECTURES:-$found}
-  [[ "$architectures;" =~ ^((8[0-9]|9[0-9]|1[0-9][0-9])[af]?(-real|-virtual)?\;)+$ ]] ||
-    fail "LAPIDARY_CUDA_ARCHITECTURES is $architectures: list numbers from 80 up, such as '80;90'"
+  [[ "$architectures;" =~ ^((75|8[0-9]|9[0-9]|1[0-9][0-9])[af]?(-real|-virtual)?\;)+$ ]] ||
+    fail "LAPIDARY_CUDA_ARCHITECTURES is $architectures: list numbers from 75 up, such as '80;90'"
   use_toolkit
 }

@@ -125,6 +125,9 @@ configure() {
     options+=(-DLAPIDARY_CUDA=ON "-DCMAKE_CUDA_ARCHITECTURES=$architectures"
       "-DCMAKE_CUDA_HOST_COMPILER=$compiler")
   fi
+  if [[ -n ${LAPIDARY_HIP_ARCHITECTURES:-} && $preset == release ]]; then
+    options+=("-DLAPIDARY_HIP_ARCHITECTURES=$LAPIDARY_HIP_ARCHITECTURES")
+  fi
   local record
   record="${options[*]} ${nvcc:+$(stat -Lc %Y "$nvcc")} $cuda_note"
   if [[ -f $folder/.origin && -f $folder/CMakeCache.txt ]] && holds "$folder/.options" "$record"

@@ -80,10 +80,15 @@ function(lapidary_script_test name script)
 endfunction()
 
 lapidary_script_test(SetupScriptsTest.FollowEveryBranch setup_test.sh)
-lapidary_script_test(SpillCheckTest.ReadsTheCompilersReports spills_test.sh)
+lapidary_script_test(KernelCheckTest.FindsEachPlantedFault kernel_check_test.sh)
 if(LAPIDARY_CUDA)
   lapidary_script_test(CudaProgramTest.RunsWithoutAGpu no_gpu_test.sh
     ${PROJECT_BINARY_DIR}/lapidary)
+endif()
+if(TARGET lapidary-hip)
+  add_test(NAME HipProgramTest.AgreesOrFindsNoGpu COMMAND lapidary-hip gradcheck --device cuda)
+  set_tests_properties(HipProgramTest.AgreesOrFindsNoGpu
+    PROPERTIES PASS_REGULAR_EXPRESSION "All gradients agree|the AMD driver shows no GPU")
 endif()
 lapidary_script_test(GpuReportSlowTest.TellsSuccessFromFailure gpu_report_test.sh
   ${PROJECT_BINARY_DIR}/lapidary)

@@ -23,6 +23,9 @@ function(lapidary_program name cuda)
 endfunction()
 
 lapidary_program(lapidary lapidary_cuda)
+if(TARGET lapidary_hip)
+  lapidary_program(lapidary-hip lapidary_hip)
+endif()
 
 # A user's program, which finds lapidary.h as it does in an install. train_tests runs it.
 if(LAPIDARY_TESTS)

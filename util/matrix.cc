@@ -16,7 +16,8 @@ Matrix Matrix::Cols(int64_t first, int64_t count) const {
   Require(first >= 0 && count >= 0 && first + count <= cols,
           "columns [{}, {}) lie outside a matrix of {} columns", first, first + count, cols);
   Require(!IsBlock(dtype) || (first % kBlockElements == 0 && count % kBlockElements == 0),
-          "columns [{}, {}) cut through a block", first, first + count);
+          "columns [{}, {}) cut through a block: {} needs whole blocks of {} columns", first,
+          first + count, Name(dtype), kBlockElements);
   return {.data = Address(0, first), .dtype = dtype, .rows = rows, .cols = count, .stride = stride};
 }
 

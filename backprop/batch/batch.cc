@@ -32,15 +32,20 @@ PrefixKv UploadPrefixKv(Context& context, const Batch& batch) {
   return PrefixKv::Upload(context, rows);
 }
 
-DropoutState UploadDropoutState(Context& context, const Batch& batch, const Matrix& positions) {
+DropoutState UploadDropoutState(Context& context, const Batch& batch,
+                                const std::vector<int32_t>& rows) {
   if (!batch.dropout_key) return {};
   Require(batch.prefix == 0, "examples cannot share a prefix when each has its own dropout");
   std::vector<int32_t> examples;
-  auto example = static_cast<int32_t>(batch.first_example);
-  for (const int32_t end : std::span(batch.document_offsets).subspan(1))
-    examples.resize(end, example++);
+  std::vector<int32_t> positions;
+  int64_t document = 0;
+  for (const int32_t row : rows) {
+    while (batch.document_offsets[document + 1] <= row) ++document;
+    examples.push_back(static_cast<int32_t>(batch.first_example + document));
+    positions.push_back(batch.positions[row]);
+  }
   return {.examples = context.Upload(examples),
-          .positions = positions,
+          .positions = context.Upload(positions),
           .key = *batch.dropout_key,
           .first_example = batch.first_example,
           .stream_rate = batch.stream_dropout};
@@ -100,16 +105,16 @@ DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size
   for (const int32_t end : std::span(batch.document_offsets).subspan(1)) {
     key_offsets.push_back(key_offsets.back() + batch.positions[end - 1] + 1);
   }
-  const Matrix positions = context.Upload(batch.positions);
   return {.tokens = context.Upload(batch.tokens),
           .token_order = context.Upload(SortingOrder(batch.tokens)),
-          .layout = {.positions = positions,
+          .layout = {.positions = context.Upload(batch.positions),
                      .query_offsets = context.Upload(batch.document_offsets),
                      .key_offsets = context.Upload(key_offsets),
                      .shared = UploadPrefixKv(context, batch),
-                     .dropout_state = UploadDropoutState(context, batch, positions)},
-          .scored_rows = context.Upload(batch.scored_rows),
-          .scored_order = context.Upload(Counting(0, std::ssize(batch.targets))),
+                     .dropout_state = UploadDropoutState(context, batch, Counting(0, batch.size())),
+                     .longest = max_positions},
+          .scored = {.rows = context.Upload(batch.scored_rows),
+                     .dropout_state = UploadDropoutState(context, batch, batch.scored_rows)},
           .targets = context.Upload(batch.targets)};
 }
 

@@ -59,6 +59,15 @@ struct TokenLayout {
   Matrix key_offsets;    // [1, documents + 1]; counts shared tokens too. A KV cache has its own
   PrefixKv shared;
   DropoutState dropout_state;
+  int64_t longest = 0;  // No document has more keys.
+};
+
+// Some of a batch's tokens.
+struct TokenChoice {
+  Matrix rows;                 // [1, chosen]; int32, rising
+  DropoutState dropout_state;  // Of those tokens
+
+  bool present() const { return rows.present(); }
 };
 
 // Where a list of ids names trainable rows. Absent if it names none. All [1, uses] and int32.
@@ -75,9 +84,8 @@ struct DeviceBatch {
   Matrix tokens;       // [1, tokens]
   Matrix token_order;  // [1, tokens]; as GatherBackwardOp wants it
   TokenLayout layout;
-  Matrix scored_rows;   // [1, scored]
-  Matrix scored_order;  // [1, scored]; 0, 1, 2, ..., since the rows already rise
-  Matrix targets;       // [1, scored]
+  TokenChoice scored;
+  Matrix targets;  // [1, scored]
   // Left to the model: the tokens that have trainable rows in its embedding, and the targets that
   // have them in its head.
   RowUses token_uses;

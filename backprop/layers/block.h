@@ -3,7 +3,6 @@
 #include <string>
 
 #include "backprop/layers/feed_forward.h"
-#include "backprop/layers/pre_norm.h"
 #include "backprop/layers/residual_join.h"
 #include "backprop/layers/self_attention.h"
 
@@ -12,38 +11,38 @@ namespace lapidary {
 // All that a block reads, apart from its weights. It lies outside the block's own memory, so the
 // block can be run again from it.
 struct BlockInputs {
-  Matrix residual;  // [tokens, width]; wide
+  Stream stream;
   TokenLayout layout;
   LayerCache cache;  // Only in decoding.
+  TokenChoice
+      wanted;  // If present, the output has only these tokens, and the rest stop at attention.
 };
 
 struct ForwardLayer {
   BlockInputs inputs;
-  PreNormActivations attention_norm;
   SelfAttentionActivations attention;
   ResidualJoinActivations attention_join;
-  PreNormActivations feed_forward_norm;
   FeedForwardActivations feed_forward;
   ResidualJoinActivations feed_forward_join;
 };
 
-// One transformer block: two branches that each read the residual stream and add to it.
+// One transformer block: two branches that each read the residual stream and add to it. A branch's
+// pre-norm is part of the join before it, so a block ends with the next block's, or the final norm.
 struct Block {
-  PreNorm attention_norm;
   SelfAttention attention;
   ResidualJoin attention_join;
-  PreNorm feed_forward_norm;
   FeedForward feed_forward;
   ResidualJoin feed_forward_join;
 
   static Block Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
-                       const Matrix& rope_table, const std::string& prefix);
+                       const Matrix& rope_table, const std::string& prefix,
+                       const std::string& next_norm);
   void DropAdapters();
 
-  // `output` is the stream after the block, with the shape and type of inputs.residual.
-  ForwardLayer Forward(Context& context, const BlockInputs& inputs, const Matrix& output) const;
-  // `d_residual` enters as the output's gradient and leaves as the input's.
-  void Backward(Context& context, const ForwardLayer& saved, const Matrix& d_residual) const;
+  ForwardLayer Forward(Context& context, const BlockInputs& inputs, const Stream& output) const;
+  // Uses up `d_output`, and writes `d_input`. They are the same memory, unless tokens were chosen.
+  void Backward(Context& context, const ForwardLayer& saved, const Stream& d_output,
+                const Stream& d_input) const;
 };
 
 }  // namespace lapidary

@@ -9,7 +9,7 @@ namespace lapidary {
 
 struct FeedForwardActivations {
   LinearActivations gate_up;  // The output is [tokens, 2 * size]: the gate's columns, then up's.
-  // Without its input, a sixth of a block's activations, which one cheap pass makes again.
+  // Without its input, a sixth of a block's activations, which the gate's gradient makes again.
   LinearActivations down;
 
   const Matrix& output() const { return down.output; }  // [tokens, width]
@@ -26,8 +26,8 @@ struct FeedForward {
 
   FeedForwardActivations Forward(Context& context, const Matrix& input,
                                  const DropoutState& dropout_state = {}) const;
-  Matrix Backward(Context& context, const FeedForwardActivations& saved,
-                  const Matrix& d_output) const;
+  Matrix Backward(Context& context, const FeedForwardActivations& saved, const Matrix& d_output,
+                  const Matrix& d_input = {}) const;
 };
 
 }  // namespace lapidary

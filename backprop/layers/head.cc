@@ -12,34 +12,32 @@ namespace {
 
 // Some of a batch's scored tokens.
 struct Scored {
-  Matrix hidden;   // [count, width]
-  Matrix targets;  // [1, count]
-  Matrix weights;  // Optional: [1, count]
-  Matrix losses;   // [1, count]
+  Matrix hidden;    // [count, width]
+  Matrix targets;   // [1, count]
+  Matrix weights;   // Optional: [1, count]
+  Matrix losses;    // [1, count]
+  Matrix d_hidden;  // Optional: [count, width]
 };
 
-// Calls score(chunk) for chunks of the scored rows. Where `d_hidden` is present, that returns the
-// gradient of chunk.hidden.
 template <typename Score>
-void ForEachChunk(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                  const Matrix& weights, const Matrix& losses, const Matrix& d_hidden,
-                  int64_t chunk_rows, const Score& score) {
-  for (int64_t first = 0; first < batch.targets.cols; first += chunk_rows) {
+void ForEachChunk(Context& context, const Scored& all, int64_t chunk_rows, const Score& score) {
+  for (int64_t first = 0; first < all.hidden.rows; first += chunk_rows) {
     const Arena::Scope scope(context.arena());
-    const int64_t count = std::min(chunk_rows, batch.targets.cols - first);
-    const Matrix rows = batch.scored_rows.Cols(first, count);
-    const Matrix chosen = context.Allocate(hidden.dtype, count, hidden.cols);
-    context.Run(GatherOp{.table = hidden, .indices = rows, .output = chosen});
-    const Matrix d_chosen = score(Scored{.hidden = chosen,
-                                         .targets = batch.targets.Cols(first, count),
-                                         .weights = weights.Cols(first, count),
-                                         .losses = losses.Cols(first, count)});
-    if (!d_hidden.present()) continue;
-    context.Run(GatherBackwardOp{.d_output = d_chosen,
-                                 .indices = rows,
-                                 .order = batch.scored_order.Cols(0, count),
-                                 .d_table = d_hidden});
+    const int64_t count = std::min(chunk_rows, all.hidden.rows - first);
+    score(Scored{.hidden = all.hidden.Rows(first, count),
+                 .targets = all.targets.Cols(first, count),
+                 .weights = all.weights.Cols(first, count),
+                 .losses = all.losses.Cols(first, count),
+                 .d_hidden = all.d_hidden.Rows(first, count)});
   }
+}
+
+constexpr int64_t kAlignedColumns = 64;  // Matmuls stay on their fast paths.
+
+// Each row is aligned, whatever the number of entries.
+Matrix AllocateLogits(Context& context, int64_t rows, int64_t entries) {
+  return context.Allocate(context.dtype(), rows, RoundUp(entries, kAlignedColumns))
+      .Cols(0, entries);
 }
 
 // The hidden states' gradient is a sum of the head's rows, nearly all with a tiny weight. Where the
@@ -52,7 +50,10 @@ double SparseError(const Context& context) {
 
 // Its output is the logits, before any cap.
 LinearActivations Project(const Head& head, Context& context, const Matrix& hidden) {
-  const LinearActivations saved = head.projection.Forward(context, hidden);
+  const LinearActivations saved = {
+      .input = hidden,
+      .output = AllocateLogits(context, hidden.rows, head.projection.weight.value.rows)};
+  head.projection.Compute(context, hidden, saved);
   for (const auto& [first_id, first_row, count] : head.rows.runs) {
     context.Run(MatmulOp{.a = hidden,
                          .b = head.rows.weight.value.Rows(first_row, count),
@@ -62,20 +63,19 @@ LinearActivations Project(const Head& head, Context& context, const Matrix& hidd
   return saved;
 }
 
-// With a `loss_scale` it differentiates too, and returns the gradient of scored.hidden.
-Matrix ScoreWholeRows(const Head& head, Context& context, const Scored& scored,
-                      std::optional<double> loss_scale) {
+void ScoreWholeRows(const Head& head, Context& context, const Scored& scored, double loss_scale) {
   const LinearActivations saved = Project(head, context, scored.hidden);
-  const Matrix d_logits = loss_scale ? saved.output : Matrix{};  // In place.
+  const Matrix d_logits = scored.d_hidden.present() ? saved.output : Matrix{};  // In place.
   context.Run(CrossEntropyOp{.logits = saved.output,
                              .targets = scored.targets,
                              .weights = scored.weights,
                              .losses = scored.losses,
                              .d_logits = d_logits,
                              .softcap = head.softcap,
-                             .gradient_scale = loss_scale.value_or(0)});
-  return loss_scale ? head.projection.Backward(context, saved, d_logits, SparseError(context))
-                    : Matrix{};
+                             .gradient_scale = loss_scale});
+  if (!d_logits.present()) return;
+  head.projection.Propagate(context, saved, d_logits, scored.d_hidden, SparseError(context));
+  head.projection.AddGradients(context, saved, d_logits, {});
 }
 
 // Some of the vocabulary, with the weights that make its logits.
@@ -112,13 +112,12 @@ std::vector<Slice> CutIntoSlices(const Head& head, int64_t most_entries) {
 // A trainable row needs its logit's gradient from every scored token, and so its softmax weight.
 // That is kept in an extra column of `sums`, which later slices rescale like the rest, and which
 // SlicedLossOp then turns into the gradient, bar the target's own term.
-Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, const RowUses& uses,
-                     double loss_scale) {
+void ScoreInSlices(const Head& head, Context& context, const Scored& scored, const RowUses& uses,
+                   double loss_scale) {
   const Matrix& table = head.projection.weight.value;
   const Weight& rows = head.rows.weight;
   const int64_t count = scored.hidden.rows;
   const int64_t width = table.cols;
-  constexpr int64_t kAlignedColumns = 64;  // Matmuls stay on their fast paths.
   const int64_t columns = width + RoundUp(rows.value.rows, kAlignedColumns);
   SoftmaxSliceOp softmax = {.targets = scored.targets,
                             .largest = context.AllocateLike(scored.losses),
@@ -133,7 +132,7 @@ Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, c
   for (const auto& [first_entry, weights, first_row] :
        CutIntoSlices(head, context.traits().head_slice_entries)) {
     const Arena::Scope scope(context.arena());
-    const Matrix logits = context.Allocate(context.dtype(), count, weights.rows);
+    const Matrix logits = AllocateLogits(context, count, weights.rows);
     softmax.first_entry = first_entry;
     softmax.logits = logits;
     context.Run(MatmulOp{.a = scored.hidden, .b = weights, .c = logits, .transpose_b = true});
@@ -165,9 +164,10 @@ Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, c
                        .softcap = head.softcap,
                        .gradient_scale = loss_scale};
   context.Run(loss);
+  context.Run(ConvertOp{.input = d_scored, .output = scored.d_hidden});
   if (rows.present())
     rows.AddGradient(context, d_columns.Cols(width, rows.value.rows), scored.hidden);
-  if (!uses.present()) return d_scored;
+  if (!uses.present()) return;
 
   // The target's term is symmetric: its row's gradient is (p - 1) z' times the hidden state.
   context.Run(FillOp{.output = row_sums});
@@ -176,7 +176,6 @@ Matrix ScoreInSlices(const Head& head, Context& context, const Scored& scored, c
   loss.d_input = context.AllocateLike(scored.hidden);
   context.Run(loss);
   head.rows.Backward(context, uses, loss.d_input);
-  return d_scored;
 }
 
 }  // namespace
@@ -197,31 +196,34 @@ Head Head::Declare(ParameterStore& store, const ModelConfig& config, const Embed
 
 void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
                    const Matrix& losses) const {
-  ForEachChunk(
-      context, batch, hidden, {}, losses, {}, context.traits().head_chunk_rows,
-      [&](const Scored& scored) { return ScoreWholeRows(*this, context, scored, std::nullopt); });
+  ForEachChunk(context, {.hidden = hidden, .targets = batch.targets, .losses = losses},
+               context.traits().head_chunk_rows,
+               [&](const Scored& scored) { ScoreWholeRows(*this, context, scored, 0); });
 }
 
 Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
                                 const Matrix& losses, double loss_scale,
                                 const Matrix& weights) const {
-  const Matrix d_hidden = context.AllocateLike(hidden);
-  context.Run(FillOp{.output = d_hidden});
-  const bool frozen = !projection.weight.gradient.present();
+  const Scored all = {.hidden = hidden,
+                      .targets = batch.targets,
+                      .weights = weights,
+                      .losses = losses,
+                      .d_hidden = context.AllocateLike(hidden)};
+  if (!projection.weight.gradient.present()) {
+    ForEachChunk(context, all, hidden.rows, [&](const Scored& scored) {
+      ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale);
+    });
+    return all.d_hidden;
+  }
   // int8 rounds most probabilities to nothing, which a new model feels. A small head can do
   // without.
   constexpr int64_t kSmallVocabulary = 8192;
-  const bool avoids_int8 = context.integers() == DType::kInt8 && !frozen &&
-                           projection.weight.value.rows <= kSmallVocabulary;
-  if (avoids_int8) context.MultiplyIn(context.dtype());
-  ForEachChunk(
-      context, batch, hidden, weights, losses, d_hidden,
-      frozen ? batch.targets.cols : context.traits().head_chunk_rows, [&](const Scored& scored) {
-        return frozen ? ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale)
-                      : ScoreWholeRows(*this, context, scored, loss_scale);
-      });
-  if (avoids_int8) context.MultiplyIn(DType::kInt8);
-  return d_hidden;
+  std::optional<Context::Multiplying> without_int8;
+  if (context.integers() == DType::kInt8 && projection.weight.value.rows <= kSmallVocabulary)
+    without_int8.emplace(context, context.dtype());
+  ForEachChunk(context, all, context.traits().head_chunk_rows,
+               [&](const Scored& scored) { ScoreWholeRows(*this, context, scored, loss_scale); });
+  return all.d_hidden;
 }
 
 std::vector<double> Head::Logits(Context& context, const Matrix& hidden) const {

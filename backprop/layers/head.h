@@ -9,9 +9,9 @@
 
 namespace lapidary {
 
-// Turns final hidden states [tokens, width] into losses. The logits of a whole batch never exist:
-// 8,192 tokens by 262,144 entries would be 2^31 elements. So the head works on a chunk of the
-// scored rows at a time, and its backward pass runs on each chunk while the logits are there.
+// Turns the scored tokens' final hidden states into losses. The logits of a whole batch never
+// exist: 8,192 tokens by 262,144 entries would be 2^31 elements. So the head works on a chunk of
+// the scored rows at a time, and its backward pass runs on each chunk while the logits are there.
 // A frozen head, as under LoRA, takes all the rows and a slice of the vocabulary at a time instead.
 struct Head {
   Linear projection;  // [vocabulary, width]

@@ -31,19 +31,25 @@ void Linear::Compute(Context& context, const Matrix& input, const LinearActivati
 }
 
 Matrix Linear::Backward(Context& context, const LinearActivations& saved, const Matrix& d_output,
-                        double sparse_error) const {
-  weight.AddGradient(context, d_output, saved.input);
-  if (bias.gradient.present()) {  // The sum of d_output's rows.
-    const Arena::Scope scope(context.arena());
-    const Matrix ones = context.Allocate(d_output.dtype, 1, d_output.rows);
-    context.Run(FillOp{.output = ones, .value = 1});
-    context.Run(MatmulOp{.a = ones, .b = d_output, .c = bias.gradient, .accumulate = true});
-  }
-  const Matrix d_input = context.AllocateLike(saved.input);
+                        Matrix d_input) const {
+  if (!d_input.present()) d_input = context.AllocateLike(saved.input);
+  const Arena::Scope scope(context.arena());
+  AddGradients(context, saved, d_output, Propagate(context, saved, d_output, d_input));
+  return d_input;
+}
+
+Matrix Linear::Propagate(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                         const Matrix& d_input, double sparse_error) const {
   context.Run(
       MatmulOp{.a = d_output, .b = weight.value, .c = d_input, .sparse_error = sparse_error});
-  if (lora.a.present()) lora.Backward(context, saved.input, saved.lora, d_output, d_input);
-  return d_input;
+  return lora.a.present() ? lora.Propagate(context, saved.lora, d_output, d_input) : Matrix{};
+}
+
+void Linear::AddGradients(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                          const Matrix& d_bottleneck) const {
+  if (lora.a.present()) lora.AddGradients(context, saved.input, saved.lora, d_output, d_bottleneck);
+  weight.AddGradient(context, d_output, saved.input);
+  if (bias.gradient.present()) context.Run(SumRowsOp{.input = d_output, .total = bias.gradient});
 }
 
 }  // namespace lapidary

@@ -9,8 +9,8 @@
 
 // Every layer follows the rules that this one shows. Forward allocates what it produces and returns
 // all that Backward needs. Backward adds to the weights' gradients, leaves the activations as they
-// were, and returns a new matrix with the input's gradient unless its comment says otherwise.
-// Types are the context's compute type unless marked wide.
+// were, and returns the input's gradient: in `d_input` if it takes that and is given it, or else in
+// a new matrix. Types are the context's compute type unless marked wide.
 namespace lapidary {
 
 struct LinearActivations {
@@ -31,14 +31,19 @@ struct Linear {
 
   LinearActivations Forward(Context& context, const Matrix& input,
                             const DropoutState& dropout_state = {}) const;
-  // The same in two parts, for an input that the caller makes later and frees sooner. It must then
-  // be made again, as saved.input, for Backward.
+  Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                  Matrix d_input = {}) const;
+
+  // Each of those in two parts, for an input that the caller makes later and frees sooner. It must
+  // be made again, as saved.input, for AddGradients.
   LinearActivations Allocate(Context& context, int64_t tokens,
                              const DropoutState& dropout_state) const;
   void Compute(Context& context, const Matrix& input, const LinearActivations& saved) const;
-  // `sparse_error` is MatmulOp's, for the input's gradient.
-  Matrix Backward(Context& context, const LinearActivations& saved, const Matrix& d_output,
-                  double sparse_error = 0) const;
+  // Writes `d_input`, with MatmulOp's `sparse_error`. Returns what AddGradients needs of that work.
+  Matrix Propagate(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                   const Matrix& d_input, double sparse_error = 0) const;
+  void AddGradients(Context& context, const LinearActivations& saved, const Matrix& d_output,
+                    const Matrix& d_bottleneck) const;
 };
 
 }  // namespace lapidary

@@ -13,7 +13,8 @@ struct PreNormActivations {
   Matrix output;    // [tokens, width]
 };
 
-// Reads from the residual stream: output = norm(residual).
+// Reads from the residual stream: output = norm(residual). Only the first of a model's runs alone.
+// Each later one is part of the ResidualJoin before it.
 struct PreNorm {
   Weight weight;  // [1, width]; wide
   NormSettings norm;

@@ -9,29 +9,45 @@
 
 namespace lapidary {
 
+// The residual stream at one place in the model, or its gradient there.
+struct Stream {
+  Matrix residual;  // [tokens, width]; wide
+  Matrix normed;    // [tokens, width]: what the next branch reads
+
+  static Stream Allocate(Context& context, int64_t tokens, int64_t width) {
+    return {.residual = context.Allocate(context.wide(), tokens, width),
+            .normed = context.Allocate(context.dtype(), tokens, width)};
+  }
+  Stream First(int64_t tokens) const {
+    return {.residual = residual.Rows(0, tokens), .normed = normed.Rows(0, tokens)};
+  }
+};
+
 struct ResidualJoinActivations {
   Matrix branch;  // [tokens, width]
-  Matrix output;  // [tokens, width]; wide
+  Stream output;
   DropoutState dropout_state;
 };
 
-// Writes to the residual stream: output = residual + dropout(norm(branch)), without the norm in a
-// model that has no post-norms.
+// Writes to the residual stream, and normalises it for its next reader:
+//   output.residual = residual + dropout(post_norm(branch)), without that norm if the model has
+//   none output.normed = next_norm(output.residual)
 struct ResidualJoin {
   Weight post_norm;  // Optional: [1, width]; wide
+  Weight next_norm;  // [1, width]; wide
   NormSettings norm;
   Dropout dropout;
 
   static ResidualJoin Declare(ParameterStore& store, const ModelConfig& config,
-                              const std::string& name);
+                              const std::string& name, const std::string& next_name);
 
   // The caller provides `output`, which may have to outlive this block's other activations.
   ResidualJoinActivations Forward(Context& context, const Matrix& residual, const Matrix& branch,
-                                  const Matrix& output,
+                                  const Stream& output,
                                   const DropoutState& dropout_state = {}) const;
-  // Returns the branch's gradient. The residual's is d_output itself.
+  // Returns the branch's gradient, and turns d_output.residual into the residual's.
   Matrix Backward(Context& context, const ResidualJoinActivations& saved,
-                  const Matrix& d_output) const;
+                  const Stream& d_output) const;
 };
 
 }  // namespace lapidary

@@ -24,27 +24,40 @@ Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positio
   return table;
 }
 
-RotaryActivations Rotary::Forward(Context& context, const Matrix& input, const Matrix& positions,
-                                  const Matrix& output) const {
+Rotary Rotary::Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
+                       const Matrix& table, const std::string& prefix) {
+  Rotary rotary = {.table = table, .norm = config.norm(), .key_heads = layer.kv_heads};
+  if (!config.qk_norm) return rotary;
+  const std::vector<ParameterStore::Part> norms = {{.name = prefix + "query_norm", .size = 1},
+                                                   {.name = prefix + "key_norm", .size = 1}};
+  rotary.head_norms = store.AddStacked(norms, layer.head_size, Parameter::Kind::kNorm);
+  return rotary;
+}
+
+RotaryActivations Rotary::Forward(Context& context, const Matrix& input,
+                                  const Matrix& positions) const {
+  const Matrix output = context.AllocateLike(input);
   context.Run(RopeOp{.input = input,
-                     .norm_weight = head_norm.value,
+                     .norm_weight = head_norms.value,
                      .positions = positions,
                      .table = table,
                      .output = output,
-                     .norm = norm});
+                     .norm = norm,
+                     .key_heads = key_heads});
   return {.input = input, .positions = positions, .output = output};
 }
 
 void Rotary::Backward(Context& context, const RotaryActivations& saved,
                       const Matrix& gradient) const {
   context.Run(RopeBackwardOp{.input = saved.input,
-                             .norm_weight = head_norm.value,
+                             .norm_weight = head_norms.value,
                              .positions = saved.positions,
                              .table = table,
                              .d_output = gradient,
                              .d_input = gradient,
-                             .d_norm_weight = head_norm.gradient,
-                             .norm = norm});
+                             .d_norm_weight = head_norms.gradient,
+                             .norm = norm,
+                             .key_heads = key_heads});
 }
 
 }  // namespace lapidary

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "backprop/config.h"
 #include "backprop/weights/parameter_store.h"
@@ -13,20 +14,22 @@ namespace lapidary {
 Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positions);
 
 struct RotaryActivations {
-  Matrix input;      // [tokens, heads * head_size]
+  Matrix input;      // [tokens, heads * head_size]: the queries' columns, then the keys'
   Matrix positions;  // [1, tokens]; int32
-  Matrix output;     // [tokens, heads * head_size]
+  Matrix output;     // The shape of input
 };
 
-// Prepares queries or keys: the QK-norm of each head, if the model has one, then RoPE. The caller
-// provides the results' memory, as they go into a KV cache or beside other columns.
+// Prepares queries and keys: the QK-norm of each head, if the model has one, then RoPE.
 struct Rotary {
-  Weight head_norm;  // Optional: [1, head_size]; wide
+  Weight head_norms;  // Optional: [2, head_size], the queries' and the keys'; wide
   Matrix table;
   NormSettings norm;
+  int64_t key_heads = 0;
 
-  RotaryActivations Forward(Context& context, const Matrix& input, const Matrix& positions,
-                            const Matrix& output) const;
+  static Rotary Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
+                        const Matrix& table, const std::string& prefix);
+
+  RotaryActivations Forward(Context& context, const Matrix& input, const Matrix& positions) const;
   // `gradient` enters as the output's and leaves as the input's.
   void Backward(Context& context, const RotaryActivations& saved, const Matrix& gradient) const;
 };

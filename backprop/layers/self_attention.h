@@ -23,8 +23,7 @@ struct SelfAttentionActivations {
 // Grouped-query causal attention with its projections.
 struct SelfAttention {
   Linear qkv;
-  Rotary query_rotary;
-  Rotary key_rotary;
+  Rotary rotary;
   Linear projection;
   AttentionSettings settings;
   Dropout dropout;  // On the weights.
@@ -37,8 +36,8 @@ struct SelfAttention {
   SelfAttentionActivations Forward(Context& context, const Matrix& input, const TokenLayout& layout,
                                    const LayerCache& cache = {}) const;
   // For a forward pass without a cache.
-  Matrix Backward(Context& context, const SelfAttentionActivations& saved,
-                  const Matrix& d_output) const;
+  Matrix Backward(Context& context, const SelfAttentionActivations& saved, const Matrix& d_output,
+                  const Matrix& d_input = {}) const;
 };
 
 }  // namespace lapidary

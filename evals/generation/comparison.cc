@@ -87,9 +87,12 @@ Predictions Predict(Context& context, const Model& model, std::span<const Probe>
   Predictions predictions;
   for (const auto& [tokens, scored] : probes) {
     const Arena::Scope scope(context.arena());
-    const Matrix hidden = model.Forward(context, Batch::Unscored(tokens), Keep::kNothing).hidden();
+    std::vector<int32_t> marks(tokens.size() - scored, kUnscored);
+    marks.resize(tokens.size(), 0);
+    Batch batch;
+    batch.Continue(tokens, 0, marks);
     const std::vector<double> logits =
-        model.head().Logits(context, hidden.Rows(hidden.rows - scored, scored));
+        model.head().Logits(context, model.Forward(context, batch, Keep::kNothing).hidden());
     for (auto row = logits.begin(); row != logits.end(); row += vocab_size) {
       predictions.emplace_back(row, row + vocab_size);
     }

@@ -7,6 +7,8 @@
 
 #include "ops/attention_mask.h"
 
+#include "util/error.h"
+
 namespace lapidary::cpu {
 namespace {
 
@@ -54,6 +56,10 @@ std::span<Cell> ListCells(const AttentionOp& op, int64_t cell_size, std::span<Ce
   size_t count = 0;
   for (int32_t sequence = 0; sequence < op.sequences(); ++sequence) {
     const Interval queries = Sequence(op, sequence).queries;
+    const int64_t keys = Sequence(op, sequence).keys;
+    Require(op.settings.longest == 0 || keys <= op.settings.longest,
+            "{}: a sequence has {} keys, but longest is {}", AttentionOp::kName, keys,
+            op.settings.longest);
     if (queries.size() == 0) continue;
     for (int64_t index = queries.first / cell_size; index * cell_size < queries.end; ++index) {
       room[count++] = {.sequence = sequence, .index = static_cast<int32_t>(index)};

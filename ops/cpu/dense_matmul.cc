@@ -49,7 +49,7 @@ struct Product {
   bool quantizes() const { return IsScaledInteger(kernels.element); }
   bool packs_a() const { return op.transpose_a || quantizes(); }
   // Whether the sums are made in c itself.
-  bool direct() const { return !flipped && op.c.dtype == DType::kF32; }
+  bool direct() const { return !flipped && op.c.dtype == DType::kF32 && op.scale == 1; }
   // More rows amortise the packing of the right factor, but may need fp32 sums for them all.
   int64_t max_block_rows() const { return direct() ? 2048 : 1024; }
   int64_t slice_unit() const { return quantizes() ? kScaledDepth : kBlockElements; }
@@ -161,10 +161,11 @@ Matrix Slice(const Factor& factor, Range rows, Range cols) {
   return Slice(factor.matrix, factor.transposed, rows, cols);
 }
 
-// Adds the bias to a row's finished sums and, unless they are c itself, takes them to c. They may
-// have begun as what c held.
+// Scales a row's finished sums, adds the bias and, unless they are c itself, takes them to c. They
+// may have begun as what c held.
 void FinishRow(const Kernels& kernels, const MatmulOp& op, float* sums, int64_t row, Range cols,
                bool began_as_c = false) {
+  if (op.scale != 1) kernels.scale_add(cols.count, static_cast<float>(op.scale), sums, {}, sums);
   if (op.bias.present() && op.bias.cols == 1) {
     const float bias = Floats(op.bias, 0).Get(0);
     for (int64_t col = 0; col < cols.count; ++col) sums[col] += bias;
@@ -256,7 +257,8 @@ class BlockMultiplier {
     const bool is_first = depth.first == 0;
     const bool is_last = depth.end() == op_.depth();
     RoundedOutput rounded;
-    if (is_last && op_.c.dtype == DType::kBF16 && !product_.flipped && !op_.bias.present())
+    if (is_last && op_.c.dtype == DType::kBF16 && !product_.flipped && !op_.bias.present() &&
+        op_.scale == 1)
       rounded = {.matrix = Slice(op_.c, false, band, cols), .accumulate = op_.accumulate};
     if (is_first && product_.flipped && begins_as_c()) LoadFlipped(sums, band, cols);
     left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
@@ -306,7 +308,9 @@ class BlockMultiplier {
   }
 
   Matrix Left(Range rows, Range depth) const { return Slice(product_.left, rows, depth); }
-  bool begins_as_c() const { return op_.accumulate && op_.c.dtype == DType::kF32; }
+  bool begins_as_c() const {
+    return op_.accumulate && op_.c.dtype == DType::kF32 && op_.scale == 1;
+  }
 
   const Kernels& kernels_;
   const Product& product_;

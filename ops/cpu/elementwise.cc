@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/cpu/ops.h"
+#include "ops/cpu/run_sums.h"
 
 namespace lapidary::cpu {
 
@@ -52,6 +53,20 @@ void Run(const Device& device, const SumOp& op, Workspace workspace) {
     sums[piece] = sum;
   });
   *op.total.Row<double>(0) += std::accumulate(sums, sums + pieces.count(), 0.0);
+}
+
+int64_t WorkspaceBytes(const Device& /*device*/, const SumRowsOp& op) {
+  return BytesFor<RunSums>(op.total, op.input.rows);
+}
+
+void Run(const Device& device, const SumRowsOp& op, Workspace workspace) {
+  Arena arena(workspace);
+  const RunSums sums(arena, op.total, op.input.rows);
+  device.ForEachRow(op.input.rows, RunSums::kRun, [&](int64_t row, int /*worker*/) {
+    float* const sum = sums.For(row);
+    device.kernels.scale_add(op.input.cols, 1, {op.input, row}, sum, sum);
+  });
+  sums.Finish(device);
 }
 
 void Run(const Device& device, const NormalizeOp& op, Workspace workspace) {

@@ -240,8 +240,9 @@ struct Kernels {
                  Floats output);
 
   void (*gate)(int64_t count, Activation activation, Floats gate, Floats up, Floats output);
+  // `output` may be absent.
   void (*gate_backward)(int64_t count, Activation activation, Floats gate, Floats up,
-                        Floats d_output, Floats d_gate, Floats d_up);
+                        Floats d_output, Floats d_gate, Floats d_up, Floats output);
 
   Capped (*cap_logit)(float logit, float softcap);
   // Raises `largest` to cover every z, and returns the sum of exp(z - largest). `terms`, which may

@@ -6,7 +6,8 @@ namespace lapidary::cpu {
 namespace {
 
 bool MayBeSparse(const MatmulOp& op) {
-  return op.sparse_error > 0 && !op.transpose_a && !op.transpose_b && !op.bias.present();
+  return op.sparse_error > 0 && !op.transpose_a && !op.transpose_b && !op.bias.present() &&
+         op.scale == 1;
 }
 
 int64_t ItemBytes(const Device& device, const MatmulOp& item) {
@@ -35,7 +36,11 @@ int64_t WorkspaceBytes(const Device& device, const MatmulOp& op) {
 
 void Run(const Device& device, const MatmulOp& op, Workspace workspace) {
   // Dividing a small product costs more than idle threads do, unless most would be idle.
-  if (op.batch == 1 || op.batch * 4 < device.threads()) {
+  constexpr int64_t kLargeWork = 1 << 24;
+  const bool is_large = op.c.size() / op.batch * op.depth() >= kLargeWork;
+  const bool leaves_idle =
+      is_large ? op.batch % device.threads() != 0 : op.batch * 4 < device.threads();
+  if (op.batch == 1 || leaves_idle) {
     for (int64_t index = 0; index < op.batch; ++index)
       MultiplyItem(device, op.Item(index), workspace);
     return;

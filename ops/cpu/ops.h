@@ -16,6 +16,7 @@ void Run(const Device& device, const CompressOp& op, Workspace workspace);
 void Run(const Device& device, const DecompressOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
+void Run(const Device& device, const SumRowsOp& op, Workspace workspace);
 void Run(const Device& device, const NormalizeOp& op, Workspace workspace);
 void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
@@ -24,6 +25,8 @@ void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const ScatterOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const JoinOp& op, Workspace workspace);
+void Run(const Device& device, const JoinBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const RopeOp& op, Workspace workspace);
 void Run(const Device& device, const RopeBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const GateOp& op, Workspace workspace);
@@ -45,9 +48,11 @@ int64_t WorkspaceBytes(const Device& /*device*/, const Op& /*op*/) {
   return 0;
 }
 int64_t WorkspaceBytes(const Device& device, const SumOp& op);
+int64_t WorkspaceBytes(const Device& device, const SumRowsOp& op);
 int64_t WorkspaceBytes(const Device& device, const MatmulOp& op);
 int64_t WorkspaceBytes(const Device& device, const GatherBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const RmsNormBackwardOp& op);
+int64_t WorkspaceBytes(const Device& device, const JoinBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const RopeOp& op);
 int64_t WorkspaceBytes(const Device& device, const RopeBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const AttentionOp& op);

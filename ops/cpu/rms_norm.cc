@@ -13,17 +13,18 @@ void Run(const Device& device, const RmsNormOp& op, Workspace /*workspace*/) {
 }
 
 int64_t WorkspaceBytes(const Device& /*device*/, const RmsNormBackwardOp& op) {
-  return BytesFor<NormGradient>(op.d_weight, op.input.rows);
+  return BytesFor<RunSums>(op.d_weight, op.input.rows);
 }
 
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace) {
   const Norm norm = MakeNorm(op.weight, op.norm);
   Arena arena(workspace);
-  const NormGradient gradient(arena, op.d_weight, op.input.rows);
-  gradient.ForEachRow(device, [&](int64_t row, int /*worker*/, float* d_weight) {
+  const RunSums d_weight(arena, op.d_weight, op.input.rows);
+  device.ForEachRow(op.input.rows, RunSums::kRun, [&](int64_t row, int /*worker*/) {
     device.kernels.rms_norm_backward(norm, {op.input, row}, {op.d_output, row}, {op.d_input, row},
-                                     op.accumulate, d_weight);
+                                     op.accumulate, d_weight.For(row));
   });
+  d_weight.Finish(device);
 }
 
 }  // namespace lapidary::cpu

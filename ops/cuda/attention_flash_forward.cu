@@ -56,23 +56,28 @@ struct RunningSoftmax {
   }
 };
 
-// A block owns a tile of queries, and each warp some of its rows. Keys and values take turns: one
-// arrives while the other is multiplied.
-template <typename T, int kHeadSize, int kValueSize>
+// A block owns up to 256 columns of a tile of queries, and each warp some of its rows. Keys and
+// values take turns: one arrives while the other is multiplied.
+template <typename T, int kHeadSize, int kValueSize, size_t kChoice>
 struct FlashForward {
-  static constexpr Tiling kTiling = FlashTraits<kHeadSize>::kForward;
+  static constexpr Cores kCores = Cores::kTensor;
+  static constexpr size_t kChoices = std::size(FlashTraits<kHeadSize>::kForward);
+  static constexpr Tiling kTiling = FlashTraits<kHeadSize>::kForward[kChoice];
+  static constexpr int kCols = BlockCols(kValueSize);
   static constexpr int kQueries = kTiling.queries;
   static constexpr int kKeys = kTiling.keys;
   static constexpr int kWarpRows = kQueries / kTiling.warps;
   static constexpr int kThreads = kTiling.warps * kWarpSize;
-  static constexpr int kMinBlocks = 2;
+  static constexpr int kMinBlocks = 8 / kTiling.warps;
   using Tile = SharedTile<kHeadSize>;
-  static constexpr int kSharedBytes = (kQueries + 2 * kKeys) * Tile::kRowBytes;
-  static_assert(kSharedBytes <= kPortableSharedBytes);
+  using ValueTile = SharedTile<kCols>;
+  static constexpr int kValuesOffset = (kQueries + kKeys) * Tile::kRowBytes;
+  static constexpr int kSharedBytes = kValuesOffset + kKeys * ValueTile::kRowBytes;
 
   AttentionOp op;
   Schedule<Owned::kQueries, kQueries> schedule{op};
   Scoring scoring{op.settings};
+  Sizes sizes{op};
 
   LAPIDARY_DEVICE void Run() const {
     const Work work = schedule.OfThisBlock();
@@ -85,26 +90,29 @@ struct FlashForward {
 
     const Tile queries = {0};
     const Tile keys = queries.From(kQueries, 0);
-    const Tile values = keys.From(kKeys, 0);
+    const ValueTile values = {kValuesOffset};
+    const int first_col = kCols < kValueSize ? BlockY() * kCols : 0;
     const auto fetch_keys = [&](int key) {
       FetchTile<kKeys, kHeadSize, kThreads>(
-          keys, sequence.Keys<T>(op.key, {key, seen.end}, kv_head, kHeadSize));
+          keys, sequence.Keys<T>(op.key, {key, seen.end}, kv_head, sizes.head));
     };
     const auto fetch_values = [&](int key) {
-      FetchTile<kKeys, kValueSize, kThreads>(
-          values, sequence.Keys<T>(op.value, {key, seen.end}, kv_head, kValueSize));
+      FetchTile<kKeys, kCols, kThreads>(
+          values,
+          sequence.Keys<T>(op.value, {key, seen.end}, kv_head, sizes.value).From(first_col));
     };
     FetchTile<kQueries, kHeadSize, kThreads>(
-        queries, sequence.Queries<T>(op.query, work.rows, work.head, kHeadSize));
+        queries, sequence.Queries<T>(op.query, work.rows, work.head, sizes.head));
     fetch_keys(seen.begin);
 
-    RegisterTile<kWarpRows, kValueSize> output;
+    RegisterTile<kWarpRows, kCols> output;
     RunningSoftmax<kWarpRows> softmax;
     AwaitTiles();
     for (int key = seen.begin; key < seen.end; key += kKeys) {
       fetch_values(key);
       RegisterTile<kWarpRows, kKeys> scores;
-      AddProduct<T, kHeadSize>(scores, ByRows{queries.From(warp_row, 0)}, ByRows{keys});
+      AddProduct<T, kHeadSize>(scores, ByRows<kHeadSize>{queries.From(warp_row, 0)},
+                               ByRows<kHeadSize>{keys});
       AwaitTiles();
 
       if (key + kKeys < seen.end) fetch_keys(key + kKeys);
@@ -114,16 +122,16 @@ struct FlashForward {
       scores.Scale(scoring.outer * kLog2OfE);
       Mask(scores, sequence, query, key);
       softmax.Absorb(scores, output);
-      AddProduct<T, kKeys>(output, Rounded{scores}, ByCols{values});
+      AddProduct<T, kKeys>(output, Rounded<kWarpRows, kKeys>{scores}, ByCols<kCols>{values});
       AwaitTiles();
     }
 
     softmax.Finish(output, sequence.Statistic(op.log_sum_exp, work.head, query),
-                   work.rows.end - query);
+                   first_col == 0 ? work.rows.end - query : 0);
     RoundInto<T>(queries.From(warp_row, 0), output);
     SyncBlock();
-    WriteTile<kQueries, kValueSize, kThreads>(
-        sequence.Queries<T>(op.output, work.rows, work.head, kValueSize), queries);
+    WriteTile<kQueries, kCols, kThreads>(
+        sequence.Queries<T>(op.output, work.rows, work.head, sizes.value).From(first_col), queries);
   }
 };
 
@@ -131,7 +139,8 @@ struct FlashForward {
 
 void RunFlashForward(const Device& device, const AttentionOp& op) {
   WithFlashTypes(op, [&]<typename T, int kHeadSize, int kValueSize>() {
-    LaunchScheduled(device, FlashForward<T, kHeadSize, kValueSize>{op});
+    LaunchTiled<FlashForward, T, kHeadSize, kValueSize>(
+        device, "forward", DivideRoundingUp(op.value_size(), BlockCols(kValueSize)), op);
   });
 }
 

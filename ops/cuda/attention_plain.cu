@@ -32,14 +32,6 @@ struct PlainKernel {
   static constexpr int kSharedBytes = kWeightsOffset + kThreads * kFourBytes;
 };
 
-struct Sizes {
-  explicit Sizes(const AttentionOp& op)
-      : head(static_cast<int>(op.head_size())), value(static_cast<int>(op.value_size())) {}
-
-  int head;
-  int value;
-};
-
 int64_t Slices(int cols) { return DivideRoundingUp(cols, kSliceCols); }
 
 LAPIDARY_DEVICE int FirstRowOfWarp() { return WarpOfBlock() * kWarpRows; }

@@ -39,6 +39,11 @@ struct Sequence {
     return key < keys && Reaches(Distance(query, key));
   }
 
+  LAPIDARY_DEVICE bool SeesAny(int query, int key, int count) const {
+    const int distance = Distance(query, key);
+    return key < keys && distance >= 0 && distance - (count - 1) < window;
+  }
+
   LAPIDARY_DEVICE RowRange KeysSeenBy(const RowRange& rows) const {
     const int begin = Distance(rows.begin, 0) - window + 1;
     const int end = Distance(rows.end, 0);
@@ -53,13 +58,15 @@ struct Sequence {
   // One head's part of a matrix with a row per query, or per key.
   template <typename T>
   LAPIDARY_DEVICE GlobalTile<T> Queries(const Matrix& matrix, const RowRange& rows, int head,
-                                        int64_t size) const {
-    return TileOf<T>(matrix, first_query + rows.begin, rows.end - rows.begin, head * size);
+                                        int size) const {
+    return TileOf<T>(matrix, first_query + rows.begin, rows.end - rows.begin, int64_t{head} * size,
+                     size);
   }
   template <typename T>
   LAPIDARY_DEVICE GlobalTile<T> Keys(const Matrix& matrix, const RowRange& rows, int head,
-                                     int64_t size) const {
-    return TileOf<T>(matrix, first_key + rows.begin, rows.end - rows.begin, head * size);
+                                     int size) const {
+    return TileOf<T>(matrix, first_key + rows.begin, rows.end - rows.begin, int64_t{head} * size,
+                     size);
   }
   // In a matrix of [query_heads, queries].
   LAPIDARY_DEVICE float* Statistic(const Matrix& matrix, int head, int query) const {
@@ -148,6 +155,14 @@ template <typename Kernel>
 void LaunchScheduled(const Device& device, const Kernel& kernel, int64_t grid_height = 1) {
   Launch(device, {.x = kernel.schedule.blocks(), .y = grid_height}, kernel, Kernel::kSharedBytes);
 }
+
+struct Sizes {
+  explicit Sizes(const AttentionOp& op)
+      : head(static_cast<int>(op.head_size())), value(static_cast<int>(op.value_size())) {}
+
+  int head;
+  int value;
+};
 
 // z = outer tanh(inner query . key) if capped, else outer query . key
 struct Scoring {

@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <string>
+#include <tuple>
+#include <vector>
 
+#include "compression/convert.h"
 #include "ops/cuda/blas.h"
 #include "ops/cuda/communicator.h"
 #include "ops/cuda/matmul_fallback.h"
 #include "ops/cuda/ops.h"
 #include "ops/cuda/resources.h"
 #include "ops/cuda/transfer.h"
+#include "util/arena.h"
 #include "util/error.h"
+#include "util/host_matrix.h"
+#include "util/integer.h"
+#include "util/random.h"
 #include "util/stopwatch.h"
 
 namespace lapidary {
@@ -21,11 +29,12 @@ void RequireGpu() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return;
+  const auto& [is_hip, vendor, monitor, filter] = CurrentPlatform();
+  Require(status != cudaSuccess && status != cudaErrorNoDevice && !is_hip,
+          "the {} driver shows no GPU: check {} and {}, or use --device cpu", vendor, monitor,
+          filter);
   int driver = 0;  // 1000 major + 10 minor, or 0 if there is none.
-  cudaDriverGetVersion(&driver);
-  Require(status != cudaSuccess && status != cudaErrorNoDevice,
-          "the NVIDIA driver shows no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES, or use "
-          "--device cpu");
+  std::ignore = cudaDriverGetVersion(&driver);
   Require(driver > 0, "no NVIDIA driver is installed: install one for CUDA {}, or use --device cpu",
           CUDART_VERSION / 1000);
   Require(status != cudaErrorInsufficientDriver,
@@ -47,35 +56,62 @@ int ChooseGpu(int local_rank) {
   if (count == 1) return 0;
   Require(local_rank < count,
           "this host has more ranks than its {} visible GPUs: start one rank for each GPU, and "
-          "check CUDA_VISIBLE_DEVICES",
-          count);
+          "check {}",
+          count, CurrentPlatform().filter);
   return local_rank;
 }
 
+int TilingAskedFor() {
+  const char* const text = std::getenv("LAPIDARY_TILING");
+  if (text == nullptr) return -1;
+  Require(text[0] >= '0' && text[0] <= '9' && text[1] == '\0',
+          "LAPIDARY_TILING is '{}': set it to one digit, or unset it", text);
+  return text[0] - '0';
+}
+
 Gpu OpenGpu(int number) {
+  const Platform& platform = CurrentPlatform();
   cudaDeviceProp properties{};
   Check(cudaGetDeviceProperties(&properties, number), "cudaGetDeviceProperties");
   const int capability = 10 * properties.major + properties.minor;
-  const std::string description = Format("{} (sm{})", std::string(properties.name), capability);
+  const std::string description = Format("{} ({})", std::string(properties.name),
+                                         platform.is_hip ? "HIP" : Format("sm{}", capability));
   Require(
-      capability >= 80,
-      "{} is too old: the CUDA back end needs compute capability 8.0 or later. Use --device cpu",
+      platform.is_hip || capability >= 75,
+      "{} is too old: the CUDA back end needs compute capability 7.5 or later. Use --device cpu",
       description);
   if (const cudaError_t status = cudaSetDevice(number); status != cudaSuccess) {
-    Fail("{} cannot be used ({}): see in nvidia-smi whether another program holds it", description,
-         cudaGetErrorString(status));
+    Fail("{} cannot be used ({}): see in {} whether another program holds it", description,
+         cudaGetErrorString(status), platform.monitor);
   }
   cudaFuncAttributes attributes{};
   if (const cudaError_t status = cudaFuncGetAttributes(&attributes, AnyKernel());
       status != cudaSuccess) {
-    cudaGetLastError();
-    Fail("this build has no kernel code for {} ({}): rebuild with CMAKE_CUDA_ARCHITECTURES={}",
-         description, cudaGetErrorString(status), capability);
+    std::ignore = cudaGetLastError();
+    Fail("this build has no kernel code for {} ({}): rebuild with {}", description,
+         cudaGetErrorString(status),
+         platform.is_hip ? "its gfx name in LAPIDARY_HIP_ARCHITECTURES"
+                         : Format("CMAKE_CUDA_ARCHITECTURES={}", capability));
   }
-  return {description,
-          {.compute_capability = capability,
-           .multiprocessors = properties.multiProcessorCount,
-           .max_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)}};
+  Device device = {.capability = platform.is_hip ? 0 : attributes.ptxVersion,
+                   .multiprocessors = properties.multiProcessorCount,
+                   .tiling = TilingAskedFor()};
+  Check(cudaDeviceGetAttribute(&device.max_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                               number),
+        "cudaDeviceGetAttribute");
+  device.max_shared_bytes = std::min(device.max_shared_bytes, MostSharedBytes(device.capability));
+  return {description, device};
+}
+
+// Constants would draw less power than real work does, and so allow a higher clock.
+void FillRandomly(const Device& device, const Matrix& matrix, int64_t band_rows) {
+  std::vector<float> values(band_rows * matrix.cols);
+  for (size_t index = 0; index < values.size(); ++index)
+    values[index] = static_cast<float>(2 * Random(0).Uniform(index) - 1);
+  const HostMatrix band(matrix.dtype, band_rows, matrix.cols);
+  ConvertOnHost(ViewAs(values, band_rows, matrix.cols), band.view());
+  for (int64_t row = 0; row < matrix.rows; row += band_rows)
+    Upload(device, band.bytes(), matrix.Address(row, 0));
 }
 
 // The runtime reports only what all processes hold together, and only once ours has its context.
@@ -107,21 +143,27 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const Gpu& gpu)
       : description_(gpu.description),
         stream_(MakeStream()),
-        device_(OnStream(gpu.device)),
-        blas_(device_),
+        device_(gpu.device),
         uploader_(stream_.get()) {
-    device_.blas = &blas_;
+    device_.stream = stream_.get();
+    device_.uploader = &uploader_;
+    device_.topics_said = &topics_said_;
+    if (!CurrentPlatform().is_hip) blas_ = MakeBlas(device_);
+    device_.blas = blas_.get();
   }
 
   cudaStream_t stream() const { return stream_.get(); }
 
   DeviceTraits Traits() const override {
+    // GPUs without tensor cores for bf16 have less memory too, and their logits are twice as large.
+    const bool has_bf16 = device_.Has(Cores::kTensor);
     return {.description = description_,
             .is_gpu = true,
-            .preferred_dtype = DType::kBF16,
-            .head_chunk_rows = 4096,
-            .head_slice_entries = 8192,
-            .micro_batch_tokens = 16384};
+            .preferred_dtype = has_bf16 ? DType::kBF16 : DType::kF32,
+            .head_chunk_rows = has_bf16 ? 4096 : 1024,
+            .head_slice_entries = has_bf16 ? 16384 : 4096,
+            .micro_batch_tokens = 16384,
+            .update_elements = 1 << 26};
   }
 
   // Kernels, ours and cuBLASLt's, take their memory when they first run.
@@ -135,30 +177,29 @@ class CudaBackend final : public Backend {
 
   // Its buffers bypass the gauge: they are no part of the work whose memory is reported.
   double MeasurePeakFlops(DType dtype) override {
-    constexpr int kTrials = 6;
+    constexpr double kSeconds = 0.3;  // Long enough for the clock to settle under the load.
+    constexpr int64_t kTileRows = 128;
     // Whole waves of tiles: 16,896 x 4,096 x 4,096 on an H100.
-    const int64_t rows = int64_t{128} * device_.multiprocessors;
+    const int64_t rows = kTileRows * device_.multiprocessors;
     const auto side = static_cast<int64_t>(std::bit_floor(32U * device_.multiprocessors));
     const int64_t bytes = rows * side * SizeOf(dtype);
     const Buffer inputs = AllocateDeviceMemory(bytes);
     const Buffer outputs = AllocateDeviceMemory(bytes);
-    constexpr int kModestInEveryType = 0x3C;
-    Check(cudaMemsetAsync(inputs.get(), kModestInEveryType, bytes, device_.stream),
-          "cudaMemsetAsync");
     const Matrix a = Matrix::Dense(inputs.get(), dtype, rows, side);
+    FillRandomly(device_, a, kTileRows);
     const MatmulOp op = {.a = a,
                          .b = a.Rows(0, side),
                          .c = Matrix::Dense(outputs.get(), dtype, rows, side),
                          .transpose_b = true};
+    Run(device_, op, {});  // Chooses and loads the kernel.
     Wait();
-    double best = 0;
-    for (int trial = 0; trial < kTrials; ++trial) {
-      const Stopwatch stopwatch;
-      Run(device_, op, {});
+    const Stopwatch stopwatch;
+    int64_t products = 0;
+    do {
+      for (int64_t more = products / 2 + 1; more > 0; --more, ++products) Run(device_, op, {});
       Wait();
-      best = std::max(best, static_cast<double>(2 * rows * side * side) / stopwatch.Seconds());
-    }
-    return best;
+    } while (stopwatch.Seconds() < kSeconds);
+    return static_cast<double>(2 * products * rows * side * side) / stopwatch.Seconds();
   }
 
   Buffer Allocate(int64_t bytes) override {
@@ -191,18 +232,34 @@ class CudaBackend final : public Backend {
     std::visit([&](const auto& typed) { Run(device_, typed, workspace); }, op);
   }
 
- private:
-  Device OnStream(Device device) const {
-    device.stream = stream_.get();
-    return device;
+  int64_t WorkspaceBytesTogether(std::span<const AnyOp> ops) const override {
+    int64_t bytes = TableBytes(ops.size());
+    for (const AnyOp& op : ops) bytes += RoundUp(WorkspaceBytes(op), Arena::kAlignment);
+    return bytes;
   }
 
+  void ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) override {
+    const auto execute = [&]<typename Op>(const Op& /*first*/) {
+      if constexpr (RunsTogether<Op>) {
+        std::vector<Op> typed;
+        typed.reserve(ops.size());
+        for (const AnyOp& op : ops) typed.push_back(std::get<Op>(op));
+        RunTogether(device_, std::span<const Op>(typed), workspace);
+      } else {
+        Backend::ExecuteTogether(ops, workspace);
+      }
+    };
+    std::visit(execute, ops[0]);
+  }
+
+ private:
   std::string description_;
   std::shared_ptr<MemoryGauge> gauge_ = std::make_shared<MemoryGauge>();  // Buffers may outlive us.
   Stream stream_;
   Device device_;
-  Blas blas_;
   Uploader uploader_;
+  std::unique_ptr<Blas> blas_;
+  std::set<std::string> topics_said_;
 };
 
 }  // namespace
@@ -218,6 +275,8 @@ std::unique_ptr<Backend> MakeCudaBackend(int local_rank) {
 }
 
 std::unique_ptr<Communicator> ConnectGpus(Backend& backend, ProcessGroup& ranks) {
+  Require(!cuda::CurrentPlatform().is_hip,
+          "a build for HIP trains on one GPU: start a single process, or use --device cpu");
   return cuda::Connect(dynamic_cast<cuda::CudaBackend&>(backend).stream(), ranks);
 }
 

@@ -14,7 +14,7 @@ inline bool HasGpu() { return CountGpus() > 0; }
 
 // A visible GPU, in fp32, bf16 and fp16, and fp64 for matmul: number `local_rank`, or the only one
 // that a launcher has left this rank. Throws an Error that says what is missing: the back end, the
-// driver, a GPU of sm80 or later, code for it, or cuBLASLt.
+// driver, a GPU of sm75 or later, code for it, or cuBLASLt. In a build for HIP, it is an AMD GPU.
 std::unique_ptr<Backend> MakeCudaBackend(int local_rank = 0);
 
 // Collective: joins each rank's back end from MakeCudaBackend through NCCL. Both arguments must

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <limits>
+#include <map>
+#include <optional>
 #include <span>
 #include <utility>
 
+#include "ops/cuda/blas_descriptors.h"
 #include "ops/cuda/resources.h"
-#include "util/log.h"
 
 namespace lapidary::cuda {
 namespace {
@@ -24,17 +26,41 @@ bool HasSafeStride(const Matrix& matrix) {
          matrix.stride * SizeOf(matrix.dtype) <= std::numeric_limits<int32_t>::max();
 }
 
-}  // namespace
+class CublasLt final : public Blas {
+ public:
+  explicit CublasLt(const Device& device);
+
+  bool Multiply(const MatmulOp& op) override;
+
+ private:
+  struct Plan {
+    BlasDescriptors descriptors;
+    std::optional<cublasLtMatmulAlgo_t> algorithm;
+  };
+
+  Plan& PlanFor(const MatmulOp& op);
+  std::optional<cublasLtMatmulAlgo_t> ChooseAlgorithm(const BlasProblem& problem,
+                                                      const BlasDescriptors& descriptors,
+                                                      int64_t depth) const;
+  bool SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) const;
+
+  const BlasLibrary& library_;
+  cudaStream_t stream_;
+  BlasOwned<cublasLtContext> handle_;
+  int64_t workspace_bytes_;
+  Buffer workspace_;
+  std::map<BlasProblem, Plan> plans_;
+};
 
 // The workspace is what NVIDIA recommends for each architecture.
-Blas::Blas(const Device& device)
+CublasLt::CublasLt(const Device& device)
     : library_(LoadBlasLibrary()),
       stream_(device.stream),
       handle_(MakeHandle(library_)),
-      workspace_bytes_(device.compute_capability >= 90 ? 32 << 20 : 4 << 20),
+      workspace_bytes_(device.capability >= 90 ? 32 << 20 : 4 << 20),
       workspace_(AllocateDeviceMemory(workspace_bytes_)) {}
 
-bool Blas::Multiply(const MatmulOp& op) {
+bool CublasLt::Multiply(const MatmulOp& op) {
   if (!HasSafeStride(op.a) || !HasSafeStride(op.b) || !HasSafeStride(op.c)) return false;
   Plan& plan = PlanFor(op);
   if (!plan.algorithm) return false;
@@ -48,19 +74,14 @@ bool Blas::Multiply(const MatmulOp& op) {
                            descriptors.c.get(), op.c.data, descriptors.c.get(), &*plan.algorithm,
                            workspace_.get(), workspace_bytes_, stream_);
   };
-  const cublasStatus_t status = op.a.dtype == DType::kF64 ? multiply(1.0) : multiply(1.0F);
+  const cublasStatus_t status =
+      op.a.dtype == DType::kF64 ? multiply(op.scale) : multiply(static_cast<float>(op.scale));
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
   library_.Check(status, "cublasLtMatmul");
   return true;
 }
 
-void Blas::ReportSlowProduct(const MatmulOp& op) {
-  if (std::exchange(reported_, true)) return;
-  Log("warning: cuBLASLt has no sound algorithm for {}, so such products use a much slower kernel",
-      BlasProblem(op).Describe());
-}
-
-Blas::Plan& Blas::PlanFor(const MatmulOp& op) {
+CublasLt::Plan& CublasLt::PlanFor(const MatmulOp& op) {
   const BlasProblem problem(op);
   if (const auto found = plans_.find(problem); found != plans_.end()) return found->second;
   // Those still in use come back for tens of microseconds each.
@@ -72,9 +93,9 @@ Blas::Plan& Blas::PlanFor(const MatmulOp& op) {
   return plans_.emplace(problem, std::move(plan)).first->second;
 }
 
-std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& problem,
-                                                          const BlasDescriptors& descriptors,
-                                                          int64_t depth) const {
+std::optional<cublasLtMatmulAlgo_t> CublasLt::ChooseAlgorithm(const BlasProblem& problem,
+                                                              const BlasDescriptors& descriptors,
+                                                              int64_t depth) const {
   constexpr int kCandidates = 8;
   // The other schemes keep partial sums in the output's type. The second round is for a depth at
   // which all the best candidates split wrongly.
@@ -97,10 +118,11 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
   return std::nullopt;
 }
 
-// From CUDA 12.6.3 to 13.4, algorithm 66 can be wrong if its parts of the depth are unequal
-// (6580689). Its other fault (5807900) needs a kernel beside it that uses the Tensor Memory of
-// sm100 or later. Only NCCL's run beside it.
-bool Blas::SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) const {
+// From CUDA 12.6.3 to 13.4, algorithm 66 can be wrong if its parts of the depth are unequal, and
+// the smaller are whole stages, which are all multiples of 8 (6580689). Its other fault (5807900)
+// needs a kernel beside it that uses the Tensor Memory of sm100 or later. Only NCCL's run beside
+// it.
+bool CublasLt::SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) const {
   constexpr int32_t kFaultyAlgorithm = 66;
   const auto get = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
     int32_t value = 0;
@@ -112,7 +134,11 @@ bool Blas::SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) c
   };
   if (get(CUBLASLT_ALGO_CONFIG_ID) != kFaultyAlgorithm) return false;
   const int32_t splits = get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
-  return splits > 1 && depth % splits != 0;
+  return splits > 1 && depth % splits != 0 && depth / splits % 8 == 0;
 }
+
+}  // namespace
+
+std::unique_ptr<Blas> MakeBlas(const Device& device) { return std::make_unique<CublasLt>(device); }
 
 }  // namespace lapidary::cuda

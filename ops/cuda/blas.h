@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <map>
-#include <optional>
+#include <memory>
 
-#include "ops/cuda/blas_descriptors.h"
 #include "ops/cuda/device.h"
-#include "util/host_memory.h"
+#include "ops/matmul.h"
 
 namespace lapidary::cuda {
 
@@ -18,34 +15,17 @@ class Blas {
   // Every new count of tokens brings a few dozen problems, so old ones must be forgotten.
   static constexpr size_t kMaxPlans = 1024;
 
-  explicit Blas(const Device& device);
+  Blas() = default;
+  virtual ~Blas() = default;
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
 
   // Queues the product, or returns false, having done nothing, if the library has no sound
-  // algorithm for it. Every dimension is at least 2, and a bias has a value for each column.
-  bool Multiply(const MatmulOp& op);
-
-  // Tells the user, the first time, that `op` runs without the library.
-  void ReportSlowProduct(const MatmulOp& op);
-
- private:
-  struct Plan {
-    BlasDescriptors descriptors;
-    std::optional<cublasLtMatmulAlgo_t> algorithm;
-  };
-
-  Plan& PlanFor(const MatmulOp& op);
-  std::optional<cublasLtMatmulAlgo_t> ChooseAlgorithm(const BlasProblem& problem,
-                                                      const BlasDescriptors& descriptors,
-                                                      int64_t depth) const;
-  bool SplitsWrongly(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) const;
-
-  const BlasLibrary& library_;
-  cudaStream_t stream_;
-  BlasOwned<cublasLtContext> handle_;
-  int64_t workspace_bytes_;
-  Buffer workspace_;
-  std::map<BlasProblem, Plan> plans_;
-  bool reported_ = false;
+  // algorithm for it. Every dimension is at least 2, a bias has a value for each column, and a
+  // batch has no bias.
+  virtual bool Multiply(const MatmulOp& op) = 0;
 };
+
+std::unique_ptr<Blas> MakeBlas(const Device& device);
 
 }  // namespace lapidary::cuda

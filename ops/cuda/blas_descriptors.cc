@@ -7,15 +7,18 @@
 namespace lapidary::cuda {
 namespace {
 
-BlasProblem::Operand OperandOf(const Matrix& matrix) {
+BlasProblem::Operand OperandOf(const MatmulOp& op, Matrix MatmulOp::* member) {
+  const Matrix matrix = op.Item(0).*member;
   if (!matrix.present()) return {};
   constexpr uint64_t kBestAlignment = 256;
+  const int64_t leap = (op.Item(op.batch > 1 ? 1 : 0).*member).Address(0, 0) - matrix.Address(0, 0);
   const uint64_t step = matrix.rows > 1 ? matrix.stride * SizeOf(matrix.dtype) : 0;
-  const uint64_t bits = reinterpret_cast<uintptr_t>(matrix.data) | step | kBestAlignment;
+  const uint64_t bits = reinterpret_cast<uintptr_t>(matrix.data) | step | leap | kBestAlignment;
   const uint32_t alignment = 1U << std::countr_zero(bits);
   // The library does not always notice this itself (NVIDIA bug CUB-9577).
   Require(alignment >= SizeOf(matrix.dtype), "Matmul: an operand is not aligned to its element");
-  return {matrix.dtype, matrix.rows, matrix.cols, matrix.stride, alignment};
+  return {matrix.dtype, matrix.rows, matrix.cols, matrix.stride, leap / SizeOf(matrix.dtype),
+          alignment};
 }
 
 cudaDataType_t DataType(DType dtype) {
@@ -31,7 +34,8 @@ void CheckTypes(const BlasProblem& problem) {
   const bool listed = IsFloat(input) && problem.b.dtype == input &&
                       (output == input || output == Wide(input)) &&
                       (problem.bias.alignment == 0 || problem.bias.dtype == output);
-  if (!listed) Fail("cuBLASLt does not take the types of {}", problem.Describe());
+  Require(listed, "cuBLASLt does not take the types of {} x {} -> {}, or of their bias",
+          Name(input), Name(problem.b.dtype), Name(output));
 }
 
 template <typename T>
@@ -63,38 +67,40 @@ BlasOwned<cublasLtMatmulDescOpaque_t> MakeOperation(const BlasLibrary& library,
 }
 
 BlasOwned<cublasLtMatrixLayoutOpaque_t> MakeLayout(const BlasLibrary& library,
-                                                   const BlasProblem::Operand& operand) {
+                                                   const BlasProblem::Operand& operand,
+                                                   int32_t batch) {
   cublasLtMatrixLayout_t layout = nullptr;
   library.Check(library.create_layout(&layout, DataType(operand.dtype), operand.cols, operand.rows,
                                       operand.stride),
                 "cublasLtMatrixLayoutCreate");
-  return {layout, library.destroy_layout};
+  BlasOwned<cublasLtMatrixLayoutOpaque_t> owned(layout, library.destroy_layout);
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    library.Check(library.set_layout(layout, attribute, &value, sizeof(value)),
+                  "cublasLtMatrixLayoutSetAttribute");
+  };
+  if (batch > 1) {
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, operand.batch_stride);
+  }
+  return owned;
 }
 
 }  // namespace
 
 BlasProblem::BlasProblem(const MatmulOp& op)
-    : a(OperandOf(op.a)),
-      b(OperandOf(op.b)),
-      bias(OperandOf(op.bias)),
-      c(OperandOf(op.c)),
+    : a(OperandOf(op, &MatmulOp::a)),
+      b(OperandOf(op, &MatmulOp::b)),
+      bias(OperandOf(op, &MatmulOp::bias)),
+      c(OperandOf(op, &MatmulOp::c)),
       transpose_a(op.transpose_a),
-      transpose_b(op.transpose_b) {}
-
-std::string BlasProblem::Describe() const {
-  const auto describe = [](const Operand& operand, bool transposed) {
-    return Format("{}[{}, {}]{} (stride {}, aligned to {})", Name(operand.dtype), operand.rows,
-                  operand.cols, transposed ? "^T" : "", operand.stride, operand.alignment);
-  };
-  return Format("{} x {} -> {}", describe(a, transpose_a), describe(b, transpose_b),
-                describe(c, false));
-}
+      transpose_b(op.transpose_b),
+      batch(static_cast<int32_t>(op.batch)) {}
 
 BlasDescriptors::BlasDescriptors(const BlasLibrary& library, const BlasProblem& problem)
     : operation(MakeOperation(library, problem)),
-      a(MakeLayout(library, problem.a)),
-      b(MakeLayout(library, problem.b)),
-      c(MakeLayout(library, problem.c)) {}
+      a(MakeLayout(library, problem.a, problem.batch)),
+      b(MakeLayout(library, problem.b, problem.batch)),
+      c(MakeLayout(library, problem.c, problem.batch)) {}
 
 void BlasDescriptors::SetBias(const BlasLibrary& library, const void* bias) const {
   Set(library, operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);

@@ -3,7 +3,6 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
-#include <string>
 
 #include "ops/cuda/blas_library.h"
 #include "ops/matmul.h"
@@ -22,6 +21,7 @@ struct BlasProblem {
     int64_t rows = 0;
     int64_t cols = 0;
     int64_t stride = 0;
+    int64_t batch_stride = 0;
     uint32_t alignment = 0;  // Of every row, in bytes, up to 256. Zero if absent.
 
     auto operator<=>(const Operand&) const = default;
@@ -29,14 +29,14 @@ struct BlasProblem {
 
   explicit BlasProblem(const MatmulOp& op);
   auto operator<=>(const BlasProblem&) const = default;
-  std::string Describe() const;
 
-  Operand a;
+  Operand a;  // One of the batch, as are the rest.
   Operand b;
   Operand bias;
   Operand c;
   bool transpose_a;
   bool transpose_b;
+  int32_t batch;
 };
 
 // Making these needs no GPU.

@@ -12,6 +12,7 @@ struct BlasLibrary {
   decltype(&cublasLtGetStatusString) status_string;
   decltype(&cublasLtMatrixLayoutCreate) create_layout;
   decltype(&cublasLtMatrixLayoutDestroy) destroy_layout;
+  decltype(&cublasLtMatrixLayoutSetAttribute) set_layout;
   decltype(&cublasLtMatmulDescCreate) create_operation;
   decltype(&cublasLtMatmulDescDestroy) destroy_operation;
   decltype(&cublasLtMatmulDescSetAttribute) set_operation;
@@ -28,8 +29,8 @@ struct BlasLibrary {
 
 inline constexpr const char* kBlasFile = "libcublasLt.so";
 
-// Opens `file`.MAJOR, for the major version of the headers: wherever the dynamic linker finds it,
-// or else in the toolkit that this was built with. Throws an Error that says how to get it.
+// Opens `file`.MAJOR, for the major version of the headers, as SharedLibrary does, and logs which
+// it found. Throws an Error that says how to get it.
 BlasLibrary OpenBlasLibrary(const char* file);
 
 // The library that the back end uses. The tests' emulator defines this too.

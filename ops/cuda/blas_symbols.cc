@@ -12,11 +12,13 @@ BlasLibrary OpenBlasLibrary(const char* file) {
   const SharedLibrary library("cuBLASLt", Format("{}.{}", file, CUBLAS_VER_MAJOR),
                               LAPIDARY_CUDA_LIBRARY_DIR,
                               Format("the CUDA {} libraries", CUBLAS_VER_MAJOR));
+  library.Announce(static_cast<int64_t>(LAPIDARY_FIND(library, cublasLtGetVersion)()));
   return {.create = LAPIDARY_FIND(library, cublasLtCreate),
           .destroy = LAPIDARY_FIND(library, cublasLtDestroy),
           .status_string = LAPIDARY_FIND(library, cublasLtGetStatusString),
           .create_layout = LAPIDARY_FIND(library, cublasLtMatrixLayoutCreate),
           .destroy_layout = LAPIDARY_FIND(library, cublasLtMatrixLayoutDestroy),
+          .set_layout = LAPIDARY_FIND(library, cublasLtMatrixLayoutSetAttribute),
           .create_operation = LAPIDARY_FIND(library, cublasLtMatmulDescCreate),
           .destroy_operation = LAPIDARY_FIND(library, cublasLtMatmulDescDestroy),
           .set_operation = LAPIDARY_FIND(library, cublasLtMatmulDescSetAttribute),

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <memory>
 
+#include "ops/cuda/runtime.h"
 #include "ops/distributed/process_group.h"
 
 namespace lapidary::cuda {

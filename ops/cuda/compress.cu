@@ -21,26 +21,33 @@ struct Decompress {
   }
 };
 
-struct CompressParameters {
+// A thread takes a block.
+struct Compress {
   static constexpr int kThreads = 128;
   static constexpr int kMinBlocks = 2;
+  static constexpr int kTurns = 4;
 
   CompressOp op;   // Its input may have any floating type.
   Matrix indices;  // Optional: where in the output each row goes.
-};
+  bool aligned;
 
-// A thread takes a block.
-template <bool kWhole>
-struct Compress : CompressParameters {
-  LAPIDARY_DEVICE void Run() const {
-    const int64_t first = (int64_t{BlockX()} * kThreads + ThreadIndex()) * kBlockElements;
+  static Compress Of(const CompressOp& op, const Matrix& indices) {
+    RefuseF64("Compress", op.input);
+    return {op, indices, RowsAreAligned({op.input})};
+  }
+
+  int64_t blocks() const { return DivideRoundingUp(op.input.size() / kBlockElements, kThreads); }
+
+  LAPIDARY_DEVICE void RunBlock(int number) const {
+    const int64_t first = (int64_t{number} * kThreads + ThreadIndex()) * kBlockElements;
     const int64_t row = first / op.input.cols;
     const int64_t col = first % op.input.cols;
     if (row >= op.input.rows) return;
     BlockValues values;
     LAPIDARY_UNROLL
     for (int part = 0; part < kBlockElements; part += kChunk) {
-      const Chunk chunk = Load<kWhole>(op.input, {row, col + part});
+      const Place at = {row, col + part};
+      const Chunk chunk = aligned ? Load<true>(op.input, at) : Load<false>(op.input, at);
       LAPIDARY_UNROLL
       for (int i = 0; i < kChunk; ++i) values[part + i] = chunk[i];
     }
@@ -60,37 +67,36 @@ struct Compress : CompressParameters {
     const BlockValues decoded = DecodeBlock(dtype, block);
     LAPIDARY_UNROLL
     for (int part = 0; part < kBlockElements; part += kChunk) {
-      Store<kWhole>(AsF32(op.error), {row, col + part},
-                    ChunkOf([&](int i) { return values[part + i] - decoded[part + i]; }));
+      Store<false>(AsF32(op.error), {row, col + part},
+                   ChunkOf([&](int i) { return values[part + i] - decoded[part + i]; }));
     }
   }
 };
 
-void LaunchCompress(const Device& device, const CompressParameters& parameters) {
-  const CompressOp& op = parameters.op;
-  RefuseF64("Compress", op.input);
-  const Grid grid = {
-      .x = DivideRoundingUp(op.input.size() / kBlockElements, CompressParameters::kThreads)};
-  LaunchChunked<Compress>(device, grid, RowsAreAligned({op.input, op.error}), parameters);
+EachChunk<Decompress> DecompressJob(const GatherOp& op) {
+  RefuseF64("Decompress", op.output);
+  return ForEachChunk("Decompress", {op.output}, Decompress{op});
 }
 
 }  // namespace
 
-void Run(const Device& device, const CompressOp& op, Workspace /*workspace*/) {
-  LaunchCompress(device, {.op = op});
+void RunTogether(const Device& device, std::span<const CompressOp> ops, Workspace workspace) {
+  LaunchJobs(device, ops, [](const CompressOp& op) { return Compress::Of(op, {}); }, workspace);
 }
 
 void ScatterBlocks(const Device& device, const ScatterOp& op) {
-  LaunchCompress(device, {.op = {.input = op.input, .output = op.table}, .indices = op.indices});
+  LaunchAlone(device, Compress::Of({.input = op.input, .output = op.table}, op.indices));
 }
 
-void Run(const Device& device, const DecompressOp& op, Workspace /*workspace*/) {
-  GatherBlocks(device, {.table = op.input, .output = op.output});
+void RunTogether(const Device& device, std::span<const DecompressOp> ops, Workspace workspace) {
+  const auto job = [](const DecompressOp& op) {
+    return DecompressJob({.table = op.input, .output = op.output});
+  };
+  LaunchJobs(device, ops, job, workspace);
 }
 
 void GatherBlocks(const Device& device, const GatherOp& op) {
-  RefuseF64("Decompress", op.output);
-  LaunchForEachChunk(device, "Decompress", {op.output}, Decompress{op});
+  LaunchAlone(device, DecompressJob(op));
 }
 
 }  // namespace lapidary::cuda

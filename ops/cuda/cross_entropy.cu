@@ -74,6 +74,8 @@ struct CrossEntropy : Parameters {
   static constexpr int kThreads = kBlockThreads;
   static constexpr int kMinBlocks = kHeldPerThread > 0 ? 1 : 1024 / kThreads;
   static constexpr int kHeld = kHeldPerThread * kThreads;
+  // Only GPUs with tensor cores train in bf16.
+  static constexpr Cores kCores = kHeld > 0 ? Cores::kTensor : Cores::kPlain;
 
   // The second 16 bytes of fp32 chunks follow the first of all, to spare the banks.
   LAPIDARY_DEVICE uint32_t KeptOffset(int chunk, int part) const {
@@ -122,16 +124,20 @@ struct CrossEntropy : Parameters {
     const int thread = ThreadIndex();
     const int kept_end = row.chunks < kHeld + max_kept ? row.chunks : kHeld + max_kept;
 
+    StartKeeping(row, kept_end);
     std::array<Access16, kHeldPerThread> held;
     if constexpr (kHeld > 0) {
       const auto* own = AddressOf<Access16>(row.logits, row.AtChunk(thread));
       LAPIDARY_UNROLL
       for (int64_t k = 0; k < kHeldPerThread; ++k) held[k] = LoadGlobal(own + k * kThreads);
     }
-    StartKeeping(row, kept_end);
     Softmax softmax;
     const auto add = [&](int /*chunk*/, const Chunk& logits) { softmax.Add(logits, own_cap); };
     if constexpr (kHeld > 0) {
+      // Any logit will do for a start. One from across a barrier keeps ptxas from beginning the
+      // arithmetic before the copies and most of the loads.
+      const float first = own_cap(Decode(dtype, {held[0]})[0]).z;
+      softmax.largest = ReduceBlock<kThreads>(fmaxf(first, softmax.largest), kSumsOffset, Larger{});
       LAPIDARY_UNROLL
       for (int k = 0; k < kHeldPerThread; ++k) add(0, Decode(dtype, {held[k]}));
     }
@@ -162,6 +168,8 @@ struct CrossEntropy : Parameters {
     if constexpr (kHeld > 0) {
       LAPIDARY_UNROLL
       for (int k = 0; k < kHeldPerThread; ++k) {
+        // Decoded once for both passes, they would take twice the registers.
+        for (uint32_t& word : held[k].values) Disguise(word);
         write(thread + k * kThreads, Decode(dtype, {held[k]}));
       }
     }
@@ -214,7 +222,7 @@ void Run(const Device& device, const CrossEntropyOp& op, Workspace /*workspace*/
   };
   // An edge can take one chunk's elements from a row, which must still fill the registers.
   if (chunks > ForLongBf16Rows::kHeld && op.logits.dtype == DType::kBF16 && op.d_logits.present() &&
-      in_phase) {
+      in_phase && device.Has(ForLongBf16Rows::kCores)) {
     if (op.softcap == 0) {
       launch(std::type_identity<ForLongBf16Rows>());
     } else {

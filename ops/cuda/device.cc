@@ -2,9 +2,19 @@
 
 #include <limits>
 
+#include "ops/cuda/transfer.h"
 #include "util/error.h"
+#include "util/log.h"
 
 namespace lapidary::cuda {
+
+void SayOnce(const Device& device, const std::string& topic, const std::string& message) {
+  if (device.topics_said->insert(topic).second) Log("{}", message);
+}
+
+void Upload(const Device& device, std::span<const std::byte> host, std::byte* destination) {
+  device.uploader->Upload(host, destination);
+}
 
 void Check(cudaError_t status, const char* call) {
   if (status != cudaSuccess) Fail("{} failed: {}", call, cudaGetErrorString(status));

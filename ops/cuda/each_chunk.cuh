@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/cuda/chunk.cuh"
+#include "ops/cuda/jobs.cuh"
 #include "util/integer.h"
 
 // Element-wise ops. A thread has one chunk of each operand and few registers, so a multiprocessor
@@ -33,12 +34,15 @@ template <typename Body>
 struct EachChunk {
   static constexpr int kThreads = 128;
   static constexpr int kMinBlocks = 8;
+  static constexpr int kTurns = 8;
 
   Body body;
   ChunkNumbers chunks;
 
-  LAPIDARY_DEVICE void Run() const {
-    const uint32_t number = static_cast<uint32_t>(BlockX()) * kThreads + ThreadIndex();
+  int64_t blocks() const { return DivideRoundingUp(chunks.count, kThreads); }
+
+  LAPIDARY_DEVICE void RunBlock(int block) const {
+    const uint32_t number = static_cast<uint32_t>(block) * kThreads + ThreadIndex();
     if (number >= chunks.count) return;
     const Place at = chunks.PlaceOf(number);
     if (chunks.IsWhole(at)) {
@@ -49,13 +53,17 @@ struct EachChunk {
   }
 };
 
-// Calls body.Apply<kWhole>(place) once for each chunk.
+// The job that calls body.Apply<kWhole>(place) once for each chunk.
+template <typename Body>
+EachChunk<Body> ForEachChunk(const char* op, std::initializer_list<Matrix> operands,
+                             const Body& body) {
+  return {body, ChunkNumbers::Of(op, operands)};
+}
+
 template <typename Body>
 void LaunchForEachChunk(const Device& device, const char* op,
                         std::initializer_list<Matrix> operands, const Body& body) {
-  const ChunkNumbers chunks = ChunkNumbers::Of(op, operands);
-  Launch(device, {.x = DivideRoundingUp(chunks.count, EachChunk<Body>::kThreads)},
-         EachChunk<Body>{body, chunks});
+  LaunchAlone(device, ForEachChunk(op, operands, body));
 }
 
 }  // namespace lapidary::cuda

@@ -60,14 +60,17 @@ struct GateBackward {
     const Chunk d_output = Decode(op.gate.dtype, fetched[2]);
     Chunk d_gate;
     Chunk d_up;
+    Chunk output;
     LAPIDARY_UNROLL
     for (int i = 0; i < kChunk; ++i) {
       const GateFunction::Result f = function(gate[i]);
       d_gate[i] = d_output[i] * up[i] * f.slope;
       d_up[i] = d_output[i] * f.value;
+      output[i] = f.value * up[i];
     }
     Store<kWhole>(op.d_gate, at, d_gate);
     Store<kWhole>(op.d_up, at, d_up);
+    if (IsPresent(op.output)) Store<kWhole>(op.output, at, output);
   }
 };
 
@@ -81,7 +84,8 @@ void Run(const Device& device, const GateOp& op, Workspace /*workspace*/) {
 
 void Run(const Device& device, const GateBackwardOp& op, Workspace /*workspace*/) {
   RefuseF64("GateBackward", op.gate);
-  LaunchForEachChunk(device, "GateBackward", {op.gate, op.up, op.d_output, op.d_gate, op.d_up},
+  LaunchForEachChunk(device, "GateBackward",
+                     {op.gate, op.up, op.d_output, op.d_gate, op.d_up, op.output},
                      GateBackward{op, GateFunction::Of(op.activation)});
 }
 

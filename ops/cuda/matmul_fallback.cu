@@ -39,12 +39,13 @@ struct Lines {
   }
 };
 
-// Adds the bias and the old value to a finished sum, and rounds once.
+// Scales a finished sum, adds the bias and the old value, and rounds once.
 template <typename T>
 struct Output {
   void* data;
   const void* bias;
   int64_t stride;
+  SumOf<T> scale;
   int bias_step;  // 0 for one value.
   bool wide;
   bool accumulate;
@@ -52,6 +53,7 @@ struct Output {
   template <typename Element>
   LAPIDARY_DEVICE void StoreAs(int64_t row, int64_t col, SumOf<T> sum) const {
     Element* address = static_cast<Element*>(data) + row * stride + col;
+    sum *= scale;
     if (bias) sum += Widen(LoadGlobal(static_cast<const Element*>(bias) + col * bias_step));
     if (accumulate) sum += Widen(LoadGlobal(address));
     if constexpr (sizeof(Element) == 2) {
@@ -210,6 +212,7 @@ void Multiply(const Device& device, const MatmulOp& op) {
   const Output<T> c = {.data = op.c.data,
                        .bias = op.bias.data,
                        .stride = op.c.stride,
+                       .scale = static_cast<SumOf<T>>(op.scale),
                        .bias_step = op.bias.cols == 1 ? 0 : 1,
                        .wide = op.c.dtype != op.a.dtype,
                        .accumulate = op.accumulate};

@@ -5,6 +5,9 @@ namespace lapidary::cuda {
 
 NcclLibrary OpenNcclLibrary(const char* file) {
   const SharedLibrary library("NCCL", file, LAPIDARY_NCCL_LIBRARY_DIR, "NCCL 2.14 or later");
+  int version = 0;
+  LAPIDARY_FIND(library, ncclGetVersion)(&version);
+  library.Announce(version);
   return {.get_version = LAPIDARY_FIND(library, ncclGetVersion),
           .error_string = LAPIDARY_FIND(library, ncclGetErrorString),
           .last_error = LAPIDARY_FIND(library, ncclGetLastError),

@@ -10,11 +10,8 @@ namespace lapidary::cuda {
 
 void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
-void Run(const Device& device, const CompressOp& op, Workspace workspace);
-void Run(const Device& device, const DecompressOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
-void Run(const Device& device, const SumOp& op, Workspace workspace);
-void Run(const Device& device, const NormalizeOp& op, Workspace workspace);
+void Run(const Device& device, const SumRowsOp& op, Workspace workspace);
 void Run(const Device& device, const DropoutOp& op, Workspace workspace);
 void Run(const Device& device, const MatmulOp& op, Workspace workspace);
 void Run(const Device& device, const GatherOp& op, Workspace workspace);
@@ -22,6 +19,8 @@ void Run(const Device& device, const GatherBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const ScatterOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormOp& op, Workspace workspace);
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const JoinOp& op, Workspace workspace);
+void Run(const Device& device, const JoinBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const RopeOp& op, Workspace workspace);
 void Run(const Device& device, const RopeBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const GateOp& op, Workspace workspace);
@@ -32,10 +31,26 @@ void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
-void Run(const Device& device, const AdamWOp& op, Workspace workspace);
-void Run(const Device& device, const SgdOp& op, Workspace workspace);
-void Run(const Device& device, const MomentumOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
+
+// The optimizers' ops, of which any number share a launch. The workspace has TableBytes for them,
+// and then each op's own, in multiples of Arena::kAlignment.
+void RunTogether(const Device& device, std::span<const CompressOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const DecompressOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const SumOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const NormalizeOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const AdamWOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const SgdOp> ops, Workspace workspace);
+void RunTogether(const Device& device, std::span<const MomentumOp> ops, Workspace workspace);
+
+template <typename Op>
+concept RunsTogether = requires(const Device& device, std::span<const Op> ops) {
+  RunTogether(device, ops, Workspace());
+};
+template <RunsTogether Op>
+void Run(const Device& device, const Op& op, Workspace workspace) {
+  RunTogether(device, std::span<const Op>(&op, 1), workspace);
+}
 
 // For a table of a block type.
 void GatherBlocks(const Device& device, const GatherOp& op);
@@ -47,10 +62,13 @@ int64_t WorkspaceBytes(const Op& /*op*/) {
   return 0;
 }
 int64_t WorkspaceBytes(const SumOp& op);
+int64_t WorkspaceBytes(const SumRowsOp& op);
 int64_t WorkspaceBytes(const MatmulOp& op);
 int64_t WorkspaceBytes(const GatherBackwardOp& op);
 int64_t WorkspaceBytes(const RmsNormBackwardOp& op);
+int64_t WorkspaceBytes(const JoinBackwardOp& op);
 int64_t WorkspaceBytes(const RopeBackwardOp& op);
+int64_t WorkspaceBytes(const AttentionOp& op);
 int64_t WorkspaceBytes(const AttentionBackwardOp& op);
 int64_t WorkspaceBytes(const PagedAttentionOp& op);
 

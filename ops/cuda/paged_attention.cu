@@ -73,7 +73,11 @@ struct PagedAttend : AttendParameters {
     int sequence = 0;
     for (auto after = static_cast<int>(op.query.rows); after - sequence > 1;) {
       const int middle = (sequence + after) / 2;
-      (FirstRun(middle) <= run ? sequence : after) = middle;
+      if (FirstRun(middle) <= run) {
+        sequence = middle;
+      } else {
+        after = middle;
+      }
     }
     return sequence;
   }

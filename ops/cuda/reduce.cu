@@ -12,13 +12,15 @@ struct Partials {
   static constexpr int kThreads = kChunks * kSlices;
   static constexpr int kMinBlocks = 4;
 
-  Matrix partials;
-  Matrix total;
+  PartialSums first;
+  PartialSums second;
 };
 
 template <bool kWhole>
 struct SumPartials : Partials {
   LAPIDARY_DEVICE void Run() const {
+    const Matrix partials = BlockY() == 0 ? first.partials : second.partials;
+    const Matrix total = BlockY() == 0 ? first.total : second.total;
     const int thread = ThreadIndex();
     const int slice = thread / kChunks;
     const int64_t first_col = int64_t{BlockX()} * kCols;
@@ -43,11 +45,14 @@ struct SumPartials : Partials {
 
 }  // namespace
 
-void AddPartials(const Device& device, const Matrix& partials, const Matrix& total) {
-  if (partials.rows == 0) return;
-  LaunchChunked<SumPartials>(device, {.x = DivideRoundingUp(total.cols, Partials::kCols)},
-                             total.cols % kChunk == 0, Partials{partials, total},
-                             Partials::kThreads * sizeof(Chunk));
+void AddPartials(const Device& device, const PartialSums& first, const PartialSums& second) {
+  const bool has_first = first.partials.rows > 0;
+  const Partials sums = {has_first ? first : second, second};
+  const int64_t cols = sums.first.total.cols;
+  LaunchChunked<SumPartials>(device,
+                             {.x = DivideRoundingUp(cols, Partials::kCols),
+                              .y = (has_first ? 1 : 0) + (second.partials.rows > 0 ? 1 : 0)},
+                             cols % kChunk == 0, sums, Partials::kThreads * sizeof(Chunk));
 }
 
 }  // namespace lapidary::cuda

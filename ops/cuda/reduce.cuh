@@ -69,7 +69,13 @@ LAPIDARY_DEVICE float Dot(const Chunk& first, const Chunk& second) {
   return sum;
 }
 
-// total[0] += the sum of the rows of `partials`. Both are fp32.
-void AddPartials(const Device& device, const Matrix& partials, const Matrix& total);
+// Both are fp32. With no rows in `partials`, there is nothing to add.
+struct PartialSums {
+  Matrix partials;
+  Matrix total;
+};
+
+// total[0] += the sum of the rows of partials, for one or two of the same width.
+void AddPartials(const Device& device, const PartialSums& first, const PartialSums& second = {});
 
 }  // namespace lapidary::cuda

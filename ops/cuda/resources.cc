@@ -1,6 +1,7 @@
 #include "ops/cuda/resources.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "ops/cuda/device.h"
 #include "util/error.h"
@@ -11,8 +12,8 @@ namespace {
 // The runtime does not promise that freeing waits for queued work.
 template <cudaError_t (*Free)(void*)>
 void FreeWhenIdle(std::byte* memory) {
-  cudaDeviceSynchronize();
-  Free(memory);
+  std::ignore = cudaDeviceSynchronize();
+  std::ignore = Free(memory);
 }
 
 }  // namespace
@@ -50,7 +51,7 @@ Buffer AllocateDeviceMemory(int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, std::max<int64_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // Clears it: the device is still usable.
+    std::ignore = cudaGetLastError();  // Clears it: the device is still usable.
     Fail(
         "the GPU is out of memory: {} more is needed and {} is free. Stop other programs that use "
         "it, or choose a smaller model or micro-batch",

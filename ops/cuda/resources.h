@@ -1,18 +1,18 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
+#include "ops/cuda/runtime.h"
 #include "util/host_memory.h"
 
 // Owners of what the CUDA runtime hands out. Releasing never throws, and is safe while queued work
 // still uses the thing.
 namespace lapidary::cuda {
 
-using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
-using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
+using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)>;
+using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError_t (*)(cudaEvent_t)>;
 
 Stream MakeStream();        // It does not synchronise with the default stream.
 Stream MakeUrgentStream();  // The same, and its blocks are scheduled before other streams'.

@@ -2,102 +2,12 @@
 // result. It also keeps its columns' gains and weight gradients from row to row. A row too wide for
 // a block is cut into panels, of which all but the last are read again, from the cache.
 
-#include <algorithm>
-
 #include "ops/cuda/ops.h"
-#include "ops/cuda/reduce.cuh"
 #include "ops/cuda/rms_norm.cuh"
-#include "util/integer.h"
+#include "ops/cuda/teams.cuh"
 
 namespace lapidary::cuda {
 namespace {
-
-using Sums = Packet<float, 4>;
-
-struct Teams {
-  // Three teams at Gemma's width of 640, two at 1,152, and one panel up to 2,560.
-  static constexpr int kWarps = 10;
-  static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kSharedBytes = 2 * kWarps * sizeof(Sums);
-
-  int64_t rows;
-  int64_t width;
-  int panels;
-  int warps;  // In a team.
-  int per_block;
-  int64_t blocks;
-
-  static Teams For(const Matrix& input) {
-    // So many rows keep a team's gains and partial sums below a tenth of its traffic.
-    constexpr int64_t kLeastRows = 16;
-    const int64_t row_warps = DivideRoundingUp(input.cols, kWarpSize * kChunk);
-    const auto panels = static_cast<int>(DivideRoundingUp(row_warps, kWarps));
-    const auto warps = static_cast<int>(DivideRoundingUp(row_warps, panels));
-    const int per_block = kWarps / warps;
-    return {input.rows,
-            input.cols,
-            panels,
-            warps,
-            per_block,
-            std::min(DivideRoundingUp(input.rows, per_block * kLeastRows), kMaxSummingBlocks)};
-  }
-};
-
-// One thread's way through the rows, of which its team takes kRows in each step.
-template <int kRows>
-class Member {
- public:
-  LAPIDARY_DEVICE explicit Member(const Teams& teams)
-      : teams_(teams), team_(ThreadIndex() / kWarpSize / teams.warps) {}
-
-  // The same for the whole block.
-  LAPIDARY_DEVICE bool HasStep(int step) const { return FirstRow(step, 0) < teams_.rows; }
-
-  // Its chunk of a row of another matrix. A warp that is left over from the teams has none.
-  LAPIDARY_DEVICE Place InRow(int64_t row, int panel) const {
-    const int threads = teams_.warps * kWarpSize;
-    const int col = ((panel - team_) * threads + ThreadIndex()) * kChunk;
-    return PlaceIn(row, col, team_ < teams_.per_block ? teams_.width : 0);
-  }
-  LAPIDARY_DEVICE Place InTeamRow(int panel) const {
-    return InRow(BlockX() * teams_.per_block + team_, panel);
-  }
-  LAPIDARY_DEVICE Place InStep(int step, int k, int panel) const {
-    Place at = InRow(FirstRow(step, team_) + k, panel);
-    if (at.row >= teams_.rows) at.count = 0;
-    return at;
-  }
-
-  // Steps alternate between two buffers, so one barrier is enough for each.
-  LAPIDARY_DEVICE Sums SumOverTeam(int step, Sums sums) const {
-    const uint32_t buffer = step % 2 * Teams::kWarps;
-    const bool has_rows = team_ < teams_.per_block && FirstRow(step, team_) < teams_.rows;
-    if (has_rows) {
-      LAPIDARY_UNROLL
-      for (float& sum : sums.values) sum = ReduceLanes(sum);
-      if (ThreadIndex() % kWarpSize == 0) {
-        StoreShared((buffer + ThreadIndex() / kWarpSize) * sizeof(Sums), sums);
-      }
-    }
-    SyncBlock();
-    Sums total = {};
-    LAPIDARY_NO_UNROLL
-    for (int warp = 0; has_rows && warp < teams_.warps; ++warp) {
-      const auto part = LoadShared<Sums>((buffer + team_ * teams_.warps + warp) * sizeof(Sums));
-      LAPIDARY_UNROLL
-      for (int i = 0; i < 4; ++i) total.values[i] += part.values[i];
-    }
-    return total;
-  }
-
- private:
-  LAPIDARY_DEVICE int64_t FirstRow(int step, int team) const {
-    return int64_t{(step * GridWidth() + BlockX()) * teams_.per_block + team} * kRows;
-  }
-
-  const Teams& teams_;
-  int team_;
-};
 
 struct ForwardParameters {
   RmsNormOp op;
@@ -133,7 +43,7 @@ struct Normalize : ForwardParameters {
   }
 
   LAPIDARY_DEVICE void Run() const {
-    const Member<kRows> member(teams);
+    Member<kRows> member(teams);
     Panel held = {};
     for (int step = 0; member.HasStep(step); ++step) {
       Sums squares = {};
@@ -230,7 +140,7 @@ struct NormalizeBackward : BackwardParameters {
   }
 
   LAPIDARY_DEVICE void Run() const {
-    const Member<kRows> member(teams);
+    Member<kRows> member(teams);
     Panel held = {};
     Chunk d_weight = {};
     for (int step = 0; member.HasStep(step); ++step) {
@@ -256,12 +166,6 @@ struct NormalizeBackward : BackwardParameters {
   }
 };
 
-Matrix Partials(const RmsNormBackwardOp& op, void* data) {
-  const Teams teams = Teams::For(op.input);
-  return Matrix::Dense(data, DType::kF32,
-                       op.d_weight.present() ? teams.blocks * teams.per_block : 0, teams.width);
-}
-
 }  // namespace
 
 void Run(const Device& device, const RmsNormOp& op, Workspace /*workspace*/) {
@@ -273,17 +177,19 @@ void Run(const Device& device, const RmsNormOp& op, Workspace /*workspace*/) {
       ForwardParameters{op, Norm::Of(op.norm, teams.width), teams}, Teams::kSharedBytes);
 }
 
-int64_t WorkspaceBytes(const RmsNormBackwardOp& op) { return Partials(op, nullptr).bytes(); }
+int64_t WorkspaceBytes(const RmsNormBackwardOp& op) {
+  return Teams::For(op.input).Partials(op.d_weight, nullptr).bytes();
+}
 
 void Run(const Device& device, const RmsNormBackwardOp& op, Workspace workspace) {
   RefuseF64("RmsNormBackward", op.input);
   const Teams teams = Teams::For(op.input);
-  const Matrix partials = Partials(op, workspace.data());
+  const Matrix partials = teams.Partials(op.d_weight, workspace.data());
   LaunchChunked<NormalizeBackward>(
       device, {.x = teams.blocks},
       teams.width % kChunk == 0 && RowsAreAligned({op.input, op.weight, op.d_output, op.d_input}),
       BackwardParameters{op, Norm::Of(op.norm, teams.width), teams, partials}, Teams::kSharedBytes);
-  AddPartials(device, partials, op.d_weight);
+  AddPartials(device, {partials, op.d_weight});
 }
 
 }  // namespace lapidary::cuda

@@ -1,5 +1,6 @@
 // A team of lanes takes a token and goes through its heads, so it reads the token's angles once.
 // A lane has a chunk of a head's first half and the chunk of the second half that turns with it.
+// With a norm, blocks with a BlockY() of 1 take the key heads, which have a weight of their own.
 
 #include <algorithm>
 #include <bit>
@@ -35,12 +36,26 @@ struct Heads {
   int half;
   int lanes;  // In a team: a power of two.
   int teams;  // In a block.
+  int kinds;  // Of heads: 1 or 2.
+  int split;  // The column where the first kind ends.
 
   static Heads For(const Op& op) {
     const auto half = static_cast<int>(op.head_size() / 2);
     const int lanes =
         std::min<int>(std::bit_ceil<uint64_t>(DivideRoundingUp(half, kChunk)), kWarpSize);
-    return {op, Norm::Of(op.norm, op.head_size()), half, lanes, kThreads / lanes};
+    const bool has_two = op.norm_weight.rows == 2;
+    return {op,
+            Norm::Of(op.norm, op.head_size()),
+            half,
+            lanes,
+            kThreads / lanes,
+            has_two ? 2 : 1,
+            static_cast<int>(has_two ? op.first_key_col() : op.input.cols)};
+  }
+
+  LAPIDARY_DEVICE int FirstCol() const { return BlockY() == 0 ? 0 : split; }
+  LAPIDARY_DEVICE int EndCol() const {
+    return BlockY() == 0 ? split : static_cast<int>(op.input.cols);
   }
 
   LAPIDARY_DEVICE int Lane() const { return ThreadIndex() & (lanes - 1); }
@@ -82,7 +97,8 @@ struct Heads {
   template <bool kWhole>
   LAPIDARY_DEVICE void ShareGains() const {
     if (Team() < 2) {
-      const Chunk weight = Load<kWhole>(AsF32(op.norm_weight), InHalf(0, Team() * half, true));
+      const Chunk weight =
+          Load<kWhole>(AsF32(op.norm_weight), InHalf(BlockY(), Team() * half, true));
       StoreSharedChunk(Padded(0, Team(), Lane() * kChunk),
                        ChunkOf([&](int i) { return norm.gain_offset + weight[i]; }));
     }
@@ -114,7 +130,7 @@ struct Rope : Heads<RopeOp> {
     if (IsPresent(op.norm_weight)) ShareGains<kWhole>();
     if (!WarpHasTokens(block_token)) return;
     LAPIDARY_NO_UNROLL
-    for (int col = 0; col < op.input.cols; col += 2 * half) {
+    for (int col = FirstCol(); col < EndCol(); col += 2 * half) {
       Halves y = DecodeHead(op.input.dtype, FetchHead<kWhole>(op.input, token, col, live));
       if (IsPresent(op.norm_weight)) {
         const float r = norm.InverseRms(DotOverHead(y, y));
@@ -171,7 +187,7 @@ struct RopeBackward : BackwardParameters {
       for (int team = 0; team < teams; ++team) {
         sum += LoadShared<float>(kGainBytes + Padded(team, side, col - side * half));
       }
-      StoreGlobal(ElementAt<float>(partials, BlockX(), col), sum);
+      StoreGlobal(ElementAt<float>(partials, BlockY() * GridWidth() + BlockX(), col), sum);
     }
   }
 
@@ -185,7 +201,7 @@ struct RopeBackward : BackwardParameters {
       const bool live = token < op.input.rows;
       const Halves angles = Angles<kWhole>(token, live);
       LAPIDARY_NO_UNROLL
-      for (int col = 0; col < op.input.cols; col += 2 * half) {
+      for (int col = FirstCol(); col < EndCol(); col += 2 * half) {
         const auto d_output = FetchHead<kWhole>(op.d_output, token, col, live);
         const auto x = FetchHead<kWhole>(op.input, token, col, live && normalized);
         Halves gradient = Rotate(DecodeHead(op.input.dtype, d_output), angles, -1);
@@ -200,7 +216,8 @@ struct RopeBackward : BackwardParameters {
 template <typename Op>
 void RefuseUnsupported(const char* name, const Op& op) {
   RefuseF64(name, op.input);
-  if (op.head_size() > kMaxHeadSize) FailUnsupported(name, "the head size must be 512 or less");
+  if (op.head_size() > kMaxHeadSize)
+    FailUnsupported(name, "the head size must be 512 or less; the CPU takes larger ones");
 }
 
 int64_t BackwardBlocks(const RopeBackwardOp& op) {
@@ -209,7 +226,7 @@ int64_t BackwardBlocks(const RopeBackwardOp& op) {
 }
 
 Matrix Partials(const RopeBackwardOp& op, void* data) {
-  return Matrix::Dense(data, DType::kF32, op.d_norm_weight.present() ? BackwardBlocks(op) : 0,
+  return Matrix::Dense(data, DType::kF32, op.d_norm_weight.rows * BackwardBlocks(op),
                        op.head_size());
 }
 
@@ -219,7 +236,7 @@ void Run(const Device& device, const RopeOp& op, Workspace /*workspace*/) {
   RefuseUnsupported("Rope", op);
   const auto heads = Heads<RopeOp>::For(op);
   LaunchChunked<Rope>(
-      device, {.x = DivideRoundingUp(op.input.rows, heads.teams)},
+      device, {.x = DivideRoundingUp(op.input.rows, heads.teams), .y = heads.kinds},
       heads.half % kChunk == 0 && RowsAreAligned({op.input, op.norm_weight, op.table, op.output}),
       heads, Heads<RopeOp>::kGainBytes);
 }
@@ -230,11 +247,16 @@ void Run(const Device& device, const RopeBackwardOp& op, Workspace workspace) {
   RefuseUnsupported("RopeBackward", op);
   const BackwardParameters heads = {BackwardParameters::For(op), Partials(op, workspace.data())};
   LaunchChunked<RopeBackward>(
-      device, {.x = BackwardBlocks(op)},
+      device, {.x = BackwardBlocks(op), .y = heads.kinds},
       heads.half % kChunk == 0 &&
           RowsAreAligned({op.input, op.norm_weight, op.table, op.d_output, op.d_input}),
       heads, BackwardParameters::kSharedBytes);
-  AddPartials(device, heads.partials, op.d_norm_weight);
+  const auto of_kind = [&](int64_t kind) -> PartialSums {
+    if (kind >= op.d_norm_weight.rows) return {};
+    return {heads.partials.Rows(kind * BackwardBlocks(op), BackwardBlocks(op)),
+            op.d_norm_weight.Rows(kind, 1)};
+  };
+  AddPartials(device, of_kind(0), of_kind(1));
 }
 
 }  // namespace lapidary::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/cuda/chunk.cuh"
+#include "ops/cuda/mma.cuh"
 #include "util/matrix.h"
 
 // Tiles in global memory, shared memory and registers, the moves between them, and their products
@@ -13,20 +14,22 @@ inline constexpr int kLineCols = 8 * kChunk;
 LAPIDARY_DEVICE int LaneOfWarp() { return ThreadIndex() & (kWarpSize - 1); }
 LAPIDARY_DEVICE int WarpOfBlock() { return ThreadIndex() >> 5; }
 
-// Rows past the first `rows` read as zeros, and are never written.
+// What lies past the first `rows` or `cols` reads as zeros, and is never written.
 template <typename T>
 struct GlobalTile {
   T* data;
   int64_t stride;
   int rows;
+  int cols;
 
   LAPIDARY_DEVICE T* At(int row, int col) const { return data + row * stride + col; }
+  LAPIDARY_DEVICE GlobalTile From(int col) const { return {data + col, stride, rows, cols - col}; }
 };
 
 template <typename T>
-LAPIDARY_DEVICE GlobalTile<T> TileOf(const Matrix& matrix, int first_row, int rows,
-                                     int64_t first_col) {
-  return {ElementAt<T>(matrix, first_row, first_col), matrix.stride, rows};
+LAPIDARY_DEVICE GlobalTile<T> TileOf(const Matrix& matrix, int64_t first_row, int rows,
+                                     int64_t first_col, int cols) {
+  return {ElementAt<T>(matrix, first_row, first_col), matrix.stride, rows, cols};
 }
 
 // Rows of kCols elements of 16 bits. Within a line, chunk c of row r lies at c ^ (r % 8), so that
@@ -54,21 +57,42 @@ struct SharedTile {
   }
 };
 
-// Starts the copy of [kRows, kCols]. Eight threads take a line.
-template <int kRows, int kCols, int kThreads, int kWidth, typename T>
-LAPIDARY_DEVICE void FetchTile(const SharedTile<kWidth>& to, const GlobalTile<T>& from) {
+// What follows from this is worked out anew at each use, as a loop has no registers to keep it in.
+LAPIDARY_DEVICE uint32_t FreshThreadIndex() {
+  uint32_t thread = ThreadIndex();
+  Disguise(thread);
+  return thread;
+}
+
+// Eight threads take a line of a tile, so a thread's first chunk is here.
+LAPIDARY_DEVICE int RowToMove() { return ThreadIndex() >> 3; }
+LAPIDARY_DEVICE int ChunkToMove() { return static_cast<int>(FreshThreadIndex() & 7); }
+
+// Starts the copy of [kRows, kCols]. The chunk that is `row` and `col` past a thread's first
+// becomes zeros unless is_valid(row, col).
+template <int kRows, int kCols, int kThreads, int kWidth, typename T, typename IsValid>
+LAPIDARY_DEVICE void FetchTileWhere(const SharedTile<kWidth>& to, const GlobalTile<T>& from,
+                                    const IsValid& is_valid) {
   static_assert(kRows % (kThreads / 8) == 0);
-  const int lane_row = ThreadIndex() >> 3;
-  const int lane_chunk = ThreadIndex() & 7;
+  const int lane_row = RowToMove();
+  const int lane_chunk = ChunkToMove();
   const T* source = from.At(lane_row, lane_chunk * kChunk);
   LAPIDARY_UNROLL
   for (int row = 0; row < kRows; row += kThreads / 8, source += kThreads / 8 * from.stride) {
     LAPIDARY_UNROLL
     for (int col = 0; col < kCols; col += kLineCols) {
-      CopyAsync(to.Offset(row, col, lane_row, lane_chunk), source + col,
-                lane_row < from.rows - row);
+      CopyAsync(to.Offset(row, col, lane_row, lane_chunk), source + col, is_valid(row, col));
     }
   }
+}
+
+template <int kRows, int kCols, int kThreads, int kWidth, typename T>
+LAPIDARY_DEVICE void FetchTile(const SharedTile<kWidth>& to, const GlobalTile<T>& from) {
+  // Only constants then differ from one copy's condition to the next.
+  const int rows_left = from.rows - RowToMove();
+  const int cols_left = from.cols - ChunkToMove() * kChunk;
+  FetchTileWhere<kRows, kCols, kThreads>(
+      to, from, [&](int row, int col) { return row < rows_left && col < cols_left; });
 }
 
 // After this, all that was fetched may be read, and all that was read may be overwritten.
@@ -80,13 +104,14 @@ LAPIDARY_DEVICE void AwaitTiles() {
 
 template <int kRows, int kCols, int kThreads, int kWidth, typename T>
 LAPIDARY_DEVICE void WriteTile(const GlobalTile<T>& to, const SharedTile<kWidth>& from) {
-  const int lane_row = ThreadIndex() >> 3;
-  const int lane_chunk = ThreadIndex() & 7;
+  const int lane_row = RowToMove();
+  const int lane_chunk = ChunkToMove();
   LAPIDARY_UNROLL
   for (int row = 0; row < kRows; row += kThreads / 8) {
     if (row + lane_row >= to.rows) return;
     LAPIDARY_UNROLL
     for (int col = 0; col < kCols; col += kLineCols) {
+      if (col + lane_chunk * kChunk >= to.cols) break;
       StoreGlobal(reinterpret_cast<Access16*>(to.At(row + lane_row, col + lane_chunk * kChunk)),
                   LoadShared<Access16>(from.Offset(row, col, lane_row, lane_chunk)));
     }

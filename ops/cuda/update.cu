@@ -124,21 +124,29 @@ struct CountUpdate {
 
 }  // namespace
 
-void Run(const Device& device, const AdamWOp& op, Workspace /*workspace*/) {
-  RefuseF64("AdamW", op.gradient);
-  LaunchForEachChunk(device, "AdamW", {op.gradient, op.master, op.mean, op.variance, op.rounded},
-                     AdamW{op, Beta::Of(op.beta1), Beta::Of(op.beta2)});
+void RunTogether(const Device& device, std::span<const AdamWOp> ops, Workspace workspace) {
+  const auto job = [](const AdamWOp& op) {
+    RefuseF64("AdamW", op.gradient);
+    return ForEachChunk("AdamW", {op.gradient, op.master, op.mean, op.variance, op.rounded},
+                        AdamW{op, Beta::Of(op.beta1), Beta::Of(op.beta2)});
+  };
+  LaunchJobs(device, ops, job, workspace);
 }
 
-void Run(const Device& device, const SgdOp& op, Workspace /*workspace*/) {
-  RefuseF64("Sgd", op.gradient);
-  LaunchForEachChunk(device, "Sgd", {op.gradient, op.master, op.rounded}, Sgd{op});
+void RunTogether(const Device& device, std::span<const SgdOp> ops, Workspace workspace) {
+  const auto job = [](const SgdOp& op) {
+    RefuseF64("Sgd", op.gradient);
+    return ForEachChunk("Sgd", {op.gradient, op.master, op.rounded}, Sgd{op});
+  };
+  LaunchJobs(device, ops, job, workspace);
 }
 
-void Run(const Device& device, const MomentumOp& op, Workspace /*workspace*/) {
-  RefuseF64("Momentum", op.gradient);
-  LaunchForEachChunk(device, "Momentum", {op.gradient, op.momentum},
-                     Momentum{op, Beta::Of(op.beta)});
+void RunTogether(const Device& device, std::span<const MomentumOp> ops, Workspace workspace) {
+  const auto job = [](const MomentumOp& op) {
+    RefuseF64("Momentum", op.gradient);
+    return ForEachChunk("Momentum", {op.gradient, op.momentum}, Momentum{op, Beta::Of(op.beta)});
+  };
+  LaunchJobs(device, ops, job, workspace);
 }
 
 void Run(const Device& device, const CountUpdateOp& op, Workspace /*workspace*/) {

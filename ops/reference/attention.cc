@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "ops/attention_mask.h"
@@ -48,6 +49,8 @@ void ForEachQuery(const AttentionOp& op, std::string_view name, const Body& body
   for (int64_t sequence = 0; sequence < op.sequences(); ++sequence) {
     const int64_t m = queries[sequence + 1] - queries[sequence];
     const int64_t n = keys[sequence + 1] - keys[sequence];
+    Require(settings.longest == 0 || n <= settings.longest,
+            "{}: a sequence has {} keys, but longest is {}", name, n, settings.longest);
     for (int64_t head = 0; head < settings.query_heads; ++head) {
       for (int64_t i = 0; i < m; ++i) {
         const int64_t p = i + n - m;
@@ -109,9 +112,55 @@ Vector Kept(const AttentionDropout& dropout, const Query& query) {
   return kept;
 }
 
+struct Fp8Format {
+  int fraction_bits;
+  int least_exponent;  // Of a normal number.
+  int unit_exponent;   // A tensor's largest magnitude is 1 to 2 times 2^this units.
+
+  Vector Round(const Vector& values, double unit) const {
+    return values.unaryExpr([&](double value) {
+      const int exponent = std::max(std::ilogb(value / unit), least_exponent);
+      const double step = std::ldexp(unit, exponent - fraction_bits);
+      return std::nearbyint(value / step) * step;
+    });
+  }
+};
+constexpr Fp8Format kE4m3 = {.fraction_bits = 3, .least_exponent = -6, .unit_exponent = 7};
+constexpr Fp8Format kE5m2 = {.fraction_bits = 2, .least_exponent = -14, .unit_exponent = 14};
+
+// While it lives, an operand is replaced by a copy that is rounded to fp8, if the settings ask.
+struct Fp8Operand {
+  Fp8Operand(const AttentionSettings& settings, Matrix& operand, const Fp8Format& format) {
+    if (!settings.fp8 || operand.size() == 0) return;
+    const double largest = View(operand).cwiseAbs().maxCoeff();
+    if (largest > 0) unit = std::ldexp(1, std::ilogb(largest) - format.unit_exponent);
+    rounded.resize(operand.rows, operand.cols);
+    for (int64_t row = 0; row < operand.rows; ++row)
+      rounded.row(row) = format.Round(Row(operand, row), unit);
+    operand = Matrix::Dense(rounded.data(), DType::kF64, operand.rows, operand.cols);
+  }
+
+  double unit = 1;
+  Dense rounded;
+};
+
+struct Fp8Inputs {
+  template <typename Op>
+  explicit Fp8Inputs(Op& op)
+      : query(op.settings, op.query, kE4m3),
+        key(op.settings, op.key, kE4m3),
+        value(op.settings, op.value, kE4m3) {}
+
+  Fp8Operand query;
+  Fp8Operand key;
+  Fp8Operand value;
+};
+
 }  // namespace
 
-void Execute(const AttentionOp& op) {
+void Execute(const AttentionOp& exact) {
+  AttentionOp op = exact;
+  const Fp8Inputs inputs(op);
   const int64_t value_size = op.value_size();
   if (op.weights.present()) View(op.weights).setZero();
   ForEachQuery(op, AttentionOp::kName, [&](const Query& query) {
@@ -126,7 +175,10 @@ void Execute(const AttentionOp& op) {
   });
 }
 
-void Execute(const AttentionBackwardOp& op) {
+void Execute(const AttentionBackwardOp& exact) {
+  AttentionBackwardOp op = exact;
+  const Fp8Inputs inputs(op);
+  const Fp8Operand d_outputs(op.settings, op.d_output, kE5m2);
   const AttentionOp forward = op.forward();
   const int64_t head_size = forward.head_size();
   const int64_t value_size = forward.value_size();
@@ -139,14 +191,19 @@ void Execute(const AttentionBackwardOp& op) {
         Probabilities(Masked(forward, query, z), Row(op.log_sum_exp, query.head)[query.row]);
     const Vector kept = Kept(op.settings.dropout, query);
     const Vector d_weights = d_output * query.Seen(op.value, value_size).transpose();
-    Vector d_s =
-        p * (kept * d_weights - d_output.dot(query.Own(op.output, value_size))) * op.settings.scale;
+    Vector d_s = p * (kept * d_weights - d_output.dot(query.Own(op.output, value_size)));
     if (op.settings.softcap > 0) d_s *= 1 - (z / op.settings.softcap).square();
+    Vector weights = p * kept;
+    if (op.settings.fp8) {
+      d_s = kE5m2.Round(
+          d_s, 0x1p9 * static_cast<double>(value_size) * inputs.value.unit * d_outputs.unit);
+      weights = kE4m3.Round(weights, 0x1p-8);
+    }
+    d_s *= op.settings.scale;
 
     query.Own(op.d_query, head_size).noalias() = d_s.matrix() * query.Seen(op.key, head_size);
     query.Seen(op.d_key, head_size).noalias() +=
         d_s.matrix().transpose() * query.Own(op.query, head_size);
-    const Vector weights = p * kept;
     query.Seen(op.d_value, value_size).noalias() += weights.matrix().transpose() * d_output;
   });
 }

@@ -25,6 +25,13 @@ void Execute(const SumOp& op) {
   *op.total.Row<double>(0) += sum;
 }
 
+void Execute(const SumRowsOp& op) {
+  for (int64_t row = 0; row < op.input.rows; ++row) {
+    ForEachElement([](double input, double& total) { total += input; }, op.input.Rows(row, 1),
+                   op.total);
+  }
+}
+
 void Execute(const NormalizeOp& op) {
   const double norm =
       std::max(std::sqrt(*op.sum_of_squares.Row<double>(0)), NormalizeOp::kLeastNorm);

@@ -39,6 +39,8 @@ void Execute(const GateBackwardOp& op) {
         d_up = d_output * f.value;
       },
       op.gate, op.up, op.d_output, op.d_gate, op.d_up);
+  if (!op.output.present()) return;
+  Execute(GateOp{.gate = op.gate, .up = op.up, .output = op.output, .activation = op.activation});
 }
 
 }  // namespace lapidary::reference

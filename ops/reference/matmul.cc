@@ -18,7 +18,8 @@ void Execute(const MatmulOp& op) {
   }
   DenseView c = View(op.c);
   if (!op.accumulate) c.setZero();
-  c.noalias() += Oriented(op.a, op.transpose_a) * Oriented(Decoded(op.b).view(), op.transpose_b);
+  c.noalias() +=
+      op.scale * Oriented(op.a, op.transpose_a) * Oriented(Decoded(op.b).view(), op.transpose_b);
   if (!op.bias.present()) return;
   if (op.bias.cols == 1) {
     c.array() += View(op.bias)(0, 0);

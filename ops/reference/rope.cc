@@ -20,6 +20,12 @@ Vector Rotate(const Op& op, int64_t token, const Vector& y, Direction direction)
   return rotated;
 }
 
+// The row of the norm's weight, or of its gradient, for the head that starts at `col`.
+template <typename Op>
+Matrix ForHead(const Op& op, const Matrix& weights, int64_t col) {
+  return weights.Rows(col < op.first_key_col() ? 0 : 1, 1);
+}
+
 }  // namespace
 
 void Execute(const RopeOp& op) {
@@ -29,7 +35,7 @@ void Execute(const RopeOp& op) {
         return Row(all.Cols(first, op.head_size()), token);
       };
       Vector y = head(op.input);
-      if (op.norm_weight.present()) y = Normalize(y, op.norm_weight, op.norm);
+      if (op.norm_weight.present()) y = Normalize(y, ForHead(op, op.norm_weight, first), op.norm);
       head(op.output) = Rotate(op, token, y, Direction::kForward);
     }
   }
@@ -42,10 +48,10 @@ void Execute(const RopeBackwardOp& op) {
         return Row(all.Cols(first, op.head_size()), token);
       };
       const Vector d_y = Rotate(op, token, head(op.d_output), Direction::kBack);
-      head(op.d_input) =
-          op.norm_weight.present()
-              ? NormalizeBackward(head(op.input), op.norm_weight, op.norm, d_y, op.d_norm_weight)
-              : d_y;
+      head(op.d_input) = op.norm_weight.present()
+                             ? NormalizeBackward(head(op.input), ForHead(op, op.norm_weight, first),
+                                                 op.norm, d_y, ForHead(op, op.d_norm_weight, first))
+                             : d_y;
     }
   }
 }

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -121,21 +121,24 @@ class Host:
     scratch: Path
     deadline: float = 0  # Of the section in progress, by time.monotonic.
     jobs: list[Job] = field(default_factory=list)
+    # Puts what a section has so far into the report, in case the machine is lost before its end.
+    publish: Callable[[Finding], None] = lambda _: None
 
-    def start(self, command: Command) -> Job:
+    def start(self, command: Command, **variables: str) -> Job:
         libraries = [os.environ.get("LD_LIBRARY_PATH", ""), *map(str, library_folders())]
         environment = os.environ | {
             "PATH": f"{os.environ.get('PATH', os.defpath)}:{TOOLKIT / 'bin'}",
             "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
             "LAPIDARY_SOURCE_DIR": str(ROOT),
+            **variables,
         }
         if command[0] == sys.executable:  # PyTorch finds its own libraries, and no others will do.
             environment = dict(os.environ)
         self.jobs.append(Job(command, environment, self.scratch / str(len(self.jobs))))
         return self.jobs[-1]
 
-    def run(self, command: Command) -> Job:
-        return self.start(command).wait(self.deadline)
+    def run(self, command: Command, **variables: str) -> Job:
+        return self.start(command, **variables).wait(self.deadline)
 
     def run_together(self, commands: Sequence[Command], at_once: int) -> list[Job]:
         """Commands whose turn comes after the deadline are stopped as they start."""

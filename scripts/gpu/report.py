@@ -14,6 +14,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import checks
@@ -49,46 +50,60 @@ def plan_sections(host: Host, only: str | None) -> list[Section]:
     sections = [Section("Machine", 10, checks.describe_machine)]
     if only != "timings":
         sections += [
-            Section("Gradient check", 30, checks.check_gradients),
+            Section("Gradient check", 25, checks.check_gradients),
             Section("Training", 40, checks.check_training),
-            Section("Tests", 90, checks.run_tests),
-            Section("Two ranks", 40, checks.run_two_ranks),
-            Section("compute-sanitizer", 70, checks.run_sanitizers),
+            Section("Tests", 75, checks.run_tests),
+            Section("Two ranks", 30, checks.run_two_ranks),
+            Section("compute-sanitizer", 50, checks.run_sanitizers),
         ]
     if only != "checks":
         timings = Timings(host)
         timings.start_compiling()
         sections += [
             Section("torch.compile", 40 if only is None else 280, timings.finish_compiling),
-            Section("Speed", 145, timings.compare),
+            Section("Speed", 130, timings.compare),
+            Section("Tile shapes", 40, timings.sweep),
             Section("Ops against their floors", 40, timings.profile),
         ]
     return sections
 
 
+class Report:
+    """Is written whole after every change, so a run that is cut short loses nothing."""
+
+    def __init__(self, title: str, out: Path) -> None:
+        self.title = title
+        self.out = out
+        self.rows: dict[str, list[str]] = {}
+        self.details: dict[str, str] = {}
+
+    def summary(self) -> str:
+        return table(["Section", "Result", "Seconds", "Summary"], self.rows.values())
+
+    def put(self, title: str, start: float, result: str, finding: Finding) -> None:
+        self.rows[title] = [title, result, f"{time.monotonic() - start:.0f}", finding.summary]
+        self.details[title] = finding.details and f"\n## {title}\n\n{finding.details.strip()}\n"
+        self.out.write_text(f"# {self.title}\n\n{self.summary()}{''.join(self.details.values())}")
+
+
 def run_sections(host: Host, sections: list[Section], seconds: float, out: Path) -> bool:
     host.deadline = time.monotonic()
-    rows: list[list[str]] = []
-    details = ""
+    title = f"lapidary on {host.device}{', rehearsed at tiny sizes' if host.tiny else ''}"
+    report = Report(title, out)
     passed = True
     for section in sections:
         print(f"{section.title}...", file=sys.stderr)
-        start = time.monotonic()
+        put = partial(report.put, section.title, time.monotonic())
         host.deadline += seconds * section.share / sum(each.share for each in sections)
+        host.publish = partial(put, "UNFINISHED")
+        host.publish(Finding(False, ""))
         try:
             finding = section.run(host)
         except Exception as error:  # Output that cannot be read must not cost the other sections.
             finding = Finding(False, repr(error), f"```\n{traceback.format_exc()}```\n")
         passed &= finding.passed
-        result = "passed" if finding.passed else "FAILED"
-        rows.append([section.title, result, f"{time.monotonic() - start:.0f}", finding.summary])
-        if finding.details:
-            details += f"\n## {section.title}\n\n{finding.details.strip()}\n"
-        summary = table(["Section", "Result", "Seconds", "Summary"], rows)
-        # Written each time, in case the run is cut short.
-        title = f"lapidary on {host.device}{', rehearsed at tiny sizes' if host.tiny else ''}"
-        out.write_text(f"# {title}\n\n{summary}{details}")
-    print(f"{summary}\nThe report is in {out}.")
+        put("passed" if finding.passed else "FAILED", finding)
+    print(f"{report.summary()}\nThe report is in {out}.")
     return passed
 
 

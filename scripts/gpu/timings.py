@@ -1,13 +1,15 @@
 """The sections that time a training step. Nothing else computes while they measure."""
 
 import json
+import re
 import sys
 import time
 
 from host import POLL_SECONDS, ROOT, Command, Finding, Host, Job, table
 
 H100_TARGETS = {"gemma-3-270m": 250_000, "gemma-3-1b": 80_000}  # Tokens a second.
-TARGET_OVER_COMPILED = 1.3
+TARGET_OVER_PYTORCH = 2
+TILINGS = 4  # Of the attention kernels, for heads of 256.
 COMPILED = "PyTorch compiled"
 
 
@@ -49,33 +51,65 @@ class Timings:
         return Finding(True, "done before the timings")
 
     def compare(self, host: Host) -> Finding:
-        def finish(job: Job) -> Job:
-            return job.wait(host.deadline - host.seconds_left() / 2)  # Leaves time for the rest.
+        runs: dict[str, dict[str, Job]] = {workload: {} for workload in self.workloads}
+
+        def finish(workload: str, name: str, job: Job) -> None:
+            # It leaves time for the rest.
+            runs[workload][name] = job.wait(host.deadline - host.seconds_left() / 2)
+            host.publish(self.speeds(runs))
 
         # The paused processes go first, so that the others have all of the GPU's memory.
-        runs: dict[str, dict[str, Job]] = {}
         for workload, job in self.compilers.items():
             assert job.process.stdin
             job.process.stdin.close()
-            runs[workload] = {COMPILED: finish(job)}
+            finish(workload, COMPILED, job)
         for workload in self.workloads:
-            runs[workload]["lapidary"] = finish(host.start(self.bench(workload, "--json")))
+            finish(workload, "lapidary", host.start(self.bench(workload, "--json")))
         for workload in self.workloads:
-            runs[workload]["PyTorch eager"] = finish(host.start(self.peer(workload)))
+            finish(workload, "PyTorch eager", host.start(self.peer(workload)))
+        return self.speeds(runs)
 
+    def speeds(self, runs: dict[str, dict[str, Job]]) -> Finding:
         failed = [job for jobs in runs.values() for job in jobs.values() if is_failure(job)]
         header = ["Model", "Trainer", "Tokens/s", "Peak GB", "Our speed", "Our memory"]
         rows = [speed_row(workload, name, jobs) for workload, jobs in runs.items() for name in jobs]
         details = f"bf16, {self.batch_size} x {self.seq_len} tokens.\n\n{table(header, rows)}"
-        summary = "; ".join(judge(workload, jobs) for workload, jobs in runs.items())
+        summary = "; ".join(judge(name, jobs) for name, jobs in runs.items() if "lapidary" in jobs)
         return Finding(not failed, summary, details + "".join(job.transcript() for job in failed))
+
+    def sweep(self, host: Host) -> Finding:
+        """Times attention with each of its candidate tilings, in the first workload."""
+        header = ["LAPIDARY_TILING", "Tiles", "Forward, ms", "Backward, ms", "Tokens/s"]
+        rows: list[list[object]] = []
+        for tiling in range(TILINGS):
+            command = self.bench(self.workloads[0], "--profile", "--json")
+            job = host.run(command, LAPIDARY_TILING=str(tiling))
+            if not job.passed:
+                return Finding(False, job.cause(), table(header, rows) + job.transcript())
+            result = json.loads(job.out)
+            times = {False: 0.0, True: 0.0}
+            for op in result["ops"]:
+                if op["name"].startswith("Attention"):
+                    times[op["name"].endswith("backward")] += 1000 * op["seconds"]
+            tiles = "; ".join(re.findall(r"^tiles +(.*)", job.err, re.MULTILINE))
+            speed = f"{result['tokens_per_second']:,.0f}"
+            rows.append([tiling, tiles, *(f"{each:.2f}" for each in times.values()), speed])
+            finding = Finding(True, f"{len(rows)} tilings are timed", table(header, rows))
+            host.publish(finding)
+        return finding
 
     def profile(self, host: Host) -> Finding:
         # The program's own table sets each op's time beside its floor.
-        jobs = [host.run(self.bench(workload, "--profile")) for workload in self.workloads]
-        causes = [job.cause() for job in jobs if not job.passed]
-        details = "".join(job.transcript(whole=job.passed) for job in jobs)
-        return Finding(not causes, causes[0] if causes else "see the tables", details)
+        jobs: list[Job] = []
+        first = self.workloads[0]
+        cases = [[workload] for workload in self.workloads]
+        for case in [*cases, [first, "--lora-rank", "16"], [first, "--optimizer", "muon"]]:
+            jobs.append(host.run(self.bench(*case, "--profile")))
+            causes = [job.cause() for job in jobs if not job.passed]
+            details = "".join(job.transcript(whole=job.passed) for job in jobs)
+            finding = Finding(not causes, causes[0] if causes else "see the tables", details)
+            host.publish(finding)
+        return finding
 
 
 def out_of_memory(job: Job) -> bool:
@@ -98,11 +132,13 @@ def ratios(ours: Job, other: Job) -> tuple[float, float]:
 
 
 def speed_row(workload: str, name: str, jobs: dict[str, Job]) -> list[str]:
-    job, ours = jobs[name], jobs["lapidary"]
+    job, ours = jobs[name], jobs.get("lapidary")
     if not job.passed:
         return [workload, name, "out of memory" if out_of_memory(job) else job.cause(), "", "", ""]
     speed, memory = measured(job)
-    compared = [f"{ratio:.2f}x" for ratio in ratios(ours, job)] if ours.passed else ["", ""]
+    compared = (
+        [f"{ratio:.2f}x" for ratio in ratios(ours, job)] if ours and ours.passed else ["", ""]
+    )
     return [workload, name, f"{speed:,.0f}", f"{memory / 1e9:.1f}", *compared]
 
 
@@ -117,11 +153,13 @@ def judge(workload: str, jobs: dict[str, Job]) -> str:
     text = f"{workload}: {speed:,.0f} tokens/s"
     if target := H100_TARGETS.get(workload):
         text += f" (H100 target {target:,}: {verdict(speed >= target)})"
-    if not jobs[COMPILED].passed:
-        return f"{text}, with no figure for torch.compile"
-    faster, memory = ratios(ours, jobs[COMPILED])
+    peers = [name for name, job in jobs.items() if job is not ours and job.passed]
+    if not peers:
+        return f"{text}, with no figure for PyTorch"
+    fastest = max(peers, key=lambda name: measured(jobs[name]))
+    faster, memory = ratios(ours, jobs[fastest])
     return (
-        f"{text}, {faster:.2f}x torch.compile's speed (target {TARGET_OVER_COMPILED}: "
-        f"{verdict(faster >= TARGET_OVER_COMPILED)}) in {memory:.2f}x its memory "
+        f"{text}, {faster:.2f}x the speed of {fastest} (target {TARGET_OVER_PYTORCH}: "
+        f"{verdict(faster >= TARGET_OVER_PYTORCH)}) in {memory:.2f}x its memory "
         f"(target below 1: {verdict(memory < 1)})"
     )

@@ -64,6 +64,18 @@ TEST_P(GenerationTest, DropoutActsOnTheEmbeddingAndOnEachBranchWithMasksOfTheirO
   EXPECT_EQ(keys.size(), 1 + 2 * test.model.config().layers.size());
 }
 
+TEST(GradientCheckTest, OnlyScoredTokensPassTheLastFeedForward) {
+  auto backend = std::make_unique<WrappedBackend>(MakeReferenceBackend());
+  std::vector<int64_t> rows;
+  backend->around = [&](const AnyOp& op, const std::function<void()>& execute) {
+    if (const auto* gate = std::get_if<GateOp>(&op)) rows.push_back(gate->gate.rows);
+    execute();
+  };
+  TestModel test(std::move(backend), DType::kF64, UnevenConfig());
+  test.Differentiate(RandomBatch(37, std::array<int64_t, 1>{10}, Random(1)));
+  EXPECT_EQ(rows, (std::vector<int64_t>{10, 10, 8}));
+}
+
 // Under LoRA the head is frozen, which takes another op, and there is a reference pass.
 std::vector<LoraConfig> WithAndWithoutAdapters(const ModelConfig& config) {
   return {{}, WithSomeRows({.rank = 2, .alpha = 1, .dropout = 0.2}, config)};
@@ -83,6 +95,12 @@ TEST(GradientCheckTest, LayersOfDifferentSizesAgreeWithFiniteDifferences) {
     ExpectWithin(CheckAgainstFiniteDifferences(UnevenConfig(), *MakeReferenceBackend(), 1, lora),
                  kFiniteDifferenceTolerance);
   }
+}
+
+TEST(GradientCheckTest, AMiniatureGivesQueriesAGradientEvenIfTheWindowIsOne) {
+  ModelConfig config = AwkwardConfig();
+  for (LayerConfig& layer : config.layers) layer.window = 1;
+  for (const LayerConfig& layer : Miniature(config).layers) EXPECT_EQ(layer.window, 2);
 }
 
 // Makes one result of one op of the backward pass 0.1% too large.
@@ -133,7 +151,7 @@ TEST_P(SlowPlantedErrorTest, AnErrorInAnyOneBackwardResultFailsTheCheck) {
         AllWithin(CheckAgainstFiniteDifferences(config, backend, 1), kFiniteDifferenceTolerance);
     if (saboteur.planted().empty()) {
       EXPECT_TRUE(passed);
-      EXPECT_GE(victim, 28);  // Gemma 1's block, head and embedding have that many.
+      EXPECT_GE(victim, 26);  // Gemma 1's block, head and embedding have that many.
       return;
     }
     EXPECT_FALSE(passed) << "result " << victim << ", " << saboteur.planted();
@@ -164,13 +182,19 @@ class LayerTest : public GenerationTest {
     return copy;
   }
 
+  // A stream's two matrices, side by side.
+  static Stream Halves(const Matrix& both) {
+    return {.residual = both.Cols(0, both.cols / 2),
+            .normed = both.Cols(both.cols / 2, both.cols / 2)};
+  }
+
   Matrix RopeTable() { return MakeRopeTable(context_, config_.layers[0], tokens()); }
   int64_t tokens() const { return batch_.tokens.cols; }
 
   // `backward` follows the latest call of `forward`. It returns nothing if the input is unused.
-  void Check(const Forward& forward, const Backward& backward) {
+  void Check(const Forward& forward, const Backward& backward, int64_t rows = 0, int64_t cols = 0) {
     RandomizeParameters(context_, config_, store_.parameters(), Random(2));
-    const Matrix input = RandomMatrix(tokens(), config_.width);
+    const Matrix input = RandomMatrix(rows > 0 ? rows : tokens(), cols > 0 ? cols : config_.width);
     const Matrix output = forward(input);
     const Matrix weighting = RandomMatrix(output.rows, output.cols);
     std::vector<Parameter> checked = store_.parameters();
@@ -234,34 +258,31 @@ TEST_P(LayerTest, PreNorm) {
 }
 
 TEST_P(LayerTest, ResidualJoin) {
-  const ResidualJoin layer = ResidualJoin::Declare(store_, config_, "weight");
+  const ResidualJoin layer = ResidualJoin::Declare(store_, config_, "weight", "next");
   const Matrix residual = RandomMatrix(tokens(), config_.width);
   ResidualJoinActivations saved;
   Check(
       [&](const Matrix& input) {
-        return (saved = layer.Forward(context_, residual, input, context_.AllocateLike(input)))
-            .output;
+        const Matrix both = context_.Allocate(DType::kF64, tokens(), 2 * config_.width);
+        saved = layer.Forward(context_, residual, input, Halves(both));
+        return both;
       },
-      [&](const Matrix& d_output) { return layer.Backward(context_, saved, d_output); });
+      [&](const Matrix& d_output) { return layer.Backward(context_, saved, Halves(d_output)); });
 }
 
 TEST_P(LayerTest, Rotary) {
-  config_.width = 3 * config_.layers[0].head_size;
-  const Rotary layer = {
-      .head_norm = config_.qk_norm ? store_.AddNorm("weight", config_.width / 3) : Weight{},
-      .table = RopeTable(),
-      .norm = config_.norm()};
+  const LayerConfig& heads = config_.layers[0];
+  const Rotary layer = Rotary::Declare(store_, config_, heads, RopeTable(), "");
   RotaryActivations saved;
   Check(
       [&](const Matrix& input) {
-        saved =
-            layer.Forward(context_, input, batch_.layout.positions, context_.AllocateLike(input));
-        return saved.output;
+        return (saved = layer.Forward(context_, input, batch_.layout.positions)).output;
       },
       [&](const Matrix& gradient) {
         layer.Backward(context_, saved, gradient);
         return gradient;
-      });
+      },
+      tokens(), (heads.query_heads + heads.kv_heads) * heads.head_size);
 }
 
 TEST_P(LayerTest, SelfAttention) {
@@ -282,18 +303,28 @@ TEST_P(LayerTest, FeedForward) {
 }
 
 TEST_P(LayerTest, Block) {
-  const Block layer = Block::Declare(store_, config_, config_.layers[0], RopeTable(), "");
-  ForwardLayer saved;
-  Check(
-      [&](const Matrix& input) {
-        saved = layer.Forward(context_, {.residual = input, .layout = batch_.layout},
-                              context_.AllocateLike(input));
-        return saved.feed_forward_join.output;
-      },
-      [&](const Matrix& gradient) {
-        layer.Backward(context_, saved, gradient);
-        return gradient;
-      });
+  const Block layer = Block::Declare(store_, config_, config_.layers[0], RopeTable(), "", "next");
+  const int64_t cols = 2 * config_.width;
+  for (const TokenChoice& wanted : {TokenChoice{}, batch_.scored}) {
+    context_.Run(FillOp{.output = gradients_});
+    ForwardLayer saved;
+    Check(
+        [&](const Matrix& input) {
+          const Matrix both =
+              context_.Allocate(DType::kF64, wanted.present() ? wanted.rows.cols : tokens(), cols);
+          saved = layer.Forward(
+              context_, {.stream = Halves(input), .layout = batch_.layout, .wanted = wanted},
+              Halves(both));
+          return both;
+        },
+        [&](const Matrix& d_output) {
+          const Matrix d_input =
+              wanted.present() ? context_.Allocate(DType::kF64, tokens(), cols) : d_output;
+          layer.Backward(context_, saved, Halves(d_output), Halves(d_input));
+          return d_input;
+        },
+        tokens(), cols);
+  }
 }
 
 TEST_P(LayerTest, Head) {
@@ -311,7 +342,8 @@ TEST_P(LayerTest, Head) {
       },
       [&](const Matrix& d_total) {
         return layer.ForwardAndBackward(context_, batch_, hidden, losses, *d_total.Row<double>(0));
-      });
+      },
+      losses.cols);
 }
 
 class DeviceGradientTest : public ::testing::TestWithParam<TestDevice> {};

@@ -84,7 +84,7 @@ TEST(ModelTest, GradientsLieInTheOrderThatBackwardFinishesThem) {
     std::visit(note, op);
   };
   test.Differentiate(AwkwardBatch(config));
-  EXPECT_EQ(written.size(), 3 + 10 * config.layers.size());
+  EXPECT_EQ(written.size(), 3 + 9 * config.layers.size());  // The two QK norms are one operand.
   EXPECT_TRUE(std::ranges::is_sorted(written));
 }
 
@@ -122,7 +122,7 @@ TEST(ModelTest, RefusesWhatLiesOutsideItsTables) {
   const auto run = [&](const Example& example) {
     Batch batch;
     batch.Append(example);
-    test.Logits(batch);
+    test.Differentiate(batch);
   };
   EXPECT_THAT([&] { run({{outside, 1}, {1, 1}}); }, FailsWith("token id 37"));
   EXPECT_THAT([&] { run({{1, 1}, {1, outside}}); }, FailsWith("label 37"));

@@ -266,6 +266,15 @@ TEST_P(AttentionTest, RandomShapesAndSettings) {
   }
 }
 
+// A GPU has other kernels for that.
+TEST_P(AttentionTest, TheLongestSequenceNeedNotBeStated) {
+  Check({.queries = {70, 3},
+         .query_heads = 2,
+         .kv_heads = 1,
+         .head_size = 64,
+         .states_longest = false});
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, AttentionTest, ::testing::ValuesIn(EveryDevice()),
                          TestDeviceName);
 

@@ -1,4 +1,5 @@
 #include <set>
+#include <utility>
 
 #include "ops/context.h"
 #include "tests/ops/fixture.h"
@@ -58,8 +59,45 @@ TEST_P(BackendTest, EveryOpReachesARowPastElement2To31) {
   }
   for (const AnyOp& op : make().EveryOp(kFarRows, 6)) {
     if (std::holds_alternative<CountUpdateOp>(op)) continue;  // It has no rows.
-    EXPECT_TRUE(ResultsAgree(op, RunOp(backend(), op, Layout::kFarApart), RunReference(op),
-                             {.rounds_terms = NameOf(op).starts_with("Attention")}));
+    EXPECT_TRUE(
+        ResultsAgree(op, RunOp(backend(), op, Layout::kFarApart), RunReference(op),
+                     {.rounds_terms = NameOf(op).starts_with("Attention") || RoundsTwice(op)}));
+  }
+}
+
+// A copy of each operand in the context's memory.
+AnyOp Uploaded(Context& context, AnyOp op) {
+  for (const auto& [name, matrix, access] : OperandsOf(op)) {
+    const Matrix host = std::exchange(*matrix, context.AllocateLike(*matrix));
+    context.Upload(host, *matrix);
+  }
+  return op;
+}
+
+TEST_P(BackendTest, OpsThatRunTogetherGiveTheBitsOfEachAlone) {
+  // The third takes several turns of several blocks on a GPU.
+  std::vector<std::vector<AnyOp>> by_kind;
+  for (const auto [rows, width] : {Shape{3, 6}, {1, 2}, {70, 136}, {5, 8}}) {
+    const std::vector<AnyOp> ops = make().EveryOp(rows, width);
+    by_kind.resize(ops.size());
+    for (size_t kind = 0; kind < ops.size(); ++kind) by_kind[kind].push_back(ops[kind]);
+  }
+  for (const std::vector<AnyOp>& ops : by_kind) {
+    const std::string_view name = NameOf(ops[0]);
+    if (name.starts_with("Attention") || name == "Matmul") continue;  // Slow, and never shared.
+    Context context(backend(), dtype(), 32 << 20);
+    std::vector<AnyOp> on_device;
+    on_device.reserve(ops.size());
+    for (const AnyOp& op : ops) on_device.push_back(Uploaded(context, op));
+    context.RunTogether(on_device);
+    for (size_t index = 0; index < ops.size(); ++index) {
+      const Results alone = Compute(ops[index]);
+      for (const auto& [operand, matrix, access] : OperandsOf(on_device[index])) {
+        if (access == Access::kRead) continue;
+        EXPECT_TRUE(context.Download<double>(*matrix) == alone.at(operand))
+            << name << " " << operand << " " << index;
+      }
+    }
   }
 }
 

@@ -85,8 +85,8 @@ TEST_P(CompressTest, AProductWithBlocksHasTheBitsOfOneWithTheirValues) {
       compressed.b = make().Uniform(std::array{kQ8_0, kQ4_0, kNF4}[index++ % 3], b_rows, b_cols);
       ConvertOnHost(compressed.b, op.b);
       EXPECT_EQ(Compute(compressed), Compute(op)) << Describe(compressed);
-      EXPECT_TRUE(
-          ResultsAgree(op, RunOp(backend(), compressed, Layout::kUnaligned), RunReference(op)));
+      EXPECT_TRUE(ResultsAgree(op, RunOp(backend(), compressed, Layout::kUnaligned),
+                               RunReference(op), {.rounds_terms = RoundsTwice(op)}));
       ExpectSameOnAnyThreads(compressed);
     }
   }

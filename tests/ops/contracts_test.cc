@@ -41,8 +41,10 @@ TEST(ContractsTest, AMissingOperandIsNamedUnlessItIsOptional) {
     *operand.matrix = {};
     if (IsOneOf(op, operand,
                 {"Matmul.bias", "RmsNorm.residual", "RmsNormBackward.d_weight", "Rope.norm_weight",
-                 "RopeBackward.d_norm_weight", "CrossEntropy.d_logits", "CrossEntropy.weights",
-                 "SlicedLoss.weights", "Compress.error", "AdamW.rounded", "Sgd.rounded"})) {
+                 "RopeBackward.d_norm_weight", "Join.branch_weight", "JoinBackward.d_weight",
+                 "JoinBackward.d_branch_weight", "GateBackward.output", "CrossEntropy.d_logits",
+                 "CrossEntropy.weights", "SlicedLoss.weights", "Compress.error", "AdamW.rounded",
+                 "Sgd.rounded"})) {
       EXPECT_NO_THROW(Checking(op)());
     } else {
       EXPECT_THAT(Checking(op), FailsWith(Format("{}: {} is missing", NameOf(op), operand.name)));
@@ -85,6 +87,7 @@ TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
     ForEachOperand([&](AnyOp& op, const OperandRef& operand) {
       const bool is_table = operand.name.ends_with("table");
       if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
+      if (IsOneOf(op, operand, {"SumRows.input"}) && dimension == &Matrix::rows) return;
       if (operand.name == "key_rows" && dimension == &Matrix::cols) return;
       if (is_table && dimension == &Matrix::rows) return;
       // A slice has any number of entries, and nothing else there has the width.
@@ -146,6 +149,7 @@ TEST(ContractsTest, ImpossibleSettingsAreNamed) {
   EXPECT_THAT(Checking(make.CrossEntropy(2, 3, -1)), FailsWith("CrossEntropy", "softcap"));
   EXPECT_THAT(Checking(make.CrossEntropy(0, 0, 0)), FailsWith("vocabulary"));
   EXPECT_THAT(Checking(make.Rope(2, 2, 3)), FailsWith("Rope", "even"));
+  EXPECT_THAT(Checking(make.Rope(2, 2, 4, 3)), FailsWith("Rope", "key_heads"));
   EXPECT_THAT(Checking(make.RmsNorm(2, 0, DType::kF32)), FailsWith("RmsNorm", "no columns"));
 
   const auto adam_with = [&](double AdamWOp::* setting, double value) {

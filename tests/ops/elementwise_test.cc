@@ -110,6 +110,20 @@ TEST_P(ElementwiseTest, OneNonFiniteElementReachesTheSum) {
   }
 }
 
+TEST_P(ElementwiseTest, SumsRows) {
+  ExpectResults(SumRowsOp{.input = make().Values(dtype(), 3, {1, 2, 3, 4, 5, 6}),
+                          .total = make().Values(wide(), 1, {10, 20})},
+                {{"total", {19, 32}}});
+  std::vector<Shape> shapes = AwkwardShapes();
+  shapes.push_back({201, 1040});
+  for (const auto [rows, cols] : shapes) {
+    const SumRowsOp op = {.input = make().Uniform(dtype(), rows, cols),
+                          .total = make().Uniform(wide(), 1, cols)};
+    ExpectMatchesReference(op, {.least_rms = 1});
+    if (rows > 100) ExpectSameOnAnyThreads(op);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, ElementwiseTest, ::testing::ValuesIn(EveryDevice()),
                          TestDeviceName);
 

@@ -34,6 +34,11 @@ std::vector<Shape> OpTest::AwkwardShapes() {
   return shapes;
 }
 
+bool OpTest::RoundsTwice(const AnyOp& op) const {
+  const auto* const product = std::get_if<MatmulOp>(&op);
+  return product != nullptr && product->bias.present() && backend_->Traits().is_gpu;
+}
+
 void OpTest::ExpectMatchesReference(const AnyOp& op, const Tolerance& tolerance) {
   const Results expected = RunReference(op);
   for (const auto& [layout, name] :

@@ -36,6 +36,9 @@ class OpTest : public ::testing::TestWithParam<TestDevice> {
   // Empty, single, around each vector width, and a few at random.
   std::vector<Shape> AwkwardShapes();
 
+  // Whether cuBLASLt may round the op's product before it adds a bias.
+  bool RoundsTwice(const AnyOp& op) const;
+
   Results Compute(const AnyOp& op) { return RunOp(backend(), op); }
   // In dense, aligned and unaligned layouts.
   void ExpectMatchesReference(const AnyOp& op, const Tolerance& tolerance = {});

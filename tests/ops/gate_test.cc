@@ -34,6 +34,14 @@ TEST_P(GateTest, MatchesReferenceInEveryShape) {
   }
 }
 
+TEST_P(GateTest, TheBackwardPassMakesTheOutputInPlaceOrNotAtAll) {
+  GateBackwardOp op = make().Backward(make().Gate(5, 70, Activation::kGeluTanh));
+  for (const Matrix& output : {op.d_output, Matrix{}}) {
+    op.output = output;
+    ExpectMatchesReference(op);
+  }
+}
+
 TEST_P(GateTest, TinyAndHugeGatesStayAccurate) {
   for (const Activation activation : kActivations) {
     for (const double largest : {1e-3, 30.0, 200.0, 3e4}) {

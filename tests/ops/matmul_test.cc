@@ -24,7 +24,8 @@ class MatmulTest : public OpTest {
     SCOPED_TRACE(Format("transpose_a={} transpose_b={} accumulate={}", op.transpose_a,
                         op.transpose_b, op.accumulate));
     // What k products have, whose variance is 1/9 each.
-    ExpectMatchesReference(op, {.least_rms = std::sqrt(static_cast<double>(op.depth())) / 3});
+    ExpectMatchesReference(op, {.least_rms = std::sqrt(static_cast<double>(op.depth())) / 3,
+                                .rounds_terms = RoundsTwice(op)});
   }
 
   // Forward, dX and dW of a linear layer, in the types that a model uses.
@@ -53,6 +54,8 @@ TEST_P(MatmulTest, GivesWorkedValues) {
   ExpectResults(op, {{"c", {37, 22, 51, 38}}});
   op.bias = make().Values(dtype(), 1, {-20});
   ExpectResults(op, {{"c", {7, 12, 21, 28}}});
+  op.scale = -0.5;
+  ExpectResults(op, {{"c", {-32, -33, -36, -38}}});
 }
 
 TEST_P(MatmulTest, EveryCombinationOfOptions) {
@@ -96,6 +99,7 @@ TEST_P(MatmulTest, CrossesBlocksInEveryDimensionOnAnyThreads) {
 // The bound allows one rounding, so partial sums must not pass through c.
 TEST_P(MatmulTest, ADeepSumIntoANarrowOutputIsRoundedOnce) {
   Check(Make({.m = 13, .n = 33, .k = 4099, .accumulate = true}, Bias::kVector));
+  Check(Make({.m = 13, .n = 33, .k = 4099, .accumulate = true}, Bias::kNone));
 }
 
 TEST_P(MatmulTest, FewRowsAsInDecoding) {
@@ -122,6 +126,26 @@ TEST_P(MatmulTest, ABatchIsItsProductsOneBelowTheOther) {
   }
 }
 
+TEST_P(MatmulTest, ABatchMayLieSideBySide) {
+  const MatmulOp worked = {.a = make().Values(dtype(), 2, {1, 2, 1, 0, 3, 4, 0, 2}),
+                           .b = make().Values(dtype(), 4, {5, 6, 7, 8, 1, 2, 3, 4}),
+                           .c = make().Uniform(dtype(), 2, 4),
+                           .batch = 2,
+                           .abreast = {.a = true, .c = true}};
+  ExpectResults(worked, {{"c", {19, 22, 1, 2, 43, 50, 6, 8}}});
+  for (unsigned sides = 1; sides < 8; ++sides) {
+    for (MatmulOp op : Orientations(19, 24, 16)) {
+      op.batch = 2;
+      op.abreast = {.a = (sides & 1U) != 0, .b = (sides & 2U) != 0, .c = (sides & 4U) != 0};
+      for (const auto& [matrix, abreast] :
+           {std::pair(&op.a, op.abreast.a), {&op.b, op.abreast.b}, {&op.c, op.abreast.c}})
+        *matrix = make().Uniform(matrix->dtype, (abreast ? 1 : 2) * matrix->rows,
+                                 (abreast ? 2 : 1) * matrix->cols);
+      Check(op);
+    }
+  }
+}
+
 TEST_P(MatmulTest, RandomShapesAndOptions) {
   for (int trial = 0; trial < 40; ++trial) {
     const int64_t largest = trial % 2 == 0 ? 20 : 140;
@@ -132,7 +156,10 @@ TEST_P(MatmulTest, RandomShapesAndOptions) {
                              .transpose_b = make().Coin(),
                              .accumulate = make().Coin(),
                              .wide = make().Coin()};
-    Check(Make(form, static_cast<Bias>(make().Between(0, 2))));
+    MatmulOp op = Make(form, static_cast<Bias>(make().Between(0, 2)));
+    Check(op);
+    op.scale = 0.7;
+    Check(op);
   }
 }
 

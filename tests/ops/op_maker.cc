@@ -123,14 +123,39 @@ RmsNormBackwardOp OpMaker::Backward(const RmsNormOp& forward) {
           .norm = forward.norm};
 }
 
-RopeOp OpMaker::Rope(int64_t tokens, int64_t heads, int64_t head_size) {
+JoinOp OpMaker::Join(int64_t rows, int64_t width) {
+  return {.branch = Uniform(dtype_, rows, width, -1, 2),
+          .branch_weight = Uniform(wide_, 1, width),
+          .residual = Uniform(wide_, rows, width),
+          .weight = Uniform(wide_, 1, width),
+          .stream = Zeros(wide_, rows, width),
+          .output = Zeros(dtype_, rows, width),
+          .norm = kNorm};
+}
+
+JoinBackwardOp OpMaker::Backward(const JoinOp& forward) {
+  const bool normalizes_branch = forward.branch_weight.present();
+  return {.stream = ValuesLike(forward.stream, RunReference(forward).at("stream")),
+          .weight = forward.weight,
+          .branch = normalizes_branch ? forward.branch : Matrix{},
+          .branch_weight = forward.branch_weight,
+          .d_output = Like(forward.output),
+          .d_stream = Like(forward.stream),
+          .d_branch = Like(forward.branch),
+          .d_weight = Like(forward.weight),
+          .d_branch_weight = normalizes_branch ? Like(forward.weight) : Matrix{},
+          .norm = forward.norm};
+}
+
+RopeOp OpMaker::Rope(int64_t tokens, int64_t heads, int64_t head_size, int64_t key_heads) {
   const int64_t positions = std::max<int64_t>(tokens, 1);
   return {.input = Uniform(dtype_, tokens, heads * head_size, -1, 2),
-          .norm_weight = Uniform(wide_, 1, head_size),
+          .norm_weight = Uniform(wide_, key_heads > 0 ? 2 : 1, head_size),
           .positions = RandomIndices(tokens, positions),
           .table = Uniform(wide_, positions, head_size),
           .output = Zeros(dtype_, tokens, heads * head_size),
-          .norm = kNorm};
+          .norm = kNorm,
+          .key_heads = key_heads};
 }
 
 RopeBackwardOp OpMaker::Backward(const RopeOp& forward) {
@@ -141,7 +166,8 @@ RopeBackwardOp OpMaker::Backward(const RopeOp& forward) {
           .d_output = Like(forward.output),
           .d_input = Like(forward.input),
           .d_norm_weight = forward.norm_weight.present() ? Like(forward.norm_weight) : Matrix{},
-          .norm = forward.norm};
+          .norm = forward.norm,
+          .key_heads = forward.key_heads};
 }
 
 GateOp OpMaker::Gate(int64_t rows, int64_t width, Activation activation) {
@@ -157,6 +183,7 @@ GateBackwardOp OpMaker::Backward(const GateOp& forward) {
           .d_output = Like(forward.output),
           .d_gate = Like(forward.gate),
           .d_up = Like(forward.up),
+          .output = Like(forward.output),
           .activation = forward.activation};
 }
 
@@ -181,7 +208,9 @@ AttentionOp OpMaker::Attention(const AttentionForm& form) {
                    .softcap = form.softcap,
                    .window = form.window,
                    .causal = form.causal,
-                   .dropout = {.rate = form.dropout, .key = 0xC0FFEE12345678, .first_example = 5}}};
+                   .dropout = {.rate = form.dropout, .key = 0xC0FFEE12345678, .first_example = 5},
+                   .longest = form.states_longest && keys > 0 ? std::ranges::max(key_lengths) : 0,
+                   .fp8 = form.fp8}};
 }
 
 void OpMaker::AddMask(AttentionOp& op, DType type, const MaskLayout& layout, int64_t rows,
@@ -311,7 +340,8 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
   linear.bias = Uniform(dtype_, 1, width);
   const GatherOp gather = Gather(rows, width, rows, wide_);
   const RmsNormOp norm = RmsNorm(rows, width, dtype_);
-  const RopeOp rope = Rope(rows, 2, width);
+  const JoinOp join = Join(rows, width);
+  const RopeOp rope = Rope(rows, 2, width, 1);
   const GateOp gate = Gate(rows, width, Activation::kGeluTanh);
   const auto first = static_cast<int32_t>(rows / 3);
   const AttentionOp attention =
@@ -326,6 +356,7 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           ConvertOp{.input = wide, .output = narrow},
           AddOp{.input = narrow, .residual = wide, .output = Like(wide)},
           SumOp{.input = wide, .total = Scalar(2), .squares = true},
+          SumRowsOp{.input = narrow, .total = Uniform(wide_, 1, width)},
           Dropout(rows, width, dtype_),
           linear,
           Matmul({.m = rows, .n = width, .k = width}),
@@ -339,6 +370,8 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           Backward(gather),
           norm,
           Backward(norm),
+          join,
+          Backward(join),
           rope,
           Backward(rope),
           gate,

@@ -32,6 +32,8 @@ struct AttentionForm {
   double score_deviation = 1.5;  // Before the cap.
   bool causal = true;
   double dropout = 0;
+  bool states_longest = true;
+  bool fp8 = false;
 };
 
 // Makes and owns seeded host operands, and ops over them that have every optional operand and
@@ -54,7 +56,8 @@ class OpMaker {
   MatmulOp Matmul(const MatmulForm& form);  // Without a bias.
   GatherOp Gather(int64_t entries, int64_t width, int64_t count, DType output);
   RmsNormOp RmsNorm(int64_t rows, int64_t width, DType input);
-  RopeOp Rope(int64_t tokens, int64_t heads, int64_t head_size);
+  JoinOp Join(int64_t rows, int64_t width);
+  RopeOp Rope(int64_t tokens, int64_t heads, int64_t head_size, int64_t key_heads = 0);
   GateOp Gate(int64_t rows, int64_t width, Activation activation);
   AttentionOp Attention(const AttentionForm& form);
   // Gives the op a mask of that layout, int32 or wide, which hides about a third of the keys.
@@ -72,6 +75,7 @@ class OpMaker {
 
   GatherBackwardOp Backward(const GatherOp& forward);
   RmsNormBackwardOp Backward(const RmsNormOp& forward);
+  JoinBackwardOp Backward(const JoinOp& forward);  // With the reference's stream.
   RopeBackwardOp Backward(const RopeOp& forward);
   GateBackwardOp Backward(const GateOp& forward);
   AttentionBackwardOp Backward(const AttentionOp& forward);  // With the reference's outputs.

@@ -27,6 +27,7 @@ class Gradients {
     const GatherOp gather = make_.Gather(5, 3, 9, DType::kF64);
     Add(gather, make_.Backward(gather), {"table"});
     AddNorms();
+    AddJoins();
     for (const Activation activation : {Activation::kGeluTanh, Activation::kSilu}) {
       const GateOp gate = make_.Gate(3, 7, activation);
       Add(gate, make_.Backward(gate), {"gate", "up"});
@@ -116,10 +117,31 @@ class Gradients {
                     Numeric(norm, norm.residual, "output", ValuesOf(backward.d_output)),
                     ValuesOf(backward.d_output)});
 
-    RopeOp rope = make_.Rope(4, 2, 6);
+    RopeOp rope = make_.Rope(4, 3, 6, 1);
     Add(rope, make_.Backward(rope), {"input", "norm_weight"});
     rope.norm_weight = {};
     Add(rope, make_.Backward(rope), {"input"});
+  }
+
+  // The loss reads both results.
+  void AddJoins() {
+    JoinOp join = make_.Join(3, 5);
+    for (const bool normalizes_branch : {true, false}) {
+      if (!normalizes_branch) join.branch_weight = {};
+      const JoinBackwardOp backward = make_.Backward(join);
+      const auto add = [&](const Matrix& input, const char* name,
+                           const std::vector<double>& analytic) {
+        std::vector<double> numeric = Numeric(join, input, "output", ValuesOf(backward.d_output));
+        std::ranges::transform(numeric, Numeric(join, input, "stream", ValuesOf(backward.d_stream)),
+                               numeric.begin(), std::plus());
+        all_.push_back({Format("JoinBackward {}", name), numeric, analytic});
+      };
+      add(join.residual, "d_stream", RunReference(backward).at("d_stream"));
+      add(join.branch, "d_branch", Analytic(backward, "d_branch"));
+      add(join.weight, "d_weight", Analytic(backward, "d_weight"));
+      if (normalizes_branch)
+        add(join.branch_weight, "d_branch_weight", Analytic(backward, "d_branch_weight"));
+    }
   }
 
   void AddAttention() {
@@ -217,6 +239,9 @@ TEST(ReferenceTest, RefusesOffsetsThatDoNotRiseFromZeroToTheEnd) {
     backward.key_offsets = make.Indices(offsets);
     EXPECT_THAT(Running(backward), FailsWith("AttentionBackward:", "key_offsets"));
   }
+  AttentionOp understated = valid;
+  understated.settings.longest = 2;
+  EXPECT_THAT(Running(understated), FailsWith("Attention:", "3 keys", "longest is 2"));
 }
 
 }  // namespace

@@ -47,6 +47,18 @@ TEST_P(RopeTest, ZeroAndOneTokensAndHeads) {
   }
 }
 
+TEST_P(RopeTest, KeyHeadsHaveAWeightOfTheirOwn) {
+  const RopeOp op = {.input = make().Values(dtype(), 1, {1, 1, 1, 1, 1, 1}),
+                     .norm_weight = make().Values(wide(), 2, {2, 3, 4, 5}),
+                     .positions = make().Indices({0}),
+                     .table = make().Values(wide(), 1, {1, 0}),
+                     .output = make().Uniform(dtype(), 1, 6),
+                     .norm = {.epsilon = 0},
+                     .key_heads = 1};
+  ExpectResults(op, {{"output", {2, 3, 2, 3, 4, 5}}});
+  for (const int64_t key_heads : {1, 2, 3}) CheckEveryForm(make().Rope(37, 3, 32, key_heads));
+}
+
 TEST_P(RopeTest, RandomShapes) {
   for (int trial = 0; trial < 8; ++trial) {
     const int64_t tokens = make().Between(1, 40);

@@ -54,9 +54,20 @@ report 0 --lapidary "$lapidary"
 expect "4 of 4 passed, 4 of them on a GPU"
 expect "Two ranks | passed.*1 of 1 passed; the ranks share one GPU"
 expect "the same bits"
-expect "target 1.3: met.*target below 1: MISSED"
+expect "PyTorch compiled (target 2: met.*target below 1: MISSED"
 expect "PyTorch eager | out of memory"
+expect "Tile shapes | passed.*4 tilings"
 expect "floor"
+
+echo "A run that is killed in the middle of a section keeps that section's first results."
+# shellcheck disable=SC2016
+stand_in build/lapidary '[[ $LAPIDARY_TILING != 1 ]] || kill -9 $PPID
+  echo "tiles    forward: 64 x 64" >&2
+  echo "{\"tokens_per_second\": 7, \"peak_memory_bytes\": 1, \"ops\": []}"'
+report 137 --only timings
+expect "Speed | passed"
+expect "Tile shapes | UNFINISHED"
+expect "| 0 | forward: 64 x 64 | 0.00 | 0.00 | 7 |"
 
 echo "Tests that pass without a GPU, a race and a run that neither learns nor repeats all fail."
 test_programs AVX2_bf16 "$passes"

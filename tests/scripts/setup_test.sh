@@ -73,7 +73,8 @@ new_checkout() {
 isolated() {
   env -i PATH="$scratch/bin" HOME="$scratch/home" CUDA_HOME="$scratch/cuda" SCRATCH="$scratch" \
     STATUS="${STATUS:-0}" LAPIDARY_PRESET="${PRESET:-}" LAPIDARY_WERROR="${WERROR:-}" \
-    LAPIDARY_CUDA="${CUDA:-}" LAPIDARY_CUDA_ARCHITECTURES="${ARCHITECTURES:-}" "$@" <<<input
+    LAPIDARY_CUDA="${CUDA:-}" LAPIDARY_CUDA_ARCHITECTURES="${ARCHITECTURES:-}" \
+    LAPIDARY_HIP_ARCHITECTURES="${HIP:-}" "$@" <<<input
 }
 
 # script NAME ARGUMENT...: leaves the files calls, out, errors and status.
@@ -185,10 +186,10 @@ expect errors ""
 
 echo "With GPUs, the system's toolkit compiles for each kind that is new enough."
 WERROR=1 script test
-with_gpus "9.0, 580.95.05" "7.5, 580.95.05" "9.0, 580.95.05" "8.9, 580.95.05"
+with_gpus "9.0, 580.95.05" "7.0, 580.95.05" "9.0, 580.95.05" "7.5, 580.95.05"
 script run
 expect calls "*nvcc -ccbin $checkout/.env/bin/*WERROR=ON*COMPILER=$scratch/cuda/bin/nvcc *"
-expect calls "*-DLAPIDARY_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=90-real;89-real *"
+expect calls "*-DLAPIDARY_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=90-real;75-real *"
 expect errors "lapidary: configuring*nvcc"
 
 echo "Neither the driver nor the toolkit is asked twice."
@@ -201,23 +202,27 @@ CUDA=0 script run
 expect calls "$without_cuda"
 with_gpus "No devices were found"
 CUDA=1 script run
-expect calls "*ARCHITECTURES=80-real;90 *"
+expect calls "*ARCHITECTURES=75-real;80-real;89-real;90;120-real *"
 CUDA=1 ARCHITECTURES="86;120" script run
 expect calls "*ARCHITECTURES=86;120 *"
-CUDA=1 ARCHITECTURES=75 script run
-expect errors "*ARCHITECTURES is 75: list numbers from 80 up*"
+CUDA=1 ARCHITECTURES=70 script run
+expect errors "*ARCHITECTURES is 70: list numbers from 75 up*"
 CUDA=yes script run
 expect errors "*LAPIDARY_CUDA is yes*"
+
+echo "HIP is compiled only for the GPUs that are named."
+CUDA=0 HIP=gfx90a script run
+expect calls "*-DLAPIDARY_HIP_ARCHITECTURES=gfx90a*"
 
 echo "The sanitizer build takes only the toolkit's headers."
 CUDA=1 PRESET=sanitize script test
 expect calls "*-DCMAKE_CUDA_COMPILER=$scratch/cuda/bin/nvcc"$'\n'"cmake --build*"
 
 echo "A GPU or a driver that is too old is named, once."
-with_gpus "7.5, 580.95.05"
+with_gpus "7.0, 580.95.05"
 script run
 expect calls "$without_cuda"
-expect errors "*the GPU is sm75, and the kernels need sm80*"
+expect errors "*the GPU is sm70, and the kernels need sm75*"
 with_gpus "8.0, 515.65.01"
 script run
 expect calls "$without_cuda"
@@ -235,7 +240,7 @@ echo "So does one that is incomplete, and none at all."
 with_gpus "8.0, 580.95.05"
 touch break-nvcc
 script run
-expect calls "*manager create*cuda-version=13.0 * nccl*COMPILER=$checkout/.env-cuda/bin/nvcc *"
+expect calls "*manager create*cuda-version=13.0 * nccl=2.29*COMPILER=$checkout/.env-cuda/bin/nvcc *"
 expect errors "*passed over*cublasLt.h is missing*"
 script run
 expect calls "cmake --build*"

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -59,10 +60,12 @@ struct TestModel {
   }
 
   // Of the batch's tokens from `first` on.
-  std::vector<double> Logits(const Batch& batch, int64_t first = 0) {
+  std::vector<double> Logits(Batch batch, int64_t first = 0) {
     const Arena::Scope scope(context.arena());
-    const Matrix hidden = model.Forward(context, batch, Keep::kNothing).hidden();
-    return model.head().Logits(context, hidden.Rows(first, hidden.rows - first));
+    batch.scored_rows.resize(batch.size() - first);
+    std::iota(batch.scored_rows.begin(), batch.scored_rows.end(), first);
+    batch.targets.assign(batch.scored_rows.size(), 0);
+    return model.head().Logits(context, model.Forward(context, batch, Keep::kNothing).hidden());
   }
 
   static Context& Poisoned(Context& context) {

@@ -112,9 +112,9 @@ void AllocateFramesFarApart(Context& context, std::vector<Placement>& placements
 }
 
 // The addresses just past the workspace that the next Run will take, with guards in them.
-Matrix GuardWorkspace(Context& context, const AnyOp& op, const Matrix& guards) {
+Matrix GuardWorkspace(Context& context, int64_t workspace_bytes, const Matrix& guards) {
   const Arena::Scope scope(context.arena());
-  const int64_t bytes = RoundUp(context.backend().WorkspaceBytes(op), SizeOf(guards.dtype));
+  const int64_t bytes = RoundUp(workspace_bytes, SizeOf(guards.dtype));
   Matrix device = guards;
   device.data = context.arena().AllocateBytes(bytes + guards.bytes()).data() + bytes;
   context.Upload(guards, device);
@@ -171,6 +171,12 @@ Results RunOp(Backend& backend, AnyOp op, Layout layout) {
   std::vector<Placement> placements = Prepare(op, layout);
   const HostMatrix guards = Guards(DType::kI32, 1, 1024);
   const HostMatrix guards_after(DType::kI32, 1, guards.view().cols);
+  const DType dtype = placements[0].host.dtype;
+  // Decoded inputs lie before the workspace, and a plan also counts the padding after it.
+  const int64_t asked = backend.WorkspaceBytes(op);
+  const int64_t workspace_bytes =
+      Context::Plan(backend, dtype, [&](Context& context) { context.Run(op); }) -
+      (RoundUp(asked, Arena::kAlignment) - asked);
   const auto work = [&](Context& context) {
     (layout == Layout::kFarApart ? AllocateFramesFarApart : AllocateFrames)(context, placements);
     for (const Placement& placement : placements) {
@@ -179,7 +185,7 @@ Results RunOp(Backend& backend, AnyOp op, Layout layout) {
         *use.matrix = Inside(placement.device, placement.host, layout);
       }
     }
-    const Matrix device_guards = GuardWorkspace(context, op, guards.view());
+    const Matrix device_guards = GuardWorkspace(context, workspace_bytes, guards.view());
     context.PoisonAllocations();
     context.Run(op);
     context.Download(device_guards, guards_after.view());
@@ -187,7 +193,6 @@ Results RunOp(Backend& backend, AnyOp op, Layout layout) {
       context.Download(placement.device, placement.after.view());
     }
   };
-  const DType dtype = placements[0].host.dtype;
   Context context(backend, dtype, Context::Plan(backend, dtype, work));
   work(context);
   Require(SameBytes(guards, guards_after), "{} wrote past its workspace", NameOf(op));

@@ -26,6 +26,15 @@ class WrappedBackend : public ForwardingBackend {
   void Execute(const AnyOp& op, std::span<std::byte> workspace) override {
     around(op, [&] { ForwardingBackend::Execute(op, workspace); });
   }
+  // One by one, so that the hook sees each.
+  // NOLINTBEGIN(bugprone-parent-virtual-call)
+  int64_t WorkspaceBytesTogether(std::span<const AnyOp> ops) const override {
+    return Backend::WorkspaceBytesTogether(ops);
+  }
+  void ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) override {
+    Backend::ExecuteTogether(ops, workspace);
+  }
+  // NOLINTEND(bugprone-parent-virtual-call)
 
   DeviceTraits traits;
   std::function<void(const AnyOp&, const std::function<void()>& execute)> around =

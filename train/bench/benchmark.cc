@@ -112,19 +112,27 @@ double MeasureCopySpeed(Context& context, ProfilingBackend& profiler, int64_t fr
 }  // namespace
 
 void ProfilingBackend::Execute(const AnyOp& op, std::span<std::byte> workspace) {
+  Time({&op, 1}, [&] { ForwardingBackend::Execute(op, workspace); });
+}
+
+void ProfilingBackend::ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) {
+  Time(ops, [&] { ForwardingBackend::ExecuteTogether(ops, workspace); });
+}
+
+void ProfilingBackend::Time(std::span<const AnyOp> ops, const std::function<void()>& execute) {
   Wait();
   const Stopwatch stopwatch;
-  ForwardingBackend::Execute(op, workspace);
+  execute();
   Wait();
   const double seconds = stopwatch.Seconds();
-  const auto record = [&](const auto& typed) {
-    OpTotals& totals = totals_[Label(typed)];
-    ++totals.calls;
-    totals.seconds += seconds;
+  OpTotals& totals = totals_[std::visit([](const auto& typed) { return Label(typed); }, ops[0])];
+  ++totals.calls;
+  totals.seconds += seconds;
+  const auto count = [&](const auto& typed) {
     totals.flops += Flops(typed, seq_len_);
     totals.bytes += Bytes(Touched(typed));
   };
-  std::visit(record, op);
+  for (const AnyOp& op : ops) std::visit(count, op);
 }
 
 BenchmarkResult RunBenchmark(Backend& backend, ThreadPool& pool, const MemoryPlan& plan,

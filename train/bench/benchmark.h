@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -25,11 +26,15 @@ class ProfilingBackend : public ForwardingBackend {
   ProfilingBackend(Backend& inner, int64_t seq_len) : ForwardingBackend(inner), seq_len_(seq_len) {}
 
   void Execute(const AnyOp& op, std::span<std::byte> workspace) override;
+  void ExecuteTogether(std::span<const AnyOp> ops, std::span<std::byte> workspace) override;
 
   // Returns what has run so far, by the op's name and for products its shape, and starts again.
   std::map<std::string, OpTotals> Take() { return std::exchange(totals_, {}); }
 
  private:
+  // The ops count as one call.
+  void Time(std::span<const AnyOp> ops, const std::function<void()>& execute);
+
   int64_t seq_len_;
   std::map<std::string, OpTotals> totals_;
 };

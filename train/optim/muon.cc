@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <utility>
 #include <vector>
@@ -23,13 +24,12 @@ void Iterate(Context& context, int64_t batch, const Matrix& x, const Matrix& out
   const bool tall = x.rows / batch > x.cols;
   const int64_t side = std::min(x.rows / batch, x.cols);
   const Matrix gram = context.Allocate(x.dtype, batch * side, side);
-  const Matrix scaled = context.AllocateLike(gram);
   const Matrix factor = context.AllocateLike(gram);
   context.Run(MatmulOp{
       .a = x, .b = x, .c = gram, .transpose_a = tall, .transpose_b = !tall, .batch = batch});
-  context.Run(ConvertOp{.input = gram, .output = scaled, .scale = kC});
   context.Run(ConvertOp{.input = gram, .output = factor, .scale = kB});
-  context.Run(MatmulOp{.a = scaled, .b = gram, .c = factor, .accumulate = true, .batch = batch});
+  context.Run(
+      MatmulOp{.a = gram, .b = gram, .c = factor, .accumulate = true, .scale = kC, .batch = batch});
   context.Run(ConvertOp{.input = x, .output = output, .scale = kA});
   context.Run(MatmulOp{.a = tall ? x : factor,
                        .b = tall ? factor : x,
@@ -51,18 +51,31 @@ void UpdateTogether(Context& context, std::span<const MuonOperands> matrices) {
   Matrix x = context.Allocate(context.dtype(), batch * first.rows, first.cols);
   Matrix next = context.AllocateLike(x);
   const Matrix directions = batch == 1 ? first : context.Allocate(first.dtype, x.rows, x.cols);
-  context.Run(FillOp{.output = squares});
-  for (int64_t index = 0; index < batch; ++index) {
+  // Runs make(index) for every matrix.
+  const auto run_each = [&](const std::function<AnyOp(int64_t)>& make) {
+    std::vector<AnyOp> ops;
+    ops.reserve(batch);
+    for (int64_t index = 0; index < batch; ++index) ops.push_back(make(index));
+    context.RunTogether(ops);
+  };
+
+  run_each([&](int64_t index) {
     const auto& [step, momentum] = matrices[index];
-    context.Run(MomentumOp{.gradient = step.gradient,
-                           .squared_norm = step.squared_norm,
-                           .momentum = momentum,
-                           .settings = step.settings});
-    const Matrix total = squares.Rows(index, 1);
-    context.Run(SumOp{.input = step.gradient, .total = total, .squares = true});
-    context.Run(
-        NormalizeOp{.input = step.gradient, .sum_of_squares = total, .output = item(x, index)});
-  }
+    return MomentumOp{.gradient = step.gradient,
+                      .squared_norm = step.squared_norm,
+                      .momentum = momentum,
+                      .settings = step.settings};
+  });
+  context.Run(FillOp{.output = squares});
+  run_each([&](int64_t index) {
+    return SumOp{
+        .input = matrices[index].step.gradient, .total = squares.Rows(index, 1), .squares = true};
+  });
+  run_each([&](int64_t index) {
+    return NormalizeOp{.input = matrices[index].step.gradient,
+                       .sum_of_squares = squares.Rows(index, 1),
+                       .output = item(x, index)};
+  });
   for (int step = 1; step <= kSteps; ++step) {
     Iterate(context, batch, x, step == kSteps ? directions : next);
     std::swap(x, next);
@@ -71,26 +84,26 @@ void UpdateTogether(Context& context, std::span<const MuonOperands> matrices) {
   // An orthogonal matrix's elements have an RMS of 1 / sqrt(its longer side), and AdamW's steps
   // about 0.2.
   const double gain = 0.2 * std::sqrt(std::max(first.rows, first.cols));
-  for (int64_t index = 0; index < batch; ++index) {
+  run_each([&](int64_t index) {
     SgdOp step = matrices[index].step;
     step.gradient = item(directions, index);
     step.settings = {.learning_rate = step.settings.learning_rate * gain,
                      .weight_decay = step.settings.weight_decay / gain};
-    context.Run(step);
-  }
+    return step;
+  });
 }
 
 }  // namespace
 
 void UpdateWithMuon(Context& context, std::span<const MuonOperands> matrices) {
-  constexpr int64_t kStackElements = 1 << 21;
+  const int64_t stack_elements = context.traits().update_elements;
   std::map<std::pair<int64_t, int64_t>, std::vector<MuonOperands>> by_shape;
   for (const MuonOperands& matrix : matrices)
     by_shape[{matrix.momentum.rows, matrix.momentum.cols}].push_back(matrix);
   for (const auto& [shape, alike] : by_shape) {
     // A power of two, which threads share evenly.
     const size_t most =
-        std::bit_floor(std::max<uint64_t>(1, kStackElements / (shape.first * shape.second)));
+        std::bit_floor(std::max<uint64_t>(1, stack_elements / (shape.first * shape.second)));
     for (size_t first = 0; first < alike.size(); first += most)
       UpdateTogether(context,
                      std::span(alike).subspan(first, std::min(most, alike.size() - first)));

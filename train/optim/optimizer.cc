@@ -1,6 +1,7 @@
 #include "train/optim/optimizer.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "util/error.h"
@@ -152,76 +153,97 @@ Matrix Optimizer::Update(Context& context, const UpdateSettings& settings) const
   }
   communicator_.AllReduce(squared_norm_);
   communicator_.Wait();
-  std::vector<MuonOperands> for_muon;
+  std::vector<Slot> wide;
+  std::vector<Slot> small;
   for (const Slot& slot : slots_) {
-    if (slot.rows.count == 0) continue;
-    if (IsBlock(slot.mean.dtype)) {
-      UpdateDecoded(context, slot, settings);
-    } else {
-      Update(context, slot, settings, for_muon);
-    }
+    if (slot.rows.count > 0) (IsBlock(slot.mean.dtype) ? small : wide).push_back(slot);
   }
-  UpdateWithMuon(context, for_muon);
+  Apply(context, wide, settings);
+  ApplyInBands(context, std::move(small), settings);
   context.Run(CountUpdateOp{.squared_norm = squared_norm_, .update_count = update_count_});
   communicator_.Broadcast(weights_);
   communicator_.Wait();
   return squared_norm_;
 }
 
-// If the update changes nothing, neither does encoding the moments again.
-void Optimizer::UpdateDecoded(Context& context, const Slot& slot,
-                              const UpdateSettings& settings) const {
-  constexpr int64_t kBandElements = 1 << 20;  // Both moments then stay in a cache.
-  const int64_t band_rows =
-      slot.rule == Rule::kMuon ? slot.rows.count : DivideRoundingUp(kBandElements, slot.mean.cols);
-  for (int64_t first = 0; first < slot.rows.count; first += band_rows) {
-    const Arena::Scope scope(context.arena());
-    const Slot stored = slot.Band(first, std::min(band_rows, slot.rows.count - first));
-    Slot decoded = stored;
-    for (const auto moment : {&Slot::mean, &Slot::variance}) {
-      if (!(stored.*moment).present()) continue;
-      decoded.*moment = context.AllocateLike(stored.master);
-      context.Run(DecompressOp{.input = stored.*moment, .output = decoded.*moment});
-    }
-    std::vector<MuonOperands> for_muon;
-    Update(context, decoded, settings, for_muon);
-    UpdateWithMuon(context, for_muon);
-    for (const auto moment : {&Slot::mean, &Slot::variance}) {
-      if ((stored.*moment).present())
-        context.Run(CompressOp{.input = decoded.*moment, .output = stored.*moment});
+void Optimizer::ApplyInBands(Context& context, std::vector<Slot> slots,
+                             const UpdateSettings& settings) const {
+  const int64_t most = context.traits().update_elements / 2;  // For each of two moments.
+  // Muon stacks the matrices of one shape.
+  std::ranges::stable_sort(slots, {}, [](const Slot& slot) {
+    return std::tuple(slot.rule, slot.mean.rows, slot.mean.cols);
+  });
+  std::vector<Slot> bands;
+  int64_t elements = 0;
+  for (const Slot& slot : slots) {
+    const int64_t band_rows =
+        slot.rule == Rule::kMuon ? slot.rows.count : DivideRoundingUp(most, slot.mean.cols);
+    for (int64_t first = 0; first < slot.rows.count; first += band_rows) {
+      const Slot band = slot.Band(first, std::min(band_rows, slot.rows.count - first));
+      if (elements + band.mean.size() > most) {
+        ApplyDecoded(context, std::exchange(bands, {}), settings);
+        elements = 0;
+      }
+      bands.push_back(band);
+      elements += band.mean.size();
     }
   }
+  ApplyDecoded(context, std::move(bands), settings);
 }
 
-void Optimizer::Update(Context& context, const Slot& slot, UpdateSettings settings,
-                       std::vector<MuonOperands>& for_muon) const {
-  if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
-    settings.weight_decay = 0;
-  if (slot.parameter->is_vector()) settings.learning_rate *= options_.vector_lr_scale;
-  const Matrix gradient = slot.rows.Of(slot.parameter->gradient);
-  if (slot.rule == Rule::kAdamW) {
-    context.Run(AdamWOp{.gradient = gradient,
-                        .squared_norm = squared_norm_,
-                        .update_count = update_count_,
-                        .master = slot.master,
-                        .mean = slot.mean,
-                        .variance = slot.variance,
-                        .rounded = slot.rounded,
-                        .settings = settings,
-                        .beta1 = options_.adam_beta1,
-                        .beta2 = options_.adam_beta2});
-    return;
+// If the update changes nothing, neither does encoding the moments again.
+void Optimizer::ApplyDecoded(Context& context, std::vector<Slot> slots,
+                             const UpdateSettings& settings) const {
+  const Arena::Scope scope(context.arena());
+  std::vector<AnyOp> decodings;
+  std::vector<AnyOp> encodings;
+  for (Slot& slot : slots) {
+    for (Matrix* moment : {&slot.mean, &slot.variance}) {
+      if (!moment->present()) continue;
+      const Matrix stored = std::exchange(*moment, context.AllocateLike(slot.master));
+      decodings.emplace_back(DecompressOp{.input = stored, .output = *moment});
+      encodings.emplace_back(CompressOp{.input = *moment, .output = stored});
+    }
   }
-  const SgdOp step = {.gradient = gradient,
-                      .squared_norm = squared_norm_,
-                      .master = slot.master,
-                      .rounded = slot.rounded,
-                      .settings = settings};
-  if (slot.rule == Rule::kMuon) {
-    for_muon.push_back({.step = step, .momentum = slot.mean});
-  } else {
-    context.Run(step);
+  context.RunTogether(decodings);
+  Apply(context, slots, settings);
+  context.RunTogether(encodings);
+}
+
+void Optimizer::Apply(Context& context, std::span<const Slot> slots,
+                      const UpdateSettings& settings) const {
+  std::vector<AnyOp> adamw;
+  std::vector<AnyOp> sgd;
+  std::vector<MuonOperands> muon;
+  for (const Slot& slot : slots) {
+    SgdOp step = {.gradient = slot.rows.Of(slot.parameter->gradient),
+                  .squared_norm = squared_norm_,
+                  .master = slot.master,
+                  .rounded = slot.rounded,
+                  .settings = settings};
+    if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
+      step.settings.weight_decay = 0;
+    if (slot.parameter->is_vector()) step.settings.learning_rate *= options_.vector_lr_scale;
+    if (slot.rule == Rule::kMuon) {
+      muon.push_back({.step = step, .momentum = slot.mean});
+    } else if (slot.rule == Rule::kSgd) {
+      sgd.emplace_back(step);
+    } else {
+      adamw.emplace_back(AdamWOp{.gradient = step.gradient,
+                                 .squared_norm = squared_norm_,
+                                 .update_count = update_count_,
+                                 .master = slot.master,
+                                 .mean = slot.mean,
+                                 .variance = slot.variance,
+                                 .rounded = slot.rounded,
+                                 .settings = step.settings,
+                                 .beta1 = options_.adam_beta1,
+                                 .beta2 = options_.adam_beta2});
+    }
   }
+  context.RunTogether(adamw);
+  context.RunTogether(sgd);
+  UpdateWithMuon(context, muon);
 }
 
 }  // namespace lapidary

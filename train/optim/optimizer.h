@@ -76,10 +76,13 @@ class Optimizer {
     Slot Band(int64_t first, int64_t count) const;
   };
 
-  // A Muon update is only added to `for_muon`.
-  void Update(Context& context, const Slot& slot, UpdateSettings settings,
-              std::vector<MuonOperands>& for_muon) const;
-  void UpdateDecoded(Context& context, const Slot& slot, const UpdateSettings& settings) const;
+  // For slots whose moments are wide.
+  void Apply(Context& context, std::span<const Slot> slots, const UpdateSettings& settings) const;
+  // For those whose moments have 8 bits: all of them, and as many as are decoded at once.
+  void ApplyInBands(Context& context, std::vector<Slot> slots,
+                    const UpdateSettings& settings) const;
+  void ApplyDecoded(Context& context, std::vector<Slot> slots,
+                    const UpdateSettings& settings) const;
 
   OptimizerOptions options_;
   Communicator& communicator_;

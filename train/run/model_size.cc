@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 namespace lapidary {
 namespace {
@@ -19,10 +21,10 @@ struct SizeRow {
 constexpr auto kSizeRows = std::to_array<SizeRow>({
     {{"pico", 2048, 512, 2048}, 0, 0, 0},
     {{"nano", 2048, 512, 2048}, 0, 0, 3e6},
-    {{"micro", 4096, 512, 4096}, 4e6, 5e5, 8e6},
-    {{"gemma-7m", 4096, 512, 16384}, 16e6, 3e6, 30e6},
-    {{"gemma-30m", 8192, 1024, 65536}, 8e8, 30e6, 300e6},
-    {{"gemma-100m", 32768, 2048, 262144}, 4e9, 300e6, 1.5e9},
+    {{"micro", 4096, 512, 4096}, 4e6, 5e5, 20e6},
+    {{"gemma-7m", 4096, 512, 16384}, 16e6, 3e6, 100e6},
+    {{"gemma-30m", 8192, 1024, 65536}, 8e8, 30e6, 500e6},
+    {{"gemma-100m", 32768, 2048, 262144}, 4e9, 300e6, 2e9},
 });
 // NOLINTEND(modernize-use-designated-initializers)
 
@@ -54,10 +56,14 @@ SizeDefaults ChooseSizeDefaults(
     if (bytes < row.least_bytes || tokens < least_tokens) break;
     // Time makes up for little text with a larger model, but not with rarer tokens or fewer steps.
     SizeDefaults size = row.defaults;
-    size.vocab_size = std::min(size.vocab_size, for_text.vocab_size);
+    // On enough text, even the smallest model gains by a vocabulary of 4,096.
+    size.vocab_size = std::min(std::max<int64_t>(size.vocab_size, 4096), for_text.vocab_size);
     size.seq_len = std::min(size.seq_len, for_text.seq_len);
     size.step_tokens = std::min(size.step_tokens, for_text.step_tokens);
     tokens = affordable_tokens(size);
+    // A longer run takes both more steps and larger ones.
+    const auto larger = std::bit_floor(static_cast<uint64_t>(3 * std::sqrt(tokens)));
+    size.step_tokens = std::clamp<int64_t>(larger, size.step_tokens, for_text.step_tokens);
     if (tokens >= least_tokens) chosen = size;
   }
   return chosen;

@@ -116,6 +116,7 @@ ChosenSize ChooseSize(const TrainOptions& options, const Corpus& corpus,
     seconds_per_token[size.preset] = seconds;
     return run.SecondsLeft() / seconds;
   });
+  if (!options.arch) Log("size     --arch {} suits the data and the time", chosen.preset);
   return {.defaults = chosen, .seconds_per_token = seconds_per_token.at(chosen.preset)};
 }
 

@@ -308,6 +308,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   AddOptions(description, folder_.request(), options_);
   CheckSchedule(hyperparameters, options_.loop, data.validation);
 
+  if (backend_.Traits().is_gpu) RequireSoundStep(backend_, plan.shape, communicators_);
   Context context(backend_, plan.shape.dtype, plan.total);
   Learner learner(context, plan.shape, communicators_);
   stages.start(learner);

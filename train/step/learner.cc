@@ -16,9 +16,6 @@
 namespace lapidary {
 namespace {
 
-// A gradient bears int8's noise, but an update or a validation should not have it.
-DType OutsideGradients(DType dtype) { return dtype == DType::kInt8 ? Stored(dtype) : dtype; }
-
 bool IsFinite(Context& context, const Matrix& matrix) {
   if (context.planning()) return true;
   const int64_t band = std::max<int64_t>(1, (1 << 20) / std::max<int64_t>(1, matrix.cols));
@@ -44,7 +41,7 @@ std::string FindNonFinite(Context& context, const Model& model, const Objective&
   const std::vector<ForwardLayer>& layers = pass.trunk.layers;
   for (size_t block = 0; block <= layers.size(); ++block) {
     const Matrix& stream =
-        block < layers.size() ? layers[block].inputs.residual : pass.trunk.final_norm.residual;
+        block < layers.size() ? layers[block].inputs.stream.residual : pass.trunk.output.residual;
     if (IsFinite(context, stream)) continue;
     return block == 0 ? "the embedding's output" : Format("the output of layers.{}", block - 1);
   }
@@ -104,7 +101,8 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
           "the step was planned for {} ranks", shape.rank_info.ranks);
   RequireHfNames(shape.config, model_.parameters());
-  context.MultiplyIn(OutsideGradients(shape.dtype));
+  // A gradient bears int8's noise, but an update or a validation should not have it.
+  context.MultiplyIn(shape.dtype == DType::kInt8 ? context.dtype() : shape.dtype);
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
@@ -120,12 +118,11 @@ void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHo
   if (batch.size() == 0) return;
   const Arena::Scope scope(context_.arena());
   const Objective& objective = *shape_.objective;
-  context_.MultiplyIn(shape_.dtype);
+  const Context::Multiplying arithmetic(context_, shape_.dtype);
   const ObjectivePass pass = objective.Forward(
       context_, model_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
   context_.Run(
       SumOp{.input = objective.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
-  context_.MultiplyIn(OutsideGradients(shape_.dtype));
 }
 
 void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {

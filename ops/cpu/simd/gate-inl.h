@@ -75,7 +75,7 @@ inline void Gate(int64_t count, Activation activation, Floats gate, Floats up, F
 }
 
 inline void GateBackward(int64_t count, Activation activation, Floats gate, Floats up,
-                         Floats d_output, Floats d_gate, Floats d_up) {
+                         Floats d_output, Floats d_gate, Floats d_up, Floats output) {
   const GateFunction function(activation);
   WithType(gate, [&](auto bf16) HWY_ATTR {
     ForEachVector(0, count, [&](auto at) HWY_ATTR {
@@ -84,8 +84,10 @@ inline void GateBackward(int64_t count, Activation activation, Floats gate, Floa
       Vector slope;
       const Vector value = function.ValueAndSlope<bf16>(at.Load(Typed<bf16>(gate)), slope);
       const Vector d_y = at.Load(Typed<bf16>(d_output));
-      at.Store(hn::Mul(hn::Mul(d_y, at.Load(Typed<bf16>(up))), slope), Typed<bf16>(d_gate));
+      const Vector factor = at.Load(Typed<bf16>(up));
+      at.Store(hn::Mul(hn::Mul(d_y, factor), slope), Typed<bf16>(d_gate));
       at.Store(hn::Mul(d_y, value), Typed<bf16>(d_up));
+      if (output.present()) at.Store(hn::Mul(value, factor), Typed<bf16>(output));
     });
   });
 }

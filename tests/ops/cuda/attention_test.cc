@@ -27,7 +27,8 @@ std::vector<KernelCounts> AttentionKernels(const std::function<void()>& work) {
   std::vector<KernelCounts> kernels = emulator::Count(work).kernels;
   std::erase_if(kernels, [](const KernelCounts& kernel) {
     return kernel.name.find("Flash") == std::string::npos &&
-           kernel.name.find("Plain") == std::string::npos;
+           kernel.name.find("Plain") == std::string::npos &&
+           kernel.name.find("Fp8") == std::string::npos;
   });
   return kernels;
 }
@@ -36,9 +37,17 @@ auto Named(const std::string& name) {
   return ::testing::Field(&KernelCounts::name, HasSubstr(name));
 }
 
-auto AreTheKernelsOf(const std::string& family) {
-  return ElementsAre(Named(family + "Forward"), Named(family + "QueryGradient"),
-                     Named(family + "KeyGradients"));
+auto ArePlain() {
+  return ElementsAre(Named("PlainForward"), Named("PlainQueryGradient"),
+                     Named("PlainKeyGradients"));
+}
+
+// The forward kernel comes first, and d_query's last.
+auto AreFlash(const std::string& last = "FlashQueryGradient") {
+  return ::testing::AnyOf(
+      ElementsAre(Named("FlashForward"), Named("Deltas"), Named("FlashKeyGradients"), Named(last)),
+      ElementsAre(Named("FlashForward"), Named("Deltas"), Named("FlashKeyGradients"),
+                  Named("SumOfHeads"), Named(last)));
 }
 
 // Forward and backward, each compared with the reference.
@@ -74,12 +83,13 @@ class CudaFlashTest : public ::testing::TestWithParam<FlashCase> {
     form.head_size = GetParam().head_size;
     form.value_size = GetParam().value_size;
     const std::vector<KernelCounts> kernels = RunChecked(GetParam().dtype, form, layout);
-    EXPECT_THAT(kernels, AreTheKernelsOf("Flash"));
+    EXPECT_THAT(kernels, AreFlash(form.states_longest ? "FlashQueryGradient" : "Recomputing"));
     ExpectNoBankConflicts(kernels);
   }
 
  private:
-  emulator::ScopedHardware hardware_{{.compute_capability = GetParam().compute_capability}};
+  emulator::ScopedHardware hardware_{
+      {.compute_capability = GetParam().compute_capability, .multiprocessors = 2}};
 };
 
 TEST_P(CudaFlashTest, PackedSequencesWithAWindowAndACap) {
@@ -89,6 +99,21 @@ TEST_P(CudaFlashTest, PackedSequencesWithAWindowAndACap) {
          .window = 50,
          .softcap = 2,
          .score_deviation = 6});
+}
+
+TEST_P(CudaFlashTest, SevenProductsWhereTheLongestIsUnknown) {
+  Check({.queries = {75, 0, 5},
+         .keys = {70, 2, 9},
+         .query_heads = 1,
+         .kv_heads = 1,
+         .window = 50,
+         .softcap = 2,
+         .states_longest = false});
+}
+
+// With so few keys, each query head has a block.
+TEST_P(CudaFlashTest, OneKvHeadOnAnIdleGpu) {
+  Check({.queries = {35, 6}, .query_heads = 3, .kv_heads = 1});
 }
 
 // Among them are queries that see no key, and keys that no query sees.
@@ -115,7 +140,11 @@ INSTANTIATE_TEST_SUITE_P(
                       FlashCase{DType::kBF16, 192}, FlashCase{DType::kF16, 192, 86},
                       FlashCase{DType::kBF16, 192, 86, 128}, FlashCase{DType::kF16, 192, 90, 128},
                       FlashCase{DType::kBF16, 256}, FlashCase{DType::kF16, 256},
-                      FlashCase{DType::kBF16, 256, 80}, FlashCase{DType::kF16, 256, 86}),
+                      FlashCase{DType::kBF16, 256, 80}, FlashCase{DType::kF16, 256, 86},
+                      FlashCase{DType::kBF16, 512}, FlashCase{DType::kF16, 512, 86},
+                      // These fill up their tiles with zeros.
+                      FlashCase{DType::kBF16, 80}, FlashCase{DType::kF16, 16, 90, 96},
+                      FlashCase{DType::kBF16, 264, 80, 136}),
     [](const ::testing::TestParamInfo<FlashCase>& test) {
       return Format("{}_{}_{}_sm{}", Name(test.param.dtype), test.param.head_size,
                     test.param.value_size, test.param.compute_capability);
@@ -138,14 +167,155 @@ TEST(CudaAttentionTest, OneHiddenCornerIsEnoughForAMask) {
 TEST(CudaAttentionTest, OtherTypesSizesAndAlignmentsTakeThePlainKernels) {
   for (const std::vector<KernelCounts>& kernels : {
            RunChecked(DType::kF32, {.queries = {9}, .head_size = 64}),
-           RunChecked(DType::kBF16, {.queries = {9}, .head_size = 96}),
+           RunChecked(DType::kBF16, {.queries = {9}, .head_size = 100}),
            RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64, .dropout = 0.1}),
-           RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64, .value_size = 128}),
+           RunChecked(DType::kBF16, {.queries = {9}, .head_size = 576, .value_size = 512}),
            RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64}, Layout::kUnaligned),
        }) {
-    EXPECT_THAT(kernels, AreTheKernelsOf("Plain"));
+    EXPECT_THAT(kernels, ArePlain());
     ExpectNoBankConflicts(kernels);
   }
+}
+
+TEST(CudaAttentionTest, ALargeOpOnThePlainKernelsSaysWhyOnce) {
+  const emulator::ScopedHardware hardware({.computes = false});
+  const auto log_of = [](Backend& backend, DType dtype, const AttentionForm& form) {
+    OpMaker make(dtype);
+    ::testing::internal::CaptureStderr();
+    RunOp(backend, make.Attention(form));
+    return ::testing::internal::GetCapturedStderr();
+  };
+  const std::unique_ptr<Backend> backend = MakeCudaBackend();
+  EXPECT_EQ(log_of(*backend, DType::kBF16, {.queries = {300}, .head_size = 96}), "");
+  EXPECT_EQ(log_of(*backend, DType::kF32, {.queries = {300}, .head_size = 100}), "");
+  EXPECT_EQ(log_of(*backend, DType::kBF16, {.queries = {30}, .head_size = 100}), "");
+  EXPECT_THAT(log_of(*backend, DType::kBF16, {.queries = {300}, .head_size = 100}),
+              HasSubstr("100 is not a multiple of 8"));
+  EXPECT_EQ(log_of(*backend, DType::kBF16, {.queries = {300}, .head_size = 100}), "");
+  EXPECT_THAT(log_of(*MakeCudaBackend(), DType::kF16, {.queries = {300}, .dropout = 0.1}),
+              HasSubstr("it has dropout"));
+  EXPECT_THAT(log_of(*MakeCudaBackend(), DType::kF16, {.queries = {300}, .head_size = 576}),
+              HasSubstr("LAPIDARY_HEAD_SIZES"));
+}
+
+TEST(CudaAttentionTest, GpusAndBuildsWithoutTensorCoresTakeThePlainKernels) {
+  for (const emulator::Hardware& machine :
+       {{.compute_capability = 75}, {.code_capability = 75}, emulator::kGfx90a}) {
+    const emulator::ScopedHardware hardware(machine);
+    EXPECT_THAT(RunChecked(DType::kBF16, {.queries = {9}, .head_size = 64}), ArePlain());
+  }
+}
+
+// 330 keys go round a row of 192 columns of dS.
+TEST(CudaAttentionTest, StoredScoresOfAWindowShareTheirColumns) {
+  for (const int64_t window : {2, 64}) {
+    EXPECT_THAT(RunChecked(DType::kBF16, {.queries = {3, 300},
+                                          .keys = {3, 330},
+                                          .query_heads = 1,
+                                          .kv_heads = 1,
+                                          .head_size = 64,
+                                          .window = window}),
+                AreFlash());
+  }
+}
+
+TEST(CudaAttentionTest, ScoresAboveTheBudgetAreMadeAgain) {
+  const emulator::ScopedHardware hardware({.computes = false});
+  const std::unique_ptr<Backend> backend = MakeCudaBackend();
+  for (const auto& [tokens, last] :
+       {std::pair(16384, "FlashQueryGradient"), {16448, "Recomputing"}}) {
+    Context context(*backend, DType::kBF16, int64_t{2} << 30);
+    const auto heads = [&] { return context.Allocate(DType::kBF16, tokens, 128); };
+    const Matrix offsets = context.Upload(std::vector<int32_t>{0, tokens});
+    const AttentionBackwardOp op = {
+        .query = heads(),
+        .key = heads(),
+        .value = heads(),
+        .query_offsets = offsets,
+        .key_offsets = offsets,
+        .output = heads(),
+        .log_sum_exp = context.Allocate(DType::kF32, 2, tokens),
+        .d_output = heads(),
+        .d_query = heads(),
+        .d_key = heads(),
+        .d_value = heads(),
+        .settings = {.query_heads = 2, .kv_heads = 2, .longest = tokens}};
+    EXPECT_THAT(AttentionKernels([&] { context.Run(op); }).back(), Named(last));
+  }
+}
+
+TEST(CudaAttentionTest, EachTilingThatCanBeAskedForIsRight) {
+  std::set<std::string> names;
+  for (const char* tiling : {"1", "2", "3"}) {
+    setenv("LAPIDARY_TILING", tiling, /*replace=*/1);
+    ::testing::internal::CaptureStderr();
+    const std::vector<KernelCounts> kernels = RunChecked(
+        DType::kBF16,
+        {.queries = {141, 5}, .query_heads = 1, .kv_heads = 1, .head_size = 256, .window = 70});
+    unsetenv("LAPIDARY_TILING");
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("tiles    dK and dV: 32 x "));
+    ExpectNoBankConflicts(kernels);
+    for (const KernelCounts& kernel : kernels) names.insert(kernel.name);
+  }
+  EXPECT_EQ(names.size(), 2 + 2 * 3);
+}
+
+// The reference rounds at the same points, so the usual tolerance holds.
+TEST(CudaAttentionTest, Fp8TensorCoresRoundAsTheReferenceDoes) {
+  for (const int capability : {89, 120}) {
+    const emulator::ScopedHardware hardware({.compute_capability = capability});
+    for (AttentionForm form : std::vector<AttentionForm>{
+             {.queries = {101, 0, 5},
+              .query_heads = 2,
+              .kv_heads = 1,
+              .window = 50,
+              .softcap = 2,
+              .score_deviation = 6},
+             {.queries = {3, 40, 2, 0}, .keys = {70, 9, 0, 2}, .causal = capability == 89}}) {
+      form.head_size = 128;
+      form.fp8 = true;
+      const std::vector<KernelCounts> kernels = RunChecked(DType::kBF16, form);
+      EXPECT_THAT(kernels.back(), Named("Fp8Gradients"));
+      ExpectNoBankConflicts(kernels);
+    }
+  }
+}
+
+// Each query gives its one key a weight of 1, so that key's d_value is the sum of d_output.
+TEST(CudaAttentionTest, LongFp8SumsLoseNothingToTheTensorCores) {
+  const emulator::ScopedHardware hardware({.compute_capability = 89, .truncates_fp8_sums = true});
+  OpMaker make(DType::kBF16);
+  const AttentionForm form = {.queries = {8192},
+                              .keys = {1},
+                              .query_heads = 1,
+                              .kv_heads = 1,
+                              .head_size = 128,
+                              .causal = false,
+                              .fp8 = true};
+  AttentionBackwardOp op = make.Backward(make.Attention(form));
+  op.d_output = make.Uniform(DType::kBF16, op.d_output.rows, op.d_output.cols, 0, 1);
+  EXPECT_LT(
+      RelativeError(RunOp(*MakeCudaBackend(), op).at("d_value"), RunReference(op).at("d_value")),
+      4e-3);
+}
+
+TEST(CudaAttentionTest, Fp8NeedsItsTensorCoresAndCodeForThem) {
+  for (const emulator::Hardware& machine :
+       std::vector<emulator::Hardware>{{}, {.compute_capability = 89, .code_capability = 80}}) {
+    const emulator::ScopedHardware hardware(machine);
+    OpMaker make(DType::kBF16);
+    const AttentionOp op = make.Attention({.queries = {5}, .head_size = 128, .fp8 = true});
+    EXPECT_THAT(AttentionKernels([&] {
+                  RunOp(*MakeCudaBackend(), op);
+                  RunOp(*MakeCudaBackend(), make.Backward(op));
+                }),
+                AreFlash());
+  }
+}
+
+TEST(CudaAttentionTest, OlderCodeOnANewerGpuKeepsToItsOwnSharedMemory) {
+  const emulator::ScopedHardware hardware({.compute_capability = 90, .code_capability = 80});
+  EXPECT_THAT(RunChecked(DType::kBF16, {.queries = {9}, .head_size = 256}), AreFlash());
 }
 
 TEST(CudaAttentionTest, Fp64IsRefused) {
@@ -163,25 +333,26 @@ TEST(CudaAttentionTest, SlicesOfAFusedProjectionTakeTheFlashKernels) {
   const Matrix d_qkv = context.AllocateLike(qkv);
   const Matrix output = context.Allocate(DType::kBF16, kTokens, 4 * kSize);
   const Matrix offsets = context.Upload(std::vector<int32_t>{0, kTokens});
-  const AttentionBackwardOp op = {.query = qkv.Cols(0, 4 * kSize),
-                                  .key = qkv.Cols(4 * kSize, kSize),
-                                  .value = qkv.Cols(5 * kSize, kSize),
-                                  .query_offsets = offsets,
-                                  .key_offsets = offsets,
-                                  .output = output,
-                                  .log_sum_exp = context.Allocate(DType::kF32, 4, kTokens),
-                                  .d_output = context.AllocateLike(output),
-                                  .d_query = d_qkv.Cols(0, 4 * kSize),
-                                  .d_key = d_qkv.Cols(4 * kSize, kSize),
-                                  .d_value = d_qkv.Cols(5 * kSize, kSize),
-                                  .settings = {.query_heads = 4, .window = 512}};
+  const AttentionBackwardOp op = {
+      .query = qkv.Cols(0, 4 * kSize),
+      .key = qkv.Cols(4 * kSize, kSize),
+      .value = qkv.Cols(5 * kSize, kSize),
+      .query_offsets = offsets,
+      .key_offsets = offsets,
+      .output = output,
+      .log_sum_exp = context.Allocate(DType::kF32, 4, kTokens),
+      .d_output = context.AllocateLike(output),
+      .d_query = d_qkv.Cols(0, 4 * kSize),
+      .d_key = d_qkv.Cols(4 * kSize, kSize),
+      .d_value = d_qkv.Cols(5 * kSize, kSize),
+      .settings = {.query_heads = 4, .window = 512, .longest = kTokens}};
   const std::vector<KernelCounts> kernels = AttentionKernels([&] {
     context.Run(FillOp{.output = qkv, .value = 1});
     context.Run(FillOp{.output = op.d_output, .value = 1});
     context.Run(op.forward());
     context.Run(op);
   });
-  EXPECT_THAT(kernels, AreTheKernelsOf("Flash"));
+  EXPECT_THAT(kernels, AreFlash());
 }
 
 TEST(CudaAttentionTest, RunsRepeatBitForBit) {
@@ -211,26 +382,24 @@ double MmaOfOneProduct(const AttentionForm& form, int64_t side) {
          (16 * 8 * 16);
 }
 
-// Forward has 2 products. Backward has 7, as each of its kernels makes the scores and their
-// gradients; a single kernel with atomics would have 5.
+// Forward has 2 products, and backward 5.
 void ExpectLittleWaste(AttentionForm form, int64_t side) {
   form.query_heads = form.kv_heads = 1;
   form.head_size = 256;
   const std::vector<KernelCounts> kernels = RunChecked(DType::kBF16, form);
-  ASSERT_THAT(kernels, AreTheKernelsOf("Flash"));
+  ASSERT_THAT(kernels, AreFlash());
   ExpectNoBankConflicts(kernels);
 
   const auto forward = static_cast<double>(kernels[0].mma);
-  const auto backward = static_cast<double>(kernels[1].mma + kernels[2].mma);
+  const auto backward = static_cast<double>(kernels[2].mma + kernels[3].mma);
   const double product = MmaOfOneProduct(form, side);
   EXPECT_LE(forward, 1.25 * 2 * product);
-  EXPECT_LE(backward, 1.25 * 7 * product);
+  EXPECT_LE(backward, 1.25 * 5 * product);
   EXPECT_GE(forward, 2 * MmaOfOneProduct(form, 1));
-  EXPECT_GE(backward, 7 * MmaOfOneProduct(form, 1));
+  EXPECT_GE(backward, 5 * MmaOfOneProduct(form, 1));
   ::testing::Test::RecordProperty(
       "mma_over_need",
-      Format("forward {:.3f}, backward {:.3f} of 7 products and {:.3f} of 5",
-             forward / (2 * product), backward / (7 * product), backward / (5 * product)));
+      Format("forward {:.3f}, backward {:.3f}", forward / (2 * product), backward / (5 * product)));
 
   // All but the statistics leave in 16-byte stores.
   for (const KernelCounts& kernel : kernels) {

@@ -30,7 +30,11 @@ TEST(CudaBackendTest, SaysWhatIsMissing) {
   ExpectRefusal({.has_driver = false}, false, FailsWith("no NVIDIA driver", "--device cpu"));
   ExpectRefusal({.driver_version = 11040}, false, FailsWith("driver is too old", "CUDA 11.4"));
   ExpectRefusal({.gpus = 0}, false, FailsWith("no GPU", "CUDA_VISIBLE_DEVICES"));
-  ExpectRefusal({.compute_capability = 75}, true, FailsWith("(sm75) is too old", "8.0"));
+  ExpectRefusal({.compute_capability = 70}, true, FailsWith("(sm70) is too old", "7.5"));
+  ExpectRefusal({.gpus = 0, .is_hip = true}, false,
+                FailsWith("AMD", "rocm-smi", "HIP_VISIBLE_DEVICES"));
+  ExpectRefusal({.has_kernel_code = false, .is_hip = true}, true,
+                FailsWith("LAPIDARY_HIP_ARCHITECTURES"));
   ExpectRefusal({.compute_capability = 86, .has_kernel_code = false}, true,
                 FailsWith("no kernel code", "CMAKE_CUDA_ARCHITECTURES=86"));
   const emulator::ScopedBlas blas({.installed = false});
@@ -43,6 +47,15 @@ TEST(CudaBackendTest, DescribesTheGpu) {
   EXPECT_EQ(traits.description, "Emulated GPU (sm86)");
   EXPECT_TRUE(traits.is_gpu);
   EXPECT_EQ(traits.preferred_dtype, DType::kBF16);
+}
+
+TEST(CudaBackendTest, WithoutTensorCoresForBf16ItTrainsInFp32WithSmallerChunks) {
+  for (const emulator::Hardware& machine : {{.compute_capability = 75}, emulator::kGfx90a}) {
+    const ScopedHardware hardware(machine);
+    const DeviceTraits traits = MakeCudaBackend()->Traits();
+    EXPECT_EQ(traits.preferred_dtype, DType::kF32);
+    EXPECT_LE(BytesOf(DType::kF32, traits.head_chunk_rows * 262'144), 1 << 30);
+  }
 }
 
 TEST(CudaBackendTest, ARankUsesItsOwnGpuOrTheOnlyOneAndNoOther) {

@@ -38,6 +38,10 @@ TEST(CudaRealBlasTest, AcceptsOurDescriptors) {
       if ((options & 8U) != 0) op.bias = make.Uniform(op.c.dtype, 1, op.c.cols);
       EXPECT_NO_THROW(BuildDescriptors(*library, op));
     }
+    MatmulOp batch = make.Matmul({.m = 4, .n = 6, .k = 8});
+    batch.b = make.Uniform(dtype, 16, 6);
+    batch.batch = 2;
+    EXPECT_NO_THROW(BuildDescriptors(*library, batch));
   }
 
   // It does check what it is given.

@@ -242,5 +242,14 @@ TEST(CudaEmulatorFaultTest, RunsEachThreadOnceInAnOrderThatVariesByLaunch) {
   EXPECT_FALSE(order(1) == first);
 }
 
+TEST(CudaEmulatorFaultTest, TensorCoresThatTheGpuLacks) {
+  float c[4] = {};
+  const uint32_t a[4] = {};
+  ExpectFault([&] { cuda::MmaFp8<cuda::E4m3, cuda::E4m3>(c, a, 0, 0); },
+              "tensor cores that this GPU lacks");
+  const emulator::ScopedHardware hardware({.compute_capability = 75});
+  ExpectFault([&] { cuda::Mma<cuda::Bf16>(c, a, 0, 0); }, "tensor cores that this GPU lacks");
+}
+
 }  // namespace
 }  // namespace lapidary::cuda

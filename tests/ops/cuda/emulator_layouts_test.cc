@@ -6,6 +6,7 @@
 #include <array>
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
+#include <cute/atom/mma_traits_sm89.hpp>
 
 #include "tests/ops/cuda/probe.h"
 #include "util/random.h"
@@ -54,6 +55,36 @@ void ExpectMmaMatches() {
   EXPECT_EQ(actual, expected);
 }
 
+// The same with a depth of 32, and with integers up to 7, which e5m2 holds.
+template <typename A, typename B, typename Atom>
+void ExpectFp8MmaMatches() {
+  using Traits = cute::MMA_Traits<Atom>;
+  const auto element = [](int factor, int index) {
+    return static_cast<float>(Random(factor).Below(15, index) - 7);
+  };
+  std::array<float, 128> expected{};
+  for (int at = 0; at < 128; ++at) {
+    for (int k = 0; k < 32; ++k)
+      expected[at] += element(1, at % 16 + 16 * k) * element(2, at / 16 + 8 * k);
+  }
+  std::array<float, 128> actual{};
+  const emulator::ScopedHardware hardware({.compute_capability = 89});
+  testing::RunProbe<32>([&] {
+    const int lane = ThreadIndex();
+    const auto quad = [&]<typename T>(T /*type*/, int factor, auto layout, int r) {
+      const auto at = [&](int h) { return element(factor, layout(lane, 4 * r + h)); };
+      return RoundQuad<T>(at(0), at(1), at(2), at(3));
+    };
+    const typename Traits::BLayout b_layout;
+    uint32_t a_registers[4];
+    for (int r = 0; r < 4; ++r) a_registers[r] = quad(A(), 1, typename Traits::ALayout(), r);
+    float c_registers[4] = {};
+    MmaFp8<A, B>(c_registers, a_registers, quad(B(), 2, b_layout, 0), quad(B(), 2, b_layout, 1));
+    for (int r = 0; r < 4; ++r) actual[typename Traits::CLayout()(lane, r)] = c_registers[r];
+  });
+  EXPECT_EQ(actual, expected);
+}
+
 // CuTe maps (lane, bit of its row) and (lane, bit of its registers) to one numbering of the bits.
 // Each element holds the number of its first bit.
 template <bool kTransposed, typename Atom>
@@ -81,6 +112,12 @@ void ExpectLoadMatches() {
 TEST(CudaEmulatorLayoutTest, MmaMatchesCute) {
   ExpectMmaMatches<Bf16, cute::SM80_16x8x16_F32BF16BF16F32_TN>();
   ExpectMmaMatches<F16, cute::SM80_16x8x16_F32F16F16F32_TN>();
+}
+
+TEST(CudaEmulatorLayoutTest, Fp8MmaMatchesCute) {
+  ExpectFp8MmaMatches<E4m3, E4m3, cute::SM89_16x8x32_F32E4M3E4M3F32_TN>();
+  ExpectFp8MmaMatches<E4m3, E5m2, cute::SM89_16x8x32_F32E4M3E5M2F32_TN>();
+  ExpectFp8MmaMatches<E5m2, E4m3, cute::SM89_16x8x32_F32E5M2E4M3F32_TN>();
 }
 
 TEST(CudaEmulatorLayoutTest, LoadMatricesMatchesCute) {

@@ -27,8 +27,11 @@ class CudaMatmulTest : public ::testing::Test {
   }
 
   void Check(const MatmulOp& op, Layout layout = Layout::kDense) {
-    EXPECT_TRUE(ResultsAgree(op, RunOp(*backend_, op, layout), RunReference(op),
-                             {.least_rms = std::sqrt(static_cast<double>(op.depth())) / 3}));
+    const int64_t epilogues = Counts().epilogues;
+    const Results actual = RunOp(*backend_, op, layout);
+    EXPECT_TRUE(ResultsAgree(op, actual, RunReference(op),
+                             {.least_rms = std::sqrt(static_cast<double>(op.depth())) / 3,
+                              .rounds_terms = Counts().epilogues > epilogues}));
   }
 
   // a [[5, 6], [7, 8]], where a's rows are written as [1, 2], then [3, 4], `stride` apart.
@@ -70,17 +73,30 @@ TEST_F(CudaMatmulTest, OneBiasValueGoesThroughTheEpilogueToo) {
   EXPECT_EQ(Counts().epilogues, 1);
 }
 
-TEST_F(CudaMatmulTest, Algorithm66SplitsOnlyADepthThatItDivides) {
-  Check(Make({.m = 5, .n = 7, .k = 100, .wide = true}));
-  EXPECT_EQ(Counts().split_products, 0);
-  Check(Make({.m = 5, .n = 7, .k = 99, .wide = true}));
-  EXPECT_EQ(Counts().split_products, 1);
-  EXPECT_EQ(Counts().products, 2);
+// In three parts, it is wrong only if they are unequal and the smaller are a multiple of 8.
+TEST_F(CudaMatmulTest, Algorithm66SplitsOnlyWhereItIsRight) {
+  for (const auto [depth, splits] : {std::pair(97, 0), {98, 0}, {96, 1}, {99, 1}, {100, 1}}) {
+    const ScopedBlas blas;
+    Check(Make({.m = 5, .n = 7, .k = depth, .wide = true}));
+    EXPECT_EQ(Counts().split_products, splits) << depth;
+    EXPECT_EQ(Counts().products, 1);
+  }
+}
+
+TEST_F(CudaMatmulTest, ABatchIsOneProduct) {
+  MatmulOp op = Make({.m = 10, .n = 32, .k = 16, .transpose_b = true, .accumulate = true});
+  op.b = Make({.m = 32, .k = 8}).a;
+  op.batch = 2;
+  op.abreast = {.a = true, .c = true};
+  Check(op);
+  EXPECT_EQ(Counts().products, 1);
+  const ScopedBlas blas({.offers_nothing = true});
+  Check(op);
 }
 
 TEST_F(CudaMatmulTest, AsksAgainWhenEveryCandidateSplitsWrongly) {
   const ScopedBlas blas({.offers_only_splits = true});
-  Check(Make({.m = 5, .n = 7, .k = 100}));
+  Check(Make({.m = 5, .n = 7, .k = 97}));
   EXPECT_EQ(Counts().queries, 2);
   EXPECT_EQ(Counts().products, 1);
 }
@@ -242,6 +258,38 @@ TEST(CudaBlasTest, TheWorkspaceSuitsTheArchitecture) {
   }
 }
 
+// As a head's three products with 1,029 entries, whose logits are padded.
+TEST(CudaBlasTest, TheRaggedEndOfALargeProductIsSplitOff) {
+  const emulator::ScopedHardware hardware({.multiprocessors = 1});
+  const ScopedBlas blas;
+  const std::unique_ptr<Backend> backend = MakeCudaBackend();
+  OpMaker make(DType::kBF16);
+  for (const MatmulForm& form : std::vector<MatmulForm>{
+           {.m = 40, .n = 1029, .k = 32, .transpose_b = true},
+           {.m = 40, .n = 32, .k = 1029},
+           {.m = 40, .n = 32, .k = 1029, .accumulate = true},
+           {.m = 1029, .n = 32, .k = 40, .transpose_a = true, .accumulate = true, .wide = true}}) {
+    MatmulOp op = make.Matmul(form);
+    op.scale = 0.5;
+    EXPECT_TRUE(ResultsAgree(op, RunOp(*backend, op, Layout::kAligned), RunReference(op),
+                             {.least_rms = 1}));
+  }
+  EXPECT_EQ(Counts().products, 8);
+  EXPECT_EQ(Counts().largest_misaligned, 40 * 32 * 5);
+
+  ::testing::internal::CaptureStderr();
+  RunOp(*backend, make.Matmul({.m = 40, .n = 32, .k = 1029}), Layout::kDense);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              HasSubstr("bf16[40, 1029] (stride 1029) x"));
+}
+
+TEST(CudaBlasTest, ThePeakIsTimedOnVariedInputs) {
+  const ScopedBlas blas;
+  EXPECT_GT(MakeCudaBackend()->MeasurePeakFlops(DType::kBF16), 0);
+  EXPECT_GT(Counts().products, 1);
+  EXPECT_EQ(Counts().varied_products, Counts().products);
+}
+
 TEST(CudaBlasTest, ALargeProductWithoutTheLibraryIsReportedOnce) {
   const emulator::ScopedHardware hardware({.multiprocessors = 1});
   const ScopedBlas blas({.offers_nothing = true});
@@ -253,7 +301,7 @@ TEST(CudaBlasTest, ALargeProductWithoutTheLibraryIsReportedOnce) {
     return ::testing::internal::GetCapturedStderr();
   };
   EXPECT_EQ(log_of(8), "");
-  EXPECT_THAT(log_of(256), HasSubstr("x bf16[64, 256]^T (stride 256, aligned to 256) -> bf16"));
+  EXPECT_THAT(log_of(256), HasSubstr("x bf16[64, 256]^T (stride 256) -> bf16"));
   EXPECT_EQ(log_of(256), "");
 }
 

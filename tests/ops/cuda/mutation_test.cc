@@ -27,7 +27,9 @@ const std::set<Instruction> kFlashInstructions = {Instruction::kSyncBlock,
                                                   Instruction::kLoadMatrices, Instruction::kMma};
 
 // `instructions` are those that the op must reach, so that a test cannot pass by mutating nothing.
-void ExpectEveryMutationIsNoticed(const AnyOp& op, const std::set<Instruction>& instructions) {
+// Only kernels with `kernel` in their names are mutated.
+void ExpectEveryMutationIsNoticed(const AnyOp& op, const std::set<Instruction>& instructions,
+                                  const std::string& kernel = "") {
   SCOPED_TRACE(Describe(op));
   const Results expected = RunReference(op);
   const Tolerance tolerance = {.rounds_terms = NameOf(op).starts_with("Attention")};
@@ -38,6 +40,7 @@ void ExpectEveryMutationIsNoticed(const AnyOp& op, const std::set<Instruction>& 
   ASSERT_TRUE(ResultsAgree(op, actual, expected, tolerance));
   std::set<Instruction> reached;
   for (const Mutation& mutation : mutations) {
+    if (mutation.kernel.find(kernel) == std::string::npos) continue;
     reached.insert(mutation.instruction);
     try {
       emulator::WithMutation(mutation, run);
@@ -74,11 +77,36 @@ TEST_F(CudaMutationTest, FlashBackward) {
 
 TEST_F(CudaMutationTest, FlashBackwardWithOneStage) {
   const emulator::ScopedHardware little_shared_memory({.compute_capability = 86});
-  ExpectEveryMutationIsNoticed(make.Backward(Attention(40, 256)), kFlashInstructions);
+  ExpectEveryMutationIsNoticed(make.Backward(Attention(40, 256)), kFlashInstructions,
+                               "KeyGradients");
+}
+
+TEST_F(CudaMutationTest, FlashBackwardInSevenProducts) {
+  AttentionOp forward = Attention(40, 64);
+  forward.settings.longest = 0;
+  ExpectEveryMutationIsNoticed(make.Backward(forward), kFlashInstructions, "Recomputing");
+}
+
+TEST_F(CudaMutationTest, HeadsOf512) {
+  for (const auto& [capability, tokens] : {std::pair(90, 66), {86, 34}}) {
+    const emulator::ScopedHardware hardware({.compute_capability = capability});
+    const AttentionOp forward = Attention(tokens, 512);
+    ExpectEveryMutationIsNoticed(forward, kFlashInstructions);
+    ExpectEveryMutationIsNoticed(make.Backward(forward), kFlashInstructions, "KeyGradients");
+  }
+}
+
+TEST_F(CudaMutationTest, Fp8Backward) {
+  const emulator::ScopedHardware hardware({.compute_capability = 89});
+  AttentionOp forward = Attention(66, 128);
+  forward.settings.fp8 = true;
+  std::set<Instruction> instructions = kFlashInstructions;
+  instructions.insert(Instruction::kPermuteBytes);
+  ExpectEveryMutationIsNoticed(make.Backward(forward), instructions);
 }
 
 TEST_F(CudaMutationTest, PlainAttention) {
-  const AttentionOp forward = Attention(40, 24);
+  const AttentionOp forward = Attention(40, 20);
   for (const AnyOp& op : {AnyOp(forward), AnyOp(make.Backward(forward))}) {
     ExpectEveryMutationIsNoticed(op, {Instruction::kSyncBlock, Instruction::kSyncWarp});
   }
@@ -91,10 +119,13 @@ TEST_F(CudaMutationTest, CrossEntropy) {
 
 TEST_F(CudaMutationTest, OtherFusedKernels) {
   const RmsNormOp norm = make.RmsNorm(5, 640, DType::kBF16);
+  const JoinOp join = make.Join(5, 640);
   const RopeOp rope = make.Rope(5, 2, 64);
   const std::vector<AnyOp> ops = {
       norm,
       make.Backward(norm),
+      join,
+      make.Backward(join),
       rope,
       make.Backward(rope),
       make.Backward(make.Gather(3, 16, 70, DType::kF32)),

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/cuda/launch.cuh"
+#include "ops/cuda/mma.cuh"
 #include "tests/support/cuda/emulator.h"
 #include "tests/support/matchers.h"
 

@@ -124,6 +124,19 @@ TEST_F(CudaTrafficTest, NormAfterABranch) {
   }
 }
 
+TEST_F(CudaTrafficTest, Join) {
+  for (const int64_t width : kWidths) {
+    const JoinOp op = make().Join(96, width);
+    ExpectLean(op);
+    ExpectLean(make().Backward(op));
+  }
+}
+
+TEST_F(CudaTrafficTest, BiasGradient) {
+  ExpectLean(SumRowsOp{.input = make().Uniform(kNarrow, 256, 1152),
+                       .total = make().Uniform(kWide, 1, 1152)});
+}
+
 // The table has a row for each token. In a batch of several sequences, each asks for them again.
 TEST_F(CudaTrafficTest, Rope) {
   for (const int64_t head_size : {64, 128, 256}) {

@@ -1,9 +1,12 @@
 #include "tests/support/cuda/arithmetic.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
-#include "compression/float16.h"
+#include "compression/blocks.h"
+#include "tests/support/cuda/emulator.h"
 
 namespace lapidary::emulator {
 namespace {
@@ -43,6 +46,32 @@ void MultiplyAs(MmaOperands& operands) {
   }
 }
 
+float DecodeE5m2(uint8_t code) { return DecodeF16(code << 8); }
+
+template <float (*kDecodeA)(uint8_t), float (*kDecodeB)(uint8_t)>
+void MultiplyBytes(MmaOperands& operands) {
+  // Lane 4 g + t holds depths 4 t + h of row or column g.
+  float a[16][32];
+  float b[8][32];
+  for (int lane = 0; lane < cuda::kWarpSize; ++lane) {
+    for (int h = 0; h < 4; ++h) {
+      const int depth = 4 * (lane % 4) + h;
+      for (int r = 0; r < 4; ++r)
+        a[lane / 4 + 8 * (r % 2)][depth + 16 * (r / 2)] = kDecodeA(operands.a[lane][r] >> 8 * h);
+      for (int r = 0; r < 2; ++r)
+        b[lane / 4][depth + 16 * r] = kDecodeB(operands.b[lane][r] >> 8 * h);
+    }
+  }
+  for (int row = 0; row < 16; ++row) {
+    for (int column = 0; column < 8; ++column) {
+      float& sum = operands.c[4 * (row % 8) + column / 2][2 * (row / 8) + column % 2];
+      for (int depth = 0; depth < 32; ++depth) sum += a[row][depth] * b[column][depth];
+      if (CurrentHardware().truncates_fp8_sums)
+        sum = std::bit_cast<float>(FloatToBits(sum) & ~uint32_t{0x3FF});
+    }
+  }
+}
+
 float FlushSubnormal(float value) {
   return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
 }
@@ -54,8 +83,20 @@ uint32_t Choice(float value, uint32_t count) {
 
 }  // namespace
 
-void Multiply(MmaOperands& operands, bool bf16) {
-  (bf16 ? MultiplyAs<DecodeBf16> : MultiplyAs<DecodeF16>)(operands);
+void Multiply(MmaOperands& operands, MmaTypes types) {
+  constexpr std::array kByTypes = {
+      MultiplyAs<DecodeBf16>, MultiplyAs<DecodeF16>, MultiplyBytes<DecodeFp8, DecodeFp8>,
+      MultiplyBytes<DecodeE5m2, DecodeFp8>, MultiplyBytes<DecodeFp8, DecodeE5m2>};
+  kByTypes[static_cast<size_t>(types)](operands);
+}
+
+uint8_t RoundToE4m3(float value) { return EncodeFp8(value); }
+
+uint8_t RoundToE5m2(float value) {
+  constexpr float kLargest = 57344;
+  const float size = std::fmin(std::abs(value), kLargest);
+  const float step = std::ldexp(1.0F, std::max(std::ilogb(size), -14) - 2);
+  return EncodeF16(std::copysign(std::nearbyint(size / step) * step, value)) >> 8;
 }
 
 uint16_t RoundToBf16(float value) { return EncodeBf16(value); }

@@ -15,6 +15,6 @@ struct MmaOperands {
 };
 
 // c += a b.
-void Multiply(MmaOperands& operands, bool bf16);
+void Multiply(MmaOperands& operands, MmaTypes types);
 
 }  // namespace lapidary::emulator

@@ -115,6 +115,16 @@ cublasStatus_t SetOperation(cublasLtMatmulDesc_t descriptor,
   }
 }
 
+cublasStatus_t SetLayout(cublasLtMatrixLayout_t descriptor,
+                         cublasLtMatrixLayoutAttribute_t attribute, const void* value,
+                         size_t bytes) {
+  auto& layout = Find<BlasLayout>(descriptor);
+  if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return Assign(layout.batch, value, bytes);
+  Rule(attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+       "the double lacks this layout attribute");
+  return Assign(layout.batch_stride, value, bytes);
+}
+
 cublasStatus_t SetPreference(cublasLtMatmulPreference_t descriptor,
                              cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
                              size_t bytes) {
@@ -159,7 +169,7 @@ void CheckTypes(const Operation& operation, const BlasProduct& product) {
        "this combination of types is not listed");
 }
 
-// Layouts are column-major: the table of functions has no way to ask for another order.
+// Layouts are column-major: the double has no attribute for another order.
 BlasProduct Describe(const Operation& operation, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                      cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d) {
   BlasProduct product = {.a_layout = Find<BlasLayout>(a),
@@ -173,7 +183,14 @@ BlasProduct Describe(const Operation& operation, cublasLtMatrixLayout_t a, cubla
        {product.a_layout, product.b_layout, product.c_layout, product.d_layout}) {
     Rule(layout.rows > 0 && layout.cols > 0, "a matrix is empty");
     Rule(layout.leading >= layout.rows, "a leading dimension is less than the rows");
+    Rule(layout.batch == product.d_layout.batch, "the batch counts differ");
   }
+  const BlasLayout& output = product.d_layout;
+  Rule(output.batch == 1 ||
+           output.batch_stride >= (output.cols - 1) * output.leading + output.rows ||
+           (output.batch_stride >= output.rows &&
+            (output.batch - 1) * output.batch_stride + output.rows <= output.leading),
+       "the batch's outputs overlap");
   const auto shape = [](const BlasLayout& layout, bool transposed) {
     return transposed ? std::pair(layout.cols, layout.rows) : std::pair(layout.rows, layout.cols);
   };
@@ -195,7 +212,8 @@ uint64_t Fingerprint(const BlasProduct& product) {
   const auto mix = [&](uint64_t value) { hash = std::rotl(hash ^ value, 23) * 0x9E3779B97F4A7C15; };
   for (const auto& layout :
        {product.a_layout, product.b_layout, product.c_layout, product.d_layout}) {
-    for (const int64_t value : {int64_t{layout.type}, layout.rows, layout.cols, layout.leading}) {
+    for (const int64_t value : {int64_t{layout.type}, layout.rows, layout.cols, layout.leading,
+                                int64_t{layout.batch}, layout.batch_stride}) {
       mix(value);
     }
   }
@@ -237,6 +255,8 @@ cublasStatus_t GetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operat
   Rule(wanted > 0, "no algorithm was asked for");
   const BlasProduct product = Describe(Find<Operation>(operation), a, b, c, d);
   ++counts.queries;
+  if (product.a_layout.type == CUDA_R_16BF && CurrentHardware().compute_capability < 80)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   if (product.bias) {
     if (!behavior.has_epilogue) return CUBLAS_STATUS_NOT_SUPPORTED;
     if (std::min({product.d_layout.rows, product.d_layout.cols, product.depth()}) == 1) {
@@ -277,7 +297,10 @@ cublasStatus_t GetAlgorithmAttribute(const cublasLtMatmulAlgo_t* packed,
 void CheckPointers(const BlasProduct& product, const Algorithm& algorithm) {
   const auto check = [](const void* data, const BlasLayout& layout, uint32_t alignment) {
     Rule(IsDeviceMemory(data, layout.extent_bytes()), "an operand is not within device memory");
-    Rule(AlignmentOf(data) >= std::max<int64_t>(alignment, layout.element_bytes()),
+    const auto* const second =
+        static_cast<const std::byte*>(data) + layout.batch_stride * layout.element_bytes();
+    Rule(std::min(AlignmentOf(data), AlignmentOf(second)) >=
+             std::max<int64_t>(alignment, layout.element_bytes()),
          "an operand is less aligned than the heuristic was told");
   };
   check(product.a, product.a_layout, algorithm.alignments[0]);
@@ -295,13 +318,30 @@ void CheckPointers(const BlasProduct& product, const Algorithm& algorithm) {
 void ApplyAlgorithm(const Algorithm& algorithm, BlasProduct& product) {
   product.splits = algorithm.splits;
   product.rounds_parts = algorithm.reduction == CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
+  product.drops_last =
+      CurrentHardware().broken == "cublasLt" && product.transpose_b && product.depth() > 128;
   if (algorithm.id != kFaultyId) return;
-  product.drops_leftover = true;
+  constexpr int64_t kLeastStage = 8;
+  product.drops_leftover = product.depth() / product.splits % kLeastStage == 0;
   for (const auto& layout : {product.a_layout, product.b_layout, product.d_layout}) {
     if (layout.leading * layout.element_bytes() > std::numeric_limits<int32_t>::max()) {
       product.alpha = 0;
     }
   }
+}
+
+// 0 if the product is aligned.
+int64_t MisalignedWork(const BlasProduct& product) {
+  const auto offsets = [](const void* data, const BlasLayout& layout) {
+    return reinterpret_cast<uintptr_t>(data) |
+           (layout.rows | layout.leading | layout.batch_stride) * layout.element_bytes();
+  };
+  const BlasLayout& d = product.d_layout;
+  const uintptr_t all = offsets(product.a, product.a_layout) |
+                        offsets(product.b, product.b_layout) | offsets(product.d, d);
+  return product.a_layout.element_bytes() == 2 && all % 16 != 0
+             ? d.batch * d.rows * d.cols * product.depth()
+             : 0;
 }
 
 cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor, const void* alpha,
@@ -337,8 +377,13 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor, 
   counts.epilogues += product.bias ? 1 : 0;
   counts.split_products += product.splits > 1 ? 1 : 0;
   counts.workspace_bytes = static_cast<int64_t>(workspace_bytes);
+  counts.largest_misaligned = std::max(counts.largest_misaligned, MisalignedWork(product));
+  if (!CurrentHardware().computes) return CUBLAS_STATUS_SUCCESS;
   Enqueue(stream, [product, workspace, used = algorithm.workspace_bytes] {
     if (used > 0) std::memset(workspace, 0xFF, used);
+    const int64_t size = product.a_layout.element_bytes();
+    if (std::memcmp(product.a, static_cast<const std::byte*>(product.a) + size, size) != 0)
+      ++counts.varied_products;
     product.Compute();
   });
   return CUBLAS_STATUS_SUCCESS;
@@ -355,6 +400,7 @@ constexpr cuda::BlasLibrary kDouble = {
                                            static_cast<int64_t>(cols), leading});
         },
     .destroy_layout = Destroy<BlasLayout>,
+    .set_layout = SetLayout,
     .create_operation =
         [](cublasLtMatmulDesc_t* operation, cublasComputeType_t compute, cudaDataType_t scale) {
           return Create(operation, Operation{compute, scale});
@@ -384,6 +430,7 @@ int64_t LiveBlasObjects() { return std::ssize(objects); }
 }  // namespace lapidary::emulator
 
 const lapidary::cuda::BlasLibrary& lapidary::cuda::LoadBlasLibrary() {
+  Require(!emulator::CurrentHardware().is_hip, "a build for HIP has no cuBLASLt");
   if (!emulator::behavior.installed) OpenBlasLibrary("libcublasLt-uninstalled.so");  // Throws.
   return emulator::kDouble;
 }

@@ -6,7 +6,9 @@
 // throws an Error, since a status would only send the back end to its fallback, unnoticed.
 //
 // It has the real library's known faults, and its best candidates are those that show them:
-//   1. algorithm 66 in three parts, which is wrong if they are unequal or a stride overflows int32;
+//   1. algorithm 66 in three parts, which is wrong if they are unequal and the smaller are a
+//   multiple
+//      of 8, or if a stride overflows int32;
 //   2. unless the preference forbids it, one that keeps partial sums in the output's type;
 //   3. a sound one.
 namespace lapidary::emulator {
@@ -26,6 +28,9 @@ struct BlasCounts {
   int64_t products = 0;
   int64_t epilogues = 0;        // Products with a bias.
   int64_t split_products = 0;   // Products in more than one part.
+  int64_t varied_products = 0;  // Those that ran, and whose first elements of A differed.
+  // The most multiply-adds in a 16-bit product with rows that are not whole, aligned 16 bytes.
+  int64_t largest_misaligned = 0;
   int64_t workspace_bytes = 0;  // What the last product was given.
 };
 

@@ -81,7 +81,7 @@ void Finish(const BlasProduct& product, int64_t row, int64_t col, T sum) {
     value +=
         static_cast<T>(product.beta) * Element<T>(product.c, product.c_layout, false, row, col);
   }
-  if (product.bias) value += static_cast<T>(Read(product.bias, d.type, row));
+  if (product.bias) value = static_cast<T>(Round(value, d.type) + Read(product.bias, d.type, row));
   Write(product.d, d.type, row + col * d.leading, value);
 }
 
@@ -91,7 +91,7 @@ void ComputeIn(const BlasProduct& product) {
   const BlasLayout& d = product.d_layout;
   std::vector<T> columns(depth * d.cols);  // op(B)
   for (int64_t col = 0; col < d.cols; ++col) {
-    for (int64_t at = 0; at < depth; ++at) {
+    for (int64_t at = 0; at < depth - (product.drops_last ? 1 : 0); ++at) {
       columns[col * depth + at] =
           Element<T>(product.b, product.b_layout, product.transpose_b, at, col);
     }
@@ -115,10 +115,16 @@ void ComputeIn(const BlasProduct& product) {
 }  // namespace
 
 void BlasProduct::Compute() const {
-  if (d_layout.type == CUDA_R_64F) {
-    ComputeIn<double>(*this);
-  } else {
-    ComputeIn<float>(*this);
+  for (int64_t index = 0; index < d_layout.batch; ++index) {
+    const auto offset = [&](const BlasLayout& layout) {
+      return index * layout.batch_stride * layout.element_bytes();
+    };
+    BlasProduct item = *this;
+    item.a = static_cast<const std::byte*>(a) + offset(a_layout);
+    item.b = static_cast<const std::byte*>(b) + offset(b_layout);
+    item.c = static_cast<const std::byte*>(c) + offset(c_layout);
+    item.d = static_cast<std::byte*>(d) + offset(d_layout);
+    (d_layout.type == CUDA_R_64F ? ComputeIn<double> : ComputeIn<float>)(item);
   }
 }
 

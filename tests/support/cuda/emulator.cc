@@ -49,8 +49,8 @@ Counts Count(const std::function<void()>& work) {
 }
 
 const char* Name(Instruction instruction) {
-  constexpr const char* kNames[] = {"SyncBlock", "SyncWarp", "WaitForCopies", "LoadMatrices",
-                                    "Mma",       "Shuffle",  "exit"};
+  constexpr const char* kNames[] = {"SyncBlock", "SyncWarp",     "WaitForCopies", "LoadMatrices",
+                                    "Mma",       "PermuteBytes", "Shuffle",       "exit"};
   return kNames[static_cast<int>(instruction)];
 }
 

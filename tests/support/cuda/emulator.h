@@ -5,6 +5,7 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // A GPU on the host, for tests. It stands behind the CUDA runtime's own functions, so the back end
@@ -13,8 +14,8 @@
 // fails every later call, until the last stream is destroyed; if by then nobody has asked what
 // happened, the process aborts.
 //
-// LAPIDARY_EMULATED_GPU chooses the first machine: no-driver, no-gpu, two-gpus, sm75, sm80, sm86
-// or wrong-mma.
+// LAPIDARY_EMULATED_GPU chooses the first machine: no-driver, no-gpu, two-gpus, sm and a number,
+// gfx90a, wrong-mma, or broken: and what Hardware::broken takes.
 struct CUstream_st;  // NOLINT(readability-identifier-naming): the runtime's name.
 
 namespace lapidary::emulator {
@@ -24,11 +25,22 @@ struct Hardware {
   int driver_version = 99000;  // 1000 major + 10 minor, of the latest CUDA that it supports.
   int gpus = 1;
   int compute_capability = 90;  // Also decides the shared memory that a block may have.
-  bool has_kernel_code = true;  // Whether the program was compiled for it.
+  bool has_kernel_code = true;  // Whether the program was compiled for it,
+  int code_capability = compute_capability;  // or for an older one.
+  bool is_hip = false;                       // As kGfx90a is.
   int multiprocessors = 4;
   int64_t memory_bytes = int64_t{80} << 30;
   bool wrong_mma = false;  // Swaps neighbouring columns of every product.
+  // Sums of fp8 products keep 13 bits of mantissa and drop the rest, as has been measured on Ada.
+  bool truncates_fp8_sums = false;
+  // Kernels whose names have this in them leave out their last block. With cublasLt, a weight's
+  // gradient over more than 128 tokens leaves out the last. With nccl, so does a sum, of the ranks.
+  std::string_view broken;
+  bool computes = true;  // If not, kernels and products are only counted, at any size.
 };
+
+// What a build for HIP runs on: it has no tensor cores or cuBLASLt, and 64 KiB of shared memory.
+inline constexpr Hardware kGfx90a = {.code_capability = 0, .is_hip = true};
 
 // Replaces the machine, and clears any fault, for its life. No back end may span its start or end.
 class ScopedHardware {
@@ -74,13 +86,14 @@ enum class Instruction : uint8_t {
   kWaitForCopies,
   kLoadMatrices,
   kMma,
+  kPermuteBytes,
   kShuffle,
   kExit
 };
 const char* Name(Instruction instruction);
 
 // A mistake at one call in one kernel: a barrier or wait is left out, LoadMatrices transposes the
-// other way, or Mma swaps two of a's registers.
+// other way, Mma swaps two of a's registers, or PermuteBytes takes the bytes' neighbours.
 struct Mutation {
   std::string kernel;
   Instruction instruction = Instruction::kSyncBlock;

@@ -157,7 +157,8 @@ bool StartNextBlock() {
     try {
       while (!state.has_faulted) {
         Self().latest_mma = {};
-        state.launch->entry->run(state.launch->parameter);
+        if (!state.launch->skips_last_block || position.block_x + 1 < position.grid_width)
+          state.launch->entry->run(state.launch->parameter);
         Require(Self().copies.empty(), "it has exited with {} copies in flight",
                 Self().copies.size());
         if (MeetBlock(Instruction::kExit, Site()) && !StartNextBlock()) SwitchTo(state.host, 0);
@@ -190,7 +191,7 @@ void Resume(int thread) {
 }
 
 bool AskSaboteur(Instruction instruction, Site site) {
-  const bool orders = instruction != Instruction::kLoadMatrices && instruction != Instruction::kMma;
+  const bool orders = instruction < Instruction::kLoadMatrices;
   const char* const after = orders ? Self().latest_mma.function_name() : "";
   for (const Verdict& known : state.verdicts) {
     if (IsSameSite(known.site, site) && known.site.function_name() == site.function_name() &&
@@ -335,8 +336,12 @@ void LoadFragments(uint32_t* registers, uint32_t offset, bool transposed, Site s
   }
 }
 
-void MultiplyFragments(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, bool bf16,
+void MultiplyFragments(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, MmaTypes types,
                        Site site) {
+  const cuda::Cores cores =
+      types < MmaTypes::kE4m3 ? cuda::Cores::kTensor : cuda::Cores::kFp8Tensor;
+  if (!Has(state.launch->capability, cores))
+    Fail("{} needs tensor cores that this GPU lacks", Describe(site));
   const int lane = Lane();
   std::memcpy(state.mma.a[lane].data(), a, sizeof(state.mma.a[lane]));
   std::memcpy(state.mma.c[lane].data(), c, sizeof(state.mma.c[lane]));
@@ -346,7 +351,7 @@ void MultiplyFragments(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, bo
     if (IsSabotaged(Instruction::kMma, site)) {
       for (auto& registers : state.mma.a) std::swap(registers[1], registers[2]);
     }
-    Multiply(state.mma, bf16);
+    Multiply(state.mma, types);
     state.mma_results = state.mma.c;
     if (state.launch->wrong_mma) {
       for (auto& registers : state.mma_results) std::swap(registers[0], registers[1]);
@@ -382,6 +387,15 @@ void CopyAsync(uint32_t offset, const void* source, bool valid, emulator::Site s
   emulator::Thread& self = emulator::Self();
   self.copies.push_back({offset, valid ? emulator::ReadGlobal(source, kCopyBytes, site) : nullptr,
                          self.closed_groups});
+}
+
+uint32_t PermuteBytes(uint32_t low, uint32_t high, uint32_t selector, emulator::Site site) {
+  if (emulator::IsSabotaged(Instruction::kPermuteBytes, site)) selector ^= 0x1111;
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int place = 0; place < 4; ++place)
+    result |= (bytes >> (8 * (selector >> (4 * place) & 7)) & 0xFF) << (8 * place);
+  return result;
 }
 
 void CommitCopies() { ++emulator::Self().closed_groups; }

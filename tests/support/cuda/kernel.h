@@ -22,7 +22,9 @@ struct KernelLaunch {
   size_t shared_bytes = 0;
   const Memory* memory = nullptr;
   uint64_t seed = 0;  // For the order of blocks, warps and lanes.
+  int capability = 90;
   bool wrong_mma = false;
+  bool skips_last_block = false;
   bool count_conflicts = false;
   Saboteur saboteur;
 };

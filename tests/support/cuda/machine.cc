@@ -23,12 +23,14 @@ Hardware HardwareFromEnvironment() {
   if (name == "no-driver") return {.has_driver = false};
   if (name == "no-gpu") return {.gpus = 0};
   if (name == "two-gpus") return {.gpus = 2};
-  if (name == "sm75") return {.compute_capability = 75};
-  if (name == "sm80") return {.compute_capability = 80};
-  if (name == "sm86") return {.compute_capability = 86};
+  if (name.starts_with("sm") && name.size() > 2 &&
+      name.find_first_not_of("0123456789", 2) == std::string_view::npos)
+    return {.compute_capability = std::stoi(std::string(name.substr(2)))};
+  if (name == "gfx90a") return kGfx90a;
+  if (name.starts_with("broken:")) return {.gpus = 2, .broken = name.substr(name.find(':') + 1)};
   Require(name == "wrong-mma",
-          "LAPIDARY_EMULATED_GPU is '{}': use no-driver, no-gpu, two-gpus, sm75, sm80, sm86 or "
-          "wrong-mma",
+          "LAPIDARY_EMULATED_GPU is '{}', but must be an architecture such as sm75 or gfx90a, or a "
+          "fault that emulator.h lists",
           name);
   return {.wrong_mma = true};
 }

@@ -164,7 +164,7 @@ void Launch(ncclComm& communicator, const NcclGroup& group, cudaStream_t stream)
     }
     const auto packed = mailbox.Collect(std::to_string(number));
     if (!packed) return false;
-    group.Deliver(*packed, mailbox.rank);
+    group.Deliver(*packed, mailbox.rank, /*loses_a_term=*/CurrentHardware().broken == "nccl");
     ++communicator.groups_done;
     return true;
   });

@@ -1,6 +1,7 @@
 #include "tests/support/cuda/nccl_group.h"
 
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include "util/error.h"
@@ -20,7 +21,7 @@ std::string Describe(const NcclGroup& group) {
 }
 
 template <typename T>
-void Sum(const Collective& collective, const std::vector<std::string>& packed, size_t offset) {
+void Sum(const Collective& collective, std::span<const std::string> packed, size_t offset) {
   for (size_t index = 0; index < collective.count; ++index) {
     T sum = 0;
     for (const std::string& message : packed) {
@@ -50,7 +51,7 @@ std::string NcclGroup::Pack() const {
   return message;
 }
 
-void NcclGroup::Deliver(const std::vector<std::string>& packed, int rank) const {
+void NcclGroup::Deliver(const std::vector<std::string>& packed, int rank, bool loses_a_term) const {
   const std::string own = Describe(*this);
   for (const std::string_view message : packed) {
     const std::string_view other = message.substr(0, message.find('\n'));
@@ -63,7 +64,7 @@ void NcclGroup::Deliver(const std::vector<std::string>& packed, int rank) const 
     } else if (each.kind == Collective::Kind::kReduce && rank != each.root) {
       std::memset(each.receive, 0xFF, each.bytes());
     } else if (each.type == ncclFloat32) {
-      Sum<float>(each, packed, offset);
+      Sum<float>(each, std::span(packed).first(packed.size() - (loses_a_term ? 1 : 0)), offset);
     } else {
       Sum<double>(each, packed, offset);
     }

@@ -27,7 +27,7 @@ struct NcclGroup {
   // The calls, and the data that they send.
   std::string Pack() const;
   // From what each rank packed. Throws an Error if their calls differ.
-  void Deliver(const std::vector<std::string>& packed, int rank) const;
+  void Deliver(const std::vector<std::string>& packed, int rank, bool loses_a_term = false) const;
 
   std::vector<Collective> collectives;
 };

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/cuda/runtime.h"
 #include "tests/support/cuda/machine.h"
 
 using lapidary::emulator::Call;
@@ -16,7 +17,7 @@ namespace {
 constexpr size_t kSharedBytesUnasked = 48 << 10;
 
 int MaxSharedBytes(const Hardware& hardware) {
-  switch (hardware.compute_capability) {
+  switch (hardware.is_hip ? 75 : hardware.compute_capability) {
     case 75:
       return 64 << 10;
     case 80:
@@ -35,7 +36,7 @@ void ExpectDevice(const Machine& machine, int device) {
 }
 
 const EntryPoint& FindEntry(const Machine& machine, const void* function) {
-  Expect(machine.hardware.has_kernel_code && machine.hardware.compute_capability >= 80,
+  Expect(machine.hardware.has_kernel_code && machine.hardware.compute_capability >= 75,
          cudaErrorNoKernelImageForDevice,
          "no kernel image is available for execution on the device");
   return *static_cast<const EntryPoint*>(function);
@@ -57,6 +58,10 @@ int Attribute(const Hardware& hardware, cudaDeviceAttr attribute) {
 }
 
 }  // namespace
+
+const lapidary::cuda::Platform& lapidary::cuda::CurrentPlatform() {
+  return Machine::Get().hardware.is_hip ? kHipPlatform : kCudaPlatform;
+}
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -117,7 +122,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   return Call([&](Machine& machine) {
-    *attributes = {.maxThreadsPerBlock = FindEntry(machine, function).threads};
+    *attributes = {.maxThreadsPerBlock = FindEntry(machine, function).threads,
+                   .ptxVersion = machine.hardware.code_capability};
   });
 }
 
@@ -152,21 +158,30 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
                (raised != machine.raised_shared_bytes.end() ? raised->second : kSharedBytesUnasked),
            "a shared memory size", shared_bytes);
 
+    Expect(entry.has_code(machine.hardware.code_capability), cudaErrorInvalidValue,
+           "kernel {} is empty in the code for this GPU", KernelName(entry));
+
     const auto* const first = static_cast<const std::byte*>(parameters[0]);
     const auto run = [=, &machine, &entry, seed = machine.launches++,
                       parameter = std::vector(first, first + entry.parameter_bytes)] {
-      auto counts = lapidary::emulator::RunKernel({.entry = &entry,
-                                                   .parameter = parameter.data(),
-                                                   .grid_x = static_cast<int>(grid.x),
-                                                   .grid_y = static_cast<int>(grid.y),
-                                                   .grid_z = static_cast<int>(grid.z),
-                                                   .threads = entry.threads,
-                                                   .shared_bytes = shared_bytes,
-                                                   .memory = &machine.device_memory,
-                                                   .seed = seed,
-                                                   .wrong_mma = machine.hardware.wrong_mma,
-                                                   .count_conflicts = machine.counts != nullptr,
-                                                   .saboteur = machine.saboteur});
+      const Hardware& hardware = machine.hardware;
+      const bool is_broken =
+          !hardware.broken.empty() && KernelName(entry).find(hardware.broken) != std::string::npos;
+      const lapidary::emulator::KernelLaunch launch = {.entry = &entry,
+                                                       .parameter = parameter.data(),
+                                                       .grid_x = static_cast<int>(grid.x),
+                                                       .grid_y = static_cast<int>(grid.y),
+                                                       .grid_z = static_cast<int>(grid.z),
+                                                       .threads = entry.threads,
+                                                       .shared_bytes = shared_bytes,
+                                                       .memory = &machine.device_memory,
+                                                       .seed = seed,
+                                                       .capability = hardware.code_capability,
+                                                       .wrong_mma = hardware.wrong_mma,
+                                                       .skips_last_block = is_broken,
+                                                       .count_conflicts = machine.counts != nullptr,
+                                                       .saboteur = machine.saboteur};
+      auto counts = hardware.computes ? RunKernel(launch) : lapidary::emulator::KernelCounts();
       if (machine.counts == nullptr) return;
       counts.name = KernelName(entry);
       machine.counts->kernels.push_back(std::move(counts));

@@ -7,7 +7,8 @@
 #include <type_traits>
 #include <typeinfo>
 
-// The host's half of ops/cuda/simt.cuh, which includes it and says what each function means.
+// The host's half of ops/cuda/simt.cuh, which includes it, and of mma.cuh. They say what each
+// function means.
 
 #define LAPIDARY_DEVICE inline
 #define LAPIDARY_HOST_DEVICE inline
@@ -24,6 +25,7 @@ struct EntryPoint {
   void (*run)(const void* parameter);
   size_t parameter_bytes;
   int threads;
+  bool (*has_code)(int capability);
 };
 
 struct Position {
@@ -44,9 +46,13 @@ void* WriteShared(uint32_t offset, uint32_t bytes, Site site);
 void WaitForAllBut(int groups, Site site);
 uint64_t BitsOfLane(uint64_t bits, int lane, Site site);
 void LoadFragments(uint32_t* registers, uint32_t offset, bool transposed, Site site);
-void MultiplyFragments(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, bool bf16, Site site);
+enum class MmaTypes : uint8_t { kBf16, kF16, kE4m3, kE5m2ByE4m3, kE4m3ByE5m2 };
+void MultiplyFragments(float* c, const uint32_t* a, uint32_t b0, uint32_t b1, MmaTypes types,
+                       Site site);
 uint16_t RoundToBf16(float value);
 uint16_t RoundToF16(float value);
+uint8_t RoundToE4m3(float value);
+uint8_t RoundToE5m2(float value);
 
 template <typename T>
 concept OneAccess = std::is_trivially_copyable_v<T> &&
@@ -69,7 +75,8 @@ const void* EntryOf() {
       .type = &typeid(Kernel),
       .run = [](const void* kernel) { static_cast<const Kernel*>(kernel)->Run(); },
       .parameter_bytes = sizeof(Kernel),
-      .threads = Kernel::kThreads};
+      .threads = Kernel::kThreads,
+      .has_code = HasCode<Kernel>};
   static_assert(Kernel::kMinBlocks >= 1);
   return &kEntry;
 }
@@ -99,6 +106,9 @@ template <typename To, typename From>
 To BitCast(const From& from) {
   return __builtin_bit_cast(To, from);
 }
+
+inline void Disguise(uint32_t& /*value*/) {}
+inline void HoldBack() {}
 
 template <emulator::OneAccess T>
 T LoadGlobal(const T* address, emulator::Site site = emulator::Site::current()) {
@@ -134,8 +144,28 @@ void LoadMatrices(uint32_t (&registers)[4], uint32_t offset,
 template <typename T>
 void Mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
          emulator::Site site = emulator::Site::current()) {
-  emulator::MultiplyFragments(c, a, b0, b1, std::is_same_v<T, Bf16>, site);
+  using enum emulator::MmaTypes;
+  emulator::MultiplyFragments(c, a, b0, b1, std::is_same_v<T, Bf16> ? kBf16 : kF16, site);
 }
+
+template <typename A, typename B>
+void MmaFp8(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+            emulator::Site site = emulator::Site::current()) {
+  using enum emulator::MmaTypes;
+  static_assert(std::is_same_v<A, E4m3> || std::is_same_v<B, E4m3>);
+  constexpr auto kMixed = std::is_same_v<A, E5m2> ? kE5m2ByE4m3 : kE4m3ByE5m2;
+  emulator::MultiplyFragments(c, a, b0, b1, std::is_same_v<A, B> ? kE4m3 : kMixed, site);
+}
+
+template <typename T>
+uint32_t RoundQuad(float first, float second, float third, float fourth) {
+  constexpr auto kRound = std::is_same_v<T, E4m3> ? emulator::RoundToE4m3 : emulator::RoundToE5m2;
+  return kRound(first) | uint32_t{kRound(second)} << 8 | uint32_t{kRound(third)} << 16 |
+         uint32_t{kRound(fourth)} << 24;
+}
+
+uint32_t PermuteBytes(uint32_t low, uint32_t high, uint32_t selector,
+                      emulator::Site site = emulator::Site::current());
 
 inline float ToFloat(float value) { return value; }
 inline float ToFloat(Bf16 value) { return BitCast<float>(uint32_t{value.bits} << 16); }

@@ -43,4 +43,15 @@ LAPIDARY_EMULATED_GPU=wrong-mma expect 1 'computes a small test model wrongly' "
 LAPIDARY_EMULATED_GPU=no-driver expect 0 'device +CPU' "${train[@]}" --out no-driver
 LAPIDARY_EMULATED_GPU=no-driver expect 1 'device cuda: .*driver' "${train[@]}" --out bad --device cuda
 LAPIDARY_EMULATED_GPU=no-gpu expect 1 'device cuda: .*GPU' "${train[@]}" --out bad --device cuda
-LAPIDARY_EMULATED_GPU=sm75 expect 0 'using the CPU.*sm75.*too old' "${train[@]}" --out old
+LAPIDARY_EMULATED_GPU=sm70 expect 0 'using the CPU.*sm70.*too old' "${train[@]}" --out old
+LAPIDARY_EMULATED_GPU=broken:AdamW expect 1 "optimizer's update of .* wrong" "${train[@]}" --out stopped
+[[ ! -e stopped/metrics.jsonl ]]
+
+# A T4, and what a build for HIP runs on.
+for machine in sm75 gfx90a; do
+  export LAPIDARY_EMULATED_GPU=$machine
+  expect 0 'device .*(sm75|HIP).*, fp32' "${train[@]}" --out $machine
+  expect 0 'token_ids' generate --model $machine --max-tokens 3 --json --device cuda
+  expect 0 'device .*(sm75|HIP).*, fp32' finetune --model $machine --data pairs.jsonl --seq-len 64 \
+    --steps 1 --lora-rank 8 --out $machine-tuned
+done

@@ -40,3 +40,7 @@ cmp expected run/model.safetensors
 echo "Two ranks on one GPU are told what to do."
 if LAPIDARY_EMULATED_GPU='' train 2 --out shared; then fail "they shared a GPU"; fi
 grep -q "Two ranks cannot share a GPU" log || fail "the remedy is missing"
+
+echo "A wrong sum across ranks stops the run before its first step."
+if LAPIDARY_EMULATED_GPU=broken:nccl train 2 --out broken; then fail "it trained"; fi
+grep -q "gets a sum across ranks wrong" log || fail "the cause is missing"

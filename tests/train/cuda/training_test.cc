@@ -93,5 +93,49 @@ TEST(CudaTrainingTest, TheCheckBeforeTrainingCatchesALostGradient) {
               FailsWith("wrongly", "embedding"));
 }
 
+// Long rows of logits, and more tokens than the small test models have.
+StepShape WithRealSizes(DType dtype, OptimizerOptions optimizer, LoraConfig lora = {}) {
+  StepShape shape = SmallGemma(dtype);
+  shape.config.vocab_size = 16'401;
+  shape.config.width = 8;
+  shape.config.layers = {
+      {.query_heads = 2, .kv_heads = 1, .head_size = 16, .feed_forward_size = 32}};
+  shape.micro_batch_tokens = 130;
+  shape.optimizer = optimizer;
+  shape.lora = std::move(lora);
+  return shape;
+}
+
+TEST(CudaSlowTrainingTest, TheCheckOfAStepPassesASoundGpu) {
+  using enum OptimizerOptions::Rule;
+  for (const StepShape& shape :
+       {WithRealSizes(DType::kBF16, {.rule = kMuon, .bits = 8}),
+        WithRealSizes(DType::kF32, {.rule = kSgd}),
+        WithRealSizes(DType::kBF16, {.rule = kAdamW}, {.rank = 8, .alpha = 16})}) {
+    EXPECT_NO_THROW(RequireSoundStep(*MakeCudaBackend(), shape, {}));
+  }
+}
+
+TEST(CudaSlowTrainingTest, TheCheckOfAStepCatchesAFaultInEachOp) {
+  using enum OptimizerOptions::Rule;
+  const auto expect_caught = [](std::string_view broken, const StepShape& shape,
+                                const char* named) {
+    const emulator::ScopedHardware hardware({.broken = broken});
+    EXPECT_THAT([&] { RequireSoundStep(*MakeCudaBackend(), shape, {}); },
+                FailsWith(named, "--device cpu"))
+        << broken;
+  };
+  const StepShape adamw = WithRealSizes(DType::kBF16, {.rule = kAdamW});
+  expect_caught("cublasLt", adamw, "a matrix product of");
+  expect_caught("CrossEntropy<512", adamw, "the loss over 16401 tokens");
+  expect_caught("AdamW", adamw, "update");
+  expect_caught("SoftmaxSlice",
+                WithRealSizes(DType::kBF16, {.rule = kAdamW}, {.rank = 8, .alpha = 16}),
+                "a slice of 16384");
+  for (const char* kernel :
+       {"Momentum", "SumChunks", "Normalize>", "Sgd", "Compress", "Decompress"})
+    expect_caught(kernel, WithRealSizes(DType::kBF16, {.rule = kMuon, .bits = 8}), "update");
+}
+
 }  // namespace
 }  // namespace lapidary::testing

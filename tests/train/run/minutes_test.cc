@@ -241,6 +241,19 @@ TEST(ModelSizeTest, AShortTextKeepsItsSmallVocabularyHoweverLongItTrains) {
   }
 }
 
+TEST(ModelSizeTest, MuchTextBuysAVocabularyAndMoreTimeLargerSteps) {
+  const auto choose = [](int64_t bytes, double tokens) {
+    const SizeDefaults size =
+        ChooseSizeDefaults(bytes, [&](const SizeDefaults&) { return tokens; });
+    return Format("{} {} {}", size.preset, size.vocab_size, size.step_tokens);
+  };
+  EXPECT_EQ(choose(100'000'000, 1e5), "pico 4096 2048");
+  EXPECT_EQ(choose(100'000'000, 2e6), "pico 4096 4096");
+  EXPECT_EQ(choose(100'000'000, 14e6), "nano 4096 8192");
+  EXPECT_EQ(choose(10'000'000, 14e6), "nano 4096 4096");
+  EXPECT_EQ(choose(1'000'000, 14e6), "micro 2048 2048");
+}
+
 TEST(ModelSizeTest, GrowsOnlyWithBothTextAndTime) {
   const auto choose = [](int64_t bytes, double flops) -> std::string {
     const auto tokens = [&](const SizeDefaults& size) {

@@ -35,7 +35,7 @@ class ResumeTest : public PretrainTest {
       auto backend = std::make_unique<WrappedBackend>(MakeCpuBackend(pool));
       backend->around = [this, is_bad](const AnyOp& op, const std::function<void()>& execute) {
         execute();
-        const auto* norm = std::get_if<RmsNormBackwardOp>(&op);
+        const auto* norm = std::get_if<JoinBackwardOp>(&op);
         if (norm != nullptr && is_bad(step_)) norm->d_weight.Row<float>(0)[1] = NAN;
       };
       return backend;
