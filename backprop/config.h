@@ -47,6 +47,24 @@ struct LayerConfig {
   bool operator==(const LayerConfig&) const = default;
 };
 
+enum class ClassifierKind : uint8_t { kOneLabel, kSeveralLabels, kNumber };
+constexpr std::string_view Name(ClassifierKind kind) {
+  if (kind == ClassifierKind::kOneLabel) return "one";
+  return kind == ClassifierKind::kSeveralLabels ? "several" : "number";
+}
+
+// A classifier has a logit for each label, in place of one for each token. A number has one label,
+// which is its name.
+struct ClassifierConfig {
+  static constexpr int64_t kMaxLabels = 1 << 14;
+
+  ClassifierKind kind = ClassifierKind::kOneLabel;
+  std::vector<std::string> labels;
+
+  bool present() const { return !labels.empty(); }
+  bool operator==(const ClassifierConfig&) const = default;
+};
+
 struct ModelConfig {
   static constexpr int64_t kMaxLayers = 1 << 10;
 
@@ -69,6 +87,7 @@ struct ModelConfig {
   bool scale_embedding = true;  // By sqrt(width).
   bool tied_head = true;
   Activation activation = Activation::kGeluTanh;
+  ClassifierConfig classifier;
 
   double attention_dropout = 0;  // On attention's weights, in training.
   double initializer_range = 0.02;

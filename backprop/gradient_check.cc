@@ -31,6 +31,17 @@ Batch BatchOfGroups(const Subject& subject, std::span<const int64_t> lengths, do
     repeated.insert(repeated.end(), lengths.begin(), lengths.end());
   Batch batch = RandomBatch(subject.config.vocab_size, repeated, random.Fork("batch"));
   batch.stream_dropout = dropout;
+  if (!subject.config.classifier.present()) return batch;
+  // Every scored row stands for an example.
+  const auto& [kind, labels] = subject.config.classifier;
+  batch.answers.clear();
+  for (const int32_t target : batch.targets) {
+    const auto label = static_cast<float>(target % labels.size());
+    std::vector<float>& answer = batch.answers.emplace_back(1, label);
+    if (kind == ClassifierKind::kNumber) answer = {static_cast<float>(target % 7) / 4};
+    if (kind == ClassifierKind::kSeveralLabels && label > 1) answer.push_back(0);
+    if (kind == ClassifierKind::kSeveralLabels && target % 3 == 0) answer.clear();
+  }
   return batch;
 }
 
@@ -123,6 +134,7 @@ ModelConfig Miniature(ModelConfig config) {
   config.final_softcap = std::min(config.final_softcap, 2.5);
   config.bos_id = config.pad_id = -1;
   config.eos_ids.clear();
+  config.classifier.labels.resize(std::min<size_t>(config.classifier.labels.size(), 11));
 
   std::vector<LayerConfig> kinds;
   for (LayerConfig layer : config.layers) {
@@ -151,7 +163,7 @@ LoraConfig WithSomeRows(LoraConfig lora, const ModelConfig& config) {
   lora.embedding_rows = {last};
   for (int32_t id = last / 3; id < 2 * last / 3; ++id) lora.embedding_rows.push_back(id);
   lora.head_rows.clear();
-  if (config.tied_head) return lora;
+  if (config.tied_head || config.classifier.present()) return lora;
   for (const int32_t id : lora.embedding_rows) lora.head_rows.push_back((id + 1) % (last + 1));
   return lora;
 }

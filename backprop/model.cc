@@ -72,8 +72,23 @@ void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_table
                                      Format("layers.{}.", index), norm_before(index + 1)));
   }
   gradients_before_.push_back(store.gradient_elements());
-  head_ = Head::Declare(store, config_, embedding_);
+  if (config_.classifier.present()) {
+    classifier_ = ClassifierHead::Declare(store, config_);
+  } else {
+    head_ = Head::Declare(store, config_, embedding_);
+  }
   parameters_ = store.parameters();
+}
+
+const Head& Model::head() const {
+  Require(!config_.classifier.present(),
+          "the model is a classifier, and writes no text: use lapidary predict");
+  return head_;
+}
+
+const ClassifierHead& Model::classifier() const {
+  Require(config_.classifier.present(), "the model is no classifier");
+  return classifier_;
 }
 
 std::vector<Parameter> Model::base_parameters() const {
@@ -145,7 +160,7 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
 
 Matrix Model::Losses(Context& context, const ForwardPass& pass) const {
   const Matrix losses = context.Allocate(context.wide(), 1, pass.batch.targets.cols);
-  head_.Forward(context, pass.batch, pass.hidden(), losses);
+  head().Forward(context, pass.batch, pass.hidden(), losses);
   return losses;
 }
 

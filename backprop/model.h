@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backprop/layers/block.h"
+#include "backprop/layers/classifier_head.h"
 #include "backprop/layers/embedding.h"
 #include "backprop/layers/head.h"
 #include "backprop/layers/pre_norm.h"
@@ -58,7 +59,9 @@ class Model {
   std::vector<Parameter> adapter_parameters() const;
   // Every gradient as one [1, n] matrix, in the order that Backward finishes them.
   const Matrix& gradients() const { return gradients_; }
-  const Head& head() const { return head_; }
+  // A model has one of these, and throws if it is asked for the other.
+  const Head& head() const;
+  const ClassifierHead& classifier() const;
   // The frozen base of a model with adapters, on the same weights: it allocates nothing.
   Model WithoutAdapters() const;
 
@@ -87,6 +90,7 @@ class Model {
   PreNorm first_norm_;
   std::vector<Block> blocks_;
   Head head_;
+  ClassifierHead classifier_;
   std::vector<Parameter> parameters_;
   Matrix gradients_;
   // The elements declared before each stage: the first norm, each block, and the head.

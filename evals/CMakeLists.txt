@@ -1,1 +1,1 @@
-lapidary_library(evals FOLDERS generation tasks PUBLIC lapidary_backprop)
+lapidary_library(evals FOLDERS constraints generation tasks PUBLIC lapidary_backprop)

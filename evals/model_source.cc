@@ -137,7 +137,10 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
   source.config = source.base_config = ReadHfModelConfig(source.base.folder);
   if (!source.adapter.empty()) {
     CheckPin(source, !base_model.empty());
-    source.lora = ReadPeftConfig(source.adapter, source.config.family).lora;
+    const AdapterInfo info = ReadPeftConfig(source.adapter, source.config.family);
+    source.lora = info.lora;
+    if (info.classifier.present()) source.config.classifier = info.classifier;
+    if (info.pad_id >= 0) source.config.pad_id = info.pad_id;
     source.config.vocab_size = ReadPeftVocabSize(source.adapter, source.lora, source.base_config);
     const RunFacts facts = ReadRunFacts(source.adapter);
     source.config.max_positions = std::max(source.config.max_positions, facts.seq_len);
@@ -149,7 +152,8 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
 }
 
 void ModelSource::Load(Context& context, const Model& model) const {
-  LoadHfWeights(context, base_config, model.base_parameters(), base.folder);
+  LoadHfWeights(context, base_config,
+                adapter.empty() ? model.parameters() : model.base_parameters(), base.folder);
   if (adapter.empty()) return;
   LoadPeftTables(context, base_config, model.base_parameters(), adapter);
   LoadPeftWeights(context, base_config, model.adapter_parameters(), adapter);

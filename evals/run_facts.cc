@@ -17,6 +17,8 @@ void ForEachPlainFact(AnyFacts& facts, const Visit& visit) {
   visit("prompt_column", facts.prompt_column);
   visit("response_column", facts.response_column);
   visit("text_column", facts.text_column);
+  visit("label_column", facts.label_column);
+  visit("label_separator", facts.label_separator);
 }
 
 // A fine-tune has its base's template in any case, but notes it in the request only if it uses it.

@@ -26,6 +26,8 @@ struct RunFacts {
   std::string prompt_column;
   std::string response_column;
   std::string text_column;
+  std::string label_column;
+  std::string label_separator;
   int64_t seq_len = 0;
   int64_t model_steps = 0;  // Those that it had taken when it last finished.
   std::string ruin;         // Why training failed, if it has spoilt the weights.

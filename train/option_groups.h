@@ -28,6 +28,12 @@ void DeclareSeqLen(auto& table, auto& seq_len, const std::string& help) {
   table.Add("seq_len", seq_len, help, {.range = {1, kMaxSeqLen}});
 }
 
+void DeclareLabelType(auto& table, std::optional<ClassifierKind>& type, const std::string& help) {
+  table.Add("label_type", type,
+            {ClassifierKind::kOneLabel, ClassifierKind::kSeveralLabels, ClassifierKind::kNumber},
+            help);
+}
+
 struct DataOptions {
   std::vector<std::filesystem::path> paths;
   std::vector<std::filesystem::path> val_data;
@@ -37,6 +43,9 @@ struct DataOptions {
   std::string prompt_column;
   std::string response_column;
   std::string text_column;
+  std::string label_column;
+  std::string label_separator;
+  std::optional<ClassifierKind> label_type;
   std::vector<std::string> exclude;
   std::string document_separator;
   bool as_text = false;
@@ -74,6 +83,26 @@ struct DataOptions {
     table.Add("parse_special", parse_special,
               "Read control strings such as <eos> in the data as control tokens",
               {.is_always_recorded = true});
+  }
+
+  // Those of a classifier's data.
+  void DeclareLabels(auto& table, bool trains) {
+    table.Group("Classification");
+    table.Add("label_column", label_column,
+              trains
+                  ? "Train a classifier, which gives this column from the text in --prompt-column"
+                  : "The column with a classifier's right answers. Default: the run's",
+              {.takes = "NAME",
+               .excludes = {"response_column", "text_column"},
+               .binding = Binding::kByContent});
+    table.Add("label_separator", label_separator,
+              "What divides a cell into several labels, such as ','",
+              {.takes = "TEXT", .binding = Binding::kByContent});
+    if (trains) {
+      DeclareLabelType(
+          table, label_type,
+          "Whether a record has one label, several, or a number. Default: by the column's values");
+    }
   }
 
   // Those that only a run has.
@@ -168,6 +197,7 @@ struct OptimizerOptions {
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.95;
   double vector_lr_scale = 1;  // No option. The rate of norms and biases, over that of the rest.
+  double score_lr_scale = 1;   // No option. That of a classifier's head.
 
   void Declare(auto& table) {
     table.Group("Optimizer");

@@ -65,7 +65,7 @@ struct RunOptions : ParallelOptions {
     table.Add("out", out, "Where the model goes. The same command resumes there",
               {.takes = "DIR", .binding = Binding::kPerProcess, .is_required = true});
     table.Add("keep_last", keep_last,
-              "Save the last model, rather than the one with the lowest validation loss",
+              "Save the last model, rather than the one that validated best",
               {.binding = Binding::kResumable});
     table.Add("save_dtype", save_dtype, {DType::kF32, DType::kBF16, DType::kF16},
               "The type of the final model's weights. Default: fp32",
@@ -116,6 +116,7 @@ struct FinetuneOptions : RunOptions {
     DeclareAddTokens(table, add_tokens);
     lora.Declare(table);
     RunOptions::Declare(table);
+    data.DeclareLabels(table, /*trains=*/true);
   }
 };
 
@@ -145,18 +146,23 @@ struct EvaluateOptions : InferenceOptions {
   std::optional<int64_t> seq_len;
   TaskOptions task;
   std::optional<std::filesystem::path> predictions;
+  std::optional<int64_t> worst;
   uint64_t seed = 0;
   std::optional<DType> kv_dtype;
 
   void Declare(auto& table) {
     DeclareSource(table);
-    table.Add("baseline", baseline, "A second model, for a before-and-after table",
+    table.Add("baseline", baseline,
+              "A second model, whose figures and replies are set beside the model's",
               {.takes = "DIR|HUB_ID"});
     data.Declare(table, /*is_required=*/false);
+    data.DeclareLabels(table, /*trains=*/false);
     DeclareSeqLen(table, seq_len,
                   "The most tokens in an example. Default: by the data and the model");
     task.Declare(table, /*is_in_run=*/false);
-    table.Add("predictions", predictions, "Save a task's predictions, as JSONL", {.takes = "FILE"});
+    table.Add("predictions", predictions, "Save a task's predictions, as .csv, .tsv or .jsonl",
+              {.takes = "FILE"});
+    table.Add("worst", worst, "Show so many of a task's worst mistakes", {.range = {1, INT32_MAX}});
     DeclareSeed(table, seed);
     DeclareChats(table);
     ComputeOptions::Declare(table);
@@ -200,6 +206,48 @@ struct GenerateOptions : InferenceOptions {
     ComputeOptions::Declare(table);
     DeclareKvDType(table, generation.kv_dtype);
     table.Ignore("seq_len");
+  }
+};
+
+struct PredictOptions : InferenceOptions {
+  std::vector<std::filesystem::path> data;
+  std::string prompt_column;
+  std::vector<std::string> exclude;
+  std::filesystem::path out;
+  bool probabilities = false;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> batch_size;
+  GenerationOptions generation;
+
+  void Declare(auto& table) {
+    DeclareSource(table);
+    table.Group("Data");
+    table.Add(
+        "data", data,
+        "Files that training can read, or folders of them. A text file has a row on each line",
+        {.takes = "PATH", .is_required = true});
+    table.Add("prompt_column", prompt_column,
+              "The column with the texts. Default: the run's, or recognised by its name",
+              {.takes = "NAME"});
+    table.Add("exclude", exclude,
+              "Files and folders to leave out, by name, path or a pattern such as '*.log'",
+              {.takes = "NAME"});
+    DeclareSeqLen(table, seq_len,
+                  "The most tokens of a text that a classifier reads. Default: 2048, or the run's "
+                  "if that is more");
+    table.Group("Output");
+    table.Add("out", out, "A new file, whose name ends in .csv, .tsv or .jsonl",
+              {.takes = "FILE", .is_required = true});
+    table.Add("probabilities", probabilities,
+              "Also give the probability of each of a classifier's labels");
+    table.Add("batch_size", batch_size,
+              "Replies to write at once. Default: 16, or 4 with room to reason",
+              {.range = {1, kMaxDecodedAtOnce}});
+    DeclareChats(table);
+    generation.Declare(table);
+    DeclareSeed(table, generation.seed);
+    ComputeOptions::Declare(table);
+    DeclareKvDType(table, generation.kv_dtype);
   }
 };
 
@@ -273,23 +321,51 @@ struct ExportOptions : DeviceOptions {
   }
 };
 
+struct TrimOptions : DeviceOptions {
+  std::string model;
+  std::string base_model;
+  DataOptions data;
+  ChatTemplateChoice chat_template;
+  std::filesystem::path out;
+  int64_t general_tokens = 16384;
+
+  void Declare(auto& table) {
+    DeclareModel(table, model, base_model);
+    data.Declare(table);
+    data.DeclareLabels(table, /*trains=*/false);
+    table.Group("Output");
+    table.Add("out", out, "A new or empty folder", {.takes = "DIR", .is_required = true});
+    table.Add("general_tokens", general_tokens,
+              "Also keep so many common tokens of the data's language; 0 for none",
+              {.range = {0, kMaxVocabSize}});
+    chat_template.Declare(table);
+    DeviceOptions::Declare(table);
+    table.Ignore("seed");
+    table.Ignore("seq_len");
+  }
+};
+
 struct CompareOptions {
   std::vector<std::filesystem::path> runs;
+  std::optional<std::filesystem::path> out;
 
   void Declare(auto& table) {
     table.Group("Runs");
     table.Add("runs", runs, "The runs' folders. They may also follow the command directly",
               {.takes = "PATH", .is_required = true, .is_positional = true});
+    table.Add("out", out, "Write a page with the table and with charts", {.takes = "FILE.html"});
   }
 };
 
 struct GradCheckOptions : ComputeOptions {
   std::optional<std::string> arch;
+  std::optional<ClassifierKind> label_type;
   LoraOptions lora;
   uint64_t seed = 0;
 
   void Declare(auto& table) {
     DeclareArch(table, arch, ". Default: a model of each Gemma generation");
+    DeclareLabelType(table, label_type, "Check it as a classifier, with such labels");
     DeclareSeed(table, seed);
     lora.Declare(table);
     ComputeOptions::Declare(table);

@@ -14,6 +14,8 @@ inline constexpr int32_t kUnscored = -100;
 struct Example {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
+  // Only for a classifier: the numbers of its labels, or the one number to predict.
+  std::vector<float> answer;
 
   bool operator==(const Example&) const = default;
 };

@@ -85,6 +85,7 @@ void Batch::Append(const Example& example) {
           example.input_ids.size(), example.labels.size());
   const std::span inputs(example.input_ids.begin(), example.input_ids.end() - 1);
   Continue(inputs.subspan(prefix), prefix, std::span(example.labels).subspan(prefix + 1));
+  answers.push_back(example.answer);
 }
 
 int64_t CountScored(const Example& example) {

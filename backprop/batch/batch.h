@@ -18,6 +18,7 @@ struct Batch {
   std::vector<int32_t> document_offsets = {0};  // Where each starts, then the end.
   std::vector<int32_t> scored_rows;             // The tokens whose successor is scored, rising,
   std::vector<int32_t> targets;                 // and those successors.
+  std::vector<std::vector<float>> answers;      // A classifier reads those of the examples instead.
 
   // If not 0, the first document has this many tokens, and every other continues it.
   int64_t prefix = 0;

@@ -19,7 +19,7 @@ std::vector<int32_t> CommonPrefix(int64_t count,
                                   const std::function<Example(int64_t)>& example_at) {
   std::vector<int32_t> prefix;
   for (int64_t index = 0; index < count; ++index) {
-    const auto [ids, labels] = example_at(index);
+    const auto [ids, labels, answer] = example_at(index);
     if (index == 0) prefix = ids;
     size_t length = 0;
     while (length < prefix.size() && length + 2 < labels.size() && ids[length] == prefix[length] &&

@@ -109,6 +109,12 @@ Json HfClass::Complete(const Json& stated) const {
   return values;
 }
 
+std::string HfClass::ForClassification() const {
+  const std::string_view name =
+      family == Family::kGemma3 ? "Gemma3Text" : architecture.substr(0, architecture.find("For"));
+  return Format("{}ForSequenceClassification", name);
+}
+
 const HfClass& HfClassOf(Family family) {
   return *std::ranges::find(kClasses, family, &HfClass::family);
 }
@@ -117,9 +123,12 @@ const HfClass& FindHfClass(const Settings& settings) {
   std::string known_types = kMultimodalType;
   for (const HfClass& known : kClasses) {
     if (settings.Get("model_type") == Json(known.model_type)) {
-      settings.Expect(std::ranges::all_of(settings.Get("architectures"), IsLanguageModel),
+      const Json& architectures = settings.Get("architectures");
+      settings.Expect(std::ranges::all_of(architectures, IsLanguageModel) ||
+                          architectures == Json::array({known.ForClassification()}),
                       "architectures",
-                      Format("{}: other heads are not implemented", known.architecture));
+                      Format("{} or {}: other heads are not implemented", known.architecture,
+                             known.ForClassification()));
       return known;
     }
     known_types += Format(", {}", known.model_type);

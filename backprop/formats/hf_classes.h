@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "backprop/config.h"
@@ -43,11 +44,14 @@ struct HfClass {
 
   // Every key that the class's arithmetic reads, and no other: as `stated`, or else its default.
   Json Complete(const Json& stated) const;
+  // The architecture with a classifier's head.
+  std::string ForClassification() const;
 };
 
 const HfClass& HfClassOf(Family family);
 
-// By model_type. Throws if that is unknown, or `architectures` is not a causal language model.
+// By model_type. Throws if that is unknown, or `architectures` is neither a causal language model
+// nor a classifier.
 const HfClass& FindHfClass(const Settings& settings);
 
 }  // namespace lapidary

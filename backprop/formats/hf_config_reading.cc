@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_classifier.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_layers.h"
 #include "util/format.h"
@@ -84,6 +85,8 @@ ModelConfig ParseHfConfig(const Settings& file) {
                         .bos_id = FirstTokenId(settings, "bos_token_id"),
                         .pad_id = FirstTokenId(settings, "pad_token_id"),
                         .eos_ids = settings.TokenIds("eos_token_id")};
+  if (stated.Get("architectures") == Json::array({hf_class.ForClassification()}))
+    config.classifier = ReadHfClassifier(stated);
   config.Validate(file.source());
   return config;
 }

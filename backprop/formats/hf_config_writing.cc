@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_classifier.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_config_reading.h"
 #include "backprop/formats/hf_layers.h"
@@ -57,6 +58,10 @@ Json ToJson(const ModelConfig& config, DType weight_dtype) {
                {"model_type", hf_class.model_type},
                {"architectures", Json::array({hf_class.architecture})},
                {"torch_dtype", TorchName(weight_dtype)}});
+  if (config.classifier.present()) {
+    json.update(HfClassifierToJson(config.classifier));
+    json["architectures"] = Json::array({hf_class.ForClassification()});
+  }
   return json;
 }
 

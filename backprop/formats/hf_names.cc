@@ -17,6 +17,7 @@ constexpr auto kOutsideLayers = std::to_array<Renaming>({
     {"embedding", "model.embed_tokens.weight"},
     {"final_norm", "model.norm.weight"},
     {"head", "lm_head.weight"},
+    {"score", "score.weight"},
     // Despite their names, these replace the rows.
     {"embedding.rows", "model.embed_tokens.token_adapter.trainable_tokens_delta"},
     {"head.rows", "lm_head.token_adapter.trainable_tokens_delta"},

@@ -86,6 +86,10 @@ StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::pa
 void LoadHfWeights(Context& context, const ModelConfig& config,
                    std::span<const Parameter> parameters, const std::filesystem::path& folder) {
   StoredTensors stored = OpenHfWeights(config, folder);
+  // A model may be given another head in place of its own.
+  const char* const head = config.classifier.present() ? "score" : "head";
+  if (std::ranges::count(parameters, head, &Parameter::name) == 0)
+    stored.tensors().erase(HfTensorName(config, head));
   std::vector<Parameter> fitted(parameters.begin(), parameters.end());
   for (Parameter& table : fitted) {
     if (table.kind != Parameter::Kind::kTable || table.value.rows == config.vocab_size) continue;

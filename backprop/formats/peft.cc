@@ -7,6 +7,7 @@
 #include <set>
 
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_classifier.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_names.h"
 #include "backprop/formats/settings.h"
@@ -22,7 +23,7 @@ constexpr const char* kRowsKey = "trainable_token_indices";
 // keys are refused when set, those of later versions too, apart from these.
 constexpr auto kHarmlessKeys = std::to_array<std::string_view>(
     {"use_rslora", "inference_mode", "auto_mapping", "runtime_config", "ensure_weight_tying",
-     kRowsKey,
+     kRowsKey, "modules_to_save",
      // The tensors show what these selected.
      "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
      // init_lora_weights has a check of its own, and decides whether the others count.
@@ -30,10 +31,20 @@ constexpr auto kHarmlessKeys = std::to_array<std::string_view>(
 
 bool IsSet(const Json& value) { return value == true || (value.is_structured() && !value.empty()); }
 
+bool IsForClassification(const Settings& settings) {
+  return settings.Get("task_type") == "SEQ_CLS";
+}
+
 void RefuseUnimplemented(const Settings& settings) {
   settings.Expect(settings.Get("peft_type") == "LORA", "peft_type",
                   "\"LORA\": nothing else is implemented");
-  settings.ExpectOnly("task_type", "CAUSAL_LM");
+  if (!IsForClassification(settings)) settings.ExpectOnly("task_type", "CAUSAL_LM");
+  const auto is_classifier_head = [&](const Json& module) {
+    return IsForClassification(settings) && (module == "score" || module == "classifier");
+  };
+  settings.Expect(std::ranges::all_of(settings.Get("modules_to_save"), is_classifier_head),
+                  "modules_to_save",
+                  "empty, or a classifier's head: only plain LoRA and rsLoRA are implemented");
   settings.ExpectOnly("bias", "none");
   const Json& start = settings.Get("init_lora_weights");
   settings.Expect(start.is_null() || start.is_boolean() || start == "gaussian" ||
@@ -100,6 +111,19 @@ void AddAdapterFile(const std::filesystem::path& folder, StoredTensors& stored) 
   stored.AddFile(path, kPeftPrefix);
 }
 
+void ReadClassifier(const std::filesystem::path& folder, AdapterInfo& info) {
+  StoredTensors stored;
+  AddAdapterFile(folder, stored);
+  const auto score = stored.tensors().find(HfTensorName({}, "score"));
+  Require(score != stored.tensors().end(), "the adapter in {} is a classifier, but lacks its head",
+          folder.string());
+  const std::filesystem::path path = folder / kClassifierConfigFile;
+  const Settings settings = std::filesystem::exists(path) ? Settings::Read(path)
+                                                          : Settings(Json::object(), path.string());
+  info.classifier = ReadHfClassifier(settings, score->second.matrix.rows);
+  info.pad_id = settings.IntegerOr("pad_token_id", -1);
+}
+
 // The layers in which each of a family's linears is adapted, in the order of its list.
 using AdaptedLayers = std::map<const LinearName*, std::set<int64_t>>;
 
@@ -115,6 +139,7 @@ AdaptedLayers FindAdaptedLayers(const std::filesystem::path& folder, const LoraC
   for (const char* rows : {"embedding.rows", "head.rows"}) {
     if (!lora.RowsOf(rows).empty()) tensors.erase(HfTensorName({}, rows));
   }
+  tensors.erase(HfTensorName({}, "score"));
   Require(!tensors.empty(), "{} adapts no layer of a text model", source);
 
   AdaptedLayers adapted;
@@ -235,6 +260,7 @@ AdapterInfo ReadPeftConfig(const std::filesystem::path& folder, Family family) {
   lora.targets = ListTargets(settings, FindAdaptedLayers(folder, lora, HfClassOf(family).linears));
   AdapterInfo info = ReadPeftBase(folder);
   info.lora = lora;
+  if (IsForClassification(settings)) ReadClassifier(folder, info);
   return info;
 }
 
@@ -285,6 +311,8 @@ void LoadPeftWeights(Context& context, const ModelConfig& base,
   ExtractTables(stored);
   if (std::ranges::count(adapter_parameters, "head.rows", &Parameter::name) == 0)
     DropTiedRows(stored);
+  if (std::ranges::count(adapter_parameters, "score", &Parameter::name) == 0)
+    stored.tensors().erase(HfTensorName(base, "score"));
   Upload(context, base, stored, adapter_parameters, folder);
 }
 
@@ -332,6 +360,13 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
                    {"bias", "none"},
                    {"inference_mode", true}};
   if (info.lora.has_rows()) settings["trainable_token_indices"] = RowsToJson(info.lora);
+  if (info.classifier.present()) {
+    settings["task_type"] = "SEQ_CLS";
+    settings["modules_to_save"] = Json::array({"classifier", "score"});
+    Json classifier = HfClassifierToJson(info.classifier);
+    if (info.pad_id >= 0) classifier["pad_token_id"] = info.pad_id;
+    WriteJsonFile(folder / kClassifierConfigFile, classifier);
+  }
   WriteJsonFile(folder / kAdapterConfigFile, settings);
 
   const auto name_of = [&](const Parameter& parameter) {

@@ -15,11 +15,15 @@ namespace lapidary {
 
 inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// PEFT stores no labels, so this has the settings that a classifier adds to its base's config.json.
+inline constexpr const char* kClassifierConfigFile = "classifier_config.json";
 
 struct AdapterInfo {
   LoraConfig lora;
   std::string base_model;     // A hub id or a path. Empty if the file names none.
   std::string base_revision;  // Empty for the latest.
+  ClassifierConfig classifier;
+  int32_t pad_id = -1;  // Of a classifier. -1 for the base's.
 };
 
 bool IsAdapterFolder(const std::filesystem::path& folder);

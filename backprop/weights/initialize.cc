@@ -53,6 +53,7 @@ void InitializeParameters(Context& context, const ModelConfig& config,
         });
         break;
       case Parameter::Kind::kBias:
+      case Parameter::Kind::kScore:
       case Parameter::Kind::kLoraB:  // So a new adapter changes nothing.
         context.Run(FillOp{.output = value});
     }

@@ -9,7 +9,7 @@ namespace lapidary {
 
 // One tensor of the model, as initialisation, files, the optimizer and the checker see it. The
 // names:
-//   embedding, final_norm, head (absent if tied)
+//   embedding, final_norm, head (absent if tied), score (a classifier's head)
 //   layers.N.attention.{pre_norm, query, key, value, query_norm, key_norm, output, post_norm}
 //   layers.N.feed_forward.{pre_norm, gate, up, down, post_norm}
 // After a linear layer's name come .bias, .lora_a and .lora_b, and after a table's, .rows.
@@ -22,6 +22,7 @@ struct Parameter {
     kLoraA,   // [rank, in]
     kLoraB,   // [out, rank]
     kRows,    // [rows, width]: an adapter's, in place of some of a table's
+    kScore,   // [labels, width]: trained and saved with any adapters
   };
 
   std::string name;
@@ -31,7 +32,8 @@ struct Parameter {
 
   bool is_vector() const { return kind == Kind::kNorm || kind == Kind::kBias; }
   bool is_adapter() const {
-    return kind == Kind::kLoraA || kind == Kind::kLoraB || kind == Kind::kRows;
+    return kind == Kind::kLoraA || kind == Kind::kLoraB || kind == Kind::kRows ||
+           kind == Kind::kScore;
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "evals/constraints/constraint.h"
 #include "util/chat/chat.h"
 
 namespace lapidary {
@@ -38,6 +39,7 @@ ChatModel::ChatModel(Backend& backend, DType dtype, const ModelSource& source,
                      GenerationOptions options)
     : format_(std::move(format)),
       options_(std::move(options)),
+      rules_(options_, source, tokenizer, format_),
       loaded_(backend, dtype, source, {.length = capacity, .dtype = options_.kv_dtype}),
       generator_(loaded_.decoder, tokenizer, ForReplies(options_.For(source), format_)) {}
 
@@ -48,18 +50,20 @@ bool ChatModel::MakeRoom(Chat& chat) const {
   OrderedJson& messages = chat.messages;
   const int64_t first = messages.at(0).at("role") == "system" ? 1 : 0;
   while (true) {
-    const int64_t room = capacity - std::ssize(format_.EncodePrompt(chat, options_.parse_special));
-    if (room >= wanted || std::ssize(messages) < first + 3) return room > 0;
+    const Prompt prompt = rules_.ToAnswer(chat);
+    const int64_t room = capacity - std::ssize(prompt.tokens);
+    const int64_t least = prompt.constraint ? prompt.constraint->fewest_tokens() : 1;
+    if (room >= std::max(wanted, least) || std::ssize(messages) < first + 3) return room >= least;
     messages.erase(messages.begin() + first, messages.begin() + first + 2);
   }
 }
 
 Completion ChatModel::Answer(const Chat& chat, const TextSink& on_text) {
-  return generator_.Generate(
-      {.tokens = format_.EncodePrompt(chat, options_.parse_special),
-       .max_tokens = options_.max_tokens.value_or(DefaultReplyTokens(format_)),
-       .random = Random(options_.seed).Fork("sampling").Fork(chat.messages.size())},
-      on_text);
+  Prompt prompt = rules_.ToAnswer(chat);
+  prompt.max_tokens =
+      options_.max_tokens.value_or(AtLeastEnough(DefaultReplyTokens(format_), prompt));
+  prompt.random = Random(options_.seed).Fork("sampling").Fork(chat.messages.size());
+  return generator_.Generate(prompt, on_text);
 }
 
 }  // namespace lapidary

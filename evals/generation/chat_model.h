@@ -4,6 +4,7 @@
 
 #include "evals/generation/generation_options.h"
 #include "evals/generation/generator.h"
+#include "evals/generation/reply_rules.h"
 #include "evals/loaded_model.h"
 #include "util/chat/chat_format.h"
 
@@ -30,6 +31,7 @@ class ChatModel {
  private:
   ChatFormat format_;
   GenerationOptions options_;
+  ReplyRules rules_;
   LoadedDecoder loaded_;
   Generator generator_;
 };

@@ -83,7 +83,7 @@ std::vector<Probe> SampleProbes(Context& context, const Model& model,
 }
 
 Predictions Predict(Context& context, const Model& model, std::span<const Probe> probes) {
-  const int64_t vocab_size = model.config().vocab_size;
+  const bool classifies = model.config().classifier.present();
   Predictions predictions;
   for (const auto& [tokens, scored] : probes) {
     const Arena::Scope scope(context.arena());
@@ -91,10 +91,12 @@ Predictions Predict(Context& context, const Model& model, std::span<const Probe>
     marks.resize(tokens.size(), 0);
     Batch batch;
     batch.Continue(tokens, 0, marks);
-    const std::vector<double> logits =
-        model.head().Logits(context, model.Forward(context, batch, Keep::kNothing).hidden());
-    for (auto row = logits.begin(); row != logits.end(); row += vocab_size) {
-      predictions.emplace_back(row, row + vocab_size);
+    const Matrix hidden = model.Forward(context, batch, Keep::kNothing).hidden();
+    const std::vector<double> logits = classifies ? model.classifier().Forward(context, hidden)
+                                                  : model.head().Logits(context, hidden);
+    const int64_t entries = std::ssize(logits) / scored;
+    for (auto row = logits.begin(); row != logits.end(); row += entries) {
+      predictions.emplace_back(row, row + entries);
     }
   }
   return predictions;

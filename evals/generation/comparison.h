@@ -29,7 +29,7 @@ std::vector<Probe> SampleProbes(Context& context, const Model& model,
                                 std::span<const std::vector<int32_t>> prompts, int64_t scored,
                                 int64_t capacity, const Random& random);
 
-// The logits at each scored place: [places][vocabulary].
+// The logits at each scored place: [places][vocabulary, or a classifier's labels].
 using Predictions = std::vector<std::vector<float>>;
 
 Predictions Predict(Context& context, const Model& model, std::span<const Probe> probes);

@@ -4,19 +4,19 @@
 #include <utility>
 
 #include "evals/generation/chat_model.h"
+#include "evals/generation/reply_rules.h"
 #include "evals/loaded_model.h"
 #include "util/error.h"
 
 namespace lapidary {
 namespace {
 
-std::vector<int32_t> Encode(const PromptText& text, const Tokenizer& tokenizer,
-                            const std::optional<ChatFormat>& format, bool parse_special) {
-  if (const auto* ids = std::get_if<std::vector<int32_t>>(&text)) return *ids;
+Prompt Encode(const PromptText& text, const Tokenizer& tokenizer, const ReplyRules& rules,
+              bool parse_special) {
+  if (const auto* ids = std::get_if<std::vector<int32_t>>(&text)) return rules.ToContinue(*ids);
   if (const auto* plain = std::get_if<std::string>(&text))
-    return EncodeOpening(tokenizer, *plain, parse_special);
-  if (!format) Fail("a chat needs a chat template");
-  return format->EncodePrompt(std::get<Chat>(text), parse_special);
+    return rules.ToContinue(EncodeOpening(tokenizer, *plain, parse_special));
+  return rules.ToAnswer(std::get<Chat>(text));
 }
 
 }  // namespace
@@ -40,13 +40,13 @@ void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
                       .length = 1,
                       .dtype = options.kv_dtype};
   const int64_t usual_tokens = format ? DefaultReplyTokens(*format) : 256;
+  const ReplyRules rules(options, source, tokenizer, format);
   std::vector<Prompt> encoded(texts.size());
   for (size_t index = 0; index < texts.size(); ++index) {
     if (std::holds_alternative<std::monostate>(texts[index])) continue;
     Prompt& prompt = encoded[index];
-    prompt.random = Random(options.seed).Fork("sampling").Fork(index);
     try {
-      prompt.tokens = Encode(texts[index], tokenizer, format, options.parse_special);
+      prompt = Encode(texts[index], tokenizer, rules, options.parse_special);
       for (const int32_t id : prompt.tokens) {
         Require(id < source.config.vocab_size,
                 "the prompt has the id {}, but the model has only {} tokens", id,
@@ -57,8 +57,9 @@ void ContinueTexts(Backend& backend, DType dtype, const ModelSource& source,
       Fail("{}: {}", sources[index], error.what());
     }
     const int64_t length = std::ssize(prompt.tokens);
-    prompt.max_tokens = options.max_tokens.value_or(
-        std::clamp<int64_t>(source.config.max_positions - length, 32, usual_tokens));
+    prompt.random = Random(options.seed).Fork("sampling").Fork(index);
+    prompt.max_tokens = options.max_tokens.value_or(AtLeastEnough(
+        std::clamp<int64_t>(source.config.max_positions - length, 32, usual_tokens), prompt));
     shape.length = std::max(shape.length, length + prompt.max_tokens);
   }
   GenerationSettings settings = options.For(source);

@@ -26,6 +26,7 @@ GenerationSettings GenerationOptions::For(const ModelSource& source) const {
                        .min_p = sampling.min_p.value_or(own.min_p.value_or(0))};
   settings.stop_ids = source.config.eos_ids;
   settings.stop_strings = stop_strings;
+  settings.scores_replies = scores_replies;
   settings.should_stop = StopRequested;
   return settings;
 }

@@ -27,7 +27,14 @@ struct GenerationOptions {
   uint64_t seed = 0;
   bool parse_special = false;
   std::optional<DType> kv_dtype;
+  std::optional<std::string> schema;  // A file's name, or JSON. So is `tools`.
+  std::vector<std::string> choices;
+  std::optional<std::string> tools;
+  bool require_call = false;
+  bool scores_replies = false;  // Asks for Completion::log_probability.
 
+  // Whether prompts must be chats.
+  bool uses_tools() const { return tools || require_call; }
   // They give up once the current job is asked to stop.
   GenerationSettings For(const ModelSource& source) const;
 
@@ -55,6 +62,14 @@ struct GenerationOptions {
     table.Add("stop", stop_strings, "Stop before any of these texts", {.takes = "TEXT"});
     table.Add("parse_special", parse_special,
               "Read control strings such as <eos> in the prompt as control tokens");
+    table.Add("schema", schema, "Hold each reply to this JSON schema",
+              {.takes = "FILE|JSON", .excludes = {"choices", "require_call", "stop"}});
+    table.Add("choices", choices, "Hold each reply to one of these labels",
+              {.takes = "LABEL", .excludes = {"require_call", "stop"}});
+    table.Add("tools", tools, "The tools that the model may call, unless a record has its own",
+              {.takes = "FILE|JSON"});
+    table.Add("require_call", require_call, "Hold each reply to valid calls of the declared tools",
+              {.excludes = {"stop"}});
   }
 };
 

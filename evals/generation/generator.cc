@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "evals/constraints/automaton.h"
 #include "util/error.h"
 #include "util/utf8.h"
 
@@ -54,8 +55,26 @@ struct Generator::Job {
   Random random;
   TextStream stream;
   Completion completion;
+  bool has_ended = false;
+  // Only with a constraint.
+  std::shared_ptr<Automaton> automaton;
+  Automaton::StateId state = 0;
+  bool was_hurried = false;
 
-  bool done() const { return completion.stopped || std::ssize(completion.token_ids) >= max_tokens; }
+  int64_t room() const { return max_tokens - std::ssize(completion.token_ids); }
+  bool done() const { return has_ended || room() <= 0; }
+  bool may_end() const { return !automaton || automaton->MayEnd(state); }
+
+  // Empty if every token is.
+  std::vector<uint8_t> AllowedTokens(std::span<const int32_t> stop_ids) {
+    if (!automaton) return {};
+    was_hurried = was_hurried || automaton->Needs(state) >= room();
+    std::vector<uint8_t> allowed = automaton->Allowed(state, room() - 1);
+    for (const int32_t id : stop_ids) {
+      if (may_end() && id >= 0 && id < std::ssize(allowed)) allowed[id] = 1;
+    }
+    return allowed;
+  }
 };
 
 Generator::Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings settings)
@@ -64,7 +83,7 @@ Generator::Generator(Decoder& decoder, Tokenizer tokenizer, GenerationSettings s
       settings_(std::move(settings)),
       slots_(decoder.shape().sequences) {}
 
-Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) const {
+Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) {
   const int64_t length = std::ssize(prompt.tokens);
   const int64_t capacity = decoder_.shape().length;
   Require(length <= capacity, "the prompt has {} tokens, but there is room for {}: raise --seq-len",
@@ -74,25 +93,44 @@ Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) 
       std::ranges::mismatch(slot.tokens, prompt.tokens).in1 - slot.tokens.begin();
   slot.sequence.Rewind(std::min(common, std::max<int64_t>(length - 1, 0)));
   slot.tokens = prompt.tokens;
-  return {.slot = &slot,
-          .index = index,
-          .prompt = &prompt,
-          .max_tokens = std::min(prompt.max_tokens, capacity - length),
-          .random = prompt.random,
-          .stream = TextStream(settings_.stop_strings)};
+  Job job = {.slot = &slot,
+             .index = index,
+             .prompt = &prompt,
+             .max_tokens = std::min(prompt.max_tokens, capacity - length),
+             .random = prompt.random,
+             .stream = TextStream(settings_.stop_strings)};
+  if (!prompt.constraint) return job;
+  Require(prompt.constraint->fewest_tokens() <= job.max_tokens,
+          "a valid reply may need {} tokens, but there is room for {}: raise --max-tokens",
+          prompt.constraint->fewest_tokens(), job.max_tokens);
+  if (!automaton_ || &automaton_->constraint() != prompt.constraint.get() || automaton_->is_full())
+    automaton_ = std::make_shared<Automaton>(prompt.constraint);
+  job.automaton = automaton_;
+  job.state = automaton_->start();
+  return job;
 }
 
 void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_text) const {
-  auto& [text, token_ids, stopped] = job.completion;
-  const int32_t token = SampleToken(logits, settings_.sampling,
-                                    job.random.Uniform(token_ids.size()), job.slot->tokens);
+  auto& [text, token_ids, stopped, log_probability] = job.completion;
+  const std::vector<uint8_t> allowed = job.AllowedTokens(settings_.stop_ids);
+  std::vector<double> unspoilt;
+  if (settings_.scores_replies) unspoilt.assign(logits.begin(), logits.end());
+  const int32_t token = SampleToken(
+      logits, settings_.sampling, job.random.Uniform(token_ids.size()), job.slot->tokens, allowed);
+  if (settings_.scores_replies) log_probability += LogProbability(unspoilt, token, allowed);
   token_ids.push_back(token);
   job.slot->tokens.push_back(token);
-  stopped = std::ranges::count(settings_.stop_ids, token) > 0;
-  std::string piece = stopped ? "" : tokenizer_.Decode({&token, 1});
-  if (settings_.is_reply && token_ids.size() == 1 && piece.starts_with(' ')) piece.erase(0, 1);
+  job.has_ended = job.may_end() && std::ranges::count(settings_.stop_ids, token) > 0;
+  std::string piece = job.has_ended ? "" : tokenizer_.Decode({&token, 1});
+  if (job.automaton && !job.has_ended) {
+    job.state = job.automaton->After(job.state, token);
+    job.has_ended = job.automaton->MustEnd(job.state);
+  }
+  if ((settings_.is_reply || job.automaton) && token_ids.size() == 1 && piece.starts_with(' '))
+    piece.erase(0, 1);
   piece = job.stream.Append(piece);
-  stopped = stopped || job.stream.stopped();
+  job.has_ended = job.has_ended || job.stream.stopped();
+  stopped = job.has_ended && !job.was_hurried;
   const Prompt& prompt = *job.prompt;
   if (prompt.extension && std::ssize(token_ids) == prompt.max_tokens) {
     job.max_tokens = std::min(prompt.max_tokens + prompt.extension(token_ids),

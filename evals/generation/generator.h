@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,9 @@
 #include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
+
+class Automaton;
+class Constraint;
 
 // Turns tokens' bytes into text that can be shown as it comes. It holds back part of a character,
 // and what may be the start of a stop string. Bytes that are not UTF-8 become U+FFFD.
@@ -42,6 +46,7 @@ struct GenerationSettings {
   std::vector<std::string> stop_strings;
   // The space after a role's name is usually part of a reply's first token, and is then dropped.
   bool is_reply = false;
+  bool scores_replies = false;
   // If set, it is asked before each step. Once it says yes, every completion comes back as it
   // stands.
   std::function<bool()> should_stop;
@@ -53,12 +58,16 @@ struct Prompt {
   Random random{0};
   // If set, it is asked once, with the first max_tokens new ids, how many more there may be.
   std::function<int64_t(std::span<const int32_t>)> extension;
+  // If set, the reply matches it, and is closed in time to do so. A space before it is dropped.
+  std::shared_ptr<const Constraint> constraint;
 };
 
 struct Completion {
   std::string text;                // Valid UTF-8, without what stopped it.
   std::vector<int32_t> token_ids;  // With the stop token, if the model wrote one.
-  bool stopped = false;            // Otherwise it ran out of room, or was abandoned.
+  bool stopped = false;            // Otherwise it ran short of room, or was abandoned.
+  // With `scores_replies`: the sum over token_ids, at temperature 1 and among the allowed tokens.
+  double log_probability = 0;
 };
 
 // Gets a completion's text as it comes, in whole characters.
@@ -86,7 +95,7 @@ class Generator {
   };
   struct Job;
 
-  Job Start(Slot& slot, size_t index, const Prompt& prompt) const;
+  Job Start(Slot& slot, size_t index, const Prompt& prompt);
   void Advance(Job& job, std::span<double> logits, const TextSink& on_text) const;
   // Gives each unfinished job its next token.
   void Step(std::vector<Job>& jobs, const TextSink& on_text);
@@ -95,6 +104,7 @@ class Generator {
   Tokenizer tokenizer_;
   GenerationSettings settings_;
   std::vector<Slot> slots_;
+  std::shared_ptr<Automaton> automaton_;  // Of the last constraint, which most prompts share.
 };
 
 }  // namespace lapidary

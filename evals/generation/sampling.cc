@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <tuple>
 
@@ -9,6 +10,9 @@
 
 namespace lapidary {
 namespace {
+
+constexpr double kLowest = std::numeric_limits<double>::lowest();
+constexpr double kNegligible = -50;  // A million such weights vanish beside the best's 1.
 
 struct Candidate {
   double weight;
@@ -33,10 +37,27 @@ void Penalize(std::span<double> logits, double penalty, std::span<const int32_t>
   }
 }
 
+// Nearly all tokens are allowed inside a string, and nearly none outside, so it goes by groups.
+void RuleOut(std::span<double> logits, std::span<const uint8_t> allowed) {
+  constexpr uint64_t kAllAllowed = 0x0101'0101'0101'0101;
+  const auto one_by_one = [&](size_t first, size_t end) {
+    for (size_t id = first; id < end; ++id) logits[id] = allowed[id] != 0 ? logits[id] : kLowest;
+  };
+  size_t first = 0;
+  for (uint64_t group = 0; first + sizeof group <= allowed.size(); first += sizeof group) {
+    std::memcpy(&group, &allowed[first], sizeof group);
+    if (group == 0) {
+      std::fill_n(&logits[first], sizeof group, kLowest);
+    } else if (group != kAllAllowed) {
+      one_by_one(first, first + sizeof group);
+    }
+  }
+  one_by_one(first, allowed.size());
+}
+
 // The first of the largest. Every token of a batch waits for this pass over the vocabulary, so it
 // has one branch, which is seldom taken.
 std::span<double>::iterator FindBest(std::span<double> logits) {
-  constexpr double kLowest = std::numeric_limits<double>::lowest();
   auto best = logits.begin();
   double largest = kLowest;
   for (auto logit = logits.begin(); logit != logits.end(); ++logit) {
@@ -65,15 +86,16 @@ void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
 }  // namespace
 
 int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double uniform,
-                    std::span<const int32_t> history) {
+                    std::span<const int32_t> history, std::span<const uint8_t> allowed) {
   if (sampling.repetition_penalty != 1) Penalize(logits, sampling.repetition_penalty, history);
   for (const int32_t id : sampling.suppressed_ids) {
-    if (id >= 0 && id < std::ssize(logits)) logits[id] = std::numeric_limits<double>::lowest();
+    // A constraint has left these out already, unless it needs one to end a reply or a call.
+    if (id >= 0 && id < std::ssize(logits) && allowed.empty()) logits[id] = kLowest;
   }
+  RuleOut(logits, allowed);
   const auto best = FindBest(logits);
   if (sampling.temperature == 0) return static_cast<int32_t>(best - logits.begin());
 
-  constexpr double kNegligible = -50;  // A million such weights vanish beside the best's 1.
   std::vector<Candidate> candidates;
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
     const double exponent = (logits[id] - *best) / sampling.temperature;
@@ -94,6 +116,16 @@ int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double u
     if (left < 0) return id;
   }
   return candidates.back().id;
+}
+
+double LogProbability(std::span<double> logits, int32_t token, std::span<const uint8_t> allowed) {
+  RuleOut(logits, allowed);
+  const double best = *FindBest(logits);
+  double total = 0;
+  for (const double logit : logits) {
+    if (logit - best > kNegligible) total += std::exp(logit - best);
+  }
+  return logits[token] - best - std::log(total);
 }
 
 }  // namespace lapidary

@@ -17,7 +17,11 @@ struct Sampling {
 };
 
 // Draws the token that follows `history`, given `uniform` in [0, 1). Spoils the logits.
+// `allowed` is empty, or has a 0 for each token that is ruled out before the draw is narrowed.
 int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double uniform,
-                    std::span<const int32_t> history = {});
+                    std::span<const int32_t> history = {}, std::span<const uint8_t> allowed = {});
+
+// log softmax(logits)[token], among the allowed tokens. Spoils the logits.
+double LogProbability(std::span<double> logits, int32_t token, std::span<const uint8_t> allowed);
 
 }  // namespace lapidary

@@ -17,7 +17,6 @@ struct EncodedQuestion {
   std::vector<Example> choices;    // Each with its prompt, which is unscored.
   std::vector<double> characters;  // Of each choice.
   size_t shared = 0;               // Positions with the same token and successor in all.
-  int64_t label = 0;
   bool is_cut = false;
 };
 
@@ -46,7 +45,7 @@ Example EncodeReply(Chat chat, const std::string& choice, const ChatFormat& form
 
 EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenizer,
                        const std::optional<ChatFormat>& format, const TaskLimits& limits) {
-  EncodedQuestion encoded = {.label = question.label};
+  EncodedQuestion encoded;
   for (const std::string& choice : question.choices) {
     Example example = format && question.chat
                           ? EncodeReply(*question.chat, choice, *format, limits.parse_special)
@@ -64,7 +63,7 @@ EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenize
   }
   const Example& first = encoded.choices.front();
   int64_t common = std::ssize(first.input_ids);
-  for (const auto& [input_ids, labels] : encoded.choices) {
+  for (const auto& [input_ids, labels, answer] : encoded.choices) {
     common =
         std::min({common, std::ranges::mismatch(input_ids, first.input_ids).in1 - input_ids.begin(),
                   std::ranges::mismatch(labels, first.labels).in1 - labels.begin()});
@@ -84,7 +83,7 @@ size_t CommonOpening(std::span<const EncodedQuestion> questions) {
   const std::vector<int32_t>& first = questions[0].choices[0].input_ids;
   size_t common = first.size();
   for (const EncodedQuestion& question : questions) {
-    const auto& [ids, labels] = question.choices[0];
+    const auto& [ids, labels, answer] = question.choices[0];
     size_t length = 0;
     while (length < std::min(common, question.shared) && ids[length] == first[length] &&
            labels[length + 1] == kUnscored) {
@@ -131,21 +130,21 @@ std::vector<std::vector<double>> ScoreTogether(Decoder& decoder, const CachedSeq
   return scores;
 }
 
-void Judge(const EncodedQuestion& question, const std::vector<double>& scores, TaskScore& total,
-           const PredictionSink& sink) {
+Json JudgeChoices(const ChoiceQuestion& question, const EncodedQuestion& encoded,
+                  const std::vector<double>& scores) {
   std::vector<double> per_character = scores;
   for (size_t choice = 0; choice < scores.size(); ++choice)
-    per_character[choice] /= question.characters[choice];
+    per_character[choice] /= encoded.characters[choice];
   const int64_t best = std::ranges::max_element(scores) - scores.begin();
   const int64_t best_normalized = std::ranges::max_element(per_character) - per_character.begin();
-  total.accuracy.Add(best == question.label);
-  total.normalized.Add(best_normalized == question.label);
-  if (!sink) return;
-  sink({{"label", question.label},
-        {"prediction", best},
-        {"prediction_norm", best_normalized},
-        {"correct", best == question.label},
-        {"log_likelihoods", scores}});
+  return {{"prompt", question.prompt},
+          {"label", question.label},
+          {"answer", question.choices.at(question.label)},
+          {"prediction", best},
+          {"text", question.choices[best]},
+          {"prediction_norm", best_normalized},
+          {"correct", best == question.label},
+          {"log_likelihoods", scores}};
 }
 
 }  // namespace
@@ -167,24 +166,22 @@ Task MakeChoiceTask(const std::vector<ChoiceQuestion>& questions, const Tokenize
   if (const auto cut = std::ranges::count(*encoded, true, &EncodedQuestion::is_cut); cut > 0)
     Log("{} questions lose their start, to fit {} tokens", cut, limits.length);
 
-  const auto run = [encoded, should_stop = limits.should_stop](
+  const auto run = [encoded, questions, should_stop = limits.should_stop](
                        Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) {
-    TaskScore total;
     CachedSequence opening;
     decoder.Score({{FeedOf(opening, encoded->front().choices[0], 0, CommonOpening(*encoded))}});
-    while (first < end) {
-      total.is_abandoned = should_stop && should_stop();
-      if (total.is_abandoned) break;
+    while (first < end && !(should_stop && should_stop())) {
       int64_t count = 0;
       for (int64_t sequences = 1; first + count < end; ++count) {
         sequences += 1 + std::ssize((*encoded)[first + count].choices);
         if (count > 0 && sequences > decoder.shape().sequences) break;
       }
       for (const auto& scores :
-           ScoreTogether(decoder, opening, std::span(*encoded).subspan(first, count)))
-        Judge((*encoded)[first++], scores, total, sink);
+           ScoreTogether(decoder, opening, std::span(*encoded).subspan(first, count))) {
+        sink(JudgeChoices(questions[first], (*encoded)[first], scores));
+        ++first;
+      }
     }
-    return total;
   };
   return {.questions = std::ssize(questions),
           .shape = {.sequences =

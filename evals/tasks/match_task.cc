@@ -11,6 +11,7 @@
 
 #include "evals/generation/chat_model.h"
 #include "evals/generation/generator.h"
+#include "evals/tasks/json_answers.h"
 #include "evals/tasks/tool_calls.h"
 #include "util/chat/chat_format.h"
 #include "util/chat/reasoning.h"
@@ -94,6 +95,15 @@ int64_t RoomToReason(const ChatFormat& format, int64_t max_tokens) {
   return std::max<int64_t>(format.reasoning().is_expected ? 2048 : 512, max_tokens);
 }
 
+// What a model's reply is compared with.
+std::string AnswerIn(const OrderedJson& reply, const std::optional<Regex>& pattern) {
+  const std::string content = reply.value("content", "");
+  const std::string_view answer =
+      SplitReasoning(content).value_or(ReasonedText{.answer = content}).answer;
+  // An answer that is given bare need not have the form that replies do.
+  return ExtractAnswer(answer, pattern).value_or(std::string(Trimmed(answer)));
+}
+
 class Matcher {
  public:
   Matcher(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
@@ -118,22 +128,24 @@ class Matcher {
 
   int64_t longest() const { return longest_; }
 
-  TaskScore Run(Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) const {
-    TaskScore total;
+  void Run(Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) const {
+    bool is_abandoned = false;
     GenerationSettings settings = ForReplies(rules_.generation, format_);
     settings.should_stop = [&] {
-      return total.is_abandoned = limits_.should_stop && limits_.should_stop();
+      return is_abandoned = limits_.should_stop && limits_.should_stop();
     };
+    int64_t question = first;
     int64_t cut = 0;
     Json earlier;
     const auto on_done = [&](size_t index, const Completion& reply) {
-      if (total.is_abandoned) return;
+      if (is_abandoned) return;
       const size_t turn = starts_[first] + index;
       const std::optional<std::string> given = replies_.Answer(prompts_[turn].tokens, reply);
       if (!reply.stopped && (rules_.pattern || !given || !turns_[turn].calls.is_null())) ++cut;
       Json prediction = Judge(turns_[turn], given);
+      prediction["prompt"] = turns_[turn].prompt;
       prediction["text"] = reply.text;
-      if (turn + 1 < starts_[first + total.accuracy.count + 1]) {
+      if (turn + 1 < starts_[question + 1]) {
         earlier.push_back(std::move(prediction));
         return;
       }
@@ -141,18 +153,18 @@ class Matcher {
         if (call.at("correct") == false) prediction["correct"] = false;
       }
       if (!earlier.is_null()) prediction["earlier_calls"] = std::exchange(earlier, nullptr);
-      total.accuracy.Add(prediction["correct"] == true);
-      if (sink) sink(prediction);
+      ++question;
+      sink(std::move(prediction));
     };
     Generator(decoder, tokenizer_, settings)
         .Generate(std::span(prompts_).subspan(starts_[first], starts_[end] - starts_[first]),
                   on_done);
     if (cut > 0) Log("replies that were cut off before the model stopped: {}", cut);
-    return total;
   }
 
  private:
   struct Turn {
+    std::string prompt;  // The last message before it.
     std::string answer;  // What is compared, unless there are calls.
     OrderedJson calls;
     Chat history;        // Kept only beside calls.
@@ -169,19 +181,19 @@ class Matcher {
             prompt.tokens.size(), limits_.length);
 
     Turn& turn = turns_.emplace_back();
-    const std::string content = reply.value("content", "");
-    turn.tokens = std::ssize(tokenizer_.Encode(content));
+    const OrderedJson said = chat.messages.back().value("content", OrderedJson(""));
+    turn.prompt = said.is_string() ? said.get<std::string>() : said.dump();
+    turn.tokens = std::ssize(tokenizer_.Encode(reply.value("content", "")));
     if (reply.contains("tool_calls")) {
       turn.calls = reply.at("tool_calls");
       turn.history = std::move(chat);
       // The same values may be spaced more widely.
       turn.tokens += 2 * std::ssize(WriteCalls(turn, turn.calls).token_ids);
+      if (!call_opening_) call_opening_ = CallOpening(turn.calls, RendererFor(turn));
       return;
     }
-    const std::string_view answer =
-        SplitReasoning(content).value_or(ReasonedText{.answer = content}).answer;
-    // An answer that is given bare need not have the form that replies do.
-    turn.answer = ExtractAnswer(answer, rules_.pattern).value_or(std::string(Trimmed(answer)));
+    turn.answer = AnswerIn(reply, rules_.pattern);
+    if (ParseJsonAnswer(turn.answer)) turn.tokens *= 2;  // As for calls.
   }
 
   void AllotTokens() {
@@ -213,24 +225,39 @@ class Matcher {
     return reply;
   }
 
-  Json Judge(const Turn& turn, const std::optional<std::string>& given) const {
-    if (turn.calls.is_null()) {
-      const std::optional<std::string> answer =
-          given ? ExtractAnswer(*given, rules_.pattern) : std::nullopt;
-      return {{"answer", turn.answer},
-              {"prediction", answer ? Json(*answer) : Json()},
-              {"correct", answer == turn.answer}};
-    }
-    const auto render = [&](const OrderedJson& calls) {
+  CallRenderer RendererFor(const Turn& turn) const {
+    return [this, &turn](const OrderedJson& calls) {
       const Completion reply = WriteCalls(turn, calls);
       return replies_.Answer({}, reply).value_or(reply.text);
     };
+  }
+
+  Json Judge(const Turn& turn, const std::optional<std::string>& given) const {
+    Json judged = Json::object();
+    if (rules_.kind == AnswerKind::kCalls || !turn.calls.is_null()) {
+      judged =
+          JudgeCalls(given.value_or(""), turn.calls, call_opening_.value_or(""), RendererFor(turn));
+    }
+    if (turn.calls.is_null()) {
+      const std::optional<std::string> answer =
+          given ? ExtractAnswer(*given, rules_.pattern) : std::nullopt;
+      judged["answer"] = turn.answer;
+      judged["prediction"] = answer ? Json(*answer) : Json();
+      judged["correct"] = answer == turn.answer;
+      if (const std::optional<Json> as_json = JudgeJson(turn.answer, answer.value_or(""))) {
+        // Beside calls, the fields are their arguments.
+        if (rules_.kind != AnswerKind::kCalls) judged.update(*as_json);
+        judged["correct"] = as_json->at("correct");
+      }
+      return judged;
+    }
     Json prediction;
     if (given) prediction = FindJsonCalls(*given);
     if (given && prediction.empty()) prediction = Trimmed(*given);
-    return {{"answer", NamesAndArguments(turn.calls)},
-            {"prediction", prediction},
-            {"correct", given && MakesCalls(*given, turn.calls, render)}};
+    judged["answer"] = NamesAndArguments(turn.calls);
+    judged["prediction"] = prediction;
+    judged["correct"] = judged.at("calls_correct");
+    return judged;
   }
 
   Tokenizer tokenizer_;
@@ -238,6 +265,7 @@ class Matcher {
   ReasonedReplies replies_;
   MatchRules rules_;
   TaskLimits limits_;
+  std::optional<std::string> call_opening_;  // If any turn calls a tool.
   std::vector<Turn> turns_;
   std::vector<Prompt> prompts_;       // One for each turn.
   std::vector<size_t> starts_ = {0};  // Each question's first turn, and then the number of turns.
@@ -268,6 +296,19 @@ std::optional<std::string> ExtractAnswer(std::string_view text,
   const size_t last = answer.find_last_not_of('0');
   if (last != std::string::npos && last == answer.find('.')) answer.resize(last);
   return answer;
+}
+
+AnswerKind KindOfAnswers(const std::vector<MatchQuestion>& questions,
+                         const std::optional<Regex>& pattern) {
+  std::vector<std::string> answers;
+  for (const MatchQuestion& question : questions) {
+    for (const size_t turn : question.Turns()) {
+      const OrderedJson& reply = question.chat.messages[turn];
+      if (reply.contains("tool_calls")) return AnswerKind::kCalls;
+      answers.push_back(AnswerIn(reply, pattern));
+    }
+  }
+  return KindOfTexts(answers);
 }
 
 Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,

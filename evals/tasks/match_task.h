@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "evals/generation/generator.h"
+#include "evals/tasks/answers.h"
 #include "evals/tasks/task.h"
 #include "util/chat/chat.h"
 #include "util/chat/chat_format.h"
@@ -30,7 +31,12 @@ inline constexpr std::string_view kNumberPattern = R"((?<!\d)-?\d(?:,?\d)*(?:\.\
 std::optional<std::string> ExtractAnswer(std::string_view text,
                                          const std::optional<Regex>& pattern);
 
+// kCalls if any question calls a tool, and otherwise as KindOfTexts says.
+AnswerKind KindOfAnswers(const std::vector<MatchQuestion>& questions,
+                         const std::optional<Regex>& pattern);
+
 struct MatchRules {
+  AnswerKind kind = AnswerKind::kText;
   std::optional<Regex> pattern;
   // By default, enough for any answer, and with a pattern at least 256. A reply that has begun to
   // reason by then may go on for 512 more, or 2,048 if the template knows of reasoning.
@@ -39,6 +45,7 @@ struct MatchRules {
 };
 
 // Has the model reply greedily, and compares that with the answer. Reasoning in either is left out.
+// An answer that is JSON is compared as a value.
 // Each turn follows the record's own earlier ones, and a question is right if all of its turns are.
 Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
                    const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits);

@@ -2,14 +2,16 @@
 
 #include <numeric>
 
+#include "backprop/objectives/classification.h"
 #include "util/error.h"
 
 namespace lapidary {
 
 Score ScoreBatch(Context& context, const Model& model, const Batch& batch) {
   const Arena::Scope scope(context.arena());
-  const ForwardPass pass = model.Forward(context, batch, Keep::kNothing);
-  const std::vector<double> losses = context.Download<double>(model.Losses(context, pass));
+  const std::shared_ptr<const Objective> objective = UsualObjective(model.config());
+  const std::vector<double> losses = context.Download<double>(
+      objective->Losses(context, objective->Forward(context, model, batch, Keep::kNothing)));
   return {.nats = std::accumulate(losses.begin(), losses.end(), 0.0), .tokens = std::ssize(losses)};
 }
 

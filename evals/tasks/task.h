@@ -1,43 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <functional>
-#include <optional>
 
 #include "evals/decoder.h"
 #include "util/io/json.h"
 
 namespace lapidary {
 
-struct Accuracy {
-  int64_t correct = 0;
-  int64_t count = 0;
-
-  void Add(bool is_correct) { *this += {.correct = is_correct ? 1 : 0, .count = 1}; }
-  Accuracy& operator+=(const Accuracy& other) {
-    correct += other.correct;
-    count += other.count;
-    return *this;
-  }
-
-  double value() const { return static_cast<double>(correct) / static_cast<double>(count); }
-  // Of the mean, from the sample's variance. One answer has none.
-  std::optional<double> standard_error() const {
-    if (count < 2) return std::nullopt;
-    return std::sqrt(value() * (1 - value()) / static_cast<double>(count - 1));
-  }
-};
-
-struct TaskScore {
-  Accuracy accuracy;
-  Accuracy normalized;        // Of choices by log-likelihood per character. Other tasks count none.
-  bool is_abandoned = false;  // It was told to stop, so only some of the questions are counted.
-};
-
-// Gets each question's prediction, in order.
-using PredictionSink = std::function<void(const Json&)>;
+// Gets each question's prediction, in order, as Answers holds it.
+using PredictionSink = std::function<void(Json)>;
 
 // For the opening of all prompts, one prompt, and one of its choices.
 inline constexpr int64_t kFewestTaskSequences = 3;
@@ -46,8 +19,8 @@ inline constexpr int64_t kFewestTaskSequences = 3;
 struct Task {
   int64_t questions = 0;
   CacheShape shape;  // Of the decoder that it needs.
-  // Asks those from `first` up to `end`.
-  std::function<TaskScore(Decoder&, int64_t first, int64_t end, const PredictionSink&)> run;
+  // Asks those from `first` up to `end`, or fewer if it is told to stop.
+  std::function<void(Decoder&, int64_t first, int64_t end, const PredictionSink&)> run;
 };
 
 // How much a task may ask of a model.

@@ -14,10 +14,21 @@ Json NamesAndArguments(const OrderedJson& calls);
 // The same of the calls that a text writes as JSON objects, as most templates do.
 Json FindJsonCalls(std::string_view text);
 
+// Gives a reply of nothing but the calls, in the model's own syntax, which serves where that is not
+// JSON.
+using CallRenderer = std::function<std::string(const OrderedJson&)>;
+
 // Whether the text makes just these calls. Arguments are compared as values, in any order, and text
-// before the calls does not count. `render` gives a reply of nothing but calls in the model's own
-// syntax, which serves where that is not JSON.
-bool MakesCalls(std::string_view text, const OrderedJson& calls,
-                const std::function<std::string(const OrderedJson&)>& render);
+// before the calls does not count.
+bool MakesCalls(std::string_view text, const OrderedJson& calls, const CallRenderer& render);
+
+// What the syntax has before the name of the first call.
+std::string CallOpening(const OrderedJson& calls, const CallRenderer& render);
+
+// A turn's "calls_correct", the sorted names "tools_wanted" and "tools_called", and the arguments
+// as CompareFields gives them, each under its tool's name. `calls` is null if none is wanted, and
+// `render` is then not used.
+Json JudgeCalls(std::string_view text, const OrderedJson& calls, std::string_view opening,
+                const CallRenderer& render);
 
 }  // namespace lapidary

@@ -19,7 +19,7 @@ class RunSums {
   // Where a row adds its share, or null if there is no total. Each row asks once.
   float* For(int64_t row) const {
     if (!total_.present()) return nullptr;
-    float* const sum = sums_.Row<float>(row / kRun);
+    auto* const sum = sums_.Row<float>(row / kRun);
     if (row % kRun == 0) std::fill_n(sum, total_.cols, 0);
     return sum;
   }

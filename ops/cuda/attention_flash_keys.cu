@@ -130,7 +130,7 @@ struct FlashKeyGradients {
 
   LAPIDARY_DEVICE void WritePartial(const Work& work, Gradient& gradient, int first_col) const {
     const int size = Second() == 1 ? sizes.value : sizes.head;
-    float* const first = ElementAt<float>(
+    auto* const first = ElementAt<float>(
         scratch.partials, BlockY() * op.key.rows + work.sequence.first_key + work.rows.begin,
         Second() * op.key.cols + int64_t{work.head} * size + first_col + ColOf(0));
     LAPIDARY_UNROLL
@@ -141,7 +141,7 @@ struct FlashKeyGradients {
       LAPIDARY_UNROLL
       for (int j = 0; j < Gradient::kLaneCols; j += 2) {
         if (4 * j < size - first_col)
-          StoreGlobal(row + 2 * j, {{gradient(i, j), gradient(i, j + 1)}});
+          StoreGlobal(row + int64_t{2} * j, {{gradient(i, j), gradient(i, j + 1)}});
       }
     }
   }

@@ -74,6 +74,7 @@ template <typename Items, typename JobOf>
 void LaunchJobs(const Device& device, const Items& items, const JobOf& job_of, Workspace table,
                 int shared_bytes = 0) {
   using Job = decltype(job_of(items[0]));
+  // NOLINTNEXTLINE(readability-redundant-typename): an older hipcc needs it.
   using Entry = typename Together<Job>::Entry;
   static_assert(sizeof(Entry) <= kTableEntryBytes);
   if (items.size() == 1) {

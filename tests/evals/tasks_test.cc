@@ -4,6 +4,7 @@
 #include "evals/tasks/choice_task.h"
 #include "evals/tasks/match_task.h"
 #include "evals/tasks/perplexity.h"
+#include "evals/tasks/task_figures.h"
 #include "evals/tasks/tool_calls.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
@@ -13,12 +14,12 @@ namespace {
 
 class TaskTest : public ::testing::Test, protected TinyModel {
  protected:
-  TaskScore Run(const Task& task) {
+  TaskFigures Run(const Task& task) {
     const Arena::Scope scope(test.context.arena());
     Decoder decoder(test.context, test.model, task.shape);
     predictions.clear();
-    return task.run(decoder, 0, task.questions,
-                    [&](const Json& one) { predictions.push_back(one); });
+    task.run(decoder, 0, task.questions, [&](const Json& one) { predictions.push_back(one); });
+    return predictions.empty() ? TaskFigures() : ScoreAnswers({.predictions = predictions}, 1);
   }
 
   // By the full forward pass, of the last `scored` ids.
@@ -47,9 +48,9 @@ TEST_F(TaskTest, ChoicesHaveTheFullForwardsLikelihoodsAtAnyBatchSize) {
       {.prompt = "the stone \n", .choices = {"é", "turns and turns"}, .label = 1},
       {.prompt = "", .choices = {"a", "a", "b", "c", "dd"}}};
   for (const int64_t batch_size : {0, 1, 5}) {
-    const TaskScore score =
+    const TaskFigures score =
         Run(MakeChoiceTask(questions, tokenizer, {.length = 99, .batch_size = batch_size}));
-    TaskScore expected;
+    TaskFigures expected;
     for (size_t index = 0; index < questions.size(); ++index) {
       const auto& [prompt, choices, label, source, chat] = questions[index];
       std::vector<double> sums;
@@ -64,11 +65,11 @@ TEST_F(TaskTest, ChoicesHaveTheFullForwardsLikelihoodsAtAnyBatchSize) {
       }
       EXPECT_THAT(predictions[index]["log_likelihoods"].get<std::vector<double>>(),
                   ::testing::Pointwise(::testing::DoubleNear(1e-10), sums));
-      expected.accuracy.Add(std::ranges::max(sums) == sums[label]);
+      expected.Add(std::ranges::max(sums) == sums[label]);
       expected.normalized.Add(std::ranges::max(means) == means[label]);
       EXPECT_EQ(means[predictions[index]["prediction_norm"]], std::ranges::max(means));
     }
-    EXPECT_EQ(score.accuracy.value(), expected.accuracy.value());
+    EXPECT_EQ(score.value(), expected.value());
     EXPECT_EQ(score.normalized.value(), expected.normalized.value());
   }
 }
@@ -108,9 +109,7 @@ TEST_F(TaskTest, EitherKindIsAbandonedAtTheStepAfterItIsToldToStop) {
                       {.max_tokens = 1}, limits)}) {
     for (const int64_t steps : {0, 2, 3}) {
       steps_left = steps;
-      const TaskScore score = Run(task);
-      EXPECT_EQ(score.is_abandoned, steps < 3);
-      EXPECT_EQ(score.accuracy.count, steps);
+      EXPECT_EQ(Run(task).count, steps);
     }
   }
 }
@@ -164,6 +163,20 @@ TEST(ToolCallsTest, CallsInAnotherSyntaxMayHaveTheirArgumentsInAnyOrder) {
   EXPECT_TRUE(MakesCalls(R"(A gem. <function=cut><g=2><gem="op}al">)", calls, render));
   EXPECT_FALSE(MakesCalls(R"(<function=cut><g=3><gem="op}al">)", calls, render));
   EXPECT_FALSE(MakesCalls(R"(<function=saw><function=cut><gem="op}al"><g=2>)", calls, render));
+
+  const std::string opening = CallOpening(calls, render);
+  const auto judge = [&](std::string_view text) {
+    return JudgeCalls(text, calls, opening, render);
+  };
+  for (const char* wrong : {"3", "23", "2.5"}) {
+    const Json judged = judge(Format(R"(<function=cut><g={}><gem="op}}al">)", wrong));
+    EXPECT_EQ(judged["tools_called"], Json{"cut"});
+    EXPECT_EQ(judged["fields"], (Json{{"cut.gem", true}, {"cut.g", false}})) << wrong;
+  }
+  EXPECT_EQ(judge(R"(<function=saw><g=2>)")["tools_called"], Json{"saw"});
+  EXPECT_EQ(judge("I cannot cut it.")["tools_called"], Json::array());
+  EXPECT_EQ(JudgeCalls("<function=cut>", {}, opening, {})["calls_correct"], false);
+  EXPECT_EQ(JudgeCalls("No cut.", {}, opening, {})["calls_correct"], true);
 }
 
 TEST(ExtractAnswerTest, TakesTheLastMatchOrItsGroupAndReadsNumbers) {

@@ -35,3 +35,21 @@ for first in $(seq 300 25 875); do
 done >"$scratch/ids.jsonl"
 "$python" "$root/scripts/checks/check_finetuning.py" "$scratch/nano" "$scratch/ids.jsonl" \
   --records 24 --lapidary "$lapidary"
+
+# Each kind of classifier, as an adapter or a whole model.
+{
+  echo text,one,several,number
+  for row in $(seq 40); do echo "int x = $row,$((row % 3)),\"$((row % 2)),$((row % 5))\",$row.5"; done
+} >"$scratch/rows.csv"
+printf '%s\n' 'int x = 7' 'A longer text, so that the others are padded' 'naïve' >"$scratch/texts.txt"
+classify() {
+  local model=$1 column=$2
+  shift 2
+  "$lapidary" finetune --model "$scratch/$model" --data "$scratch/rows.csv" --label-column "$column" \
+    --steps 10 --batch-size 8 --val-fraction 0 --out "$scratch/$column" "$@"
+  "$python" "$root/scripts/checks/check_classifier.py" "$scratch/$column" "$scratch/texts.txt" \
+    --lapidary "$lapidary"
+}
+classify nano one --lora-rank 4
+classify gemma2 several --label-separator ,
+classify gemma1 number

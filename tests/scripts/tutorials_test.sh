@@ -70,7 +70,7 @@ for page in README.md CHANGELOG.md examples/README.md $(find docs -name '*.md' |
 done
 
 # Each tutorial may use what those before it made. A new one must take a place in this order.
-tutorials=(docs/tutorials/{install,pretrain,finetune,classify,ollama,several-gpus,cpp}.md)
+tutorials=(docs/tutorials/{install,pretrain,finetune,classify,extract,tools,ollama,several-gpus,cpp}.md)
 for page in README.md docs/tutorials/*.md; do
   [[ " README.md ${tutorials[*]} " == *" $page "* ]] || complain "$page is not listed in $0"
   # shellcheck disable=SC2016 # The backticks are Markdown.
@@ -94,7 +94,7 @@ cat >bin/lapidary <<END
 #!/usr/bin/env bash
 case \$1 in
   train | finetune) set -- "\$@" --steps 2 --threads 1 ;;
-  generate | chat) set -- "\$@" --max-tokens 5 --threads 1 ;;
+  generate | chat | predict) set -- "\$@" --max-tokens 5 --threads 1 ;;
   eval | export | gradcheck) set -- "\$@" --threads 1 ;;
 esac
 exec ${program@Q} "\$@"
@@ -116,7 +116,7 @@ export PATH=$scratch/bin:$PATH HF_HUB_OFFLINE=1
 cat "$root"/docs/tutorials/*.md >book.txt
 head -n 20 "$root/README.md" >sequel.txt
 # A folder takes precedence over the hub id with the same name.
-lapidary train --data examples/finetune/chats.jsonl --vocab-size 400 \
+lapidary train --data examples/finetune/chats.jsonl --vocab-size 400 --seq-len 512 \
   --out HuggingFaceTB/SmolLM2-135M-Instruct >log 2>&1 || { cat log && exit 1; }
 
 run_page() {
@@ -133,5 +133,5 @@ for page in "${tutorials[@]}"; do run_page "$page"; done
 
 # The tutorials promise these files.
 ls runs/book/report.html runs/merged/model.safetensors runs/tuned.gguf{,.Modelfile}
-[[ $(wc -l <runs/predictions.jsonl) == 3 && $(wc -l <runs/labels.jsonl) == 3 ]]
+[[ $(wc -l <runs/predictions.jsonl) == 3 && $(wc -l <runs/labelled.csv) == 4 ]]
 [[ ! -x $mpirun ]] || ls runs/two/model.safetensors

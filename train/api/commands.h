@@ -31,6 +31,9 @@ void ForEachCommand(const Visit& visit) {
   visit(Command{"generate", "Continue a prompt, or a file of them",
                 "--model runs/book --prompt \"Once upon a time\""},
         GenerateOptions());
+  visit(Command{"predict", "Add a model's prediction and its confidence to each row of a file",
+                "--model tuned --data tickets.csv --out labelled.csv"},
+        PredictOptions());
   visit(Command{"inspect", "Show the tokens that training would see, and which are scored",
                 "--model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl"},
         InspectOptions());
@@ -39,6 +42,9 @@ void ForEachCommand(const Visit& visit) {
                 "Write a model for transformers, llama.cpp or Ollama, and check what was written",
                 "--model tuned --format gguf --dtype q8_0 --out tuned.gguf"},
         ExportOptions());
+  visit(Command{"trim", "Make a model smaller and faster by keeping only the tokens that you need",
+                "--model google/gemma-3-270m-it --data chats.jsonl --out trimmed"},
+        TrimOptions());
   visit(Command{"compare", "Set runs side by side, with the options in which they differ",
                 "--runs runs/first runs/second"},
         CompareOptions());

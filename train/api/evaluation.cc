@@ -1,15 +1,18 @@
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "backprop/formats/hf_config.h"
 #include "evals/loaded_model.h"
 #include "evals/tasks/perplexity.h"
+#include "evals/tasks/prediction_file.h"
 #include "train/api/lapidary.h"
 #include "train/api/runtime.h"
 #include "train/data/dataset.h"
+#include "train/data/labelled_texts.h"
 #include "train/data/run_columns.h"
 #include "train/data/task_data.h"
 #include "train/data/text_codec.h"
-#include "util/io/file.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 
@@ -58,14 +61,25 @@ Figures EvaluateLoss(Runtime& runtime, const ModelSource& source, const Corpus& 
   return figures;
 }
 
+EvaluateResult EvaluateLosses(Runtime& runtime, const ModelSource& source,
+                              const std::optional<ModelSource>& baseline, const Corpus& corpus,
+                              const EvaluateOptions& options) {
+  EvaluateResult result;
+  if (baseline) result.baseline = EvaluateLoss(runtime, *baseline, corpus, options);
+  static_cast<Figures&>(result) = EvaluateLoss(runtime, source, corpus, options);
+  if (result.baseline && result.baseline->tokens != result.tokens)
+    Log("the models have other tokens or windows, so their losses are not on the same scale");
+  return result;
+}
+
 std::optional<ShareCorrect> ShareOf(const Accuracy& accuracy) {
   if (accuracy.count == 0) return std::nullopt;
   return ShareCorrect{.value = accuracy.value(), .standard_error = accuracy.standard_error()};
 }
 
 // `is_chat_model` is as for TaskData::For.
-Figures EvaluateTask(const Runtime& runtime, const ModelSource& source, const TaskData& data,
-                     const EvaluateOptions& options, bool is_chat_model, AtomicFile* predictions) {
+Answers AskQuestions(const Runtime& runtime, const ModelSource& source, const TaskData& data,
+                     const EvaluateOptions& options, bool is_chat_model) {
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   GenerationSettings greedy;
   greedy.sampling.suppressed_ids = ReadSuppressedIds(source.generation_folder());
@@ -77,29 +91,110 @@ Figures EvaluateTask(const Runtime& runtime, const ModelSource& source, const Ta
   task.shape.dtype = options.kv_dtype;
   LoadedDecoder loaded(*runtime.backend, runtime.dtype, source, task.shape);
 
-  int64_t done = 0;
+  Answers answers = {.kind = data.kind()};
   Stopwatch since_report;
-  const TaskScore score = task.run(loaded.decoder, 0, task.questions, [&](Json prediction) {
-    prediction["index"] = data.indices()[done++];
-    if (predictions != nullptr) predictions->Write(ToJsonLine(prediction));
+  task.run(loaded.decoder, 0, task.questions, [&](Json prediction) {
+    prediction["index"] = data.indices()[answers.predictions.size()];
+    answers.predictions.push_back(std::move(prediction));
     if (since_report.Seconds() < kSecondsBetweenReports) return;
-    Log("{} of {} questions", done, task.questions);
+    Log("{} of {} questions", answers.predictions.size(), task.questions);
     since_report.Restart();
   });
   ThrowIfStopped();
-  return {.questions = task.questions,
-          .accuracy = ShareOf(score.accuracy),
-          .accuracy_norm = ShareOf(score.normalized)};
+  return answers;
 }
 
-// Earlier predictions may be replaced, but a slip must not cost the user a file of data.
-void RequireReplaceable(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) return;
-  const MappedFile file(path);
-  const Json first = Json::parse(file.text().substr(0, file.text().find('\n')), nullptr, false);
-  Require(file.text().empty() || (first.contains("prediction") && first.contains("correct") &&
-                                  first.contains("index")),
-          "--predictions {} exists, and holds something else: name another file", path.string());
+void AddTaskFigures(const Answers& answers, int64_t most_worst, Figures& figures) {
+  const TaskFigures& task = figures.task.emplace(ScoreAnswers(answers, most_worst));
+  figures.questions = task.count;
+  figures.accuracy = ShareOf(task);
+  figures.accuracy_norm = ShareOf(task.normalized);
+}
+
+// Questions that only one of the models gets right come first, then those where they differ at all.
+std::vector<AnsweredQuestion> SetSideBySide(const Answers& answers, const Answers& baseline) {
+  constexpr size_t kShown = 5;
+  std::vector<size_t> order(answers.predictions.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) {
+    const auto agree = [&](const char* key) {
+      return answers.predictions[index][key] == baseline.predictions[index][key];
+    };
+    return std::pair(agree("correct"), agree("prediction"));
+  });
+  order.resize(std::min(order.size(), kShown));
+  std::vector<AnsweredQuestion> replies;
+  for (const size_t index : order) {
+    replies.push_back(ReadPrediction(answers.predictions[index]));
+    replies.back().baseline_reply = ReadPrediction(baseline.predictions[index]).reply;
+  }
+  return replies;
+}
+
+// Puts into the result, and into --predictions, all that follows from the models' answers.
+void ReportAnswers(const Answers& answers, const std::optional<Answers>& baseline,
+                   const EvaluateOptions& options, EvaluateResult& result) {
+  AddTaskFigures(answers, options.worst.value_or(0), result);
+  if (baseline) {
+    if (!result.baseline) result.baseline.emplace();
+    AddTaskFigures(*baseline, 0, *result.baseline);
+    result.replies = SetSideBySide(answers, *baseline);
+  }
+  if (options.predictions)
+    WritePredictions(*options.predictions, answers, baseline ? &*baseline : nullptr);
+}
+
+EvaluateResult EvaluateClassifiers(const EvaluateOptions& options, const DataOptions& data,
+                                   const RunFacts& run) {
+  Require<UsageError>(
+      !options.task.has_settings(),
+      "a classifier is measured on its --label-column, and takes no options of a task");
+  const LabelledTexts texts(data, run);
+  if (options.predictions) CheckPredictionFile(*options.predictions);
+  Runtime runtime(options);
+  const auto ask = [&](const ModelSource& source, Figures& figures) -> std::optional<Answers> {
+    const ClassifierConfig& labels = source.config.classifier;
+    Require<UsageError>(labels.present(),
+                        "{} writes text, so it cannot be measured as a classifier: evaluate it on "
+                        "its own, with --response-column",
+                        source.base.name);
+    Classifier classifier(*runtime.backend, runtime.dtype, source,
+                          options.seq_len.value_or(DefaultLengthToClassify(source, run.seq_len)),
+                          data.parse_special);
+    const std::vector<Classification> results = classifier.Classify(texts.texts(), runtime.pool);
+    classifier.LogTruncation();
+    if (labels.kind != ClassifierKind::kNumber) return texts.Judge(labels, results);
+    Require<UsageError>(
+        !options.predictions && !options.worst,
+        "--predictions and --worst are for labels: lapidary predict gives each row's number");
+    const NumberErrors errors = texts.Compare(results);
+    figures.questions = results.size();
+    figures.mean_absolute_error = errors.mean_absolute;
+    figures.root_mean_squared_error = errors.root_mean_squared;
+    figures.r_squared = errors.r_squared;
+    return std::nullopt;
+  };
+  EvaluateResult result;
+  std::optional<Answers> before;
+  if (options.baseline)
+    before =
+        ask(ModelSource::Find(*options.baseline, options.base_dtype), result.baseline.emplace());
+  if (const auto answers =
+          ask(ModelSource::Find(options.model, options.base_dtype, options.base_model), result))
+    ReportAnswers(*answers, before, options, result);
+  return result;
+}
+
+// Where no task is named, the chats whose loss is measured may still be questions.
+std::optional<TaskData> FindQuestionsIn(const Corpus& corpus, const TaskOptions& task,
+                                        TaskUse use) {
+  if (!corpus.has_chats()) return std::nullopt;
+  use.is_quiet = true;
+  try {
+    return TaskData(task, use);
+  } catch (const Error&) {
+    return std::nullopt;  // Some of the records have no answer, but they do have a loss.
+  }
 }
 
 // What the user has not said is as it was in the run. Nothing is held out.
@@ -117,6 +212,8 @@ DataOptions DataToEvaluate(DataOptions data, const RunFacts& run) {
 EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   const RunFacts run = ReadRunFacts(options.model);
   const DataOptions data = DataToEvaluate(options.data, run);
+  if (!data.label_column.empty() || !run.label_column.empty())
+    return EvaluateClassifiers(options, data, run);
   const std::string system_prompt = ChooseSystemPrompt(options.system, run);
   const bool is_chat_model =
       run.trained_on_chats.value_or(false) || options.chat_template.is_given();
@@ -132,31 +229,45 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   if (task.kind || TaskData::HasChoices(task, task_use)) {
     questions.emplace(task, task_use);
   } else {
-    Require<UsageError>(!options.predictions && !task.has_settings(),
-                        "--predictions, --labels, --pattern, --limit and --max-tokens need --task");
+    Require<UsageError>(!task.has_settings(),
+                        "--labels, --pattern, --limit and --max-tokens need --task");
     corpus.emplace(data, DataUse{.evaluating = true, .system_prompt = system_prompt});
+    questions = FindQuestionsIn(*corpus, task, task_use);
   }
-  std::optional<AtomicFile> saved;
-  if (options.predictions) {
-    RequireReplaceable(*options.predictions);
-    saved.emplace(*options.predictions);
-  }
+  // Free text seldom matches to the letter, so it is scored only on request.
+  const bool is_scored = questions && (!corpus || questions->kind() != AnswerKind::kText);
+  const bool needs_answers = options.predictions || options.worst;
+  Require<UsageError>(is_scored || !needs_answers,
+                      "--predictions and --worst need --task, unless the answers are labels, JSON "
+                      "or calls of tools");
+  if (options.predictions) CheckPredictionFile(*options.predictions);
 
   Runtime runtime(options);
-  const auto evaluate = [&](const ModelSource& source, AtomicFile* predictions) {
-    if (corpus) return EvaluateLoss(runtime, source, *corpus, options);
-    return EvaluateTask(runtime, source, questions.value(), options, is_chat_model, predictions);
-  };
   const ModelSource source =
       ModelSource::Find(options.model, options.base_dtype, options.base_model);
-  std::optional<Figures> baseline;
-  if (options.baseline)
-    baseline = evaluate(ModelSource::Find(*options.baseline, options.base_dtype), nullptr);
-  const Figures figures = evaluate(source, saved ? &*saved : nullptr);
-  if (saved) saved->Commit();
-  if (baseline && baseline->tokens != figures.tokens)
-    Log("the models have other tokens or windows, so their losses are not on the same scale");
-  return {figures, baseline};
+  Require<UsageError>(!source.config.classifier.present(),
+                      "--model is a classifier, so its data needs --label-column");
+  std::optional<ModelSource> baseline;
+  if (options.baseline) baseline = ModelSource::Find(*options.baseline, options.base_dtype);
+  EvaluateResult result;
+  if (corpus) result = EvaluateLosses(runtime, source, baseline, *corpus, options);
+  if (!questions || (!is_scored && !baseline)) return result;
+
+  if (!is_scored) questions->KeepFewToShow();
+  try {
+    std::optional<Answers> before;
+    if (baseline) before = AskQuestions(runtime, *baseline, *questions, options, is_chat_model);
+    const Answers answers = AskQuestions(runtime, source, *questions, options, is_chat_model);
+    if (is_scored) {
+      ReportAnswers(answers, before, options, result);
+    } else if (before) {
+      result.replies = SetSideBySide(answers, *before);
+    }
+  } catch (const Error& error) {
+    if (!corpus || needs_answers) throw;
+    Log("only the loss is measured, since {}", error.what());
+  }
+  return result;
 }
 
 }  // namespace

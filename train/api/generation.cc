@@ -4,7 +4,7 @@
 #include "evals/generation/chat_model.h"
 #include "evals/generation/continuation.h"
 #include "train/api/lapidary.h"
-#include "train/api/runtime.h"
+#include "train/api/prompting.h"
 #include "train/data/prompt_file.h"
 #include "train/data/run_columns.h"
 #include "train/data/text_codec.h"
@@ -14,34 +14,6 @@
 
 namespace lapidary {
 namespace {
-
-// What Generate and ChatSession load before the weights.
-struct TextModel {
-  explicit TextModel(const InferenceOptions& options)
-      : runtime(options),
-        source(ModelSource::Find(options.model, options.base_dtype, options.base_model)),
-        tokenizer(Tokenizer::Load(source.tokenizer_folder())),
-        dtype(options.dtype ? runtime.dtype : DecodingDType(runtime.dtype, source)) {}
-
-  Runtime runtime;
-  ModelSource source;
-  Tokenizer tokenizer;
-  DType dtype;
-};
-
-// Says whether it samples, and names what generation_config.json asks for in vain.
-void LogSampling(const GenerationOptions& options, const ModelSource& source) {
-  const double temperature = options.For(source).sampling.temperature;
-  if (temperature > 0) {
-    Log("sampling at temperature {} with seed {}; --temperature 0 always takes the likeliest token",
-        temperature, options.seed);
-  }
-  std::string keys;
-  for (const std::string& key : ReadUnappliedGenerationKeys(source.generation_folder()))
-    keys += (keys.empty() ? "" : ", ") + key;
-  if (!keys.empty())
-    Log("settings in {} that only transformers applies: {}", kGenerationConfigFile, keys);
-}
 
 TextPrompts ReadPromptsOf(const GenerateOptions& options, const RunFacts& run) {
   if (const auto& path = options.prompts) {
@@ -61,17 +33,9 @@ bool IsChat(const PromptText& text) { return std::holds_alternative<Chat>(text);
 bool AreChats(const TextPrompts& prompts, const GenerateOptions& options, const RunFacts& run) {
   if (options.raw) return false;
   return options.chat || options.chat_template.is_given() || options.system ||
+         options.generation.uses_tools() ||
          (run.trained_on_chats.value_or(false) && (options.prompt || options.prompts)) ||
          std::ranges::any_of(prompts.texts, IsChat);
-}
-
-void MakeChats(TextPrompts& prompts, const std::string& system) {
-  for (PromptText& text : prompts.texts) {
-    std::optional<Chat> chat = AsChat(text);
-    if (!chat) continue;
-    AddSystemPrompt(*chat, system);
-    text = std::move(*chat);
-  }
 }
 
 void MakeRaw(TextPrompts& prompts) {
@@ -109,10 +73,8 @@ void GenerateInto(const ItemSink<GeneratedText>& sink, const GenerateOptions& op
   const TextModel model(options);
   if (are_chats)
     prompts.format = PromptingFormat(options.chat_template, model.source, model.tokenizer);
-  // Each prompt's cache has room for its longest reply.
-  const bool reasons = prompts.format && prompts.format->reasoning().is_expected;
   prompts.batch_size =
-      options.batch_size.value_or(reasons && !options.generation.max_tokens ? 4 : 16);
+      options.batch_size.value_or(DefaultPromptsAtOnce(prompts, options.generation));
   LogSampling(options.generation, model.source);
 
   // A prompt is held back until the model has loaded.

@@ -1,4 +1,5 @@
 #include "backprop/gradient_check.h"
+#include "backprop/objectives/classification.h"
 #include "ops/reference/backend.h"
 #include "train/api/lapidary.h"
 #include "train/api/runtime.h"
@@ -24,15 +25,22 @@ GradCheckResult CheckGradients(const GradCheckOptions& options) {
 
   const std::vector<std::string> generations = {"nano-gemma1", "nano-gemma2", "nano"};
   for (const std::string& arch : options.arch ? std::vector{*options.arch} : generations) {
-    const ModelConfig config = Miniature(LoadArchitecture(arch));
+    ModelConfig config = Miniature(LoadArchitecture(arch));
+    if (options.label_type) {
+      config.classifier.kind = *options.label_type;
+      config.classifier.labels.resize(options.label_type == ClassifierKind::kNumber ? 1 : 5);
+    }
+    const std::shared_ptr<const Objective> objective = UsualObjective(config);
     const LoraConfig lora =
         WithSomeRows(Miniature(ResolveLora(options.lora, config.family)), config);
     Log("{}: checking a miniature with {} layers of width {} and heads of {}", arch,
         config.layers.size(), config.width, config.layers[0].head_size);
     add({arch, "the fp64 reference against finite differences", kFiniteDifferenceTolerance},
-        CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), options.seed, lora));
+        CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), options.seed, lora, 0,
+                                      *objective));
     add({arch, device_check, DeviceTolerance(runtime.dtype)},
-        CheckAgainstReference(config, *runtime.backend, runtime.dtype, options.seed, lora));
+        CheckAgainstReference(config, *runtime.backend, runtime.dtype, options.seed, lora, 0, {},
+                              *objective));
   }
   return result;
 }
@@ -42,6 +50,7 @@ BenchResult TimeSteps(const BenchOptions& options, ProcessGroup& ranks) {
   Backend& backend = *runtime.backend;
   StepShape shape;
   shape.config = LoadArchitecture(options.arch);
+  shape.config.classifier = {};
   shape.lora = ResolveLora(options.lora, shape.config.family);
   shape.dtype = runtime.dtype;
   if (options.base_dtype && IsBlock(*options.base_dtype)) shape.base_dtype = options.base_dtype;

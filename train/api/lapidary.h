@@ -31,10 +31,13 @@ using ItemSink = std::function<void(const Item&)>;
 GenerateResult Generate(GenerateOptions options, const Callbacks& callbacks = {},
                         const ItemSink<GeneratedText>& sink = {});
 
+PredictResult Predict(PredictOptions options, const Callbacks& callbacks = {});
+
 InspectResult Inspect(InspectOptions options, const Callbacks& callbacks = {},
                       const ItemSink<InspectedExample>& sink = {});
 
 ExportResult Export(ExportOptions options, const Callbacks& callbacks = {});
+TrimResult Trim(TrimOptions options, const Callbacks& callbacks = {});
 CompareResult Compare(CompareOptions options, const Callbacks& callbacks = {});
 GradCheckResult GradCheck(GradCheckOptions options, const Callbacks& callbacks = {});
 BenchResult Bench(BenchOptions options, const Callbacks& callbacks = {});

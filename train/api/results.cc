@@ -1,5 +1,7 @@
 #include "train/api/results.h"
 
+#include "train/run/run_comparison.h"
+
 namespace lapidary {
 namespace {
 
@@ -14,15 +16,45 @@ void PutIfSet(Json& json, const std::string& key, const std::optional<ShareCorre
   json[key + "_stderr"] = share->standard_error ? Json(*share->standard_error) : Json();
 }
 
+void PutIfAny(Json& json, const char* key, const std::vector<AnsweredQuestion>& questions) {
+  for (const AnsweredQuestion& question : questions) {
+    Json item = {
+        {"prompt", question.prompt}, {"answer", question.answer}, {"reply", question.reply}};
+    PutIfSet(item, "index", question.index);
+    PutIfSet(item, "confidence", question.confidence);
+    PutIfSet(item, "baseline_reply", question.baseline_reply);
+    json[key].push_back(item);
+  }
+}
+
+void PutTask(Json& json, const TaskFigures& task) {
+  for (const auto& [key, share] : task.shares) json[key] = share;
+  for (const auto& [name, precision, recall, f1, support] : task.classes) {
+    json["classes"][name] = {
+        {"precision", precision}, {"recall", recall}, {"f1", f1}, {"support", support}};
+  }
+  if (!task.classes.empty()) json["confusions"] = Json::array();
+  for (const auto& [expected, predicted, count] : task.confusions)
+    json["confusions"].push_back(
+        {{"answer", expected}, {"prediction", predicted}, {"count", count}});
+  for (const auto& [name, field] : task.fields)
+    json["fields"][name] = {{"accuracy", field.value()}, {"count", field.count}};
+  PutIfAny(json, "worst", task.worst);
+}
+
 Json FiguresAsJson(const Figures& figures) {
   Json json = Json::object();
   PutIfSet(json, "tokens", figures.tokens);
   PutIfSet(json, "loss", figures.loss);
   PutIfSet(json, "perplexity", figures.perplexity);
   PutIfSet(json, "bits_per_byte", figures.bits_per_byte);
+  PutIfSet(json, "mean_absolute_error", figures.mean_absolute_error);
+  PutIfSet(json, "root_mean_squared_error", figures.root_mean_squared_error);
+  PutIfSet(json, "r_squared", figures.r_squared);
   PutIfSet(json, "questions", figures.questions);
   PutIfSet(json, std::string("accuracy"), figures.accuracy);
   PutIfSet(json, std::string("accuracy_norm"), figures.accuracy_norm);
+  if (figures.task) PutTask(json, *figures.task);
   return json;
 }
 
@@ -47,12 +79,18 @@ Json ToJson(const TrainResult& result) {
   PutIfSet(json, "task_accuracy", result.task_accuracy);
   PutIfSet(json, "val_loss_before", result.val_loss_before);
   PutIfSet(json, "task_accuracy_before", result.task_accuracy_before);
+  if (result.task) json.update(result.task->ForRun());
+  if (result.task_before) {
+    for (const auto& [key, share] : result.task_before->shares)
+      json["task_" + key + "_before"] = share;
+  }
   return json;
 }
 
 Json ToJson(const EvaluateResult& result) {
   Json json = FiguresAsJson(result);
   if (result.baseline) json["baseline"] = FiguresAsJson(*result.baseline);
+  PutIfAny(json, "replies", result.replies);
   return json;
 }
 
@@ -76,6 +114,18 @@ Json ToJson(const InspectedExample& example) {
 
 Json ToJson(const InspectResult& result) { return ArrayOf(result.shown); }
 
+Json ToJson(const PredictResult& result) {
+  return {{"out", result.out.string()}, {"rows", result.rows}};
+}
+
+Json ToJson(const TrimResult& result) {
+  return {{"out", result.out.string()},
+          {"vocab_size_before", result.vocab_size_before},
+          {"vocab_size", result.vocab_size},
+          {"parameters_before", result.parameters_before},
+          {"parameters", result.parameters}};
+}
+
 Json ToJson(const ExportResult& result) {
   Json json = {{"out", result.out.string()}};
   PutIfSet(json, "modelfile", result.modelfile);
@@ -93,6 +143,10 @@ Json ToJson(const ExportResult& result) {
 }
 
 Json ToJson(const CompareResult& result) { return result.runs; }
+
+std::vector<std::vector<std::string>> ToTable(const CompareResult& result) {
+  return TabulateRuns(result.runs);
+}
 
 Json ToJson(const GradCheckResult& result) {
   Json checks = Json::array();

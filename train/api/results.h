@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "evals/tasks/task_figures.h"
 #include "util/dtype.h"
 #include "util/io/json.h"
 
@@ -21,9 +22,11 @@ struct TrainResult {
   std::optional<double> val_loss;
   std::optional<double> val_bits_per_byte;
   std::optional<double> task_accuracy;
-  // A resume has neither.
+  std::optional<TaskFigures> task;  // With all else that its kind of answer allows.
+  // A resume has none of these.
   std::optional<double> val_loss_before;
   std::optional<double> task_accuracy_before;
+  std::optional<TaskFigures> task_before;
 };
 Json ToJson(const TrainResult& result);
 
@@ -32,20 +35,27 @@ struct ShareCorrect {
   std::optional<double> standard_error;  // One question has none.
 };
 
-// Those of a loss, or those of a task.
+// Those of a loss, those of a task, or both.
 struct Figures {
   std::optional<int64_t> tokens;
   std::optional<double> loss;
   std::optional<double> perplexity;
   std::optional<double> bits_per_byte;
 
+  // Of a classifier that predicts a number.
+  std::optional<double> mean_absolute_error;
+  std::optional<double> root_mean_squared_error;
+  std::optional<double> r_squared;
+
   std::optional<int64_t> questions;
   std::optional<ShareCorrect> accuracy;
   std::optional<ShareCorrect> accuracy_norm;  // Of choices by log-likelihood per character.
+  std::optional<TaskFigures> task;            // With all else that its kind of answer allows.
 };
 
 struct EvaluateResult : Figures {
   std::optional<Figures> baseline;
+  std::vector<AnsweredQuestion> replies;  // A few, each with the baseline's.
 };
 Json ToJson(const EvaluateResult& result);
 
@@ -63,6 +73,12 @@ struct GenerateResult {
 };
 // An object for a single prompt, and an array for a file of them.
 Json ToJson(const GenerateResult& result);
+
+struct PredictResult {
+  std::filesystem::path out;
+  int64_t rows = 0;
+};
+Json ToJson(const PredictResult& result);
 
 struct InspectedExample {
   std::vector<int32_t> input_ids;
@@ -106,11 +122,22 @@ struct ExportResult {
 };
 Json ToJson(const ExportResult& result);
 
+struct TrimResult {
+  std::filesystem::path out;
+  int64_t vocab_size_before = 0;
+  int64_t vocab_size = 0;
+  int64_t parameters_before = 0;
+  int64_t parameters = 0;
+};
+Json ToJson(const TrimResult& result);
+
 struct CompareResult {
   // An object for each run, with the fields that docs/reference/runs.md lists.
   Json runs;
 };
 Json ToJson(const CompareResult& result);
+// Rows of cells, with a column of headings and one for each run.
+std::vector<std::vector<std::string>> ToTable(const CompareResult& result);
 
 struct GradCheckResult {
   struct Tensor {

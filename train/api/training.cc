@@ -21,6 +21,7 @@ TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, dou
   result.model_step = run.chosen_step;
   result.val_bits_per_byte = run.validation_bits_per_byte;
   if (run.before.validation) result.val_loss_before = run.before.validation->loss();
+  result.task_before = run.before.task;
   if (run.before.task) result.task_accuracy_before = run.before.task->value();
   if (run.steps_done < run.planned_steps)
     Log("stopped early, after {} of {} steps", run.steps_done, run.planned_steps);
@@ -36,7 +37,8 @@ TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, dou
   }
   if (run.last.task) {
     result.task_accuracy = run.last.task->value();
-    Log("task accuracy {:.4f}, on {} questions", *result.task_accuracy, run.last.task->count);
+    result.task = run.last.task;
+    Log("task {}, on {} questions", run.last.task->Describe(), run.last.task->count);
   }
   if (run.saved) {
     Log("saved the model in {} after {}", out.string(), FormatDuration(seconds));
@@ -100,6 +102,7 @@ CompareResult Compare(CompareOptions options, const Callbacks& callbacks) {
   return RunAlone(options, callbacks, [&] {
     CompareResult result;
     result.runs = CompareRuns(options.runs);
+    if (options.out) DrawRuns(result.runs, *options.out);
     if (result.runs.front()["options"].contains(kDataRequest))
       Log("the runs have other data or another split, so their losses may not be comparable");
     return result;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -11,61 +10,15 @@
 #include <utility>
 
 #include "train/api/runtime.h"
+#include "train/cli/aligned_table.h"
+#include "train/cli/evaluation_summary.h"
 #include "train/cli/stop_signals.h"
 #include "util/log.h"
-#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
 
-struct Row {
-  const char* key;
-  const char* heading;
-  int digits;
-};
-
-constexpr auto kRows = std::to_array<Row>({{"tokens", "tokens", 0},
-                                           {"loss", "loss", 4},
-                                           {"perplexity", "perplexity", 3},
-                                           {"bits_per_byte", "bits per byte", 4},
-                                           {"questions", "questions", 0},
-                                           {"accuracy", "accuracy", 4},
-                                           {"accuracy_norm", "normalised", 4}});
-
-std::string Cell(const Json& figures, const Row& row) {
-  const std::string value = Format("{:.{}f}", figures.at(row.key).get<double>(), row.digits);
-  const Json error = figures.value(Format("{}_stderr", row.key), Json());
-  return error.is_null() ? value : Format("{} +- {:.4f}", value, error.get<double>());
-}
-
-std::string Cell(const Json& value) {
-  if (value.is_null()) return "-";
-  if (value.is_number_float()) return Format("{:.5g}", value.get<double>());
-  if (!value.is_array())
-    return ForTerminal(value.is_string() ? value.get<std::string>() : value.dump());
-  std::string words;
-  for (const Json& item : value) words += (words.empty() ? "" : " ") + Cell(item);
-  return words;
-}
-
-// A line for each figure. A baseline's figure and the change stand beside it.
-std::string Summary(const EvaluateResult& result) {
-  const Json figures = ToJson(result);
-  const bool compares = figures.contains("baseline");
-  std::string table = compares ? Format("{:<15}{:<18}{:<18}change\n", "", "before", "after") : "";
-  for (const Row& row : kRows) {
-    if (!figures.contains(row.key)) continue;
-    if (!compares) {
-      table += Format("{:<15}{}\n", row.heading, Cell(figures, row));
-      continue;
-    }
-    const Json& before = figures.at("baseline");
-    table +=
-        Format("{:<15}{:<18}{:<18}{:+.{}f}\n", row.heading, Cell(before, row), Cell(figures, row),
-               figures.at(row.key).get<double>() - before.at(row.key).get<double>(), row.digits);
-  }
-  return table;
-}
+std::string Summary(const EvaluateResult& result) { return SummarizeEvaluation(result); }
 
 std::string Summary(const InspectResult& result) {
   std::string text;
@@ -102,37 +55,13 @@ std::string Summary(const ExportResult& result) {
   return text;
 }
 
-// A column for each run.
-std::string Summary(const CompareResult& result) {
-  const Json& runs = result.runs;
-  std::vector<std::vector<std::string>> rows;
-  const auto add_row = [&](const std::string& heading, const Json::json_pointer& place) {
-    if (std::ranges::none_of(runs, [&](const Json& run) { return run.contains(place); })) return;
-    rows.push_back({heading});
-    for (const Json& run : runs) rows.back().push_back(Cell(run.value(place, Json())));
-  };
-  const Json::json_pointer top;
-  add_row("", top / "run");
-  add_row("steps done", top / "steps");
-  add_row("model of step", top / "model_step");
-  add_row("validation loss", top / "val_loss");
-  add_row("task accuracy", top / "task_accuracy");
-  for (const auto& option : runs.front()["options"].items())
-    add_row(ForTerminal(option.key()), top / "options" / option.key());
-
-  std::vector<int64_t> widths(runs.size() + 1);
-  for (const auto& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], CountCharacters(row[column]));
-  }
-  std::string table;
-  for (const auto& row : rows) {
-    for (size_t column = 0; column + 1 < row.size(); ++column)
-      table += row[column] + std::string(widths[column] - CountCharacters(row[column]) + 2, ' ');
-    table += row.back() + '\n';
-  }
-  return table;
+std::string Summary(const TrimResult& result) {
+  return Format("vocabulary  {} of {} tokens\nparameters  {} of {}\n", result.vocab_size,
+                result.vocab_size_before, FormatCount(result.parameters),
+                FormatCount(result.parameters_before));
 }
+
+std::string Summary(const CompareResult& result) { return AlignedTable(ToTable(result)); }
 
 std::string Summary(const GradCheckResult& result) {
   std::string text;
@@ -256,6 +185,12 @@ int RunCommand(GenerateOptions options, const Invocation& invocation) {
   return 0;
 }
 
+int RunCommand(PredictOptions options, const Invocation& invocation) {
+  const PredictResult result = Predict(std::move(options), invocation.console.callbacks());
+  if (invocation.wants_json) invocation.console.PrintJson(ToJson(result));
+  return 0;
+}
+
 int RunCommand(InspectOptions options, const Invocation& invocation) {
   constexpr int64_t kExamplesToRead = 3;
   Console& console = invocation.console;
@@ -286,6 +221,11 @@ int RunCommand(ChatOptions options, const Invocation& invocation) {
 
 int RunCommand(ExportOptions options, const Invocation& invocation) {
   PrintResult(Export(std::move(options), invocation.console.callbacks()), invocation);
+  return 0;
+}
+
+int RunCommand(TrimOptions options, const Invocation& invocation) {
+  PrintResult(Trim(std::move(options), invocation.console.callbacks()), invocation);
   return 0;
 }
 

@@ -23,6 +23,9 @@ void Check(const DataOptions& options) {
   Require<UsageError>(options.prompt_column.empty() ||
                           NormalName(options.prompt_column) != NormalName(options.response_column),
                       "--prompt-column and --response-column must name different columns");
+  Require<UsageError>(
+      !options.label_column.empty() || (options.label_separator.empty() && !options.label_type),
+      "--label-separator and --label-type need --label-column");
   Require<UsageError>(FindInvalidUtf8(options.document_separator) == std::string::npos,
                       "--document-separator is not UTF-8 text");
 }
@@ -71,7 +74,9 @@ ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use) {
   const std::string& separator = options.document_separator;
   return {.columns = {.prompt = options.prompt_column,
                       .response = options.response_column,
-                      .text = options.text_column},
+                      .text = options.text_column,
+                      .label = options.label_column,
+                      .label_separator = options.label_separator},
           .exclude = options.exclude,
           .document_separator = use.splits_plainly ? separator : WithEscapesRead(separator),
           .as_text = options.as_text,
@@ -118,15 +123,19 @@ Corpus::Corpus(const DataOptions& options, const DataUse& use)
   totals_.copies.Report("left out of training, as copies of the validation or task data");
   totals_.undivided.Report(Format("files in which --document-separator finds only one document"));
   stats().LogNotices(has_chats());
+  if (!options.label_column.empty())
+    totals_.labels.Settle(options.label_type, options.label_column);
 
   if (files.validation.empty()) HoldOut(options, use);
   keys_ = std::vector<uint64_t>();
+  strata_ = std::vector<uint64_t>();
   openings_ = std::vector<Opening>();
   MeasureValidation();
 
   Hasher hasher = totals_.hasher;
   for (const Source& source : sources_) hasher.Add(source.tail_bytes);
   if (held_out_records_ > 0) hasher.Add(held_out_records_).Add(seed_);
+  if (labels().classifier().present()) hasher.Add(Name(labels().classifier().kind));
   fingerprint_ = hasher.digest();
 }
 
@@ -156,6 +165,7 @@ void Corpus::AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) cons
 bool Corpus::ScanTraining(const std::vector<DataFile>& files, const HeldOutKeys& held_out) {
   sources_.clear();
   keys_.clear();
+  strata_.clear();
   openings_.clear();
   totals_ = Totals();
   totals_.bad = BadItems(reading_.skip_bad);
@@ -170,10 +180,13 @@ void Corpus::Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgres
   const size_t keys_before = keys_.size();
   const bool is_text = file.format == DataFormat::kRunningText;
   try {
+    Require(reading_.columns.label.empty() || (!is_text && file.format != DataFormat::kDocuments),
+            "{} is plain text, which has no column of labels", file.path.string());
     is_text ? ScanRunningText(source, progress) : ScanRecords(source, held_out, progress);
   } catch (const Error& error) {
     totals_ = before;
     keys_.resize(keys_before);
+    strata_.resize(std::min(strata_.size(), keys_before));
     while (!openings_.empty() && openings_.back().record >= keys_before) openings_.pop_back();
     totals_.bad.AddFile(error);
     return;
@@ -226,6 +239,9 @@ void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgre
         if (source.file.is_validation) return true;
         for (const uint64_t key : keys.openings) openings_.push_back({keys_.size(), key});
         keys_.push_back(keys.whole);
+        if (record.answers)
+          strata_.push_back(
+              record.answers->empty() ? 0 : Hasher().Add(record.answers->front()).digest());
         return true;
       });
   if (source.file.format == DataFormat::kDocuments && records == 1) totals_.undivided.Add(path);
@@ -234,6 +250,10 @@ void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgre
 void Corpus::Totals::Add(const Record& record, const std::filesystem::path& path,
                          RecordPlace place) {
   hasher.Add(record.text);
+  if (record.answers) {
+    hasher.Add(Json(*record.answers).dump());
+    labels.Add(record, place.In(path));
+  }
   if (record.chat) {
     hasher.Add(record.chat->messages.dump()).Add(record.chat->tools.dump());
     if (!record.chat->arguments.is_null()) hasher.Add(record.chat->arguments.dump());
@@ -274,7 +294,6 @@ Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
 void Corpus::HoldOut(const DataOptions& options, const DataUse& use) {
   // Evaluation runs many times, so a large corpus gives up only enough for a steady figure.
   constexpr double kDefaultFraction = 0.1;
-  constexpr int64_t kSteadyRecords = 32;
   constexpr int64_t kBytesPerToken = 4;
   const int64_t bytes = totals_.size.text_bytes + totals_.size.ids * kBytesPerToken;
   const double fraction = options.val_fraction.value_or(std::min(
@@ -286,12 +305,16 @@ void Corpus::HoldOut(const DataOptions& options, const DataUse& use) {
   held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {
     held_out_records_ = std::max(
-        held_out_records_, std::min(kSteadyRecords, HeldOutRecords(records, kDefaultFraction)));
+        held_out_records_, std::min(use.steady_records, HeldOutRecords(records, kDefaultFraction)));
   }
-  const std::vector<bool> is_held_out =
-      held_out_records_ > 0
-          ? PickHeldOut(keys_, held_out_records_, Random(seed_).Fork("held-out records"))
-          : std::vector<bool>(records);
+  const Random shuffle = Random(seed_).Fork("held-out records");
+  const bool has_classes =
+      !strata_.empty() && labels().classifier().kind != ClassifierKind::kNumber;
+  std::vector<bool> is_held_out(records);
+  if (held_out_records_ > 0) {
+    is_held_out = has_classes ? PickStratified(keys_, strata_, held_out_records_, shuffle)
+                              : PickHeldOut(keys_, held_out_records_, shuffle);
+  }
   size_t record = 0;
   for (Source& source : sources_) {
     for (Fate& fate : source.fates) {

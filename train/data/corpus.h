@@ -11,6 +11,7 @@
 
 #include "train/data/data_files.h"
 #include "train/data/hold_out.h"
+#include "train/data/label_set.h"
 #include "train/data/record_stats.h"
 #include "train/data/tally.h"
 #include "train/option_groups.h"
@@ -26,8 +27,9 @@ struct Record;
 // What a job, rather than its user, decides about its data.
 struct DataUse {
   // Unless the options say how much, a tenth is held out, up to this size. That gives way where it
-  // is less than 32 records.
+  // is less than so many records.
   int64_t default_val_bytes = 256 << 10;
+  int64_t steady_records = 32;
   uint64_t seed = 0;
   // For training from scratch: JSON's "text" is plain text, whatever unknown fields are beside it.
   bool pretraining = false;
@@ -83,6 +85,8 @@ class Corpus {
   bool has_copies_in_validation() const { return has_copies_in_validation_; }
   // What the files were read as, and the records that were dropped.
   const RecordStats& stats() const { return totals_.stats; }
+  // Of both splits, with --label-column.
+  const LabelSet& labels() const { return totals_.labels; }
   const DataFile& file(int64_t index) const { return sources_[index].file; }
 
   // Streams the split from its files, in order.
@@ -118,6 +122,7 @@ class Corpus {
   struct Totals {
     Hasher hasher;
     RecordStats stats;
+    LabelSet labels;
     Size size;
     bool has_chats = false;
     int64_t longest_ids = 0;
@@ -160,6 +165,7 @@ class Corpus {
   Totals totals_;
   // Of the training records, until some are held out.
   std::vector<uint64_t> keys_;
+  std::vector<uint64_t> strata_;  // Only for classes: a digest of each one's first label.
   std::vector<Opening> openings_;
   int64_t held_out_records_ = 0;  // Asked for. Copies may make them fewer or more.
   bool has_copies_in_validation_ = false;

@@ -1,7 +1,9 @@
 #include "train/data/dataset.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "backprop/objectives/classification.h"
 #include "util/error.h"
 #include "util/integer.h"
 #include "util/log.h"
@@ -53,7 +55,9 @@ Dataset::Dataset(const TokenCache& cache, int64_t seq_len) : cache_(&cache), seq
 void Dataset::Count(const Document& document, Losses& losses) {
   const int64_t positions = UsedPositions(document);
   const bool is_cut = positions < document.positions;
-  if (is_cut) losses.longest_chat = std::max(losses.longest_chat, document.positions);
+  int64_t& longest_cut =
+      document.kind == DocumentKind::kChat ? losses.longest_chat : losses.longest_text;
+  if (is_cut) longest_cut = std::max(longest_cut, document.positions);
   const int64_t windows = CountWindows(document);
   if (windows == 0) {
     ++dropped_records_;
@@ -66,10 +70,9 @@ void Dataset::Count(const Document& document, Losses& losses) {
   losses.windows += DivideRoundingUp(positions, seq_len_) - windows;
   for (int64_t start = 0; start < positions; start += seq_len_) {
     const int64_t length = std::min(seq_len_, positions - start);
-    const int64_t targets =
-        HasLabels(document.kind)
-            ? std::ranges::count_if(Targets(document, start, seq_len_), IsScored)
-            : length;
+    int64_t targets = document.kind == DocumentKind::kClassified ? 1 : length;
+    if (HasLabels(document.kind))
+      targets = std::ranges::count_if(Targets(document, start, seq_len_), IsScored);
     if (targets == 0) continue;
     scored_tokens_ += targets;
     positions_ += length;
@@ -95,6 +98,11 @@ void Dataset::Report(const Losses& losses) const {
         "having no reply left; --seq-len {} keeps all of them whole",
         split, seq_len_, truncated_records_, losses.chats, losses.longest_chat);
   }
+  if (losses.longest_text > 0) {
+    Log("texts in the {}data of which only the first {} tokens are read: {}; --seq-len {} keeps "
+        "all of them whole",
+        split, seq_len_, truncated_records_, losses.longest_text);
+  }
   if (losses.split_ids > 0) {
     Log("input_ids records in the {}data that are longer than {} tokens, and are split into "
         "windows that do not see each other: {}; raise --seq-len to keep them whole",
@@ -107,8 +115,9 @@ void Dataset::Report(const Losses& losses) const {
 }
 
 int64_t Dataset::UsedPositions(const Document& document) const {
-  return document.kind == DocumentKind::kChat ? std::min(document.positions, seq_len_)
-                                              : document.positions;
+  const bool has_one_window =
+      document.kind == DocumentKind::kChat || document.kind == DocumentKind::kClassified;
+  return has_one_window ? std::min(document.positions, seq_len_) : document.positions;
 }
 
 int64_t Dataset::CountWindows(const Document& document) const {
@@ -145,6 +154,11 @@ Dataset::Window Dataset::Find(int64_t index) const {
 // Stops at the end of the document.
 Example Dataset::Cut(const Document& document, int64_t start, int64_t positions) const {
   positions = std::min(positions, document.positions - start);
+  if (document.kind == DocumentKind::kClassified) {
+    std::vector<float> answer;
+    for (const int32_t bits : document.labels) answer.push_back(std::bit_cast<float>(bits));
+    return ExampleToClassify(document.ids.first(positions), std::move(answer));
+  }
   if (!IsText(document.kind)) {
     const auto ids = document.ids.subspan(start, positions + 1);
     const auto labels = document.labels.subspan(start, positions + 1);

@@ -21,7 +21,7 @@ struct Batching {
 // A cache's documents cut into windows of at most `seq_len` positions, so that an epoch scores
 // every target exactly once. A window of text starts with BOS, if the tokenizer adds one. Other
 // windows overlap by one token, and those without a target are left out. A chat gives only its
-// first window, since a reply makes no sense without its prompt.
+// first window, since a reply makes no sense without its prompt. So does a text to classify.
 class Dataset {
  public:
   // The cache must outlive this. A training split without a target is an error.
@@ -68,7 +68,8 @@ class Dataset {
     int64_t windows = 0;
     int64_t chats = 0;  // Dropped for having no target left.
     int64_t longest_chat = 0;
-    int64_t split_ids = 0;  // Records of ids that take several windows.
+    int64_t longest_text = 0;  // Of those to classify that were cut.
+    int64_t split_ids = 0;     // Records of ids that take several windows.
   };
 
   void Count(const Document& document, Losses& losses);

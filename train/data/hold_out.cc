@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <ranges>
 
@@ -119,6 +120,32 @@ std::vector<bool> PickHeldOut(std::span<const uint64_t> keys, int64_t count,
     const std::optional<size_t> group = group_of(key);
     is_held_out.push_back(group && is_picked[*group]);
   }
+  return is_held_out;
+}
+
+std::vector<bool> PickStratified(std::span<const uint64_t> keys, std::span<const uint64_t> strata,
+                                 int64_t count, const Random& shuffle) {
+  std::map<uint64_t, std::vector<uint64_t>> members;
+  for (size_t record = 0; record < keys.size(); ++record)
+    members[strata[record]].push_back(keys[record]);
+  std::unordered_set<uint64_t> picked;
+  int64_t seen = 0;
+  int64_t given = 0;
+  for (const auto& [stratum, own] : members) {
+    // What one stratum does not give, for rounding or for its size, falls to the next.
+    seen += std::ssize(own);
+    const int64_t share = std::min(count * seen / std::ssize(keys) - given, std::ssize(own) - 1);
+    if (share <= 0) continue;
+    const std::vector<bool> is_picked = PickHeldOut(own, share, shuffle.Fork(stratum));
+    for (size_t member = 0; member < own.size(); ++member) {
+      if (!is_picked[member]) continue;
+      picked.insert(own[member]);
+      ++given;
+    }
+  }
+  // A text's copies go with it, whatever their labels.
+  std::vector<bool> is_held_out;
+  for (const uint64_t key : keys) is_held_out.push_back(picked.contains(key));
   return is_held_out;
 }
 

@@ -65,6 +65,10 @@ class TextKey {
 // all its copies, and is passed over if they do not fit. If none does, the smallest group is taken.
 std::vector<bool> PickHeldOut(std::span<const uint64_t> keys, int64_t count, const Random& shuffle);
 
+// The same, but each stratum gives its share of `count`, and keeps at least one record.
+std::vector<bool> PickStratified(std::span<const uint64_t> keys, std::span<const uint64_t> strata,
+                                 int64_t count, const Random& shuffle);
+
 // The bytes to hold out at the end of each file of running text. A file gives its share, unless
 // that is too little to predict from. Such files pool their shares, and a shuffle picks whole ones.
 std::vector<int64_t> HeldOutTails(std::span<const int64_t> lengths, double fraction,

@@ -28,20 +28,17 @@ PromptText TextUnlessBlank(std::string text) {
   return text;
 }
 
-void ReadRecords(const DataFile& file, const ReadingOptions& options, TextPrompts& prompts) {
-  std::string ignored;
-  const std::unique_ptr<RecordReader> reader = OpenRecords(file, options);
-  while (const std::optional<RawRecord> raw = reader->Next()) {
-    const std::string& source = prompts.sources.emplace_back(raw->place.In(file.path));
-    Record record;
-    if (const OrderedJson row = ParseOrderedJson(raw->json, source);
-        !std::ranges::all_of(row, IsNothing))
-      record = ParseRecord(*raw, options.columns, file.path);
-    if (ignored.empty()) ignored = record.ignored_columns;
-    prompts.texts.push_back(WithoutReply(std::move(record)));
-  }
-  if (!ignored.empty())
-    Log("{}: columns that are not part of the prompts: {}", file.path.string(), ignored);
+PromptRow ParseRow(const RawRecord& raw, const ColumnOptions& columns,
+                   const std::filesystem::path& path) {
+  PromptRow row;
+  row.source = raw.place.In(path);
+  row.values = ParseOrderedJson(raw.json, row.source);
+  Record record;
+  if (!std::ranges::all_of(row.values, IsNothing)) record = ParseRecord(raw, columns, path);
+  row.ignored_columns = record.ignored_columns;
+  if (record.flaw == Flaw::kNone) row.labels = record.answers;
+  row.prompt = WithoutReply(std::move(record));
+  return row;
 }
 
 }  // namespace
@@ -72,21 +69,40 @@ ReadingOptions PromptReading(ColumnOptions columns) {
   return {.columns = std::move(columns), .allows_pipes = true};
 }
 
-TextPrompts ReadPrompts(const std::filesystem::path& path, const ColumnOptions& columns) {
-  const ReadingOptions options = PromptReading(columns);
-  TextPrompts prompts;
-  for (const DataFile& file : FindDataFiles({path}, options, {.purpose = Purpose::kTest})) {
+PromptFiles::PromptFiles(const std::vector<std::filesystem::path>& paths, ReadingOptions options)
+    : options_(std::move(options)),
+      files_(FindDataFiles(paths, options_, {.purpose = Purpose::kTest})) {}
+
+void PromptFiles::ForEach(const std::function<void(PromptRow)>& visit) const {
+  for (const DataFile& file : files_) {
     if (file.format != DataFormat::kRunningText) {
-      ReadRecords(file, options, prompts);
+      const std::unique_ptr<RecordReader> reader = OpenRecords(file, options_);
+      while (const std::optional<RawRecord> raw = reader->Next())
+        visit(ParseRow(*raw, options_.columns, file.path));
       continue;
     }
     RecordPlace place;
-    for (std::string& line : ReadLines(file.path)) {
+    ForEachLine(file.path, [&](std::string_view line) {
       ++place.line;
-      prompts.texts.push_back(TextUnlessBlank(std::move(line)));
-      prompts.sources.push_back(place.In(file.path));
-    }
+      PromptRow row;
+      row.values["text"] = line;
+      row.prompt = TextUnlessBlank(std::string(line));
+      row.source = place.In(file.path);
+      visit(std::move(row));
+    });
   }
+}
+
+TextPrompts ReadPrompts(const std::filesystem::path& path, const ColumnOptions& columns) {
+  TextPrompts prompts;
+  std::string ignored;
+  PromptFiles({path}, PromptReading(columns)).ForEach([&](PromptRow row) {
+    if (ignored.empty()) ignored = row.ignored_columns;
+    prompts.texts.push_back(std::move(row.prompt));
+    prompts.sources.push_back(std::move(row.source));
+  });
+  if (!ignored.empty())
+    Log("{}: columns that are not part of the prompts: {}", path.string(), ignored);
   Require(!prompts.texts.empty(), "{} has no prompts", path.string());
   Tally blank;
   for (size_t index = 0; index < prompts.texts.size(); ++index) {

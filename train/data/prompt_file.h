@@ -16,7 +16,27 @@ std::optional<Chat> AsChat(const PromptText& text);
 // How files of prompts are read.
 ReadingOptions PromptReading(ColumnOptions columns = {});
 
-// A prompt for each record, or for each line of running text, blank or not. It sets no format.
+struct PromptRow {
+  OrderedJson values;  // A line of text has one, as "text".
+  PromptText prompt;
+  std::string source;
+  std::string ignored_columns;
+  std::optional<std::vector<std::string>> labels;  // With a label column, unless its cell is empty.
+};
+
+// Has a row for each record, or for each line of running text, blank or not.
+class PromptFiles {
+ public:
+  PromptFiles(const std::vector<std::filesystem::path>& paths, ReadingOptions options);
+
+  void ForEach(const std::function<void(PromptRow)>& visit) const;
+
+ private:
+  ReadingOptions options_;
+  std::vector<DataFile> files_;
+};
+
+// All their prompts. It sets no format.
 TextPrompts ReadPrompts(const std::filesystem::path& path, const ColumnOptions& columns = {});
 
 }  // namespace lapidary

@@ -87,8 +87,9 @@ std::vector<std::string> RecordStats::DescribeShapes() const {
 }
 
 std::string RecordStats::DescribeDropped() const {
-  constexpr std::array<std::string_view, 4> kCauses = {"empty", "with an empty prompt or reply",
-                                                       "with no reply", "with a rejected reply"};
+  constexpr std::array<std::string_view, 5> kCauses = {"empty", "with an empty prompt or reply",
+                                                       "with no reply", "with a rejected reply",
+                                                       "with no label"};
   std::string text;
   for (size_t flaw = 0; flaw < dropped_.size(); ++flaw) {
     if (dropped_[flaw].count == 0) continue;

@@ -47,7 +47,7 @@ class RecordStats {
 
   Count running_texts_;
   std::vector<Count> shapes_;
-  std::array<Count, 4> dropped_;  // For each Flaw but kNone.
+  std::array<Count, 5> dropped_;  // For each Flaw but kNone.
   Count ignoring_;
   Count with_unknown_keys_;
   Count with_rejected_reply_;

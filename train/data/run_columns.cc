@@ -34,20 +34,28 @@ bool HaveColumns(const std::vector<std::filesystem::path>& paths, const ReadingO
 
 ColumnOptions ColumnsAsTrained(const RunFacts& run, const std::vector<std::filesystem::path>& paths,
                                const ReadingOptions& reading) {
-  if (reading.columns.any_named()) return reading.columns;
+  if (reading.columns.any_named() && !reading.columns.classifies) return reading.columns;
   ReadingOptions trial = reading;
   ColumnOptions& columns = trial.columns;
-  columns.prompt = run.prompt_column;
+  if (columns.prompt.empty()) columns.prompt = run.prompt_column;
+  if (columns.label.empty()) columns.label = run.label_column;
+  if (columns.label_separator.empty()) columns.label_separator = run.label_separator;
   columns.response = run.response_column;
   columns.text = run.text_column;
   if (columns.any_named() && HaveColumns(paths, trial)) return columns;
   columns.response.clear();
+  columns.label = reading.columns.label;
   if (!columns.needs_reply && columns.any_named() && HaveColumns(paths, trial)) return columns;
-  return reading.columns;
+  // A classifier gives a label for anything, so no other column may stand in for its text unasked.
+  return columns.classifies ? columns : reading.columns;
 }
 
 DataOptions WithColumnsAsTrained(const RunFacts& run, DataOptions options) {
-  const ColumnOptions columns = ColumnsAsTrained(run, options.paths, ReadingOf(options));
+  ReadingOptions reading = ReadingOf(options);
+  reading.columns.classifies = !run.label_column.empty() && options.text_column.empty();
+  const ColumnOptions columns = ColumnsAsTrained(run, options.paths, reading);
+  options.label_column = columns.label;
+  options.label_separator = columns.label.empty() ? "" : columns.label_separator;
   options.prompt_column = columns.prompt;
   options.response_column = columns.response;
   options.text_column = columns.text;

@@ -7,6 +7,7 @@
 #include "train/data/prompt_file.h"
 #include "train/data/tally.h"
 #include "util/error.h"
+#include "util/hash.h"
 #include "util/log.h"
 #include "util/records/record.h"
 #include "util/records/text_reader.h"
@@ -128,7 +129,8 @@ int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad
     return true;
   };
   const int64_t records = ForEachRecord(*reader, bad, read);
-  rejected.Report("questions left out, as their last replies are rejected or masked");
+  if (!use_.is_quiet)
+    rejected.Report("questions left out, as their last replies are rejected or masked");
   return records + reader->blank_rows();
 }
 
@@ -143,6 +145,7 @@ void TaskData::KeepSample(int64_t size) {
   KeepAt(positions, choices_);
   KeepAt(positions, matches_);
   KeepAt(positions, indices_);
+  if (use_.is_quiet) return;
   std::string shown;
   for (int64_t draw = 0; draw < std::min(size, kMostShown); ++draw)
     shown += Format(" {}", indices_[draw]);
@@ -179,7 +182,7 @@ TaskData::TaskData(const TaskOptions& options, const TaskUse& use) : options_(op
   Require<UsageError>(!is_choice || (!options.pattern && !options.max_tokens),
                       "--pattern and the limit on a reply's tokens are for --task match");
   if (options.pattern) pattern_.emplace(*options.pattern, /*anchored=*/false);
-  const std::vector<DataFile> files = FindQuestions(options, use, /*is_quiet=*/false);
+  const std::vector<DataFile> files = FindQuestions(options, use, use.is_quiet);
   Require<UsageError>(!options.labels || (is_choice && files.size() == 1),
                       "--labels is for --task choice, with one file of questions");
   int64_t records = 0;
@@ -189,14 +192,33 @@ TaskData::TaskData(const TaskOptions& options, const TaskUse& use) : options_(op
             "{} is running text, but a task needs records, as in JSONL or CSV", file.path.string());
     records += is_choice ? ReadChoices(file, records, bad) : ReadMatches(file, records, bad);
   }
-  bad.Report();
+  if (!use.is_quiet) bad.Report();
   Require(!choices_.empty() || !matches_.empty(), "{} has no questions",
           options.paths.front().string());
   if (!is_choice && !pattern_ && std::ranges::all_of(matches_, EndsAsInGsm8k)) {
-    Log("the answers end as GSM8K's do, so the last numbers are compared");
+    if (!use.is_quiet) Log("the answers end as GSM8K's do, so the last numbers are compared");
     pattern_.emplace(std::string(kNumberPattern), /*anchored=*/false);
   }
+  if (!is_choice) kind_ = KindOfAnswers(matches_, pattern_);
   if (options.limit) KeepSample(*options.limit);
+}
+
+uint64_t TaskData::Fingerprint() const {
+  Hasher hasher;
+  hasher.Add(options_.pattern.value_or("")).Add(options_.max_tokens.value_or(0));
+  for (const ChoiceQuestion& question : choices_)
+    hasher.Add(ToJsonLine({question.prompt, question.choices, question.label}));
+  for (const MatchQuestion& question : matches_)
+    hasher.Add(ToJsonLine({Json(question.chat.messages), Json(question.chat.tools)}));
+  return hasher.digest();
+}
+
+void TaskData::KeepFewToShow() {
+  constexpr int64_t kQuestions = 3;
+  constexpr int64_t kTokens = 64;
+  KeepSample(kQuestions);
+  options_.max_tokens = kTokens;
+  pattern_.reset();
 }
 
 Task TaskData::For(const Tokenizer& tokenizer, const std::function<ChatFormat()>& format,
@@ -213,9 +235,12 @@ Task TaskData::For(const Tokenizer& tokenizer, const std::function<ChatFormat()>
     return MakeChoiceTask(choices_, tokenizer, limits,
                           as_replies ? std::optional(format()) : std::nullopt);
   }
-  return MakeMatchTask(
-      matches_, tokenizer, format(),
-      {.pattern = pattern_, .max_tokens = options_.max_tokens, .generation = generation}, limits);
+  return MakeMatchTask(matches_, tokenizer, format(),
+                       {.kind = kind_,
+                        .pattern = pattern_,
+                        .max_tokens = options_.max_tokens,
+                        .generation = generation},
+                       limits);
 }
 
 }  // namespace lapidary

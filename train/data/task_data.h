@@ -20,6 +20,7 @@ struct TaskUse {
   Purpose purpose = Purpose::kTest;
   bool parse_special = false;
   std::string system_prompt;  // For the chats that have none.
+  bool is_quiet = false;      // The files have been read before, and what they hold was said then.
 };
 
 // A task's questions, as text.
@@ -34,6 +35,13 @@ class TaskData {
 
   // Of each question's record among those of all the files, from 0.
   const std::vector<int64_t>& indices() const { return indices_; }
+  // That of all the files' questions, though only a sample may be asked.
+  AnswerKind kind() const { return kind_; }
+  // Of all that decides its figures, beside the model.
+  uint64_t Fingerprint() const;
+
+  // Keeps just a few matches, with short replies, for people to read.
+  void KeepFewToShow();
 
   // Matches use the chat format, and so do general records with choices if `is_chat_model`.
   // `generation` is greedy, and either kind of task obeys its should_stop.
@@ -52,6 +60,7 @@ class TaskData {
   std::vector<MatchQuestion> matches_;
   std::vector<int64_t> indices_;
   std::optional<Regex> pattern_;
+  AnswerKind kind_ = AnswerKind::kChoice;
 };
 
 }  // namespace lapidary

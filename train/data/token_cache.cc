@@ -143,6 +143,12 @@ Document TokenCache::document(int64_t index) const {
               entry.first_word + label_offset + entry.tokens <= summary_.words,
           "the token cache is damaged; delete its .tokens and .index files");
   const std::span<const int32_t> words = Elements<int32_t>(*words_).subspan(entry.first_word);
+  if (kind == DocumentKind::kClassified) {
+    return {.kind = kind,
+            .ids = words.first(entry.tokens),
+            .labels = words.subspan(entry.tokens + 1, words[entry.tokens]),
+            .positions = entry.tokens};
+  }
   return {.kind = kind,
           .ids = words.first(entry.tokens),
           .labels = words.subspan(label_offset, IsText(kind) ? 0 : entry.tokens),

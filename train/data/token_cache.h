@@ -20,7 +20,7 @@ namespace lapidary {
 struct Document {
   DocumentKind kind;
   std::span<const int32_t> ids;
-  std::span<const int32_t> labels;
+  std::span<const int32_t> labels;  // Of a text to classify, the bits of its answer.
   // The inputs that it has as a whole, each with a token to follow: text is fed BOS first, if the
   // tokenizer has one, and otherwise the first token is never a target.
   int64_t positions;

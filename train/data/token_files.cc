@@ -1,10 +1,12 @@
 #include "train/data/token_files.h"
 
 #include <algorithm>
+#include <bit>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "evals/classifier.h"
 #include "train/data/pass_progress.h"
 #include "train/data/tally.h"
 #include "util/error.h"
@@ -110,7 +112,9 @@ class Writer {
     }
     Record record =
         corpus_->Parse({.file = task.file, .content = task.content, .place = task.place});
-    if (record.chat) {
+    if (record.answers) {
+      TokenizeClassified(record, task);
+    } else if (record.chat) {
       TokenizeChat(record, task);
     } else if (record.input_ids.empty()) {
       task.kind = DocumentKind::kTextRecord;
@@ -124,6 +128,16 @@ class Writer {
       task.examples.push_back(
           {.input_ids = std::move(record.input_ids), .labels = std::move(record.labels)});
     }
+  }
+
+  void TokenizeClassified(const Record& record, Task& task) const {
+    task.kind = DocumentKind::kClassified;
+    task.text_bytes = std::ssize(record.text);
+    Example& example = task.examples.emplace_back();
+    example.input_ids = EncodeToClassify(*tokenizer_, record.text, corpus_->parse_special());
+    const std::vector<float> answer = corpus_->labels().AnswerOf(record);
+    example.labels = {static_cast<int32_t>(answer.size())};
+    for (const float value : answer) example.labels.push_back(std::bit_cast<int32_t>(value));
   }
 
   void TokenizeChat(const Record& record, Task& task) const {
@@ -198,7 +212,8 @@ class Writer {
   }
 
   void WriteExample(const Task& task, const Example& example) {
-    const auto& [ids, labels] = example;
+    const std::vector<int32_t>& ids = example.input_ids;
+    const std::vector<int32_t>& labels = example.labels;
     if (task.starts_document) {
       entry_ = {.first_word = summary_.words, .tokens = 0, .kind = static_cast<int64_t>(task.kind)};
     }

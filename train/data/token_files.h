@@ -18,10 +18,18 @@ inline constexpr int64_t kTokenFilesVersion = 4;
 
 struct TokenFilePaths {
   std::filesystem::path words;  // int32: each document's ids, then its labels if it has its own.
+  // After a text to classify come the length of its answer, and that answer in fp32.
   std::filesystem::path index;  // A DocumentEntry for each document.
 };
 
-enum class DocumentKind : uint8_t { kRunningText, kTextRecord, kIds, kIdsWithLabels, kChat };
+enum class DocumentKind : uint8_t {
+  kRunningText,
+  kTextRecord,
+  kIds,
+  kIdsWithLabels,
+  kChat,
+  kClassified
+};
 
 constexpr bool IsText(DocumentKind kind) {
   return kind == DocumentKind::kRunningText || kind == DocumentKind::kTextRecord;

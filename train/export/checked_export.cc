@@ -60,7 +60,7 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
   int64_t scored = 0;
   for (int64_t index = 0; index < std::min(dataset.size(), kMostExamples) && scored < kScored;
        ++index) {
-    const auto [ids, labels] = dataset.At(Random(0).Shuffled(dataset.size(), index));
+    const auto [ids, labels, answer] = dataset.At(Random(0).Shuffled(dataset.size(), index));
     const auto first = std::find_if(labels.begin() + 1, labels.end(),
                                     [](int32_t label) { return label != kUnscored; });
     const auto count = std::min<int64_t>(
@@ -68,6 +68,17 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
     const int64_t fed = first - labels.begin() + count - 1;
     probes.push_back({.tokens = {ids.begin(), ids.begin() + fed}, .scored = count});
     scored += count;
+  }
+  return probes;
+}
+
+// A classifier can write no text to be compared on, so it gets random tokens.
+std::vector<Probe> RandomProbes(int64_t vocab_size, int64_t capacity, const Random& random) {
+  std::vector<Probe> probes(4, {.scored = std::min(capacity, Probe::kMaxScored)});
+  uint64_t draw = 0;
+  for (Probe& probe : probes) {
+    while (std::ssize(probe.tokens) < probe.scored)
+      probe.tokens.push_back(static_cast<int32_t>(random.Below(vocab_size, draw++)));
   }
   return probes;
 }
@@ -122,10 +133,19 @@ Predictions PredictWithoutAdapter(Context& context, const Model& model, const Mo
   return predictions;
 }
 
+// What a merged model is written with.
+std::vector<Parameter> MergedParameters(const Model& model) {
+  std::vector<Parameter> parameters = model.parameters();
+  std::erase_if(parameters, [](const Parameter& parameter) {
+    return parameter.is_adapter() && parameter.kind != Parameter::Kind::kScore;
+  });
+  return parameters;
+}
+
 // Of a merged model.
 void Round(Context& context, const Model& model, const LoraConfig& lora,
            const ExportFormat& format) {
-  for (const Parameter& parameter : model.base_parameters()) {
+  for (const Parameter& parameter : MergedParameters(model)) {
     format.rounding(parameter).Apply(context, parameter.value);
   }
   ClearAdapters(context, model, lora);  // Its trainable rows take the rounded values too.
@@ -152,7 +172,12 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   auto& [probes, trained, rounded, base] = expected;
   int64_t capacity = std::min(format.context_length, kLongestProbe);
   std::vector<std::vector<int32_t>> prompts;
-  if (options.data.empty()) {
+  if (source.config.classifier.present()) {
+    Require<UsageError>(
+        options.data.empty(),
+        "a classifier's export is checked without --data: measure it with lapidary eval");
+    probes = RandomProbes(source.config.vocab_size, capacity, Random(options.seed));
+  } else if (options.data.empty()) {
     prompts = DefaultPrompts(source, capacity);
     const auto longest = std::ranges::max(prompts, {}, &std::vector<int32_t>::size);
     capacity = std::min(capacity, std::ssize(longest) + Probe::kMaxScored);
@@ -190,7 +215,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   } else {
     rounded = trained;
   }
-  format.write(context, model.base_parameters());
+  format.write(context, MergedParameters(model));
   const auto is_exact = [&](const Parameter& parameter) {
     return format.rounding(parameter).dtype == parameter.value.dtype;
   };

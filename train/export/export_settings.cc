@@ -34,6 +34,18 @@ RunFacts RunFactsOf(const ModelSource& source) {
   return ReadRunFacts(source.adapter.empty() ? source.base.folder : source.adapter);
 }
 
+void WriteUsage(const ModelSource& source, std::optional<DType> base_dtype,
+                const std::filesystem::path& folder) {
+  const RunFacts run = RunFactsOf(source);
+  RunFacts facts = {.base_dtype = base_dtype, .trained_on_chats = run.trained_on_chats};
+  if (source.config.classifier.present()) {
+    facts.prompt_column = run.prompt_column;
+    facts.label_column = run.label_column;
+    facts.label_separator = run.label_separator;
+  }
+  WriteJsonFile(folder / kRunRecordFile, {{"seq_len", run.seq_len}, {kRunFactsKey, ToJson(facts)}});
+}
+
 ExportSettings ExportSettings::Of(const ModelSource& source) {
   const RunFacts facts = RunFactsOf(source);
   return {.system_prompt = facts.system_prompt.value_or(""), .trained_length = facts.seq_len};

@@ -14,6 +14,10 @@ namespace lapidary {
 // Of the adapter's run, or without one, of the model's.
 RunFacts RunFactsOf(const ModelSource& source);
 
+// Says how to run the model, without the command or the names of the data.
+void WriteUsage(const ModelSource& source, std::optional<DType> base_dtype,
+                const std::filesystem::path& folder);
+
 // What a model's run knew, and an export must carry in its own files.
 struct ExportSettings {
   static ExportSettings Of(const ModelSource& source);

@@ -97,6 +97,8 @@ fs::path ModelfilePath(const fs::path& gguf) { return gguf.string() + ".Modelfil
 
 ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& trained,
                         const ExportOptions& options) {
+  Require<UsageError>(!trained.config.classifier.present(),
+                      "llama.cpp cannot run this classifier: use --format hf, or lapidary predict");
   const ExportSettings settings = ExportSettings::Of(trained);
   const ModelSource source = settings.Lengthened(trained);
   const fs::path& out = options.out;

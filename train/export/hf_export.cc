@@ -1,63 +1,16 @@
 #include "train/export/hf_export.h"
 
-#include <sys/stat.h>
-
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "evals/run_facts.h"
 #include "train/export/export_settings.h"
+#include "train/export/new_folder.h"
 #include "util/error.h"
-#include "util/io/temporary_folders.h"
 
 namespace lapidary {
-namespace {
 
 namespace fs = std::filesystem;
-
-dev_t DeviceOf(const fs::path& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) FailOnFile("read", path);
-  return status.st_dev;
-}
-
-// The real place of --out, which one rename must be able to fill.
-fs::path ResolveTarget(const fs::path& out) {
-  fs::path target = fs::weakly_canonical(fs::absolute(out));
-  if (!target.has_filename()) target = target.parent_path();
-  if (!fs::exists(fs::symlink_status(target))) return target;
-  Require(fs::is_directory(target) && fs::is_empty(target),
-          "--out {} already exists: name a new or empty folder", out.string());
-  Require(!fs::equivalent(target, ".") && DeviceOf(target) == DeviceOf(target.parent_path()),
-          "--out {} is the current folder or a mount point: name a new folder inside it",
-          out.string());
-  return target;
-}
-
-// Appears at --out whole, or not at all.
-class NewFolder {
- public:
-  explicit NewFolder(const fs::path& out) : target_(ResolveTarget(out)), staging_(target_) {
-    if (fs::exists(target_)) fs::permissions(staged(), fs::status(target_).permissions());
-  }
-
-  const fs::path& staged() const { return staging_.path(); }
-  void Commit() const { Rename(staged(), target_); }
-
- private:
-  fs::path target_;
-  StagingFolder staging_;
-};
-
-// How to run the model, without the command or the names of the data.
-void WriteUsage(const ModelSource& source, std::optional<DType> base_dtype,
-                const fs::path& folder) {
-  const RunFacts run = RunFactsOf(source);
-  const RunFacts facts = {.base_dtype = base_dtype, .trained_on_chats = run.trained_on_chats};
-  WriteJsonFile(folder / kRunRecordFile, {{"seq_len", run.seq_len}, {kRunFactsKey, ToJson(facts)}});
-}
-
-}  // namespace
 
 ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const ModelSource& trained,
                                    const ExportOptions& options) {
@@ -72,7 +25,8 @@ ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const Mod
     SaveHfWeights(context, source.config, parameters, options.dtype, staged);
     settings.WriteTextFiles(source, staged);
     WriteTunedHfConfig(source.config, options.dtype, source.generation_folder(), staged);
-    if (RunFactsOf(source).trained_on_chats.value_or(false)) WriteUsage(source, {}, staged);
+    if (RunFactsOf(source).trained_on_chats.value_or(false) || source.config.classifier.present())
+      WriteUsage(source, {}, staged);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
     LoadHfWeights(context, model.config(), model.parameters(), staged);
@@ -92,8 +46,8 @@ void ExportAdapter(const ModelSource& source, const fs::path& out) {
   Require(!source.adapter.empty(),
           "--model {} is a whole model, and has no adapter: use --format hf", source.base.name);
   const NewFolder folder(out);
-  for (const char* name :
-       {kAdapterConfigFile, kAdapterWeightsFile, kGenerationConfigFile, kBasePinFile}) {
+  for (const char* name : {kAdapterConfigFile, kAdapterWeightsFile, kClassifierConfigFile,
+                           kGenerationConfigFile, kBasePinFile}) {
     if (!fs::exists(source.adapter / name)) continue;
     WriteFileAtomically(folder.staged() / name, MappedFile(source.adapter / name).text());
   }

@@ -37,7 +37,8 @@ Optimizer::Optimizer(Context& context, const Model& model, const OptimizerOption
   for (const Parameter& parameter : model.parameters()) {
     if (!parameter.gradient.present()) continue;
     const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable &&
-                           parameter.kind != Parameter::Kind::kRows;
+                           parameter.kind != Parameter::Kind::kRows &&
+                           parameter.kind != Parameter::Kind::kScore;
     Slot slot = {.parameter = &parameter,
                  .rows = sharding_.OwnRowsOf(parameter.name),
                  .rule = options_.rule == Rule::kMuon && !is_hidden ? Rule::kAdamW : options_.rule};
@@ -224,6 +225,10 @@ void Optimizer::Apply(Context& context, std::span<const Slot> slots,
     if (slot.parameter->is_vector() || slot.parameter->kind == Parameter::Kind::kRows)
       step.settings.weight_decay = 0;
     if (slot.parameter->is_vector()) step.settings.learning_rate *= options_.vector_lr_scale;
+    if (slot.parameter->kind == Parameter::Kind::kScore) {
+      step.settings.learning_rate *= options_.score_lr_scale;
+      step.settings.weight_decay = 0;
+    }
     if (slot.rule == Rule::kMuon) {
       muon.push_back({.step = step, .momentum = slot.mean});
     } else if (slot.rule == Rule::kSgd) {

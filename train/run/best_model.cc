@@ -1,5 +1,6 @@
 #include "train/run/best_model.h"
 
+#include <cmath>
 #include <utility>
 
 #include "train/run/checkpoint.h"
@@ -9,11 +10,33 @@
 namespace lapidary {
 
 BestModel::BestModel(const Learner& learner, std::filesystem::path folder,
-                     uint64_t data_fingerprint)
-    : learner_(learner), folder_(std::move(folder)), data_fingerprint_(data_fingerprint) {
+                     uint64_t data_fingerprint, bool goes_by_task)
+    : learner_(learner),
+      folder_(std::move(folder)),
+      data_fingerprint_(data_fingerprint),
+      goes_by_task_(goes_by_task) {
   learner.ranks().OnMainRank([&] { Find(); });
   step_ = learner.ranks().AllGather(step_)[0];
-  loss_ = learner.ranks().AllGather(loss_)[0];
+  merit_ = learner.ranks().AllGather(merit_)[0];
+}
+
+bool BestModel::Merit::Beats(const Merit& other) const {
+  const bool scores_differ = score != kNoScore && other.score != kNoScore && score != other.score;
+  return scores_differ ? score > other.score : loss < other.loss;
+}
+
+BestModel::Merit BestModel::MeritOf(const Evaluation& evaluation) const {
+  Merit merit;
+  if (evaluation.validation) {
+    if (!std::isfinite(evaluation.validation->loss())) return merit;
+    merit.loss = evaluation.validation->loss();
+  }
+  if (goes_by_task_ && evaluation.task) merit.score = evaluation.task->metric();
+  return merit;
+}
+
+bool BestModel::Beats(const Evaluation& evaluation) const {
+  return step_ > 0 && merit_.Beats(MeritOf(evaluation));
 }
 
 void BestModel::Find() {
@@ -26,18 +49,25 @@ void BestModel::Find() {
     }
     const CheckpointLabel label = CheckpointLabel::Of(SafetensorsFile(file));
     const Json notes = ParseJson(label.notes, file.string());
-    if (notes.at("data") != data_fingerprint_ || notes.at("val_loss") >= loss_) continue;
+    Merit merit;
+    merit.score = notes.value("task_score", merit.score);
+    merit.loss = notes.value("val_loss", merit.loss);
+    if (notes.at("data") != data_fingerprint_ || !IsImprovedBy(merit)) continue;
     step_ = label.step;
-    loss_ = notes.at("val_loss");
+    merit_ = merit;
   }
 }
 
-void BestModel::Offer(int64_t step, double loss) {
-  if (loss >= loss_) return;
-  const Json notes = {{"val_loss", loss}, {"data", data_fingerprint_}};
+void BestModel::Offer(int64_t step, const Evaluation& evaluation) {
+  const Merit merit = MeritOf(evaluation);
+  Json notes;
+  if (merit.score != Merit::kNoScore) notes["task_score"] = merit.score;
+  if (std::isfinite(merit.loss)) notes["val_loss"] = merit.loss;
+  if (notes.empty() || !IsImprovedBy(merit)) return;
+  notes["data"] = data_fingerprint_;
   SaveCheckpoint(learner_, CheckpointKind::kBest, {.step = step, .notes = notes.dump()}, folder_);
   step_ = step;
-  loss_ = loss;
+  merit_ = merit;
 }
 
 void BestModel::Load() const {
@@ -50,7 +80,7 @@ void BestModel::Discard() {
     for (const auto& file : ListCheckpoints(folder_, CheckpointKind::kBest)) Remove(file);
   });
   step_ = 0;
-  loss_ = std::numeric_limits<double>::infinity();
+  merit_ = {};
 }
 
 }  // namespace lapidary

@@ -9,6 +9,7 @@
 #include "backprop/formats/peft.h"
 #include "evals/generation/chat_model.h"
 #include "train/run/agreement.h"
+#include "train/run/classifier_run.h"
 #include "train/run/model_export.h"
 #include "train/run/tuned_rows.h"
 #include "util/error.h"
@@ -31,8 +32,8 @@ Json FindEos(const ModelSource& source, const TextCodec& codec) {
 }
 
 Json FindRows(const ModelSource& source, const TextCodec& codec, const LoraConfig& lora,
-              const TokenCache& tokens) {
-  if (!lora.present()) return Json::object();
+              const TokenCache& tokens, bool classifies) {
+  if (!lora.present() || classifies) return Json::object();
   const int64_t vocab_size = TunedVocabSize(source, codec);
   tokens.RequireIdsBelow(vocab_size);
   const LoraConfig chosen =
@@ -57,12 +58,16 @@ uint64_t FingerprintOf(const ModelSource& source) {
 }
 
 Json DescribeRequest(FinetuneOptions options, const ModelSource& source, const TextCodec& codec,
-                     const LoraConfig& lora) {
+                     const LoraConfig& lora, const ClassifierConfig& classifier) {
   Json request = OptionsToRecord(OptionTable::Of(options));
   request["--model"] = {{"fingerprint", FingerprintOf(source)}};
   request["--lora-rank"] = lora.rank;
   if (codec.tokenizer) request["the tokenizer"] = {{"fingerprint", codec.tokenizer->fingerprint()}};
   if (codec.format) request["the chat template"] = {{"fingerprint", codec.format->fingerprint()}};
+  if (classifier.present()) {
+    request["the labels"] = {
+        {"fingerprint", Hasher().Add(Json(classifier.labels).dump()).digest()}};
+  }
   if (lora.present()) {
     request["--lora-alpha"] = lora.alpha;
     request["--lora-dropout"] = lora.dropout;
@@ -92,6 +97,11 @@ void LoadWeights(Learner& learner, const ModelSource& source, const TextCodec& c
   }
   if (resumed) return;
   learner.optimizer().Assign(context, [&](std::span<const Parameter> parameters) {
+    if (const ClassifierConfig& classifier = learner.shape().config.classifier;
+        classifier.present()) {
+      StartClassifierHead(context, parameters.back(), classifier, source);
+      parameters = parameters.first(parameters.size() - 1);
+    }
     if (!lora.present()) {
       LoadHfWeights(context, source.base_config, parameters, source.base.folder);
     } else if (source.adapter.empty()) {
@@ -194,15 +204,18 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
   LoraConfig lora = ResolveLora(options.lora, source.config.family, source.lora);
   if (lora.present() && source.adapter.empty() && !source.made.empty())
     communicators.hosts.MainRankFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
+  const ClassifierConfig& classifier = corpus.labels().classifier();
+  CheckClassifierOptions(options, source);
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
   communicators.hosts.RunWithHeartbeat(
-      [&] { request = DescribeRequest(options, source, codec, lora); });
+      [&] { request = DescribeRequest(options, source, codec, lora, classifier); });
   TrainingRun run(backend, pool, options, corpus, request, communicators, clock);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
   ModelConfig config = TunedConfig(source, codec);
+  if (classifier.present()) config = AsClassifier(config, classifier, codec.tokenizer.value());
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
@@ -214,7 +227,8 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
     run.Tokenize(codec);
   });
   communicators.hosts.RunWithHeartbeat([&] {
-    if (!resumed) findings.update(FindRows(source, codec, lora, run.train_tokens()));
+    if (!resumed)
+      findings.update(FindRows(source, codec, lora, run.train_tokens(), classifier.present()));
     lora.embedding_rows = findings.value(kEmbeddingRowsKey, std::vector<int32_t>());
     lora.head_rows = findings.value(kHeadRowsKey, std::vector<int32_t>());
     if (lora.has_rows()) run.CheckDevice(config, lora, 1);  // Rows take paths of their own.
@@ -241,14 +255,20 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
       config, lora, seq_len, findings,
       {.choose_hyperparameters =
            [&](const HyperparameterOptions& asked, const Epoch& epoch) {
-             return ChooseFinetuningHyperparameters(asked, config, lora.present(), epoch);
+             Hyperparameters chosen =
+                 ChooseFinetuningHyperparameters(asked, config, lora.present(), epoch);
+             chosen.score_lr_scale = ScoreRateScale(lora, corpus.labels());
+             return chosen;
            },
        .most_epochs = kMostFinetuningEpochs,
        .start = start,
        .save =
            [&](const Learner& learner, std::span<const Parameter> masters, bool is_current) {
-             return ExportTunedModel(learner, masters, source, run.train_tokens(),
-                                     options.save_dtype, options.out, is_current);
+             const Arena::Scope scope(learner.context().arena());
+             std::vector<Parameter> saved(masters.begin(), masters.end());
+             if (classifier.present()) Calibrate(learner, run.validation_data(), saved.back());
+             return ExportTunedModel(learner, saved, source, run.train_tokens(), options.save_dtype,
+                                     options.out, is_current);
            },
        .base = source.base.name});
 }

@@ -27,6 +27,7 @@ template <typename AnyHyperparameters, typename Visit>
 void ForEachOptionalField(AnyHyperparameters& hyperparameters, const Visit& visit) {
   visit("even_batches", hyperparameters.even_batches);
   visit("vector_lr_scale", hyperparameters.vector_lr_scale);
+  visit("score_lr_scale", hyperparameters.score_lr_scale);
 }
 
 bool UsesSgd(const HyperparameterOptions& options) {
@@ -130,8 +131,10 @@ Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& opt
       ChooseLength(options, epoch, std::min(root / 6, 128.0),
                    std::clamp(std::round(100 / root), 1.0, 3.0), schedule);
   // Adam moves every element alike, so a layer's output moves in proportion to its width.
-  const double adamw_lr =
-      (with_lora ? 0.5 : 0.05) / static_cast<double>(std::max<int64_t>(config.width, 64));
+  // A classifier has more to change, and no writing to spoil.
+  const double boldness = config.classifier.present() ? 2 : 1;
+  const double adamw_lr = boldness * (with_lora ? 0.5 : 0.05) /
+                          static_cast<double>(std::max<int64_t>(config.width, 64));
   hyperparameters.lr = options.lr.value_or(UsesSgd(options) ? 0.01 : adamw_lr);
   hyperparameters.weight_decay = options.weight_decay.value_or(0);
   return hyperparameters;

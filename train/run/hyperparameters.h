@@ -28,6 +28,7 @@ struct Hyperparameters {
   // A record may lack the rest. Its run then began with these values.
   bool even_batches = false;
   double vector_lr_scale = 1;
+  double score_lr_scale = 1;
 
   Batching batching() const { return {.size = batch_size, .seed = seed, .is_even = even_batches}; }
 };

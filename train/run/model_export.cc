@@ -33,11 +33,14 @@ void WriteApart(const std::filesystem::path& folder, std::vector<const char*> na
 // Its weights are written too, but only those `names` are kept.
 void WriteAdapter(const Learner& learner, std::span<const Parameter> parameters,
                   const ModelSource& source, const TokenCache& trained_on, DType dtype,
-                  const std::filesystem::path& folder, const std::vector<const char*>& names) {
+                  const std::filesystem::path& folder, std::vector<const char*> names) {
   const ModelConfig& config = learner.shape().config;
   const AdapterInfo info = {.lora = learner.shape().lora,
                             .base_model = source.base.name,
-                            .base_revision = source.base.revision};
+                            .base_revision = source.base.revision,
+                            .classifier = config.classifier,
+                            .pad_id = config.pad_id};
+  if (config.classifier.present()) names.insert(names.begin(), kClassifierConfigFile);
   // A commit on the hub cannot change, but a folder can.
   if (source.base.revision.empty() && !std::filesystem::exists(folder / kBasePinFile))
     PinBase(source.base.folder, folder);

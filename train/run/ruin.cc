@@ -25,6 +25,8 @@ Losses MeasureLosses(const Learner& learner, const Dataset& train, const Evaluat
 
 void RefuseRuin(const Learner& learner, const Dataset& train, const Evaluation& evaluation,
                 const Losses& start, double learning_rate, bool keep_last) {
+  // A new head knows nothing, so there is nothing to lose, and a short run may well do worse.
+  if (learner.shape().config.classifier.present()) return;
   std::string validation_change;
   if (start.validation && evaluation.validation) {
     const double loss = evaluation.validation->loss();

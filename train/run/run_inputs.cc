@@ -36,6 +36,11 @@ Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraini
       .seed = options.hyperparameters.seed, .pretraining = pretraining, .run_folder = options.out};
   // Every validation of a fine-tune costs as much as training on half as many examples.
   if (!pretraining) use.default_val_bytes = 16 << 10;
+  // A classifier's gives one figure for each record, from which it is also calibrated.
+  if (!options.data.label_column.empty()) {
+    use.default_val_bytes = 32 << 10;
+    use.steady_records = 500;
+  }
   std::unique_ptr<Corpus> corpus;
   ranks.RunWithHeartbeat([&] {
     use.splits_plainly = SplitsPlainly(options.out);
@@ -66,8 +71,11 @@ RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::str
   for (const auto& path : options.data.val_data)
     facts.val_data.push_back(std::filesystem::absolute(path));
   facts.prompt_column = options.data.prompt_column;
+  if (facts.prompt_column.empty()) facts.prompt_column = corpus.labels().text_column();
   facts.response_column = options.data.response_column;
   facts.text_column = options.data.text_column;
+  facts.label_column = options.data.label_column;
+  facts.label_separator = options.data.label_separator;
   facts.trained_on_chats = corpus.has_chats();
   facts.system_prompt = corpus.stats().shared_system_prompt();
   return facts;

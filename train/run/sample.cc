@@ -30,7 +30,7 @@ std::string ContentOf(const OrderedJson& message) {
 
 std::optional<Sample> Sample::Choose(const Corpus& corpus, const TextCodec& codec,
                                      const ModelConfig& config, int64_t seq_len) {
-  if (!corpus.has_text() || !codec.tokenizer) return std::nullopt;
+  if (!corpus.has_text() || !codec.tokenizer || config.classifier.present()) return std::nullopt;
   Sample sample = {.tokenizer = *codec.tokenizer};
   sample.settings.stop_ids = config.eos_ids;
   if (!corpus.has_chats() || !codec.format) {

@@ -46,7 +46,7 @@ void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation) {
   if (step == steps || (!validation && !task)) return;  // The caller reports the last.
   Log("step {}/{}{}{}", step, steps,
       validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
-      task ? Format("  task accuracy {:.4f}", task->value()) : "");
+      task ? Format("  task {}", task->Describe()) : "");
 }
 
 // A step that is taken but not yet logged. If its evaluation is interrupted, this goes into the
@@ -215,8 +215,7 @@ class Loop {
     evaluation_ = Evaluate(learner_, data, is_interrupted_);
     if (!evaluation_) return false;
     const Evaluation& evaluation = *evaluation_;
-    if (evaluation.validation && step_ != hyperparameters_.steps)
-      outputs_.best.Offer(step_, evaluation.validation->loss());
+    if (step_ != hyperparameters_.steps) outputs_.best.Offer(step_, evaluation);
     LogEvaluation(step_, hyperparameters_.steps, evaluation);
     LogStep(taken, evaluation);
     return true;
@@ -226,9 +225,10 @@ class Loop {
     const auto& [validation, task, sample] = evaluation;
     Json metrics = taken.at("metrics");
     if (validation) metrics["val_loss"] = validation->loss();
-    if (task) metrics["task_accuracy"] = task->value();
+    if (task) metrics.update(task->ForRun());
     ReportStep(metrics);
     if (outputs_.monitor == nullptr) return;
+    if (task) outputs_.monitor->ShowTask(step_, *task);
     outputs_.monitor->Record(
         metrics, taken.at("seconds"),
         sample && outputs_.save_samples ? std::optional(sample->text) : std::nullopt);

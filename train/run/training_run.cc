@@ -4,8 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "backprop/objectives/classification.h"
 #include "train/run/agreement.h"
 #include "train/run/checkpoint.h"
+#include "train/run/classifier_run.h"
 #include "train/run/disk_plan.h"
 #include "train/step/device_check.h"
 #include "train/watch/run_monitor.h"
@@ -159,9 +161,11 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
                      .seq_len = seq_len,
                      .share_prefix = !tokens_.empty() && !train_tokens().all_text(),
                      .rank_info = communicators_.hosts.rank_info(),
-                     .task = task_ ? task_->shape : CacheShape{},
+                     .task = task_shape_,
                      .sample = sample_ ? sample_->shape() : CacheShape{}};
   shape.optimizer.vector_lr_scale = hyperparameters.vector_lr_scale;
+  shape.optimizer.score_lr_scale = hyperparameters.score_lr_scale;
+  shape.objective = UsualObjective(config);
   return ChooseMemoryPlan(backend_, shape, hyperparameters.batch_size, memory);
 }
 
@@ -183,14 +187,25 @@ void TrainingRun::Tokenize(const TextCodec& codec) {
 }
 
 // With the tokenizer and the template that the model will be saved with.
-Task TrainingRun::EncodeTask(const TaskData& data, const ModelConfig& config) const {
+void TrainingRun::SetTask(const TaskData& data, const ModelConfig& config) {
   const Tokenizer tokenizer = Tokenizer::Load(options_.out);
   GenerationSettings greedy;
   greedy.stop_ids = config.eos_ids;
   greedy.should_stop = [this] { return IsInterrupted(); };
-  return data.For(
+  Task task = data.For(
       tokenizer, [&] { return ChatFormat::Load(options_.out, tokenizer); }, greedy,
       options_.hyperparameters.seq_len.value_or(config.max_positions), corpus_.has_chats());
+  task_shape_ = task.shape;
+  examiner_ = Examiner::Of(std::move(task), data.kind(), data.Fingerprint());
+}
+
+void TrainingRun::RecordStart(const Learner& learner, const TrainingData& data,
+                              const Evaluation& before, bool is_tuned, RunRecord& record) const {
+  record.start_losses = MeasureLosses(learner, data.train, before);
+  // A model of plain text is not trained for its task, and is often near chance on it, so the
+  // figure would pick a step at random.
+  if (data.task != nullptr && (is_tuned || corpus_.has_chats()))
+    DecidingTask::Record(*data.task, before.task, record);
 }
 
 Hyperparameters TrainingRun::ChooseRecipe(const TrainingData& data, const Stages& stages,
@@ -232,7 +247,7 @@ void TrainingRun::CheckDisk(const Learner& learner, const Hyperparameters& hyper
   const DiskPlan disk(
       learner, options_.save_dtype.value_or(DType::kF32),
       /*saves_often=*/steps_done > 0 || comes_before_end(options_.loop.save_every.value_or(1)),
-      /*keeps_best=*/datasets_[1].size() > 0 &&
+      /*keeps_best=*/(datasets_[1].size() > 0 || examiner_) &&
           comes_before_end(StepsBetweenEvaluations(options_.loop, hyperparameters.steps)));
   Log("disk     {}", disk.Describe());
   communicators_.hosts.OnMainRank([&] { disk.RequireRoom(options_.out, folder_.checkpoints()); });
@@ -266,13 +281,15 @@ void TrainingRun::ShowSample(std::string_view heading, const Evaluation& evaluat
     sample_->Show(heading, evaluation.sample);
 }
 
-Evaluation TrainingRun::EvaluateStart(const Learner& learner, const TrainingData& data) const {
+Evaluation TrainingRun::EvaluateStart(const Learner& learner, TrainingData data,
+                                      bool is_tuned) const {
+  if (!is_tuned) data.sample = nullptr;
   // If that is interrupted, the loop will be too.
   Evaluation before =
       Evaluate(learner, data, [this] { return IsInterrupted(); }).value_or(Evaluation());
   ShowSample("before", before);
   if (before.validation) Log("validation loss before training {:.4f}", before.validation->loss());
-  if (before.task) Log("task accuracy before training {:.4f}", before.task->value());
+  if (before.task) Log("before training: task {}", before.task->Describe());
   return before;
 }
 
@@ -283,7 +300,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
     datasets_.emplace_back(tokens, seq_len);
   }
   datasets_[0].MixIn(stages.mixed_in_ids);
-  if (task_data_) task_ = EncodeTask(*task_data_, config);
+  if (task_data_) SetTask(*task_data_, config);
   sample_ = Sample::Choose(corpus_, codec_, config, seq_len);
   if (sample_) sample_->settings.should_stop = [this] { return IsInterrupted(); };
   // A fine-tune shows a sample before and after.
@@ -291,10 +308,15 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   const bool draws = sample_ && (is_tuned || options_.save_samples);
   std::optional<double> affordable_tokens;
   if (is_timed()) affordable_tokens = AffordableTokens(config, lora, stages);
+  const int64_t validation_stride = ChooseValidationStride(affordable_tokens);
+  if (config.classifier.present()) {
+    examiner_ = ClassifierExaminer(config.classifier, datasets_[1], validation_stride,
+                                   codec_.tokenizer.value());
+  }
   const TrainingData data = {.train = datasets_[0],
                              .validation = datasets_[1],
-                             .validation_stride = ChooseValidationStride(affordable_tokens),
-                             .task = task_ ? &*task_ : nullptr,
+                             .validation_stride = validation_stride,
+                             .task = examiner_ ? &*examiner_ : nullptr,
                              .sample = draws ? &*sample_ : nullptr};
   const std::optional<RunRecord>& earlier = resumed();
   const Hyperparameters hyperparameters = ChooseRecipe(data, stages, affordable_tokens);
@@ -303,6 +325,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
       .name = options_.out,
       .steps = hyperparameters.steps,
       .prompt = sample_ && options_.save_samples ? sample_->question : "",
+      .shows_examples = options_.save_samples,
       .settings = DescribeChoices(backend_, plan, hyperparameters, data, is_timed())};
   for (const auto& [heading, text] : description.settings) Log("{:<9}{}", heading, text);
   AddOptions(description, folder_.request(), options_);
@@ -327,10 +350,8 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   Evaluation before;
   std::optional<Pacer::Budget> budget;
   if (!earlier) {
-    TrainingData at_start = data;
-    if (!is_tuned) at_start.sample = nullptr;
     const double began = clock_();
-    before = EvaluateStart(learner, at_start);
+    before = EvaluateStart(learner, data, is_tuned);
     if (is_timed()) {
       const auto steps_per_epoch =
           static_cast<double>(data.train.StepsPerEpoch(hyperparameters.batch_size));
@@ -340,12 +361,12 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
       budget->warmup_steps = hyperparameters.warmup_steps;
       budget->warmup_is_guessed = !options_.hyperparameters.warmup_steps;
     }
-    record.start_losses = MeasureLosses(learner, data.train, before);
+    RecordStart(learner, data, before, is_tuned, record);
   }
   folder_.Record(record);
 
   RunResult result =
-      CompleteWatched(learner, data, stages, record, start, std::move(description), budget);
+      CompleteWatched(learner, data, stages, record, start, before, std::move(description), budget);
   result.before = before;
   if (!result.finished) return result;
 
@@ -365,8 +386,11 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
 
 RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& data,
                                        const Stages& stages, RunRecord& record,
-                                       const CheckpointLabel& start, RunDescription description,
+                                       const CheckpointLabel& start, const Evaluation& before,
+                                       RunDescription description,
                                        const std::optional<Pacer::Budget>& budget) const {
+  const DecidingTask deciding(record, data.task, communicators_.hosts);
+  description.task_before = before.task ? before.task->ForRun() : deciding.before();
   std::optional<RunMonitor> monitor;
   if (communicators_.hosts.rank_info().is_main()) {
     // A run that was stored with no facts saved its samples unasked.
@@ -389,7 +413,7 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
   }
   RunResult result;
   try {
-    result = Complete(learner, data, stages, record, start, monitor ? &*monitor : nullptr,
+    result = Complete(learner, data, stages, record, start, deciding, monitor ? &*monitor : nullptr,
                       pacer ? &*pacer : nullptr);
     Require(result.finished || std::ranges::none_of(tokens_, &TokenCache::has_changed),
             "something has written to the tokens in {}, so the run has stopped after step {}, "
@@ -404,25 +428,28 @@ RunResult TrainingRun::CompleteWatched(Learner& learner, const TrainingData& dat
     }
     throw;
   }
+  if (monitor && result.last.task) monitor->ShowTask(result.chosen_step, *result.last.task);
   if (monitor) monitor->WriteReport(result.finished ? RunState::kFinished : RunState::kStopped);
   return result;
 }
 
 RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, const Stages& stages,
                                 const RunRecord& record, const CheckpointLabel& start,
-                                RunMonitor* monitor, Pacer* pacer) const {
+                                const DecidingTask& deciding, RunMonitor* monitor,
+                                Pacer* pacer) const {
   const std::function<bool()> is_interrupted = [this] { return IsInterrupted(); };
-  BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint());
+  BestModel best(learner, folder_.checkpoints(), corpus_.fingerprint(), deciding.decides());
   // A finished run that is given more steps must not lose its model to a worse one.
   if (start.step > 0 && start.step == record.model_steps &&
       start.step < record.hyperparameters.steps) {
     const auto kept = Evaluate(learner,
                                {.train = data.train,
                                 .validation = data.validation,
-                                .validation_stride = data.validation_stride},
+                                .validation_stride = data.validation_stride,
+                                .task = data.task},
                                is_interrupted);
     if (!kept) return {.steps_done = start.step};
-    if (kept->validation) best.Offer(start.step, kept->validation->loss());
+    best.Offer(start.step, *kept);
   }
   LoopOptions loop = options_.loop;
   if (!loop.eval_every && record.hyperparameters.steps == record.first_steps)
@@ -438,7 +465,7 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
                       .chosen_step = steps_done};
   if (finished && !last) last = Evaluate(learner, data, is_interrupted);
   if (!finished || !last) return result;
-  const bool last_is_best = !last->validation || last->validation->loss() <= best.loss();
+  const bool last_is_best = !best.Beats(*last);
   if (!last_is_best && !options_.keep_last) {
     best.Load();
     result.chosen_step = best.step();
@@ -447,7 +474,8 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
   }
   result.last = *last;
   result.finished = true;
-  if (record.start_losses) {
+  // A model that grows sure of its answers may do its task better at a worse loss.
+  if (record.start_losses && !deciding.HasImproved(result.last)) {
     RefuseRuin(learner, data.train, result.last, *record.start_losses, record.hyperparameters.lr,
                options_.keep_last);
   }

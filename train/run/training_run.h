@@ -10,6 +10,7 @@
 #include "train/data/text_codec.h"
 #include "train/memory_plan.h"
 #include "train/options.h"
+#include "train/run/deciding_task.h"
 #include "train/run/pacer.h"
 #include "train/run/run_folder.h"
 #include "train/run/run_inputs.h"
@@ -79,6 +80,8 @@ class TrainingRun {
   const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
   const TokenCache& train_tokens() const { return tokens_.at(0); }
   const TokenCache& validation_tokens() const { return tokens_.at(1); }
+  // Only during Train.
+  const Dataset& validation_data() const { return datasets_.at(1); }
 
  private:
   MemoryOptions memory() const;
@@ -103,21 +106,23 @@ class TrainingRun {
   // Whether the run is to stop at once: because the job is asked to, or its tokens are no longer
   // whole.
   bool IsInterrupted() const;
-  // The next four are collective.
+  // The next five are collective.
   Pacer::Budget MeasureBudget(const Learner& learner, int64_t most_steps,
                               double validation_seconds) const;
-  Evaluation EvaluateStart(const Learner& learner, const TrainingData& data) const;
+  Evaluation EvaluateStart(const Learner& learner, TrainingData data, bool is_tuned) const;
+  void RecordStart(const Learner& learner, const TrainingData& data, const Evaluation& before,
+                   bool is_tuned, RunRecord& record) const;
   // Runs the steps that are left, and saves the model if they come to their end.
   RunResult Complete(Learner& learner, const TrainingData& data, const Stages& stages,
-                     const RunRecord& record, const CheckpointLabel& start, RunMonitor* monitor,
-                     Pacer* pacer) const;
+                     const RunRecord& record, const CheckpointLabel& start,
+                     const DecidingTask& deciding, RunMonitor* monitor, Pacer* pacer) const;
   // The same, with the logs and the report. A `budget` decides the record's length.
   RunResult CompleteWatched(Learner& learner, const TrainingData& data, const Stages& stages,
                             RunRecord& record, const CheckpointLabel& start,
-                            RunDescription description,
+                            const Evaluation& before, RunDescription description,
                             const std::optional<Pacer::Budget>& budget) const;
   void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
-  Task EncodeTask(const TaskData& data, const ModelConfig& config) const;
+  void SetTask(const TaskData& data, const ModelConfig& config);
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Hyperparameters& hyperparameters, const MemoryOptions& memory) const;
 
@@ -129,7 +134,8 @@ class TrainingRun {
   const RunOptions& options_;
   const Corpus& corpus_;
   std::optional<TaskData> task_data_;
-  std::optional<Task> task_;
+  CacheShape task_shape_;  // Of the decoder that the examiner needs, if any.
+  std::optional<Examiner> examiner_;
   TextCodec codec_;
   std::optional<Sample> sample_;
   RunFolder folder_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backprop/gradient_check.h"
+#include "backprop/objectives/classification.h"
 #include "ops/reference/backend.h"
 #include "train/step/shape_check.h"
 #include "util/error.h"
@@ -134,7 +135,8 @@ void RequireAgreementWithCpu(const ModelConfig& config, const LoraConfig& lora, 
     const LoraConfig adapters =
         lora.has_rows() ? WithSomeRows(Miniature(lora), model) : Miniature(lora);
     for (const auto& [name, error] : CheckAgainstReference(
-             model, device, dtype, 0, adapters, 0, model == round ? base_dtype : std::nullopt)) {
+             model, device, dtype, 0, adapters, 0, model == round ? base_dtype : std::nullopt,
+             *UsualObjective(model))) {
       Require(error <= tolerance,
               "{} computes a small test model wrongly: {} differs from the CPU's by {:.1e}, where "
               "{:g} is allowed. Train with --device cpu, and see lapidary gradcheck --device cuda",

@@ -13,7 +13,8 @@ double MeanKeysSeen(int64_t seq_len, int64_t window) {
 }
 
 double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, const LoraConfig& lora) {
-  auto weights = static_cast<double>(config.vocab_size * config.width);
+  auto weights =
+      static_cast<double>(config.classifier.present() ? 0 : config.vocab_size * config.width);
   auto others =
       static_cast<double>(Model::CountParameters(config, lora) - Model::CountParameters(config));
   for (const LayerConfig& layer : config.layers) {

@@ -3,47 +3,24 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "evals/tasks/task_figures.h"
+#include "train/watch/chart.h"
 #include "util/io/json.h"
 
 namespace lapidary {
-
-// Values by step, in bounded memory: whenever it has too many points, neighbours are averaged.
-class Curve {
- public:
-  static constexpr size_t kMaxPoints = 512;
-
-  struct Point {
-    double step = 0;
-    double value = 0;
-    int64_t count = 0;  // Of the values that it is the mean of.
-  };
-
-  void Add(int64_t step, double value);
-
-  const std::vector<Point>& points() const { return points_; }
-  double last() const { return last_; }
-
- private:
-  std::vector<Point> points_;
-  int64_t span_ = 1;  // The count of a full point.
-  double last_ = 0;
-};
-
-// An SVG element with the curves from step 0 to `steps`. Curve i has the class "line" and i. At
-// least one has a point.
-std::string DrawChart(std::span<const Curve* const> curves, int64_t steps, bool from_zero);
 
 // What a run is, in words.
 struct RunDescription {
   std::string name;
   int64_t steps = 0;
-  std::string prompt;  // Of the samples.
+  std::string prompt;           // Of the samples.
+  bool shows_examples = false;  // The task's worst, which quote records.
   std::vector<std::pair<std::string, std::string>> settings;
+  Json task_before = Json::object();  // As TaskFigures::ForRun gives them, if they are known.
 };
 
 enum class RunState : uint8_t { kTraining, kStopped, kFinished, kFailed };
@@ -55,6 +32,8 @@ class Report {
 
   // A line of one of the run's logs.
   void Add(const Json& record);
+  // In place of any earlier figures.
+  void ShowTask(int64_t step, const TaskFigures& task);
   void set_steps(int64_t steps) { run_.steps = steps; }
   std::string ToHtml(RunState state) const;
 
@@ -64,6 +43,7 @@ class Report {
   RunDescription run_;
   int64_t step_ = 0;
   std::map<std::string, Curve> curves_;
+  std::string task_section_;
   std::deque<std::pair<int64_t, std::string>> samples_;  // The newest few, newest first.
 };
 

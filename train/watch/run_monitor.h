@@ -42,6 +42,7 @@ class RunMonitor {
   void Record(const Json& metrics, double seconds, const std::optional<std::string>& sample);
   // Call before a checkpoint, so that metrics.jsonl is never behind it.
   void Sync() { metrics_.Sync(); }
+  void ShowTask(int64_t step, const TaskFigures& task) { report_.ShowTask(step, task); }
   void set_steps(int64_t steps) { report_.set_steps(steps); }
   void WriteReport(RunState state);
 

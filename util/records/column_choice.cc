@@ -5,7 +5,8 @@ namespace lapidary {
 
 bool MayBeUsed(std::string_view name, const ColumnOptions& options) {
   const std::string normal = NormalName(name);
-  for (const std::string* named : {&options.prompt, &options.response, &options.text}) {
+  for (const std::string* named :
+       {&options.prompt, &options.response, &options.text, &options.label}) {
     if (!named->empty() && NormalName(*named) == normal) return true;
   }
   return IsKnownColumn(name);
@@ -16,7 +17,7 @@ std::vector<bool> ChooseColumns(std::span<const std::string> names, const Column
   std::vector<bool> is_kept;
   size_t unused = 0;
   for (const std::string& name : names)
-    is_kept.push_back(MayBeUsed(name, options) || ++unused <= kMostUnused);
+    is_kept.push_back(options.keeps_all || MayBeUsed(name, options) || ++unused <= kMostUnused);
   return is_kept;
 }
 

@@ -40,6 +40,7 @@ constexpr auto kKnownUses = std::to_array<KnownUse>({
     {Use::kVerdict, "the verdict on the reply", " label kto_tag "},
     {Use::kArguments, "the template's arguments", " chat_template_kwargs "},
     {Use::kThinkingSwitch, "an argument of the template", " enable_thinking "},
+    {Use::kClass, "the label", ""},
     {Use::kMedia, "", " image images audio audios video videos "},
     {Use::kMetadata, "",
      " id idx index uuid doc_id unnamed:_0 index_level_0 url source dump path file_path filename "
@@ -91,6 +92,8 @@ class Recogniser {
     if (!options_->text.empty()) {
       std::ranges::fill(uses_, Use::kMetadata);
       Assign(options_->text, Use::kText, "text_column");
+    } else if (options_->classifies || !options_->label.empty()) {
+      ChooseTextToClassify();
     } else if (options_->any_named()) {
       ChooseNamedPair();
     } else {
@@ -126,6 +129,27 @@ class Recogniser {
     } else {
       Refuse("the columns are not those of a known shape");
     }
+  }
+
+  void ChooseTextToClassify() {
+    if (!options_->label.empty()) Assign(options_->label, Use::kClass, "label_column");
+    if (!options_->prompt.empty()) {
+      Assign(options_->prompt, Use::kPrompt, "prompt_column");
+      Require(options_->label.empty() || Has(Use::kClass), "{}",
+              WithOptionsSpelt("--prompt-column and --label-column must name different columns"));
+    }
+    for (const Use use : {Use::kText, Use::kInput}) {
+      if (!Has(Use::kPrompt)) Replace(use, Use::kPrompt);
+    }
+    for (Use& use : uses_) {
+      if (use != Use::kPrompt && use != Use::kClass && use != Use::kMetadata) use = Use::kIgnored;
+    }
+    if (!Has(Use::kPrompt)) Replace(Use::kIgnored, Use::kPrompt);
+    if (std::ranges::count(uses_, Use::kPrompt) == 1) return;
+    Fail(
+        "{}: it is unclear which column has the text to classify. The columns are {}. Name it with "
+        "{} NAME",
+        source_, AllNames(), SpellOption("prompt_column"));
   }
 
   void ChooseNamedPair() {
@@ -239,7 +263,8 @@ std::vector<Use> RecogniseColumns(std::span<const Column> columns, const ColumnO
 bool NamesAShape(std::span<const std::string> names, const ColumnOptions& options) {
   if (options.any_named()) {
     return std::ranges::all_of(
-        std::array{&options.prompt, &options.response, &options.text}, [&](const auto* named) {
+        std::array{&options.prompt, &options.response, &options.text, &options.label},
+        [&](const auto* named) {
           return named->empty() || std::ranges::count(names, NormalName(*named), NormalName) > 0;
         });
   }

@@ -14,13 +14,19 @@ struct ColumnOptions {
   std::string prompt;
   std::string response;
   std::string text;
+  std::string label;  // With it, a record is a text to classify, in `prompt`, and its answer.
+  std::string label_separator;
   // A "text" column is read as plain text whatever unknown columns stand beside it.
   bool any_metadata = false;
   // Without this, a prompt alone is a record too. It is a chat, unless it is only a text under the
   // name "prompt" or "text", or one that the user has named.
   bool needs_reply = true;
+  bool classifies = false;  // The record is a text to classify, though it has no label.
+  bool keeps_all = false;   // Otherwise a very wide table gives only the columns that may be used.
 
-  bool any_named() const { return !prompt.empty() || !response.empty() || !text.empty(); }
+  bool any_named() const {
+    return !prompt.empty() || !response.empty() || !text.empty() || !label.empty();
+  }
 };
 
 struct Column {
@@ -53,6 +59,7 @@ enum class Use : uint8_t {
   kVerdict,    // Whether the reply is a good one.
   kArguments,  // For the chat template.
   kThinkingSwitch,
+  kClass,  // What a classifier should say.
 };
 
 // One Use for each column. They make up one shape: ids, text, messages, or a prompt and a reply.

@@ -8,8 +8,10 @@
 
 #include "util/error.h"
 #include "util/example.h"
+#include "util/io/json_values.h"
 #include "util/records/chat_record.h"
 #include "util/records/messages.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -67,6 +69,55 @@ void ReadIdsAndLabels(Fields& fields, std::string_view source, Record& record) {
   }
 }
 
+// As pandas writes a list or an array of strings into a table.
+OrderedJson ParsePythonList(std::string_view text, std::string_view source) {
+  OrderedJson items = OrderedJson::array();
+  for (size_t at = 1;
+       (at = text.find_first_not_of(", \n", at)) != text.size() - 1 || text.back() != ']';) {
+    const bool is_quoted = at < text.size() && (text[at] == '\'' || text[at] == '"');
+    const size_t end = is_quoted ? text.find(text[at], at + 1) : std::string_view::npos;
+    Require(end != std::string_view::npos && text.find('\\') == std::string_view::npos,
+            "{}: the labels start like a list, but cannot be read as one: write it as JSON",
+            source);
+    items.push_back(text.substr(at + 1, end - at - 1));
+    at = end + 1;
+  }
+  return items;
+}
+
+// pandas writes 1 as 1.0 if its column has an empty cell, and RowWriter guards +1 as '+1.
+std::string_view AsFirstWritten(std::string_view label) {
+  if (label.starts_with('\'') && label.find_first_of("=+-@") == 1) label.remove_prefix(1);
+  const bool is_whole = label.size() > 2 && label.ends_with(".0") &&
+                        label.find_first_not_of("-0123456789") == label.size() - 2;
+  return is_whole ? label.substr(0, label.size() - 2) : label;
+}
+
+void ReadAnswers(Fields& fields, std::string_view separator, Record& record) {
+  const OrderedJson& cell = *fields.Find(Use::kClass);
+  OrderedJson items = ParseIfStructured(cell);
+  if (const auto* text = cell.get_ptr<const std::string*>();
+      items.is_null() && text != nullptr && text->starts_with("['"))
+    items = ParsePythonList(*text, fields.source());
+  if (items.is_null()) items = cell;
+  Require(!items.is_object(), "{}: the label is an object, but must be a text, a number or a list",
+          fields.source());
+  record.lists_answers = items.is_array() || !separator.empty();
+  if (!items.is_array()) items = OrderedJson::array({items});
+  std::vector<std::string>& answers = record.answers.emplace();
+  for (const OrderedJson& item : items) {
+    const std::string text = ReadText(item, fields.source());
+    for (size_t begin = 0, end = 0; end < text.size(); begin = end + separator.size()) {
+      end = separator.empty() ? text.size() : std::min(text.find(separator, begin), text.size());
+      const std::string_view label = Trimmed(std::string_view(text).substr(begin, end - begin));
+      if (!label.empty()) answers.emplace_back(AsFirstWritten(label));
+    }
+  }
+  std::ranges::sort(answers);
+  answers.erase(std::ranges::unique(answers).begin(), answers.end());
+  if (answers.empty() && !record.lists_answers) record.flaw = Flaw::kNoLabel;
+}
+
 // Whether the record has nothing that makes its prompt a chat, not even the column's name.
 bool IsBarePrompt(Fields& fields, const ColumnOptions& options) {
   const std::string name = fields.NameOf(Use::kPrompt);
@@ -100,7 +151,12 @@ Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
   Record record;
   record.shape = fields.DescribeShape();
   record.ignored_columns = fields.DescribeIgnored();
-  if (fields.Has(Use::kIds)) {
+  if (options.classifies || fields.Has(Use::kClass)) {
+    if (fields.Has(Use::kClass)) ReadAnswers(fields, options.label_separator, record);
+    record.text_column = fields.NameOf(Use::kPrompt);
+    record.text = fields.Read(Use::kPrompt, ReadText);
+    if (IsBlank(record.text)) record.flaw = Flaw::kEmpty;
+  } else if (fields.Has(Use::kIds)) {
     ReadIdsAndLabels(fields, source, record);
     if (record.input_ids.empty()) record.flaw = Flaw::kEmpty;
   } else if (fields.Has(Use::kText) || (!options.needs_reply && IsBarePrompt(fields, options))) {

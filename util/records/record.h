@@ -13,7 +13,7 @@
 namespace lapidary {
 
 // Why a record is of no use.
-enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply, kRejected };
+enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply, kRejected, kNoLabel };
 
 // One of: text, a chat, or ids with optional labels.
 struct Record {
@@ -21,6 +21,10 @@ struct Record {
   std::optional<Chat> chat;
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;  // Empty, or one for each id.
+  // If the text is to be classified: its labels, each once, and whether they were given as a list.
+  std::optional<std::vector<std::string>> answers;
+  bool lists_answers = false;
+  std::string text_column;
 
   Flaw flaw = Flaw::kNone;
   std::string shape;                // What its columns were taken for, in words.

@@ -70,20 +70,24 @@ std::string_view TextReader::Read(size_t bytes) {
       path_.string(), place, static_cast<uint8_t>(text[fault]));
 }
 
-std::vector<std::string> ReadLines(const std::filesystem::path& path) {
+void ForEachLine(const std::filesystem::path& path,
+                 const std::function<void(std::string_view)>& visit) {
   TextReader reader(path);
-  std::vector<std::string> lines;
-  while (reader.ByteAt(0) != TextReader::kEnd) {
+  for (int64_t line = 1; reader.ByteAt(0) != TextReader::kEnd; ++line) {
     size_t size = 0;
     for (int byte = 0;
          (byte = reader.ByteAt(size)) != TextReader::kEnd && byte != '\n' && byte != '\r';) {
       if (++size > kMaxRecordBytes)
-        Fail("{} line {} is longer than {} MiB", path.string(), lines.size() + 1,
-             kMaxRecordBytes >> 20);
+        Fail("{} line {} is longer than {} MiB", path.string(), line, kMaxRecordBytes >> 20);
     }
-    lines.emplace_back(reader.Read(size));
+    visit(reader.Read(size));
     reader.Read(1);
   }
+}
+
+std::vector<std::string> ReadLines(const std::filesystem::path& path) {
+  std::vector<std::string> lines;
+  ForEachLine(path, [&](std::string_view line) { lines.emplace_back(line); });
   return lines;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -26,6 +27,8 @@ class BadItem : public Error {
 };
 
 // As a TextReader reads them, without their newlines.
+void ForEachLine(const std::filesystem::path& path,
+                 const std::function<void(std::string_view)>& visit);
 std::vector<std::string> ReadLines(const std::filesystem::path& path);
 
 // Streams a text file of any size as UTF-8, with LF for CRLF. A returned view lasts until the next

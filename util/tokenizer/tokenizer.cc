@@ -8,12 +8,12 @@
 
 #include "util/error.h"
 #include "util/hash.h"
-#include "util/io/file.h"
 #include "util/io/json.h"
 #include "util/tokenizer/bpe.h"
 #include "util/tokenizer/pre_tokenizer.h"
 #include "util/tokenizer/segmenter.h"
 #include "util/tokenizer/tokenizer_edits.h"
+#include "util/tokenizer/tokenizer_files.h"
 #include "util/tokenizer/tokenizer_json.h"
 #include "util/tokenizer/word_encoder.h"
 #include "util/utf8.h"
@@ -106,22 +106,6 @@ TokenizerConfig ReadTokenizerConfig(const TokenizerFiles& files,
           .portable_json = ToPortableJson(std::move(config), named, definition.pipeline)};
 }
 
-// In the order of kTokenizerFileNames.
-constexpr std::array kFileContents = {
-    &TokenizerFiles::tokenizer_model, &TokenizerFiles::added_tokens_json,
-    &TokenizerFiles::special_tokens_map_json, &TokenizerFiles::tokenizer_config_json,
-    &TokenizerFiles::tokenizer_json};
-static_assert(kFileContents.size() == kTokenizerFileNames.size());
-
-std::string WithSpaces(std::string_view spelling) {
-  std::string text;
-  for (size_t at = 0; (at = spelling.find(kSpaceMark)) != std::string_view::npos;) {
-    text.append(spelling.substr(0, at)).push_back(' ');
-    spelling.remove_prefix(at + kSpaceMark.size());
-  }
-  return text.append(spelling);
-}
-
 }  // namespace
 
 struct Tokenizer::Model : TokenizerDefinition {
@@ -200,16 +184,7 @@ Tokenizer::Tokenizer(TokenizerFiles files, const std::filesystem::path& folder)
                                            (folder / "tokenizer.json").string())) {}
 
 Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  Require(std::filesystem::exists(folder / "tokenizer.json", ignored),
-          "text needs a tokenizer, but {} is not a folder that holds a tokenizer.json",
-          folder.string());
-  TokenizerFiles files;
-  for (size_t file = 0; file < kFileContents.size(); ++file) {
-    const std::filesystem::path path = folder / kTokenizerFileNames[file];
-    if (std::filesystem::exists(path)) files.*kFileContents[file] = ReadFile(path);
-  }
-  return {std::move(files), folder};
+  return {ReadTokenizerFiles(folder), folder};
 }
 
 Tokenizer Tokenizer::WithTokens(std::span<const std::string> tokens) const {
@@ -236,12 +211,7 @@ Tokenizer Tokenizer::WithEos(int32_t id) const {
 }
 
 void Tokenizer::Save(const std::filesystem::path& folder) const {
-  CreateFolder(folder);
-  for (size_t file = 0; file < kFileContents.size(); ++file) {
-    const std::string& content = model_->files.*kFileContents[file];
-    const std::filesystem::path path = folder / kTokenizerFileNames[file];
-    content.empty() ? Remove(path) : WriteFileAtomically(path, content);
-  }
+  WriteTokenizerFiles(model_->files, folder);
 }
 
 std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool parse_special,

@@ -265,24 +265,12 @@ Json BosTemplate(const std::string& bos, int32_t bos_id) {
           {"special_tokens", {{bos, token}}}};
 }
 
-}  // namespace
-
-TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source) {
-  const TokenizerFile file = ParseTokenizerFile(text, source);
-  try {
-    return {.pipeline = ReadPipeline(file.tree, source),
-            .vocabulary = ReadVocabulary(file, source)};
-  } catch (const Json::exception& error) {
-    Fail("{} does not describe a tokenizer: {}", source, error.what());
-  }
-}
-
-std::string ToTokenizerJson(const Vocabulary& vocabulary) {
+void PutVocabulary(const Vocabulary& vocabulary, Json& tree) {
   const std::vector<Token>& tokens = vocabulary.tokens;
   Json vocab = Json::object();
   Json added = Json::array();
   for (size_t id = 0; id < tokens.size(); ++id) {
-    vocab[tokens[id].spelling] = id;
+    if (!tokens[id].is_extra) vocab[tokens[id].spelling] = id;
     if (!tokens[id].is_added) continue;
     added.push_back({{"id", id},
                      {"content", tokens[id].spelling},
@@ -296,16 +284,58 @@ std::string ToTokenizerJson(const Vocabulary& vocabulary) {
   for (const auto& [left, right, merged] : vocabulary.merges) {
     merges.push_back(Json::array({tokens[left].spelling, tokens[right].spelling}));
   }
-  const Json model = {{"type", "BPE"},         {"unk_token", "<unk>"}, {"fuse_unk", true},
-                      {"byte_fallback", true}, {"vocab", vocab},       {"merges", merges}};
-  return ToJsonLine(
-      {{"version", "1.0"},
-       {"added_tokens", added},
-       {"normalizer", SpaceMarkNormalizer()},
-       {"pre_tokenizer", nullptr},
-       {"post_processor", BosTemplate(tokens[vocabulary.bos_id].spelling, vocabulary.bos_id)},
-       {"decoder", ByteFallbackDecoder()},
-       {"model", model}});
+  tree["added_tokens"] = std::move(added);
+  tree["model"]["vocab"] = std::move(vocab);
+  tree["model"]["merges"] = std::move(merges);
+}
+
+// Within a post-processor, or the settings for padding.
+void RenumberSpecialTokens(Json& part, std::span<const int32_t> new_ids) {
+  if (!part.is_structured()) return;
+  const auto renumber = [&](Json& id) {
+    Require(id.is_number_unsigned() && id < new_ids.size() && new_ids[id.get<size_t>()] >= 0,
+            "tokenizer.json puts the id {} around texts, but it is not that of an added token",
+            Excerpt(id));
+    id = new_ids[id.get<size_t>()];
+  };
+  if (part.contains("pad_id")) renumber(part["pad_id"]);
+  if (part.contains("ids")) std::ranges::for_each(part["ids"], renumber);
+  for (Json& inner : part) RenumberSpecialTokens(inner, new_ids);
+}
+
+}  // namespace
+
+TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source) {
+  const TokenizerFile file = ParseTokenizerFile(text, source);
+  try {
+    return {.pipeline = ReadPipeline(file.tree, source),
+            .vocabulary = ReadVocabulary(file, source)};
+  } catch (const Json::exception& error) {
+    Fail("{} does not describe a tokenizer: {}", source, error.what());
+  }
+}
+
+std::string ToTokenizerJson(const Vocabulary& vocabulary) {
+  const int32_t bos_id = vocabulary.bos_id;
+  const Json model = {
+      {"type", "BPE"}, {"unk_token", "<unk>"}, {"fuse_unk", true}, {"byte_fallback", true}};
+  Json tree = {{"version", "1.0"},
+               {"normalizer", SpaceMarkNormalizer()},
+               {"pre_tokenizer", nullptr},
+               {"post_processor", BosTemplate(vocabulary.tokens[bos_id].spelling, bos_id)},
+               {"decoder", ByteFallbackDecoder()},
+               {"model", model}};
+  PutVocabulary(vocabulary, tree);
+  return ToJsonLine(tree);
+}
+
+std::string WithVocabulary(std::string_view text, const Vocabulary& vocabulary,
+                           std::span<const int32_t> new_ids) {
+  Json tree = ParseTokenizerFile(text, "tokenizer.json").tree;
+  RenumberSpecialTokens(tree["post_processor"], new_ids);
+  RenumberSpecialTokens(tree["padding"], new_ids);
+  PutVocabulary(vocabulary, tree);
+  return ToJsonLine(tree);
 }
 
 }  // namespace lapidary

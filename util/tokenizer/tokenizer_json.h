@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,5 +19,10 @@ TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view s
 
 // Writes Gemma's pipeline, for a vocabulary that has <unk> and a BOS token.
 std::string ToTokenizerJson(const Vocabulary& vocabulary);
+
+// The tokenizer.json `text`, which has been read once already, with other tokens and merges.
+// `new_ids` gives the id that each of its tokens now has, or -1.
+std::string WithVocabulary(std::string_view text, const Vocabulary& vocabulary,
+                           std::span<const int32_t> new_ids);
 
 }  // namespace lapidary

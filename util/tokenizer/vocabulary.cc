@@ -1,5 +1,6 @@
 #include "util/tokenizer/vocabulary.h"
 
+#include "util/tokenizer/pipeline.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -20,6 +21,11 @@ constexpr auto kByteOfCharacter = [] {
 
 }  // namespace
 
+bool IsPlaceholder(const Token& token) {
+  return token.spelling.starts_with("<unused") ||
+         token.spelling.starts_with("<|reserved_special_token_");
+}
+
 std::optional<uint8_t> FallbackByte(std::string_view spelling) {
   constexpr std::string_view kDigits = "0123456789ABCDEF";
   if (spelling.size() != 6 || !spelling.starts_with("<0x") || spelling[5] != '>') return {};
@@ -27,6 +33,15 @@ std::optional<uint8_t> FallbackByte(std::string_view spelling) {
   const size_t low = kDigits.find(spelling[4]);
   if (high == std::string_view::npos || low == std::string_view::npos) return {};
   return high * 16 + low;
+}
+
+std::string WithSpaces(std::string_view spelling) {
+  std::string text;
+  for (size_t at = 0; (at = spelling.find(kSpaceMark)) != std::string_view::npos;) {
+    text.append(spelling.substr(0, at)).push_back(' ');
+    spelling.remove_prefix(at + kSpaceMark.size());
+  }
+  return text.append(spelling);
 }
 
 std::optional<std::string> ByteLevelBytes(std::string_view spelling) {

@@ -28,8 +28,14 @@ struct Vocabulary {
   int32_t unknown_id = -1;
 };
 
+// Whether it is spelt as the tokens with which Gemma and Llama 3 only hold a place.
+bool IsPlaceholder(const Token& token);
+
 // The byte that a spelling such as "<0x0A>" stands for.
 std::optional<uint8_t> FallbackByte(std::string_view spelling);
+
+// The text that any other byte-fallback spelling stands for.
+std::string WithSpaces(std::string_view spelling);
 
 // The bytes that a byte-level spelling stands for, unless it has a character that stands for none.
 std::optional<std::string> ByteLevelBytes(std::string_view spelling);

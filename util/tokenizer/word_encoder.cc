@@ -54,6 +54,18 @@ void WordEncoder::Encode(const TracedText& word) {
   }
 }
 
+std::vector<int32_t> WordEncoder::Pieces(std::string_view word) {
+  Spell(word, /*with_places=*/false);
+  horizon_ = static_cast<int32_t>(bpe_->id_of_rank.size());
+  std::vector<int32_t> pieces;
+  for (int32_t index = 0; index < std::ssize(symbols_); ++index) {
+    pieces.push_back(symbols_[index].id);
+    Offer(index);
+  }
+  while (!queue_.empty()) pieces.push_back(symbols_[ApplyNext()].id);
+  return pieces;
+}
+
 void WordEncoder::EncodeOrRecall(const TracedText& word) {
   const auto emit = [&](int32_t id, ByteRange place) {
     output_->ids.push_back(id);
@@ -157,12 +169,15 @@ void WordEncoder::Apply(int32_t rank, int32_t index) {
   Offer(index);
 }
 
+int32_t WordEncoder::ApplyNext() {
+  const int64_t candidate = queue_.top();
+  queue_.pop();
+  Apply(static_cast<int32_t>(candidate >> 32), static_cast<int32_t>(candidate));
+  return static_cast<int32_t>(candidate);
+}
+
 void WordEncoder::DrainQueue() {
-  while (!queue_.empty()) {
-    const int64_t candidate = queue_.top();
-    queue_.pop();
-    Apply(static_cast<int32_t>(candidate >> 32), static_cast<int32_t>(candidate));
-  }
+  while (!queue_.empty()) ApplyNext();
 }
 
 // A merge can open the way to one of lower rank, which goes first, but never to one of its own.

@@ -47,6 +47,8 @@ class WordEncoder {
 
   // Appends the ids, and their ranges if the word is traced.
   void Encode(const TracedText& word);
+  // Every token that merging passes through, from the word's characters on, perhaps with repeats.
+  std::vector<int32_t> Pieces(std::string_view word);
 
  private:
   struct Symbol {
@@ -63,6 +65,8 @@ class WordEncoder {
   void Spell(std::string_view word, bool with_places);
   void Offer(int32_t index);
   void Apply(int32_t rank, int32_t index);
+  // Returns the index of the candidate's symbol.
+  int32_t ApplyNext();
   void DrainQueue();
   void MergeByRank();
 

@@ -158,7 +158,7 @@ TEST_F(PeftTest, RefusesSettingsByName) {
   EXPECT_NO_THROW(Reading()());
   for (const std::string_view setting : {
            R"("peft_type": "IA3")",
-           R"("task_type": "SEQ_CLS")",
+           R"("task_type": "TOKEN_CLS")",
            R"("use_dora": true)",
            R"("rank_pattern": {"q_proj": 4})",
            R"("alpha_pattern": {"q_proj": 4})",

@@ -222,8 +222,8 @@ TEST(CudaAttentionTest, StoredScoresOfAWindowShareTheirColumns) {
 TEST(CudaAttentionTest, ScoresAboveTheBudgetAreMadeAgain) {
   const emulator::ScopedHardware hardware({.computes = false});
   const std::unique_ptr<Backend> backend = MakeCudaBackend();
-  for (const auto& [tokens, last] :
-       {std::pair(16384, "FlashQueryGradient"), {16448, "Recomputing"}}) {
+  for (const int32_t tokens : {16384, 16448}) {
+    const char* const last = tokens == 16384 ? "FlashQueryGradient" : "Recomputing";
     Context context(*backend, DType::kBF16, int64_t{2} << 30);
     const auto heads = [&] { return context.Allocate(DType::kBF16, tokens, 128); };
     const Matrix offsets = context.Upload(std::vector<int32_t>{0, tokens});

@@ -141,6 +141,77 @@ TEST_F(SlowEvaluationTest, ARunIsPromptedAndEvaluatedAsItWasTrained) {
               -loss["loss"].get<double>() * loss["tokens"].get<double>(), 0.01);
 }
 
+TEST_F(SlowEvaluationTest, TheFiguresFollowFromTheAnswers) {
+  RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "64"});
+  const auto table = [&](const char* name, const std::string& rows) {
+    return folder_.Write(name, "prompt\tresponse\n" + rows).string();
+  };
+  const std::string learnt =
+      table("learnt.tsv", "opal\twheel\nstone\tcuts\nthe\t{\"a\":1,\"b\":2}\n");
+  const std::string labels =
+      table("labels.tsv", "opal\twheel\nstone\tcuts\nopal\tcuts\nstone\tcuts\n");
+  const Json tuned = RunForJson({"finetune", "--model", "base", "--data", learnt, "--out", "tuned",
+                                 "--steps", "80", "--batch-size", "3", "--lr", "0.003",
+                                 "--val-fraction", "0", "--task-data", learnt, "--keep-last"});
+  EXPECT_EQ(tuned["task_accuracy"], 1);
+
+  const Words eval = {"eval", "--model", "tuned", "--data"};
+  const Words compared = eval + Words{labels, "--baseline", "base", "--worst", "5"};
+  const Json figures = RunForJson(compared + Words{"--predictions", "out.csv"});
+  EXPECT_TRUE(figures.contains("loss"));
+  EXPECT_DOUBLE_EQ(figures.at("macro_f1"), (2.0 / 3 + 0.8) / 2);
+  EXPECT_EQ(figures.at("baseline").at("macro_f1"), 0);
+  EXPECT_EQ(figures.at("worst"), Json::parse(R"([{"index": 2, "prompt": "opal", "answer": "cuts",
+                                                  "reply": "wheel"}])"));
+  EXPECT_THAT(ReadFile(folder_ / "out.csv"),
+              ::testing::StartsWith("index,prompt,answer,prediction,correct,baseline_prediction,"
+                                    "baseline_correct,text\n0,opal,wheel,wheel,true,"));
+  EXPECT_THAT(Run(compared + Words{"--predictions", "out.csv"}).out,
+              ::testing::AllOf(ContainsRegex("wheel +0.500 +1.000 +0.667 +1\n"),
+                               ContainsRegex("1 +cuts +wheel\n"), HasSubstr("after   wheel\n")));
+  EXPECT_THAT(Run(compared + Words{"--predictions", labels}).err,
+              HasSubstr("holds something else"));
+  EXPECT_EQ(Run(compared + Words{"--predictions", "out.xlsx"}).status, 2);
+
+  const Json extracted = RunForJson(
+      eval + Words{table("json.tsv", "the\t{\"b\": 2.0, \"a\": 1}\nthe\t{\"a\": 1, \"b\": 3}\n")});
+  EXPECT_EQ(extracted.at("accuracy"), 0.5);
+  EXPECT_EQ(extracted.at("valid_json"), 1);
+  EXPECT_EQ(extracted.at("field_accuracy"), 0.75);
+
+  const Json prose = RunForJson(eval + Words{sums_, "--baseline", "base"});
+  EXPECT_FALSE(prose.contains("accuracy"));
+  EXPECT_EQ(prose.at("replies").size(), 2);
+}
+
+TEST_F(SlowEvaluationTest, AFineTuneChoosesItsModelByTheTaskThatItBeganWith) {
+  RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "64"});
+  // The held-out reply contradicts what is learnt, so the loss soon rises while the task improves.
+  const std::string learnt =
+      folder_.Write("learnt.csv", "prompt,response\nopal,wheel\nstone,cuts\nthe,cuts\n");
+  const std::string held = folder_.Write("held.csv", "prompt,response\nopal,cuts wheel\n");
+  const auto tune = [&](const std::string& out) {
+    return Words{"finetune", "--model", "base",  "--data",       learnt, "--val-data",
+                 held,       "--out",   out,     "--steps",      "60",   "--batch-size",
+                 "3",        "--lr",    "0.003", "--eval-every", "2"};
+  };
+  const Words task = {"--task-data", learnt};
+  const Json by_loss = RunForJson(tune("plain"));
+  const Json by_task = RunForJson(tune("asked") + task);
+  EXPECT_EQ(by_task.at("task_macro_f1"), 1);
+  EXPECT_EQ(by_task.at("task_macro_f1_before"), 0);
+  EXPECT_GT(by_task.at("val_loss"), by_loss.at("val_loss"));
+  EXPECT_EQ(RunForJson(tune("asked") + task).at("model_step"), by_task.at("model_step"));
+  EXPECT_THAT(ReadFile(folder_ / "asked/report.html"),
+              HasSubstr("<th>macro-F1</th><td>0.0000</td><td>1.0000</td>"));
+  EXPECT_EQ(RunForJson({"compare", "asked"}).at("task_macro_f1"), 1);
+
+  // A record that names no deciding task is also what earlier versions have left.
+  const Json asked_later = RunForJson(tune("plain") + task);
+  EXPECT_EQ(asked_later.at("model_step"), by_loss.at("model_step"));
+  EXPECT_LT(asked_later.at("task_macro_f1"), 1);
+}
+
 TEST_F(SlowEvaluationTest, MatchScoresEachCallOfATool) {
   const auto chat = [&](const std::string& name, std::string_view call) {
     return folder_
@@ -160,6 +231,8 @@ TEST_F(SlowEvaluationTest, MatchScoresEachCallOfATool) {
     const Json prediction = ReadJsonFile(folder_ / "out.jsonl");
     const bool is_right = prediction.at("earlier_calls").at(0).at("correct");
     EXPECT_EQ(figures["accuracy"], is_right && prediction["prediction"] == "the" ? 1 : 0);
+    EXPECT_EQ(figures["call_accuracy"], is_right ? 1 : 0);
+    EXPECT_EQ(figures["name_accuracy"], call.find("cut") != std::string::npos ? 1 : 0);
     return is_right;
   };
   EXPECT_TRUE(calls_rightly(R"({"name": "cut", "arguments": {"b": 2.0, "a": 1}})"));

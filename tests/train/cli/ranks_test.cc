@@ -193,6 +193,14 @@ TEST_F(RanksSlowTest, AgreeOnLora) {
   ExpectRanksAgree("lora", Finetuning() + Words{"--lora-rank", "3", "--lora-dropout", "0.1"});
 }
 
+TEST_F(RanksSlowTest, AgreeOnAClassifier) {
+  Words command = Finetuning();
+  std::string table = "text,kind\n";
+  for (int row = 0; row < 20; ++row) table += Format("opal {} wheel,{}\n", row * row, row % 3);
+  *(std::ranges::find(command, "--data") + 1) = folder_.Write("rows.csv", table);
+  ExpectRanksAgree("classifier", command + Words{"--label-column", "kind"});
+}
+
 TEST_F(RanksSlowTest, AgreeOnTrainableRows) {
   ExpectRanksAgree("rows", Finetuning() + Words{"--lora-rank", "3", "--add-tokens", "opal.", "e w"},
                    /*for_long=*/false);

@@ -26,6 +26,7 @@ expect 0 'device .*sm90.*, bf16' "${train[@]}" --out run
 expect 0 'bits per byte' eval --model run --data text.txt --device cuda
 expect 0 'token_ids' generate --model run --max-tokens 3 --json --device cuda
 expect 0 'All gradients agree' gradcheck --arch arch --device cuda
+expect 0 'All gradients agree' gradcheck --arch arch --device cuda --label-type one --lora-rank 2
 expect 0 'Attention local backward +2 ' bench --arch arch --batch-size 1 --seq-len 16 --steps 1 \
   --profile --device cuda
 expect 0 '2 of 2 steps are done' "${train[@]}" --out run --device cpu

@@ -51,5 +51,28 @@ TEST(HoldOut, AlwaysLeavesTextToTrainOn) {
   }
 }
 
+TEST(StratifiedTest, EachClassGivesItsShareAndCopiesStayTogether) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    // Class c has 10 c + 1 records, and the last two records have one text.
+    std::vector<uint64_t> keys;
+    std::vector<uint64_t> strata;
+    for (uint64_t stratum = 0; stratum < 8; ++stratum) {
+      for (uint64_t member = 0; member <= 10 * stratum; ++member) {
+        keys.push_back(keys.size());
+        strata.push_back(stratum);
+      }
+    }
+    keys.push_back(keys.back());
+    strata.push_back(1);
+    const std::vector<bool> is_held_out = PickStratified(keys, strata, 58, Random(seed));
+    std::vector<int> held_out(8);
+    for (size_t record = 0; record + 1 < keys.size(); ++record)
+      held_out[strata[record]] += is_held_out[record] ? 1 : 0;
+    EXPECT_EQ(held_out[0], 0);
+    for (int stratum = 1; stratum < 8; ++stratum) EXPECT_NEAR(held_out[stratum], 2 * stratum, 2);
+    EXPECT_EQ(is_held_out.back(), is_held_out[keys.size() - 2]);
+  }
+}
+
 }  // namespace
 }  // namespace lapidary

@@ -111,7 +111,7 @@ TEST_F(PretrainTest, AnOverfittedModelRepeatsItsRecordAndStops) {
   options_.hyperparameters = {.steps = 80, .lr = 0.02, .weight_decay = 0};
   Run();
 
-  const auto [text, ids, stopped] = Continue("", {.sampling = {.temperature = 0}});
+  const auto [text, ids, stopped, log_probability] = Continue("", {.sampling = {.temperature = 0}});
   EXPECT_EQ(text, "opal cuts\n\tthe  wheel");
   EXPECT_EQ(ids.back(), 1);
 }

@@ -62,6 +62,30 @@ TEST(RunMonitorTest, UsersTextStaysText) {
               HasSubstr("\n    # [x](y)"));
 }
 
+TEST(ReportTest, DrawsConfusionsAndQuotesMistakesOnlyOnRequest) {
+  Answers answers = {.kind = AnswerKind::kLabel};
+  for (int count = 0; count < 7; ++count)
+    answers.predictions.push_back(LabelPrediction("private", "<cat>", "dog", {}));
+  answers.predictions.push_back(LabelPrediction("private", "dog", "secret", {}));
+  const auto page = [&](bool shows_examples) {
+    Report report(
+        {.steps = 1, .shows_examples = shows_examples, .task_before = {{"task_macro_f1", 0.125}}});
+    report.ShowTask(1, ScoreAnswers(answers, 10));
+    return report.ToHtml(RunState::kFinished);
+  };
+  EXPECT_THAT(page(false),
+              ::testing::AllOf(HasSubstr("<th>macro-F1</th><td>0.1250</td><td>0.0000</td>"),
+                               HasSubstr(R"(x="232" y="154" dy="4" text-anchor="middle">7<)"),
+                               HasSubstr(R"(x="260" y="182" dy="4" text-anchor="middle">1<)"),
+                               Not(HasSubstr("private")), Not(HasSubstr("secret"))));
+  EXPECT_THAT(page(true),
+              ::testing::AllOf(HasSubstr("private"), HasSubstr("secret"), Not(HasSubstr("<cat>"))));
+
+  for (int label = 0; label < 500; ++label)
+    answers.predictions.push_back(LabelPrediction("", std::to_string(label), "dog", {}));
+  EXPECT_THAT(page(false), HasSubstr("the 24 most confused of 502 classes"));
+}
+
 TEST(RunMonitorTest, AResumeShowsWhatAnUnbrokenRunWould) {
   const auto report = [](const TemporaryFolder& folder, int64_t first, int64_t last,
                          double spoilt) {

@@ -11,6 +11,8 @@
 #include "tests/support/matchers.h"
 #include "util/io/json.h"
 #include "util/random.h"
+#include "util/tokenizer/common_tokens.h"
+#include "util/tokenizer/token_subset.h"
 #include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
@@ -178,6 +180,86 @@ TEST(TokenizerPipelines, EncodeLongRuns) {
   }
   EXPECT_TRUE(tokenizer.Decode(tokenizer.Encode(Repeated("\u0301\u0323", kCount))) ==
               Repeated("\u0323", kCount) + Repeated("\u0301", kCount));
+}
+
+TEST(TokenSubset, SplitsItsTextAsTheWholeDoesAndLosesNoOtherText) {
+  for (const auto& [name, variant] : Expected().at("variants").items()) {
+    const TokenizerFiles files = {.tokenizer_json = Definition(name).dump()};
+    const Tokenizer whole(files, "folder");
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      const std::string text = RandomText(Random(seed), 1 + 3 * static_cast<int>(seed));
+      SCOPED_TRACE(Format("{}: {}", name, text));
+      const bool special = seed % 2 == 0;
+      Ids ids = whole.Encode(text, special);
+      TokenSubset subset(files);
+      for (const int32_t id : ids) subset.Keep(id);
+      const Tokenizer part = subset.ToTokenizer();
+      const Ids new_ids = subset.NewIds();
+      for (int32_t& id : ids) id = new_ids[id];
+      EXPECT_EQ(part.Encode(text, special), ids);
+      EXPECT_LT(part.vocab_size(), whole.vocab_size());
+      const std::string other = RandomText(Random(100 + seed), 30);
+      EXPECT_EQ(part.Decode(part.Encode(other)), whole.Decode(whole.Encode(other)));
+    }
+  }
+}
+
+TEST(TokenSubset, DropsLatePlaceholdersThatHaveNoRoleAndRenumbersTheRest) {
+  Json definition = Fixture("byte_fallback");
+  const auto size = static_cast<int32_t>(definition["model"]["vocab"].size());
+  Json config = {{"pad_token", "<unused1>"}};
+  int32_t id = size;
+  for (const char* spelling : {"<unused0>", "<unused1>", "<go>"}) {
+    const Json token = {{"id", id}, {"content", spelling}, {"special", true}};
+    definition["added_tokens"].push_back(token);
+    config["added_tokens_decoder"][std::to_string(id++)] = token;
+  }
+  definition["post_processor"]["special_tokens"]["<s>"]["ids"] = Ids{size + 2};
+  definition["padding"]["pad_id"] = size + 1;
+  TokenizerFiles files = {.tokenizer_model = "old ids", .added_tokens_json = "{}"};
+  files.tokenizer_json = definition.dump();
+  files.tokenizer_config_json = config.dump();
+  const Tokenizer part = TokenSubset(files).ToTokenizer();
+  const int64_t last = part.vocab_size() - 1;
+  EXPECT_EQ(part.IdOf("<unused0>"), -1);
+  EXPECT_EQ(part.pad_id(), last - 1);
+  EXPECT_EQ(part.bos_id(), last);
+
+  const testing::TemporaryFolder folder;
+  part.Save(folder.path());
+  EXPECT_EQ(ReadJsonFile(folder / "tokenizer.json")["padding"]["pad_id"], last - 1);
+  const Json listed = ReadJsonFile(folder / "tokenizer_config.json")["added_tokens_decoder"];
+  EXPECT_EQ(listed.size(), 2);
+  EXPECT_EQ(listed.at(std::to_string(last)).at("content"), "<go>");
+  EXPECT_FALSE(std::filesystem::exists(folder / "tokenizer.model"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "added_tokens.json"));
+}
+
+TEST(CommonTokens, PutTheSamplesScriptFirstAndThenGoByTheMerges) {
+  // Each pair of 12 Latin letters, and then each pair of 12 Cyrillic ones.
+  TokenizerDefinition definition;
+  auto& [tokens, merges, bos_id, unknown_id] = definition.vocabulary;
+  std::array<Ids, 2> pairs;
+  for (const int script : {0, 1}) {
+    const auto first = static_cast<int32_t>(tokens.size());
+    for (char letter = 0; letter < 12; ++letter) {
+      tokens.push_back({script == 0 ? std::string{static_cast<char>('a' + letter)}
+                                    : std::string{'\xD0', static_cast<char>('\xB0' + letter)}});
+    }
+    for (int32_t pair = 0; pair < 144; ++pair) {
+      const int32_t left = first + pair / 12;
+      const int32_t right = first + pair % 12;
+      pairs[script].push_back(static_cast<int32_t>(tokens.size()));
+      merges.push_back({left, right, pairs[script].back()});
+      tokens.push_back({tokens[left].spelling + tokens[right].spelling});
+    }
+  }
+  for (const int script : {0, 1}) {
+    const Ids ranked = CommonTokens(definition, std::span(pairs[script]).last(100));
+    const auto place = [&](int32_t id) { return std::ranges::find(ranked, id) - ranked.begin(); };
+    EXPECT_LT(place(pairs[script][40]), place(pairs[1 - script][40])) << script;
+    EXPECT_LT(place(pairs[0][1]), place(pairs[0][38])) << script;
+  }
 }
 
 TEST(TokenizerPipelines, FuzzTheFile) {

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "evals/constraints/grammar.h"
+
+namespace lapidary {
+
+// In a syntax: a place where there may be a space, or a line break and an indent.
+inline constexpr char32_t kGap = 0xFFFF'FFFF;
+
+// How values are written: as JSON, or as a chat template writes a call's arguments.
+struct ValueSyntax {
+  // open KEY middle VALUE between KEY middle VALUE close. A list has no keys and no middle.
+  struct Punctuation {
+    Symbols open;
+    Symbols middle;
+    Symbols between;
+    Symbols close;
+    Symbols empty;
+  };
+
+  Punctuation object;
+  Punctuation list;
+  bool sorts_keys = false;
+  Symbols open_quote;
+  Symbols close_quote;
+  // A string that ends at a double quote has JSON's escapes. Any other just lacks this symbol.
+  char32_t string_end = '"';
+  Symbols yes;
+  Symbols no;
+  Symbols null;
+};
+
+// For a value, for the values in it, and so on. The last serves all deeper ones too.
+using SyntaxByDepth = std::vector<ValueSyntax>;
+
+}  // namespace lapidary

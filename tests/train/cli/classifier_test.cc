@@ -1,0 +1,258 @@
+// Classifiers and predict, from the command line. A token is a byte, and a text's last letter
+// decides its labels.
+
+#include "backprop/formats/hf_config.h"
+#include "backprop/formats/hf_weights.h"
+#include "backprop/weights/initialize.h"
+#include "ops/cpu/backend.h"
+#include "tests/support/models.h"
+#include "tests/train/cli/program.h"
+#include "util/records/text_reader.h"
+
+namespace lapidary::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+class ClassifierTest : public ProgramTest {
+ protected:
+  ClassifierTest() {
+    const fs::path fixture = SourcePath("tests/fixtures/untrained-rows/base");
+    ModelConfig config = ReadHfConfig(fixture);
+    config.width = 32;
+    config.tied_head = false;
+    config.initializer_range = 0.1;
+    ThreadPool pool(1);
+    TestModel test(MakeCpuBackend(pool), DType::kF32, config);
+    InitializeParameters(test.context, config, test.model.parameters(), Random(1), pool);
+    fs::copy(fixture, folder_ / "base");
+    WriteHfConfig(config, DType::kF32, folder_ / "base");
+    SaveHfWeights(test.context, config, test.model.parameters(), DType::kF32, folder_ / "base");
+  }
+
+  // `cells` are the labels of texts that end in a, b and c.
+  void WriteTable(const std::string& name, const Words& cells, int rows = 240) const {
+    std::string table = "message,kind\n";
+    for (int row = 0; row < rows; ++row)
+      table += Format("{} {} {},{}\n", name.front(), row, "abc"[row % 3], cells[row % 3]);
+    folder_.Write(name, table);
+  }
+
+  static Words Tuning(const std::string& out, const std::string& model = "base") {
+    return {"finetune", "--model",   model, "--data",       "train.csv", "--label-column",
+            "kind",     "--out",     out,   "--batch-size", "8",         "--lr",
+            "0.005",    "--threads", "1"};
+  }
+
+  std::vector<Json> Predict(const std::string& model, const std::string& data,
+                            const Words& more = {}) const {
+    fs::remove(folder_ / "rows.jsonl");
+    RunForJson(Words{"predict", "--model", model, "--data", data, "--out", "rows.jsonl"} + more);
+    std::vector<Json> rows;
+    ForEachLine(folder_ / "rows.jsonl",
+                [&](std::string_view line) { rows.push_back(ParseJson(line, "a row")); });
+    return rows;
+  }
+
+  Json Answers(const std::string& model) const {
+    folder_.Write("new.txt", "one a\ntwo b \n three c\n");
+    Json answers;
+    for (const Json& row : Predict(model, "new.txt")) answers.push_back(row["prediction"]);
+    return answers;
+  }
+};
+
+TEST_F(ClassifierTest, LearnsOneLabelInFullOrWithLoraAndExports) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  WriteTable("held.csv", {"ant", "bee", "dog"}, 30);
+  for (const std::string rank : {"0", "4"}) {
+    const Json run = RunForJson(Tuning(rank) + Words{"--lora-rank", rank});
+    EXPECT_NEAR(run["val_loss_before"], std::log(3.0), 1e-6);
+    EXPECT_LT(run["val_loss"], 0.1);
+    EXPECT_EQ(run["task_accuracy"], 1);
+    EXPECT_THAT(Answers(rank), ElementsAre("ant", "bee", "cat"));
+    const Json figures = RunForJson({"eval", "--model", rank, "--data", "held.csv"});
+    EXPECT_NEAR(figures["accuracy"], 2.0 / 3, 1e-9);
+
+    RunForJson({"export", "--model", rank, "--out", "merged" + rank});
+    const Words exactly = {"--dtype", "fp32", "--probabilities"};
+    const Json before = Predict(rank, "held.csv", exactly)[1]["probabilities"];
+    const Json after = Predict("merged" + rank, "held.csv", exactly)[1]["probabilities"];
+    EXPECT_NEAR(before["cat"].get<double>() / after["cat"].get<double>(), 1, 1e-4);
+    // 24 right answers are no proof of certainty.
+    EXPECT_NEAR(before["bee"], 0.97, 0.025);
+  }
+}
+
+TEST_F(ClassifierTest, SeveralLabelsMayBeListedInAnyUsualWay) {
+  const Json expected = Json::parse(R"([["x", "y"], ["y"], []])");
+  WriteTable("train.csv", {R"("[""y"", ""x""]")", R"("[""y""]")", "[]"});
+  RunForJson(Tuning("json"));
+  EXPECT_EQ(Answers("json"), expected);
+  WriteTable("train.csv", {R"("['x', 'y']")", "['y' 'y']", "[]"});
+  RunForJson(Tuning("python"));
+  WriteTable("train.csv", {"x; y", "y;", ""});
+  EXPECT_EQ(RunForJson(Tuning("parted") + Words{"--label-separator", ";"})["task_macro_f1"], 1);
+  WriteTable("held.csv", {"x; y", "x", "y"}, 3);
+  const Json figures = RunForJson({"eval", "--model", "parted", "--data", "held.csv"});
+  EXPECT_NEAR(figures["accuracy"], 1.0 / 3, 1e-9);
+  EXPECT_NEAR(figures["macro_f1"], (2.0 / 3 + 1.0 / 2) / 2, 1e-9);
+  EXPECT_THAT(Answers("parted"), ElementsAre("x;y", "y", ""));
+  for (const char* other : {"python", "parted"})
+    EXPECT_TRUE(ReadFile(folder_ / other / kWeightsFile) ==
+                ReadFile(folder_ / "json" / kWeightsFile));
+}
+
+TEST_F(ClassifierTest, PredictsNumbersOfAnySize) {
+  for (const double unit : {0.01, 1e5}) {
+    WriteTable("train.csv", {Format("{}", unit), Format("{}", -2 * unit), Format("{}", 3 * unit)});
+    const std::string out = Format("unit{}", unit);
+    RunForJson(Tuning(out) + Words{"--label-type", "number", "--epochs", "10"});
+    const std::vector<Json> rows = Predict(out, "train.csv");
+    EXPECT_NEAR(rows[30]["prediction"], unit, 0.5 * unit);
+    EXPECT_NEAR(rows[31]["prediction"], -2 * unit, 0.5 * unit);
+    EXPECT_NEAR(rows[32]["prediction"], 3 * unit, 0.5 * unit);
+    const Json figures = RunForJson({"eval", "--model", out, "--data", "train.csv"});
+    EXPECT_LT(figures["mean_absolute_error"], 0.5 * unit);
+    EXPECT_NEAR(figures["r_squared"],
+                1 - std::pow(figures["root_mean_squared_error"].get<double>() / unit, 2) * 9 / 38,
+                1e-6);
+  }
+}
+
+TEST_F(ClassifierTest, WholeNumbersAreClassesInTheirOwnOrder) {
+  WriteTable("train.csv", {"10", "9.0", " 9 "});
+  RunForJson(Tuning("run") + Words{"--steps", "1"});
+  EXPECT_THAT(ReadHfConfig(folder_ / "run").classifier.labels, ElementsAre("9", "10"));
+}
+
+TEST_F(ClassifierTest, GoesOnFromACheckpointAnAdapterOrAWholeClassifier) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  const Words lora = {"--lora-rank", "4"};
+  RunForJson(Tuning("adapter") + lora);
+  RunForJson(Tuning("whole"));
+  for (const std::string model : {"adapter", "whole"}) {
+    EXPECT_LT(
+        RunForJson(Tuning(model + "2", model) + lora + Words{"--steps", "1"})["val_loss_before"],
+        0.2);
+    EXPECT_THAT(Answers(model + "2"), ElementsAre("ant", "bee", "cat"));
+    const fs::path checkpoint = *fs::directory_iterator(folder_ / model / "checkpoints");
+    EXPECT_THAT(Answers(checkpoint), ElementsAre("ant", "bee", "cat"));
+  }
+  WriteTable("train.csv", {"ant", "bee", "bee"});
+  for (const std::string model : {"adapter", "whole"})
+    EXPECT_NEAR(RunForJson(Tuning(model + "3", model))["val_loss_before"], std::log(2.0), 1e-6);
+}
+
+TEST_F(ClassifierTest, CanBeTrimmed) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run") + Words{"--lora-rank", "4"});
+  RunForJson({"trim", "--model", "base", "--data", "train.csv", "--label-column", "kind", "--out",
+              "small"});
+  RunForJson({"trim", "--model", "run", "--data", "train.csv", "--out", "trimmed"});
+  EXPECT_THAT(Answers("trimmed"), ElementsAre("ant", "bee", "cat"));
+}
+
+// The fixture must never be made again.
+TEST_F(ClassifierTest, AStoredAdapterLoadsAndItsRunResumes) {
+  const fs::path fixture = SourcePath("tests/fixtures/classifier");
+  const std::string base = SourcePath("tests/fixtures/untrained-rows/base");
+  folder_.Write("new.txt", "new b\n");
+  const Json probabilities =
+      Predict(fixture / "adapter", "new.txt",
+              {"--base-model", base, "--probabilities", "--dtype", "fp32"})[0]["probabilities"];
+  // What transformers and PEFT give.
+  EXPECT_NEAR(probabilities["ant"], 0.06437141, 1e-6);
+  EXPECT_NEAR(probabilities["cat"], 0.89257505, 1e-6);
+
+  fs::copy(fixture / "run", folder_ / "run", fs::copy_options::recursive);
+  const Json run = RunForJson({"finetune", "--model", base, "--data", fixture / "rows.csv",
+                               "--label-column", "kind", "--lora-rank", "2", "--steps", "20",
+                               "--batch-size", "8", "--lr", "0.02", "--out", "run"});
+  EXPECT_FALSE(run.contains("val_loss_before"));
+  EXPECT_NEAR(run["val_loss"], 0.252792, 1e-4);
+}
+
+TEST_F(ClassifierTest, MicroBatchesChangeNothing) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  const Words few = {"--steps", "3", "--dtype", "fp32", "--micro-batch-tokens"};
+  EXPECT_NEAR(RunForJson(Tuning("small") + few + Words{"16"})["val_loss"],
+              RunForJson(Tuning("large") + few + Words{"256"})["val_loss"], 1e-5);
+}
+
+TEST_F(ClassifierTest, PredictKeepsEveryRowAndColumnAndWritesNoFormula) {
+  WriteTable("train.csv", {"=ant", "bee", "cat"});
+  RunForJson(Tuning("run") + Words{"--prompt-column", "message"});
+  std::string table = "prediction,message\nold,\"one, a\"\n,\nkept,\n";
+  for (int row = 0; row < 600; ++row) table += Format("{},x b\n", row);
+  folder_.Write("new.csv", table);
+  const Words predict = {"predict", "--model", "run", "--data", "new.csv", "--out", "out.csv"};
+  EXPECT_EQ(RunForJson(predict)["rows"], 603);
+  const std::vector<std::string> lines = ReadLines(folder_ / "out.csv");
+  ASSERT_EQ(lines.size(), 604);
+  EXPECT_EQ(lines[0], "prediction,message,prediction_2,confidence");
+  EXPECT_THAT(lines[1], StartsWith("old,\"one, a\",'=ant,0."));
+  EXPECT_EQ(lines[2], ",,,");
+  EXPECT_EQ(lines[3], "kept,,,");
+  EXPECT_THAT(lines[603], StartsWith("599,x b,bee,0."));
+  EXPECT_THAT(Run(predict).err, HasSubstr("already exists"));
+  EXPECT_EQ(RunForJson({"eval", "--model", "run", "--data", "out.csv", "--label-column",
+                        "prediction_2"})["accuracy"],
+            1);
+  EXPECT_THAT(Run({"predict", "--model", "run", "--data", "new.csv", "--out", "out.json"}).err,
+              HasSubstr(".csv, .tsv or .jsonl"));
+}
+
+TEST_F(ClassifierTest, PredictGivesWhatAGenerativeModelWrites) {
+  folder_.Write("new.jsonl",
+                "{\"id\": 7, \"prompt\": \"Hello\"}\n{\"id\": 8, \"prompt\": \" \"}\n");
+  const Words brief = {"--max-tokens", "3"};
+  const std::vector<Json> rows = Predict("base", "new.jsonl", brief);
+  const Json reply = RunForJson(
+      Words{"generate", "--model", "base", "--prompt", "Hello", "--chat", "--temperature", "0"} +
+      brief);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[0]["id"], 7);
+  EXPECT_EQ(rows[0]["prediction"], reply["text"]);
+  EXPECT_THAT(rows[0]["confidence"].get<double>(),
+              ::testing::AllOf(::testing::Gt(1e-8), ::testing::Lt(0.5)));
+  EXPECT_TRUE(rows[1]["prediction"].is_null());
+}
+
+TEST_F(ClassifierTest, MistakesAreNamed) {
+  const auto refusal = [&](const std::string& table, const Words& more = {}) {
+    folder_.Write("train.csv", table);
+    const Exit exit = Run(Tuning("run") + more);
+    EXPECT_NE(exit.status, 0);
+    return exit.err;
+  };
+  EXPECT_THAT(refusal("a,b,kind\n1,2,x\n"), HasSubstr("--prompt-column"));
+  EXPECT_THAT(refusal("text,kind\na,x\nb,x\n"), HasSubstr("nothing to learn"));
+  EXPECT_THAT(refusal("text,kind\na,1\nb,x\n", {"--label-type", "number"}),
+              HasSubstr("line 3 has \"x\""));
+  std::string measured = "text,kind\nunknown,n/a\n";
+  std::string unique = "text,kind\n";
+  for (int row = 0; row < 30; ++row) {
+    for (int copy = 0; copy < 3; ++copy) measured += Format("t{} {},{}.5\n", row, copy, row);
+    unique += Format("t{0},reply {0}\n", row);
+  }
+  EXPECT_THAT(refusal(measured), HasSubstr("line 2 has \"n/a\""));
+  EXPECT_THAT(refusal(unique), HasSubstr("--response-column"));
+
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run") + Words{"--steps", "1"});
+  folder_.Write("other.csv", "number,kind\n1,ant\n");
+  for (const Words& command : {Words{"eval"}, Words{"predict", "--out", "out.csv"}})
+    EXPECT_THAT(Run(command + Words{"--model", "run", "--data", "other.csv"}).err,
+                HasSubstr("\"message\""));
+  EXPECT_THAT(Run({"generate", "--model", "run"}).err, HasSubstr("lapidary predict"));
+  EXPECT_THAT(Run({"export", "--model", "run", "--out", "run.gguf"}).err, HasSubstr("--format hf"));
+  EXPECT_THAT(Run({"finetune", "--model", "run", "--data", text_, "--out", "more"}).err,
+              HasSubstr("needs --label-column"));
+}
+
+}  // namespace
+}  // namespace lapidary::testing
