@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "evals/classifier.h"
 #include "evals/tasks/answers.h"
+#include "evals/tasks/classifier.h"
 
 // A classifier's results beside the right ones, in the form that a task's figures are made from.
 namespace lapidary {

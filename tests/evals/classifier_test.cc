@@ -1,4 +1,4 @@
-#include "evals/classifier.h"
+#include "evals/tasks/classifier.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "evals/classifier.h"
+#include "evals/tasks/classifier.h"
 #include "train/api/lapidary.h"
 #include "train/api/prompting.h"
 #include "train/data/prompt_file.h"

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "evals/classifier.h"
+#include "evals/tasks/classifier.h"
 #include "train/data/pass_progress.h"
 #include "train/data/tally.h"
 #include "util/error.h"

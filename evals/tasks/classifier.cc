@@ -1,9 +1,10 @@
-#include "evals/classifier.h"
+#include "evals/tasks/classifier.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "backprop/objectives/classification.h"
+#include "evals/generation/continuation.h"
 #include "util/job.h"
 #include "util/log.h"
 #include "util/utf8.h"
@@ -21,11 +22,7 @@ std::vector<double> LogitsOfBatch(Context& context, const Model& model, const Ba
 
 std::vector<int32_t> EncodeToClassify(const Tokenizer& tokenizer, std::string_view text,
                                       bool parse_special) {
-  std::vector<int32_t> tokens;
-  if (tokenizer.bos_id() >= 0) tokens.push_back(tokenizer.bos_id());
-  std::ranges::copy(tokenizer.Encode(tokenizer.WithoutLeadingBos(Trimmed(text)), parse_special),
-                    std::back_inserter(tokens));
-  return tokens;
+  return EncodeOpening(tokenizer, Trimmed(text), parse_special);
 }
 
 std::vector<double> ClassifierLogits(Context& context, const Model& model, int64_t count,
