@@ -168,7 +168,8 @@ void DrawRuns(const Json& runs, const fs::path& page) {
       page,
       Format("{}<p>The charts run over the steps, and each caption gives the last values. The "
              "table describes the saved models.</p>\n<main>\n{}</main>\n{}</html>\n",
-             PageOpening(kTitle, /*reloads=*/false), charts, HtmlTable(TabulateRuns(runs))));
+             PageOpening(kTitle, /*reloads=*/false), charts,
+             HtmlTableOfFigures(TabulateRuns(runs))));
 }
 
 }  // namespace lapidary

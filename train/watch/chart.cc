@@ -77,7 +77,7 @@ std::string DrawChart(std::span<const Curve* const> curves, int64_t steps, bool 
   std::string svg = R"(<svg viewBox="0 0 480 220" role="img">)";
   for (const double tick : up.Ticks(0)) {
     svg += Format(
-        R"(<path class="grid" d="M{0} {2:.1f}H{1}"/><text x="58" y="{2:.1f}" dy="4" text-anchor="end">{3:.6g}</text>)",
+        R"(<path class="grid" d="M{0} {2:.1f}H{1}"/><text x="58" y="{2:.1f}" dy="4" text-anchor="end">{3:.8g}</text>)",
         across.start, across.end, up.At(tick), tick);
   }
   for (const double tick : across.Ticks(1))

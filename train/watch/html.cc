@@ -17,7 +17,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 1040px; margin: 24px au
 h1 { margin: 0; overflow-wrap: anywhere; }
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 420px), 1fr)); gap: 20px; }
 figure { margin: 0; }
-figcaption span { margin-right: 16px; }
+figcaption span { display: inline-block; margin-right: 16px; overflow-wrap: anywhere; }
 svg text { font-size: 11px; fill: currentColor; opacity: 0.7; }
 .grid { stroke: currentColor; opacity: 0.15; }
 .line0 { color: #2f7ed8; }
@@ -33,6 +33,10 @@ circle { fill: currentColor; }
 table { border-collapse: collapse; width: 100%; }
 th, td { text-align: left; vertical-align: top; padding: 5px 16px 5px 0; border-top: 1px solid #8884; }
 th { white-space: nowrap; width: 1%; }
+.figures { overflow-x: auto; margin: 12px 0; }
+.figures table, .figures th { width: auto; }
+.figures tr:first-child { font-weight: bold; }
+.figures td { min-width: 5em; }
 .matrix { width: 100%; }
 .matrix text { opacity: 1; }
 .matrix rect { fill: currentColor; }
@@ -68,6 +72,10 @@ std::string HtmlTable(const std::vector<std::vector<std::string>>& rows) {
     html += "</tr>\n";
   }
   return html + "</table>\n";
+}
+
+std::string HtmlTableOfFigures(const std::vector<std::vector<std::string>>& rows) {
+  return Format("<div class=\"figures\">{}</div>\n", HtmlTable(rows));
 }
 
 }  // namespace lapidary

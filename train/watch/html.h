@@ -17,5 +17,7 @@ std::string Escaped(std::string_view text);
 
 // The first cell of each row is its heading.
 std::string HtmlTable(const std::vector<std::vector<std::string>>& rows);
+// The first row also heads the columns, which are no wider than they need to be.
+std::string HtmlTableOfFigures(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace lapidary

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
 
 #include "evals/tasks/task_tables.h"
 #include "train/watch/html.h"
@@ -38,12 +39,10 @@ std::vector<ClassScore> ClassesToDraw(const TaskFigures& task) {
   return classes;
 }
 
-// A row for each right answer, and a column for each prediction, of which the last takes all that
-// have no other. A cell is the darker the greater its share of the row.
+// A row for each right answer, and a column for each prediction. A last column takes any that have
+// no other. A cell is the darker the greater its share of the row.
 std::string DrawConfusions(const TaskFigures& task) {
   constexpr size_t kCell = 28;
-  constexpr size_t kLeft = 190;
-  constexpr size_t kTop = 140;
   constexpr size_t kLabelBytes = 28;
   const std::vector<ClassScore> classes = ClassesToDraw(task);
   const size_t count = classes.size();
@@ -59,25 +58,35 @@ std::string DrawConfusions(const TaskFigures& task) {
     counts[row][place_of(predicted)] += times;
   }
 
+  std::vector<std::string> names;
+  names.reserve(count + 1);
+  for (const ClassScore& score : classes) names.push_back(Shortened(score.name, kLabelBytes));
+  if (std::ranges::any_of(std::span(counts).first(count),
+                          [](const auto& row) { return row.back() > 0; }))
+    names.emplace_back("(other)");
+  // A byte of a name is about 6 pixels wide, and the columns' names lean at 45 degrees.
+  const size_t longest = std::ranges::max(names, {}, std::ranges::size).size();
+  const size_t left_margin = 6 * longest + 22;
+  const size_t top_margin = 4 * longest + 30;
+
   std::string svg =
       Format(R"(<svg class="matrix" viewBox="0 0 {0} {1}" style="max-width: {0}px" role="img">)",
-             kLeft + (count + 1) * kCell + kTop, kTop + count * kCell);
-  for (size_t place = 0; place <= count; ++place) {
-    const std::string name =
-        place < count ? Escaped(Shortened(classes[place].name, kLabelBytes)) : "(other)";
+             left_margin + names.size() * kCell + top_margin, top_margin + count * kCell);
+  for (size_t place = 0; place < names.size(); ++place) {
+    const std::string name = Escaped(names[place]);
     const size_t middle = place * kCell + kCell / 2;
     svg += Format(R"svg(<text transform="translate({} {}) rotate(-45)">{}</text>)svg",
-                  kLeft + middle, kTop - 6, name);
+                  left_margin + middle, top_margin - 6, name);
     if (place == count) break;
-    svg += Format(R"(<text x="{}" y="{}" dy="4" text-anchor="end">{}</text>)", kLeft - 6,
-                  kTop + middle, name);
+    svg += Format(R"(<text x="{}" y="{}" dy="4" text-anchor="end">{}</text>)", left_margin - 6,
+                  top_margin + middle, name);
   }
   for (size_t row = 0; row < count; ++row) {
-    for (size_t column = 0; column <= count; ++column) {
+    for (size_t column = 0; column < names.size(); ++column) {
       const int64_t times = counts[row][column];
       const double share = static_cast<double>(times) / static_cast<double>(classes[row].support);
-      const size_t left = kLeft + column * kCell;
-      const size_t top = kTop + row * kCell;
+      const size_t left = left_margin + column * kCell;
+      const size_t top = top_margin + row * kCell;
       // The root keeps a rare mistake visible.
       svg += Format(
           R"(<rect class="{0}" x="{1}" y="{2}" width="{3}" height="{3}" opacity="{4:.2f}"/>)",
@@ -100,10 +109,11 @@ std::string DrawConfusions(const TaskFigures& task) {
 
 std::string TaskSection(int64_t step, const TaskFigures& task, const Json& before,
                         bool shows_examples) {
-  std::string html = Format("<h2>Task, on {} questions</h2>\n{}{}", task.count,
-                            HtmlTable(ShareTable(step, task, before)), DrawConfusions(task));
+  std::string html =
+      Format("<h2>Task, on {} questions</h2>\n{}{}", task.count,
+             HtmlTableOfFigures(ShareTable(step, task, before)), DrawConfusions(task));
   for (const TextRows& rows : {ClassTable(task), FieldTable(task)}) {
-    if (!rows.empty()) html += Format("<h3>By {}</h3>\n{}", rows[0][0], HtmlTable(rows));
+    if (!rows.empty()) html += Format("<h3>By {}</h3>\n{}", rows[0][0], HtmlTableOfFigures(rows));
   }
   if (!shows_examples || task.worst.empty()) return html;
   html += "<h3>The worst mistakes</h3>\n";

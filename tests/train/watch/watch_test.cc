@@ -48,6 +48,13 @@ TEST(ChartTest, DrawsOnePointAndValuesOfAnySize) {
   }
 }
 
+TEST(ChartTest, MillionsAreWrittenOutLikeTheTicksBelowThem) {
+  Curve curve;
+  curve.Add(1, 2e6);
+  EXPECT_THAT(DrawChart(std::array<const Curve*, 1>{&curve}, 1, /*from_zero=*/true),
+              ::testing::AllOf(HasSubstr(">500000<"), HasSubstr(">1500000<")));
+}
+
 TEST(RunMonitorTest, UsersTextStaysText) {
   const TemporaryFolder folder;
   const std::string text = "</td><script>alert('&')</script>\n# [x](y)";
@@ -75,8 +82,8 @@ TEST(ReportTest, DrawsConfusionsAndQuotesMistakesOnlyOnRequest) {
   };
   EXPECT_THAT(page(false),
               ::testing::AllOf(HasSubstr("<th>macro-F1</th><td>0.1250</td><td>0.0000</td>"),
-                               HasSubstr(R"(x="232" y="154" dy="4" text-anchor="middle">7<)"),
-                               HasSubstr(R"(x="260" y="182" dy="4" text-anchor="middle">1<)"),
+                               HasSubstr(R"(x="106" y="72" dy="4" text-anchor="middle">7<)"),
+                               HasSubstr(R"(x="134" y="100" dy="4" text-anchor="middle">1<)"),
                                Not(HasSubstr("private")), Not(HasSubstr("secret"))));
   EXPECT_THAT(page(true),
               ::testing::AllOf(HasSubstr("private"), HasSubstr("secret"), Not(HasSubstr("<cat>"))));
@@ -84,6 +91,17 @@ TEST(ReportTest, DrawsConfusionsAndQuotesMistakesOnlyOnRequest) {
   for (int label = 0; label < 500; ++label)
     answers.predictions.push_back(LabelPrediction("", std::to_string(label), "dog", {}));
   EXPECT_THAT(page(false), HasSubstr("the 24 most confused of 502 classes"));
+}
+
+TEST(ReportTest, HasNoEmptyColumnOfOtherPredictionsAndHeadsItsFigures) {
+  Answers answers = {.kind = AnswerKind::kLabel};
+  for (const char* right : {"cat", "dog"})
+    answers.predictions.push_back(LabelPrediction("", right, "dog", {}));
+  Report report({.steps = 1});
+  report.ShowTask(1, ScoreAnswers(answers, 0));
+  EXPECT_THAT(report.ToHtml(RunState::kFinished),
+              ::testing::AllOf(HasSubstr("Confusions"), Not(HasSubstr("(other)")),
+                               HasSubstr("<div class=\"figures\"><table>\n<tr><th>class</th>")));
 }
 
 TEST(RunMonitorTest, AResumeShowsWhatAnUnbrokenRunWould) {
