@@ -31,12 +31,19 @@ SIZES = ["small", "large"]
 CORES = len(os.sched_getaffinity(0))
 QUESTION = "Why is the sky blue?"
 SAMPLE_TOKENS = 64
+REPLY_TOKENS = 32
 TOKENIZE = """
 import json, sys, tokenizers
 lines = open(sys.argv[2]).readlines()
 if sys.argv[2].endswith(".jsonl"):
     lines = [" ".join(json.loads(line).values()) for line in lines]
 tokenizers.Tokenizer.from_file(sys.argv[1] + "/tokenizer.json").encode_batch_fast(lines)
+"""
+COUNT_TOKENS = """
+import json, sys, tokenizers
+texts = [json.loads(line)["prompt"] for line in open(sys.argv[2])]
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1] + "/tokenizer.json")
+print(sum(map(len, tokenizer.encode_batch_fast(texts))))
 """
 READ_MEMORY = """
 import time, timeit, numpy
@@ -99,6 +106,14 @@ class Bench:
                 print(line.replace(opening, f"{opening}{turn} ", 1) if turn else line, file=file)
         return self.folder / name
 
+    def prompts(self, name: str, lines: int) -> Path:
+        """The first text of so many records, each with a label that means nothing."""
+        path = self.repeat(name, self.args.records, lines)
+        texts = [next(iter(json.loads(line).values())) for line in path.read_text().splitlines()]
+        rows = [{"prompt": text, "kind": "ab"[index % 2]} for index, text in enumerate(texts)]
+        path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        return path
+
     def measure_peak(self) -> float:
         report = self.lapidary("bench", "--arch", "nano", "--steps", 1, "--device", "cpu", "--json")
         return float(json.loads(report.stdout)["peak_flops"])
@@ -154,11 +169,21 @@ def make_cases(bench: Bench, size: str) -> list[Case]:
     ids.write_text(json.dumps({"input_ids": list(range(100, 116))}))
     save = ["finetune", "--model", args.small, "--device", "cpu", *one_step, "--data", ids]
     save += ["--lora-rank", 16] if is_small else []
+    to_classify = bench.prompts(f"{size}-texts.jsonl", 16 if is_small else 400)
+    to_answer = bench.prompts(f"{size}-prompts.jsonl", 4 if is_small else 64)
+    classifier = bench.folder / f"{size}-classifier"
+    predict = ["predict", "--device", "cpu", "--out", out / "rows.jsonl", "--model"]
     arch, head_size = ("nano", 64) if is_small else ("gemma-3-270m", 256)
 
     def make_gguf() -> None:
         if not gguf.exists():
             bench.lapidary(*export, gguf, "--dtype", "bf16")
+
+    def make_classifier() -> None:
+        if not classifier.exists():
+            data = ["--data", to_classify, "--label-column", "kind", "--val-fraction", 0]
+            steps = ["--steps", 1, "--batch-size", 2]
+            bench.lapidary("finetune", *on_cpu, *data, *steps, "--out", classifier)
 
     def complete(_: str) -> float:
         words = ["-m", gguf, "-p", QUESTION, "-n", 1, "-c", 512, "-t", CORES, "--no-warmup"]
@@ -177,6 +202,22 @@ def make_cases(bench: Bench, size: str) -> list[Case]:
 
     def score(report: str) -> float:
         return bench.load_and_compute(model, json.loads(report)["tokens"])
+
+    def classify(_: str) -> float:
+        tokens = int(contest.run([sys.executable, "-c", COUNT_TOKENS, model, to_classify]).stdout)
+        # A classifier only looks rows up in the table of tokens, and has no head of that size.
+        config = json.loads((classifier / "config.json").read_text())
+        weights = count_weights(classifier) - config["vocab_size"] * config["hidden_size"]
+        return bench.load(classifier) + 2 * int(weights) * tokens / bench.peak_flops()
+
+    def reply(_: str) -> float:
+        words = [model, to_answer, "--batch", 16, "--max-tokens", REPLY_TOKENS]
+        peer = [sys.executable, contest.HERE / "torch_reply.py", *words]
+        times = json.loads(contest.run(peer, contest.KEEP_FREED_PAGES).stdout)
+        return bench.load(model) + float(times["cpu_seconds" if args.cpu_time else "seconds"])
+
+    def tokenize_and_copy(report: str) -> float:
+        return tokenize(records, report) + copy(model, report)
 
     def copy(source: Path, _: str) -> float:
         return bench.load(source) + bench.write_as_much()
@@ -203,6 +244,13 @@ def make_cases(bench: Bench, size: str) -> list[Case]:
              "`tokenizers`", partial(tokenize, book)),
         Case("eval", ["eval", *on_cpu, "--data", page, "--seq-len", 512, "--json"],
              "reading and arithmetic", score),
+        Case("predict-labels", [*predict, classifier, "--data", to_classify],
+             "reading and arithmetic", classify, prepare=make_classifier),
+        Case("predict-replies",
+             [*predict, model, "--data", to_answer, "--max-tokens", REPLY_TOKENS],
+             "reading, and transformers in batches of 16", reply),
+        Case("trim", ["trim", *on_cpu, "--data", records, "--out", out / "model"],
+             "`tokenizers`, reading and writing", tokenize_and_copy),
         Case("export-hf", [*export, out / "model"], "reading and writing", partial(copy, model)),
         Case("export-gguf", [*export, out / "model.gguf", "--dtype", "q8_0"],
              "`llama-quantize`, with no check", quantize, prepare=make_gguf),
