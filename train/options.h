@@ -215,6 +215,7 @@ struct PredictOptions : InferenceOptions {
   std::vector<std::string> exclude;
   std::filesystem::path out;
   bool probabilities = false;
+  bool drop_unfinished = false;
   std::optional<int64_t> seq_len;
   std::optional<int64_t> batch_size;
   GenerationOptions generation;
@@ -240,6 +241,8 @@ struct PredictOptions : InferenceOptions {
               {.takes = "FILE", .is_required = true});
     table.Add("probabilities", probabilities,
               "Also give the probability of each of a classifier's labels");
+    table.Add("drop_unfinished", drop_unfinished,
+              "Leave the prediction empty if the reply was cut off, so that training skips it");
     table.Add("batch_size", batch_size,
               "Replies to write at once. Default: 16, or 4 with room to reason",
               {.range = {1, kMaxDecodedAtOnce}});

@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
+#include <utility>
 
 #include "backprop/objectives/classification.h"
 #include "evals/generation/continuation.h"
+#include "util/io/file.h"
+#include "util/io/json.h"
 #include "util/job.h"
 #include "util/log.h"
 #include "util/utf8.h"
@@ -18,7 +22,41 @@ std::vector<double> LogitsOfBatch(Context& context, const Model& model, const Ba
                                     model.Forward(context, batch, Keep::kNothing).hidden());
 }
 
+// Of a tokenizer.json that has been loaded, and so is valid. Parsing all of it would take longer
+// than classifying a few rows.
+Json ReadPostProcessor(const std::filesystem::path& path) {
+  constexpr std::string_view kKey = R"("post_processor")";
+  const MappedFile file(path);
+  const std::string_view text = file.text();
+  Json processor = Json::object();
+  for (size_t at = 0; (at = text.find(kKey, at)) != std::string_view::npos;) {
+    at = text.find_first_not_of(": \t\r\n", at + kKey.size());
+    if (text.at(at) != '{') continue;  // It is null, or the name is that of a token.
+    std::ifstream(path).seekg(static_cast<std::streamoff>(at)) >> processor;
+    break;
+  }
+  return processor;
+}
+
 }  // namespace
+
+void RequireTextEndsInput(const std::filesystem::path& tokenizer_folder, int32_t pad_id) {
+  const std::filesystem::path path = tokenizer_folder / "tokenizer.json";
+  const Json processor = ReadPostProcessor(path);
+  for (const Json& step : processor.value("processors", Json::array({processor}))) {
+    bool follows_text = false;
+    for (const Json& piece : step.value("single", Json::array())) {
+      if (!std::exchange(follows_text, follows_text || piece.contains("Sequence"))) continue;
+      const std::string name = piece.value("/SpecialToken/id"_json_pointer, "");
+      const Json ids = step.value("/special_tokens"_json_pointer / name / "ids", Json());
+      Require(ids == Json::array({pad_id}),
+              "{}: the post_processor puts {} after each text, so transformers would classify by "
+              "that token, whereas lapidary reads the text's last. Take it out of the "
+              "post_processor, unless the classifier was trained in transformers and so needs it",
+              path.string(), QuoteName(name));
+    }
+  }
+}
 
 std::vector<int32_t> EncodeToClassify(const Tokenizer& tokenizer, std::string_view text,
                                       bool parse_special) {
@@ -93,7 +131,12 @@ Classification Decide(const ClassifierConfig& classifier, std::span<const double
 
 Classifier::Classifier(Backend& backend, DType dtype, const ModelSource& source, int64_t longest,
                        bool parse_special)
-    : tokenizer_(Tokenizer::Load(source.tokenizer_folder())),
+    : Classifier(backend, dtype, source, Tokenizer::Load(source.tokenizer_folder()), longest,
+                 parse_special) {}
+
+Classifier::Classifier(Backend& backend, DType dtype, const ModelSource& source,
+                       Tokenizer tokenizer, int64_t longest, bool parse_special)
+    : tokenizer_(std::move(tokenizer)),
       longest_(longest),
       parse_special_(parse_special),
       packing_{.max_tokens = std::max(longest, backend.Traits().micro_batch_tokens),
@@ -104,7 +147,9 @@ Classifier::Classifier(Backend& backend, DType dtype, const ModelSource& source,
                    [&](Context& context, const Model& model) {
                      LogitsOfBatch(context, model, packing_.Largest());
                    },
-               .remedy = Format("lower --seq-len or use --base-dtype q8_0")}) {}
+               .remedy = Format("lower --seq-len or use --base-dtype q8_0")}) {
+  RequireTextEndsInput(source.tokenizer_folder(), source.config.pad_id);
+}
 
 std::vector<Classification> Classifier::Classify(std::span<const std::string> texts,
                                                  ThreadPool& pool) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -19,6 +20,10 @@ namespace lapidary {
 // A stray space at the end would be the token that it decides by, so the text is trimmed.
 std::vector<int32_t> EncodeToClassify(const Tokenizer& tokenizer, std::string_view text,
                                       bool parse_special);
+
+// transformers decides by the last token that is not `pad_id`, and lapidary by the text's last. So
+// this throws if the post-processor of the folder's tokenizer puts any other token after the text.
+void RequireTextEndsInput(const std::filesystem::path& tokenizer_folder, int32_t pad_id);
 
 // The logits of examples 0 to count - 1, one after another.
 std::vector<double> ClassifierLogits(Context& context, const Model& model, int64_t count,
@@ -45,6 +50,9 @@ class Classifier {
   // It reads the first `longest` tokens of a text.
   Classifier(Backend& backend, DType dtype, const ModelSource& source, int64_t longest,
              bool parse_special);
+  // For a caller that has loaded the source's tokenizer already.
+  Classifier(Backend& backend, DType dtype, const ModelSource& source, Tokenizer tokenizer,
+             int64_t longest, bool parse_special);
 
   // No text may be empty.
   std::vector<Classification> Classify(std::span<const std::string> texts, ThreadPool& pool);

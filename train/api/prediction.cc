@@ -109,6 +109,23 @@ Predictor Classifying(Classifier& classifier, TextModel& model, const RunFacts& 
   };
 }
 
+OrderedJson ValueOfHeldReply(const std::string& reply) {
+  try {
+    return ParseOrderedJson(reply, "");
+  } catch (const Error&) {
+    return reply;  // A schema allows some JSON that cannot be held in memory, such as 1e999.
+  }
+}
+
+Prediction PredictionOf(const Completion& reply, const PredictOptions& options) {
+  Prediction prediction;
+  if (!reply.stopped && options.drop_unfinished) return prediction;
+  prediction.push_back(options.generation.schema ? ValueOfHeldReply(reply.text)
+                                                 : OrderedJson(reply.text));
+  prediction.emplace_back(Rounded(std::exp(reply.log_probability), kConfidenceDigits));
+  return prediction;
+}
+
 Predictor Replying(const TextModel& model, const PredictOptions& options, const RunFacts& run,
                    bool has_chats, Tally& cut_off) {
   Require<UsageError>(
@@ -129,15 +146,11 @@ Predictor Replying(const TextModel& model, const PredictOptions& options, const 
     if (format) MakeChats(prompts, ChooseSystemPrompt(options.system, run));
     prompts.format = format;
     prompts.batch_size = options.batch_size.value_or(DefaultPromptsAtOnce(prompts, generation));
-    const auto on_done = [&](size_t index, Completion completion) {
+    const auto on_done = [&](size_t index, const Completion& reply) {
       ThrowIfStopped();
-      Prediction prediction;
-      if (!std::holds_alternative<std::monostate>(prompts.texts[index])) {
-        if (!completion.stopped) cut_off.Add(prompts.sources[index]);
-        prediction.emplace_back(std::move(completion.text));
-        prediction.emplace_back(Rounded(std::exp(completion.log_probability), kConfidenceDigits));
-      }
-      sink(std::move(prediction));
+      const bool was_asked = !std::holds_alternative<std::monostate>(prompts.texts[index]);
+      if (was_asked && !reply.stopped) cut_off.Add(prompts.sources[index]);
+      sink(was_asked ? PredictionOf(reply, options) : Prediction());
     };
     ContinueTexts(*model.runtime.backend, model.dtype, model.source, model.tokenizer, prompts,
                   generation, on_done);
@@ -150,7 +163,7 @@ void WriteRows(const PromptFiles& files, Survey survey, const Predictor& predict
                const std::filesystem::path& out) {
   constexpr int64_t kRowsAtOnce = 512;
   for (std::string& name : new_columns) name = survey.AddColumn(name);
-  RowWriter writer(out, survey.columns);
+  RowWriter writer(out, survey.columns, files.Style());
   const Stopwatch since_start;
   Stopwatch since_report;
   int64_t done = 0;
@@ -208,12 +221,13 @@ PredictResult PredictRows(const PredictOptions& options) {
   if (labels.present()) {
     Require<UsageError>(
         !options.generation.schema && options.generation.choices.empty() &&
-            !options.generation.uses_tools() && !options.system,
-        "--model is a classifier, which takes no --schema, --choices, --tools or --system");
+            !options.generation.uses_tools() && !options.system && !options.drop_unfinished,
+        "--model is a classifier, which takes no --schema, --choices, --tools, --system or "
+        "--drop-unfinished");
     if (options.probabilities) new_columns.emplace_back("probabilities");
     if (labels.kind == ClassifierKind::kNumber) new_columns.resize(1);
     Classifier classifier(
-        *model.runtime.backend, model.runtime.dtype, model.source,
+        *model.runtime.backend, model.runtime.dtype, model.source, model.tokenizer,
         options.seq_len.value_or(DefaultLengthToClassify(model.source, run.seq_len)),
         options.generation.parse_special);
     WriteRows(files, survey, Classifying(classifier, model, run, options.probabilities),
@@ -223,7 +237,10 @@ PredictResult PredictRows(const PredictOptions& options) {
     Tally cut_off;
     WriteRows(files, survey, Replying(model, options, run, survey.has_chats, cut_off), new_columns,
               /*comes_in_bursts=*/false, options.out);
-    cut_off.Report("replies that were cut off, and need more --max-tokens");
+    cut_off.Report(Format("replies that were cut off, and need more --max-tokens ({})",
+                          options.drop_unfinished
+                              ? "their predictions are empty"
+                              : "if you will train on them, give --drop-unfinished"));
   }
   Log("wrote {} rows to {} after {}", survey.rows, options.out.string(),
       FormatDuration(stopwatch.Seconds()));

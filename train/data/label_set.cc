@@ -13,14 +13,42 @@ namespace {
 
 constexpr int64_t kFewLabels = 20;
 
+bool MayPartThousands(std::string_view number) {
+  if (number.starts_with('-')) number.remove_prefix(1);
+  const size_t comma = number.find(',');
+  return comma >= 1 && comma <= 3 && number.size() == comma + 4 && !number.starts_with('0');
+}
+
 }  // namespace
 
 std::optional<double> ReadNumber(std::string_view text) {
+  std::string pointed(text);
+  std::ranges::replace(pointed, ',', '.');
   float number = 0;  // It must fit the type that a model computes in.
-  const char* const end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
+  const char* const end = std::to_address(pointed.end());
+  const auto [stop, error] = std::from_chars(pointed.data(), end, number);
   if (error != std::errc() || stop != end || !std::isfinite(number)) return std::nullopt;
   return number;
+}
+
+void DecimalMarks::Add(std::string_view number, const std::string& source) {
+  const size_t mark = number.find_first_of(".,");
+  if (mark == std::string_view::npos) return;
+  const bool is_comma = number[mark] == ',';
+  std::string& first = is_comma ? first_comma_ : first_point_;
+  if (first.empty()) first = Format("{} has {}", source, QuoteName(number));
+  has_sure_comma_ = has_sure_comma_ || (is_comma && !MayPartThousands(number));
+}
+
+void DecimalMarks::RequireClear() const {
+  if (!has_commas()) return;
+  Require(first_point_.empty(),
+          "{}, but {}, so one of those marks may part thousands: write all the labels as in 1234.5",
+          first_comma_, first_point_);
+  Require(has_sure_comma_,
+          "{}, and no label shows whether its comma parts thousands or decimals: write the labels "
+          "as in 1234.5",
+          first_comma_);
 }
 
 void LabelSet::Add(const Record& record, const std::string& source) {
@@ -29,6 +57,7 @@ void LabelSet::Add(const Record& record, const std::string& source) {
   for (const std::string& label : record.answers.value()) {
     if (std::ssize(labels_) <= ClassifierConfig::kMaxLabels) labels_.emplace(label, 0);
     if (const std::optional<double> number = ReadNumber(label)) {
+      marks_.Add(label, source);
       has_fraction_ = has_fraction_ || *number != std::floor(*number);
       sum_of_squares_ += *number * *number;
     } else if (first_word_.empty()) {
@@ -49,7 +78,8 @@ ClassifierKind LabelSet::Guess() const {
                                                   [](const auto& label) {
                                                     return ReadNumber(label.first).has_value();
                                                   }) <= std::max(kFewLabels, labels / 2),
-          "most labels are numbers to predict, but {}: mend or empty that cell, or give "
+          "most labels are numbers to predict, but {}: write that as in 1234.5, empty the cell, or "
+          "give "
           "--label-type one",
           first_word_);
   Require(!seldom_repeat,
@@ -67,8 +97,10 @@ void LabelSet::Settle(std::optional<ClassifierKind> asked, const std::string& co
   if (kind == ClassifierKind::kNumber) {
     Require(first_word_.empty(), "--label-type number needs numbers such as 1234.5, but {}",
             first_word_);
+    marks_.RequireClear();
     classifier_.labels = {column};
-    Log("labels   a number for each record{}",
+    Log("labels   a number for each record{}{}",
+        marks_.has_commas() ? ", with a decimal comma" : "",
         asked ? "" : "; --label-type one takes each value for a class instead");
     return;
   }

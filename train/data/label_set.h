@@ -13,8 +13,24 @@ namespace lapidary {
 
 struct Record;
 
-// A finite number that is the whole text.
+// A finite number that is the whole text, with a decimal point or a decimal comma.
 std::optional<double> ReadNumber(std::string_view text);
+
+// Tells from all of a column's numbers whether ReadNumber is right about each.
+class DecimalMarks {
+ public:
+  // `source` names the record.
+  void Add(std::string_view number, const std::string& source);
+  // Throws if a mark may part thousands instead.
+  void RequireClear() const;
+
+  bool has_commas() const { return !first_comma_.empty(); }
+
+ private:
+  std::string first_point_;
+  std::string first_comma_;
+  bool has_sure_comma_ = false;  // As in 3,5 or 0,125, but not in 1,250.
+};
 
 // The labels that a classifier's records have, and what kind of classifier they call for.
 class LabelSet {
@@ -42,6 +58,7 @@ class LabelSet {
   std::map<std::string, int32_t, std::less<>> labels_;
   std::string first_list_;  // Where the first list of labels is,
   std::string first_word_;  // and the first label that is no number.
+  DecimalMarks marks_;
   bool has_fraction_ = false;
   double sum_of_squares_ = 0;
   ClassifierConfig classifier_;

@@ -52,13 +52,16 @@ Answers LabelledTexts::Judge(const ClassifierConfig& classifier,
 NumberErrors LabelledTexts::Compare(std::span<const Classification> results) const {
   const auto count = static_cast<double>(rows_.size());
   std::vector<double> right;
+  DecimalMarks marks;
   double mean = 0;
   for (const auto& [index, source, labels] : rows_) {
     const std::optional<double> number = labels.size() == 1 ? ReadNumber(labels[0]) : std::nullopt;
     if (!number) Fail("{}: the label must be a number, as the classifier gives one", source);
+    marks.Add(labels[0], source);
     right.push_back(*number);
     mean += *number / count;
   }
+  marks.RequireClear();
   NumberErrors errors;
   double squares = 0;
   double spread = 0;

@@ -9,6 +9,8 @@
 #include "util/io/json_values.h"
 #include "util/log.h"
 #include "util/records/messages.h"
+#include "util/records/row_writer.h"
+#include "util/records/table_reader.h"
 #include "util/records/text_reader.h"
 
 namespace lapidary {
@@ -28,17 +30,69 @@ PromptText TextUnlessBlank(std::string text) {
   return text;
 }
 
-PromptRow ParseRow(const RawRecord& raw, const ColumnOptions& columns,
-                   const std::filesystem::path& path) {
-  PromptRow row;
-  row.source = raw.place.In(path);
-  row.values = ParseOrderedJson(raw.json, row.source);
-  Record record;
-  if (!std::ranges::all_of(row.values, IsNothing)) record = ParseRecord(raw, columns, path);
-  row.ignored_columns = record.ignored_columns;
-  if (record.flaw == Flaw::kNone) row.labels = record.answers;
-  row.prompt = WithoutReply(std::move(record));
-  return row;
+std::vector<std::string> KeysOfRow(const OrderedJson& values) {
+  std::vector<std::string> keys;
+  for (const auto& member : values.items()) keys.push_back(member.key());
+  return keys;
+}
+
+class PromptRowParser {
+ public:
+  PromptRowParser(const DataFile& file, const ReadingOptions& options)
+      : file_(&file), options_(&options) {}
+
+  PromptRow Parse(RawRecord raw) {
+    PromptRow row;
+    row.source = raw.place.In(file_->path);
+    row.values = ParseOrderedJson(raw.json, row.source);
+    Record record;
+    if (!std::ranges::all_of(row.values, IsNothing)) {
+      const std::optional<std::string> completed = WithOmittedKeys(row.values);
+      if (completed) raw.json = *completed;
+      record = ParseRecord(raw, options_->columns, file_->path);
+    }
+    row.ignored_columns = record.ignored_columns;
+    if (record.flaw == Flaw::kNone) row.labels = record.answers;
+    row.prompt = WithoutReply(std::move(record));
+    return row;
+  }
+
+ private:
+  // Exporters leave out the keys of empty cells. If no record has a key, though, the fault is in
+  // the name that was asked for, and must be reported.
+  std::optional<std::string> WithOmittedKeys(const OrderedJson& values) {
+    if (file_->format != DataFormat::kJson || !values.is_object() || IsComplete(values))
+      return std::nullopt;
+    if (!all_keys_) all_keys_ = KeysOfFirstCompleteRecord();
+    if (all_keys_->empty()) return std::nullopt;
+    OrderedJson completed = values;
+    for (const std::string& key : *all_keys_) completed.emplace(key, nullptr);
+    return completed.dump();
+  }
+
+  std::vector<std::string> KeysOfFirstCompleteRecord() const {
+    const std::unique_ptr<RecordReader> reader = OpenRecords(*file_, *options_);
+    while (const std::optional<RawRecord> raw = reader->Next()) {
+      const OrderedJson values = ParseOrderedJson(raw->json, raw->place.In(file_->path));
+      if (IsComplete(values)) return KeysOfRow(values);
+    }
+    return {};
+  }
+
+  bool IsComplete(const OrderedJson& values) const {
+    return NamesAShape(KeysOfRow(values), options_->columns);
+  }
+
+  const DataFile* file_;
+  const ReadingOptions* options_;
+  std::optional<std::vector<std::string>> all_keys_;  // Looked for when first needed.
+};
+
+// That of UTF-8 or of UTF-16.
+bool StartsWithByteOrderMark(const std::filesystem::path& path) {
+  std::string start(kByteOrderMark.size(), '\0');
+  OpenInput(path)->Read(start);
+  return start == kByteOrderMark || start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF");
 }
 
 }  // namespace
@@ -77,8 +131,8 @@ void PromptFiles::ForEach(const std::function<void(PromptRow)>& visit) const {
   for (const DataFile& file : files_) {
     if (file.format != DataFormat::kRunningText) {
       const std::unique_ptr<RecordReader> reader = OpenRecords(file, options_);
-      while (const std::optional<RawRecord> raw = reader->Next())
-        visit(ParseRow(*raw, options_.columns, file.path));
+      PromptRowParser parser(file, options_);
+      while (const std::optional<RawRecord> raw = reader->Next()) visit(parser.Parse(*raw));
       continue;
     }
     RecordPlace place;
@@ -91,6 +145,18 @@ void PromptFiles::ForEach(const std::function<void(PromptRow)>& visit) const {
       visit(std::move(row));
     });
   }
+}
+
+TableStyle PromptFiles::Style() const {
+  const DataFile& file = files_.at(0);
+  TableStyle style = {.has_byte_order_mark = file.format == DataFormat::kWorkbook ||
+                                             StartsWithByteOrderMark(file.path)};
+  if (file.format != DataFormat::kTable) return style;
+  const TableReader table(file.path, options_.columns);
+  style.declares_separator = table.declares_separator();
+  // Whoever has tabs and asks for CSV wants the table converted.
+  if (table.separator() != '\t' || style.declares_separator) style.separator = table.separator();
+  return style;
 }
 
 TextPrompts ReadPrompts(const std::filesystem::path& path, const ColumnOptions& columns) {

@@ -8,6 +8,8 @@
 
 namespace lapidary {
 
+struct TableStyle;
+
 // What the model is to be given of a record: all but its last reply. Nothing if that asks nothing.
 PromptText WithoutReply(Record record);
 // A text becomes a user's message. Token ids, and nothing, give no chat.
@@ -24,12 +26,15 @@ struct PromptRow {
   std::optional<std::vector<std::string>> labels;  // With a label column, unless its cell is empty.
 };
 
-// Has a row for each record, or for each line of running text, blank or not.
+// Has a row for each record, or for each line of running text, blank or not. A key that a JSON
+// record needs, and that another in its file has, counts as empty where it is missing.
 class PromptFiles {
  public:
   PromptFiles(const std::vector<std::filesystem::path>& paths, ReadingOptions options);
 
   void ForEach(const std::function<void(PromptRow)>& visit) const;
+  // For a table that the spreadsheet which saved the first file will open rightly.
+  TableStyle Style() const;
 
  private:
   ReadingOptions options_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "util/error.h"
+#include "util/io/decoding.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -18,9 +19,13 @@ std::string CompactValidJson(const OrderedJson& value) {
   return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
 }
 
-std::string TextOfCell(const OrderedJson& value) {
+std::string TextOfCell(const OrderedJson& value, char decimal_mark) {
   if (value.is_null()) return "";
-  if (!value.is_string()) return CompactValidJson(value);
+  if (!value.is_string()) {
+    std::string json = CompactValidJson(value);
+    if (value.is_number()) std::ranges::replace(json, '.', decimal_mark);
+    return json;
+  }
   const auto& text = value.get_ref<const std::string&>();
   if (FindInvalidUtf8(text) == std::string::npos) return text;
   return OrderedJson::parse(CompactValidJson(value)).get<std::string>();
@@ -31,7 +36,9 @@ bool IsSignedNumber(std::string_view text) {
   text.remove_prefix(1);
   // from_chars would also take a second sign, "inf" and "nan".
   if (text.find_first_of("0123456789.") != 0) return false;
-  if (text.find_first_not_of("0123456789.,") == std::string_view::npos) return true;
+  const size_t exponent = text.find_first_not_of("0123456789.,");
+  if (exponent == std::string_view::npos) return true;
+  text.remove_prefix(exponent - 1);  // What comes before may have a decimal comma.
   double number = 0;
   return std::from_chars(text.begin(), text.end(), number).ptr == text.end();
 }
@@ -61,9 +68,16 @@ std::optional<char> RowWriter::SeparatorFor(const std::filesystem::path& path) {
   return std::nullopt;
 }
 
-RowWriter::RowWriter(const std::filesystem::path& path, std::vector<std::string> columns)
+RowWriter::RowWriter(const std::filesystem::path& path, std::vector<std::string> columns,
+                     const TableStyle& style)
     : separator_(SeparatorFor(path)), columns_(std::move(columns)), file_(path) {
-  if (separator_) WriteCells(columns_, *separator_);
+  if (!separator_) return;
+  if (style.has_byte_order_mark) file_.Write(kByteOrderMark);
+  if (separator_ == ',') {
+    separator_ = style.separator;
+    if (style.declares_separator) file_.Write(Format("sep={}\n", style.separator));
+  }
+  WriteCells(columns_, *separator_);
 }
 
 void RowWriter::Write(const OrderedJson& row) {
@@ -74,7 +88,7 @@ void RowWriter::Write(const OrderedJson& row) {
   std::vector<std::string> cells;
   for (const std::string& column : columns_) {
     const auto found = row.find(column);
-    cells.push_back(found == row.end() ? "" : TextOfCell(*found));
+    cells.push_back(found == row.end() ? "" : TextOfCell(*found, separator_ == ';' ? ',' : '.'));
   }
   WriteCells(cells, *separator_);
 }
@@ -86,7 +100,8 @@ void RowWriter::WriteCells(const std::vector<std::string>& cells, char separator
     // A spreadsheet may part cells at any of these, by its locale. A lone empty cell would make a
     // blank line, which readers skip.
     const bool is_quoted = cell.find_first_of(",;\t\"\r\n") != std::string::npos ||
-                           cell.starts_with(' ') || (cell.empty() && cells.size() == 1);
+                           cell.find(separator) != std::string::npos || cell.starts_with(' ') ||
+                           (cell.empty() && cells.size() == 1);
     if (is_quoted) line += '"';
     if (WouldRunAsFormula(cell)) line += '\'';
     for (const char byte : cell) line.append(byte == '"' ? 2 : 1, byte);

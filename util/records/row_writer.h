@@ -10,6 +10,14 @@
 
 namespace lapidary {
 
+// How a CSV file is saved. Of this, a TSV file has only the mark.
+struct TableStyle {
+  // Spreadsheets use semicolons where numbers have a decimal comma, so with them they get one.
+  char separator = ',';
+  bool declares_separator = false;   // In a first line such as "sep=;".
+  bool has_byte_order_mark = false;  // Without it, Excel takes UTF-8 for a legacy encoding.
+};
+
 // Writes rows, one at a time, to a file that appears whole at Commit(): a table if it is named .csv
 // or .tsv, and otherwise JSON lines.
 //
@@ -19,7 +27,8 @@ namespace lapidary {
 class RowWriter {
  public:
   // Throws a UsageError if the name promises a format that it cannot write.
-  RowWriter(const std::filesystem::path& path, std::vector<std::string> columns);
+  RowWriter(const std::filesystem::path& path, std::vector<std::string> columns,
+            const TableStyle& style = {});
 
   void Write(const OrderedJson& row);
   void Commit() { file_.Commit(); }

@@ -202,6 +202,7 @@ void TableReader::ReadHeader(const ColumnOptions& options) {
   std::string separators(SeparatorsOf(sheet_));
   if (const std::optional<char> declared = DeclaredSeparator(text_.Peek(8))) {
     separators = *declared;
+    declares_separator_ = true;
     Skip(ParseTableRow(text_, 0, *declared, kSampleBytes));
   }
   const Header header = FindHeader(text_, separators, kSampleRows, options);

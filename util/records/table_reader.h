@@ -47,6 +47,9 @@ class TableReader : public RecordReader {
   std::optional<RawRecord> Next() override;
   int64_t title_rows() const override { return title_rows_; }
   int64_t blank_rows() const override { return blank_rows_; }
+  char separator() const { return separator_; }
+  // In a first line such as "sep=;".
+  bool declares_separator() const { return declares_separator_; }
 
  private:
   void ReadHeader(const ColumnOptions& options);
@@ -62,6 +65,7 @@ class TableReader : public RecordReader {
   int32_t sheet_;
   bool keeps_blank_rows_;  // Among prompts, so that results keep the places of their rows.
   char separator_ = ',';
+  bool declares_separator_ = false;
   int64_t line_ = 1;
   int64_t title_rows_ = 0;
   int64_t blank_rows_ = 0;

@@ -1,6 +1,7 @@
 // Classifiers and predict, from the command line. A token is a byte, and a text's last letter
 // decides its labels.
 
+#include "evals/tasks/classifier.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/weights/initialize.h"
@@ -15,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
 using ::testing::StartsWith;
 
 class ClassifierTest : public ProgramTest {
@@ -123,6 +125,34 @@ TEST_F(ClassifierTest, PredictsNumbersOfAnySize) {
   }
 }
 
+TEST_F(ClassifierTest, NumbersMayHaveADecimalComma) {
+  const auto write = [&](const Words& cells) {
+    std::string table = "message;kind\n";
+    for (int row = 0; row < 30; ++row) table += Format("t {};{}\n", row, cells[row % 3]);
+    folder_.Write("train.csv", table);
+  };
+  const auto error_of = [&](const std::string& model) {
+    return RunForJson({"eval", "--model", model, "--data", "train.csv"})["mean_absolute_error"];
+  };
+  write({"1.250", "-3.5", "2"});
+  RunForJson(Tuning("points"));
+  const Json clean_error = error_of("points");
+  write({"1,250", "-3,5", "2"});
+  RunForJson(Tuning("commas"));
+  EXPECT_TRUE(ReadFile(folder_ / "commas" / kWeightsFile) ==
+              ReadFile(folder_ / "points" / kWeightsFile));
+  EXPECT_EQ(error_of("commas"), clean_error);
+
+  for (const Words& command :
+       {Tuning("unclear"), Words{"eval", "--model", "commas", "--data", "train.csv"}}) {
+    write({"1,250", "-300,500", "2"});
+    EXPECT_THAT(Run(command).err, HasSubstr(R"(line 2 has "1,250", and no label shows whether)"));
+    write({"1.250", "3,5", "2"});
+    EXPECT_THAT(Run(command).err,
+                HasSubstr(R"(line 3 has "3,5", but train.csv line 2 has "1.250")"));
+  }
+}
+
 TEST_F(ClassifierTest, WholeNumbersAreClassesInTheirOwnOrder) {
   WriteTable("train.csv", {"10", "9.0", " 9 "});
   RunForJson(Tuning("run") + Words{"--steps", "1"});
@@ -204,6 +234,120 @@ TEST_F(ClassifierTest, PredictKeepsEveryRowAndColumnAndWritesNoFormula) {
             1);
   EXPECT_THAT(Run({"predict", "--model", "run", "--data", "new.csv", "--out", "out.json"}).err,
               HasSubstr(".csv, .tsv or .jsonl"));
+}
+
+TEST_F(ClassifierTest, PredictSavesATableAsItCame) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run"));
+  const auto written = [&](const std::string& table) {
+    folder_.Write("new.csv", table);
+    fs::remove(folder_ / "out.csv");
+    RunForJson({"predict", "--model", "run", "--data", "new.csv", "--out", "out.csv"});
+    return ReadFile(folder_ / "out.csv");
+  };
+  EXPECT_THAT(written("\uFEFFid;message\r\n1.2;x b\r\n"),
+              MatchesRegex("\uFEFFid;message;prediction;confidence\n1\\.2;x b;bee;\"0,[0-9]+\"\n"));
+  EXPECT_THAT(written("sep=;\nid;message\n1;x b\n"), StartsWith("sep=;\nid;message;prediction;"));
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : std::string_view("id\tmessage\n1\tx b\n")) utf16 += {letter, '\0'};
+  EXPECT_THAT(written(utf16), StartsWith("\uFEFFid,message,prediction,confidence\n1,x b,bee,0."));
+}
+
+TEST_F(ClassifierTest, PredictTakesAnOmittedKeyForAnEmptyCell) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run"));
+  const auto answered = [&](const std::string& model, const std::string& lines) {
+    folder_.Write("new.jsonl", lines);
+    std::string marks;
+    for (const Json& row : Predict(model, "new.jsonl", {"--max-tokens", "2"}))
+      marks += row.at("prediction").is_null() ? '-' : 'x';
+    return marks;
+  };
+  EXPECT_EQ(answered("run", R"({"id": 1, "note": "a"} {"message": "b"} {"id": 3})"), "-x-");
+  // A row that lacks only its label still has a text.
+  EXPECT_EQ(answered("run", R"({"message": "a", "kind": "ant"} {"message": "b"} {"kind": "c"})"),
+            "xx-");
+  EXPECT_EQ(answered("base", R"({"id": 1} {"id": 2, "question": "b"} {"answer": "c"})"), "-x-");
+  EXPECT_EQ(answered("base", R"({"messages": [{"role": "user", "content": "a"}]} {"id": 2})"),
+            "x-");
+
+  folder_.Write("new.jsonl", R"({"id": 1} {"massage": "b"})");
+  EXPECT_THAT(Run({"predict", "--model", "run", "--data", "new.jsonl", "--out", "out.csv"}).err,
+              HasSubstr(R"(is "message", but the columns are "id")"));
+}
+
+TEST_F(ClassifierTest, AReplyHeldToASchemaIsWrittenAsItsValue) {
+  folder_.Write("new.txt", "Hello\n");
+  const Words held = {"--schema", R"({"properties": {"n": {"const": 7}}, "type": "object",
+                                      "required": ["n"]})"};
+  EXPECT_EQ(Predict("base", "new.txt", held).at(0)["prediction"], Json({{"n", 7}}));
+  EXPECT_EQ(Predict("base", "new.txt", {"--choices", "7"}).at(0)["prediction"], "7");
+}
+
+TEST_F(ClassifierTest, ATeachersFinishedRepliesAreDataToTrainOn) {
+  std::string lessons;
+  for (int copy = 0; copy < 16; ++copy) {
+    lessons += R"({"prompt": "a", "response": "x"} {"prompt": "b", "response": "y"})"
+               R"({"prompt": "c", "response": "zzzzzzzz"})";
+  }
+  folder_.Write("lessons.jsonl", lessons);
+  RunForJson({"finetune", "--model", "base", "--data", "lessons.jsonl", "--out", "teacher",
+              "--steps", "150", "--batch-size", "6", "--lr", "0.01", "--val-fraction", "0",
+              "--threads", "1"});
+  const auto weights_from = [&](const std::string& data, const std::string& out) {
+    RunForJson({"finetune", "--model", "base", "--data", data, "--response-column", "prediction",
+                "--out", out, "--steps", "2", "--val-fraction", "0", "--threads", "1"});
+    return ReadFile(folder_ / out / kWeightsFile);
+  };
+  folder_.Write("finished.jsonl",
+                R"({"prompt": "a", "prediction": "x"} {"prompt": "b", "prediction": "y"})");
+  const std::string expected = weights_from("finished.jsonl", "expected");
+
+  for (const bool as_messages : {false, true}) {
+    std::string prompts;
+    for (const char* text : {"a", "c", "b"}) {
+      const Json messages = Json::array({{{"role", "user"}, {"content", text}}});
+      prompts += Json({{"prompt", as_messages ? messages : Json(text)}}).dump() + '\n';
+    }
+    folder_.Write("new.jsonl", prompts);
+    EXPECT_EQ(Predict("teacher", "new.jsonl", {"--max-tokens", "3"}).at(1)["prediction"], "zzz");
+    EXPECT_EQ(Predict("teacher", "new.jsonl", {"--max-tokens", "3", "--drop-unfinished"}).size(),
+              3);
+    EXPECT_TRUE(weights_from("rows.jsonl", Format("student-{}", as_messages)) == expected);
+  }
+}
+
+// transformers decides by the last token that is not padding, and here that is <|im_end|>.
+TEST_F(ClassifierTest, ATokenizerMayAppendOnlyPadding) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run"));
+  const auto append = [&](const std::string& token, int id) {
+    Json step =
+        Json::parse(R"({"type": "TemplateProcessing", "single": [{"Sequence": {"id": "A"}}]})");
+    step["single"][1]["SpecialToken"]["id"] = token;
+    step["special_tokens"][token]["ids"] = Json::array({id});
+    Json tokenizer = ReadJsonFile(folder_ / "run/tokenizer.json");
+    tokenizer["post_processor"] = {{"type", "Sequence"}, {"processors", Json::array({step})}};
+    WriteJsonFile(folder_ / "run/tokenizer.json", tokenizer);
+  };
+  append("<|im_end|>", 258);
+  EXPECT_THAT(Answers("run"), ElementsAre("ant", "bee", "cat"));
+  append("<|endoftext|>", 256);
+  for (const Words& command : {Words{"eval"}, Words{"predict", "--out", "out.csv"}})
+    EXPECT_THAT(Run(command + Words{"--model", "run", "--data", "train.csv"}).err,
+                HasSubstr(R"(puts "<|endoftext|>" after each text)"));
+}
+
+TEST_F(ClassifierTest, ALoadedTokenizerIsNotLoadedAgain) {
+  WriteTable("train.csv", {"ant", "bee", "cat"});
+  RunForJson(Tuning("run"));
+  const Tokenizer tokenizer = Tokenizer::Load(folder_ / "run");
+  folder_.Write("run/tokenizer.json", "{}");
+  ThreadPool pool(1);
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(pool);
+  Classifier classifier(*backend, DType::kF32, ModelSource::Find(folder_ / "run"), tokenizer, 16,
+                        /*parse_special=*/false);
+  EXPECT_THAT(classifier.Classify(Words{"x b"}, pool).at(0).labels, ElementsAre("bee"));
 }
 
 TEST_F(ClassifierTest, PredictGivesWhatAGenerativeModelWrites) {

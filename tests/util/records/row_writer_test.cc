@@ -9,9 +9,9 @@ namespace lapidary {
 namespace {
 
 std::string WrittenRows(std::string_view name, const std::vector<std::string>& columns,
-                        const std::vector<OrderedJson>& rows) {
+                        const std::vector<OrderedJson>& rows, const TableStyle& style = {}) {
   const testing::TemporaryFolder folder;
-  RowWriter writer(folder / name, columns);
+  RowWriter writer(folder / name, columns, style);
   for (const OrderedJson& row : rows) writer.Write(row);
   EXPECT_FALSE(std::filesystem::exists(folder / name));
   writer.Commit();
@@ -29,6 +29,19 @@ TEST(RowWriterTest, WritesTheFormatThatTheNameAsksFor) {
   EXPECT_EQ(WrittenRows("x.jsonl", {"a"}, rows),
             "{\"z\":\"say \\\"hi\\\",\\nthen go\",\"a\":0.5,\"more\":1}\n{\"a\":[1,true]}\n"
             "{\"z\":\"cut \uFFFD\",\"a\":null}\n");
+}
+
+TEST(RowWriterTest, SemicolonsBringDecimalCommas) {
+  const std::vector<OrderedJson> rows = {{{"a", "1.5|2"}, {"b", -2.5e-7}, {"c", {0.5}}}};
+  const auto written = [&](std::string_view name, const TableStyle& style) {
+    return WrittenRows(name, {"a", "b", "c"}, rows, style);
+  };
+  const TableStyle european = {.separator = ';', .has_byte_order_mark = true};
+  EXPECT_EQ(written("x.csv", european), "\uFEFFa;b;c\n1.5|2;\"-2,5e-07\";[0.5]\n");
+  EXPECT_EQ(written("x.tsv", european), "\uFEFFa\tb\tc\n1.5|2\t-2.5e-07\t[0.5]\n");
+  EXPECT_EQ(written("x.jsonl", european), written("x.jsonl", {}));
+  EXPECT_EQ(written("x.csv", {.separator = '|', .declares_separator = true}),
+            "sep=|\na|b|c\n\"1.5|2\"|-2.5e-07|[0.5]\n");
 }
 
 TEST(RowWriterTest, FormulasStayTextAndNumbersStayNumbers) {
