@@ -31,7 +31,7 @@ elseif(CMAKE_BUILD_TYPE STREQUAL Release)
   # Code that runs once a job or once a step does without -O3, and compiles in a third less time.
   lapidary_optimise_lightly(lapidary_util hub)
   lapidary_optimise_lightly(lapidary_evals tasks)
-  lapidary_optimise_lightly(lapidary_train api bench export run watch)
+  lapidary_optimise_lightly(lapidary_train api bench export guides run watch)
 endif()
 
 include(cmake/Install.cmake)

@@ -5,6 +5,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "backprop/objectives/classification.h"
+#include "backprop/objectives/distillation.h"
+#include "backprop/objectives/policy_gradient.h"
+#include "backprop/objectives/preference.h"
+#include "compression/convert.h"
 #include "compression/float16.h"
 #include "ops/reference/backend.h"
 
@@ -23,6 +28,34 @@ struct Subject {
   const Objective& objective;
 };
 
+// Exact in bf16, so that every back end computes with the same values.
+std::vector<float> RoundedNormals(int64_t count, double mean, double deviation,
+                                  const Random& random) {
+  std::vector<float> values(count);
+  for (int64_t index = 0; index < count; ++index)
+    values[index] =
+        DecodeBf16(EncodeBf16(static_cast<float>(mean + deviation * random.Normal(index))));
+  return values;
+}
+
+// Merits of both signs. A reference's losses are near those of a random model, so that no sigmoid
+// is saturated.
+void AddRandomGuidance(const Subject& subject, const Random& random, Batch& batch) {
+  const auto [dtype, cols] = subject.objective.frozen_row();
+  const double mean =
+      cols == 1 ? std::log(static_cast<double>(subject.config.vocab_size)) + 0.5 : 0;
+  for (size_t index = 0; index < batch.guidance.size(); ++index) {
+    const int64_t rows = batch.target_offsets[index + 1] - batch.target_offsets[index];
+    const std::vector<float> values = RoundedNormals(rows * cols, mean, 1, random.Fork(index));
+    const HostMatrix frozen(dtype, rows, cols);
+    ConvertOnHost(ViewAs(values, rows, cols), frozen.view());
+    batch.guidance[index] = {.merit = (index % 3 == 1 ? -1 : 1) * (0.25 + random.Uniform(index)),
+                             .baseline = 0.5,
+                             .frozen_rows = {reinterpret_cast<const char*>(frozen.bytes().data()),
+                                             frozen.bytes().size()}};
+  }
+}
+
 // As many groups as there are `lengths`.
 Batch BatchOfGroups(const Subject& subject, std::span<const int64_t> lengths, double dropout,
                     const Random& random) {
@@ -31,6 +64,7 @@ Batch BatchOfGroups(const Subject& subject, std::span<const int64_t> lengths, do
     repeated.insert(repeated.end(), lengths.begin(), lengths.end());
   Batch batch = RandomBatch(subject.config.vocab_size, repeated, random.Fork("batch"));
   batch.stream_dropout = dropout;
+  AddRandomGuidance(subject, random.Fork("guidance"), batch);
   if (!subject.config.classifier.present()) return batch;
   // Every scored row stands for an example.
   const auto& [kind, labels] = subject.config.classifier;
@@ -53,7 +87,7 @@ struct Differentiated {
     RandomizeParameters(context, subject.config, model.parameters(), random);
     const Arena::Scope scope(context.arena());
     const ObjectivePass pass = subject.objective.Forward(context, model, batch, Keep::kEverything);
-    losses = context.Download<double>(subject.objective.Backward(context, pass, 1));
+    losses = context.Download<double>(subject.objective.Backward(context, pass, 1).Rows(0, 1));
   }
 
   Model model;
@@ -176,15 +210,35 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
     const double mean = is_norm ? 1 - config.norm_gain_offset : 0;
     const bool is_extra = parameter.is_vector() || parameter.kind == Parameter::Kind::kLoraB;
     const double deviation = is_extra ? 0.25 : 1 / std::sqrt(value.cols);
-    const Random stream = random.Fork(parameter.name);
-    std::vector<float> values(value.size());
-    for (size_t index = 0; index < values.size(); ++index) {
-      // Exact in bf16, so that every back end computes with the same weights.
-      values[index] =
-          DecodeBf16(EncodeBf16(static_cast<float>(mean + deviation * stream.Normal(index))));
-    }
+    const std::vector<float> values =
+        RoundedNormals(value.size(), mean, deviation, random.Fork(parameter.name));
     context.Upload(ViewAs(values, value.rows, value.cols), value);
   }
+}
+
+std::shared_ptr<const Objective> ObjectiveToCheck(ObjectiveKind kind, const ModelConfig& config) {
+  if (kind == ObjectiveKind::kSft) return UsualObjective(config);
+  if (kind != ObjectiveKind::kGrpo) return std::make_shared<PreferenceLoss>(kind);
+  return std::make_shared<PolicyGradientLoss>(
+      PolicyGradientLoss::Settings{.beta = 0.05, .temperature = 0.8, .holds_sampled_scores = true});
+}
+
+std::shared_ptr<const Objective> DistillationToCheck(const ModelConfig& config) {
+  constexpr int64_t kWidth = 12;
+  const int64_t vocabulary = config.vocab_size + 2;
+  const auto upload_head = [vocabulary, values = RoundedNormals(vocabulary * kWidth, 0, 0.5,
+                                                                Random(0))](Context& context) {
+    Head head = {.softcap = 3};
+    head.projection.weight.value = context.Allocate(context.dtype(), vocabulary, kWidth);
+    context.Upload(ViewAs(values, vocabulary, kWidth), head.projection.weight.value);
+    return head;
+  };
+  return std::make_shared<DistillationLoss>(
+      DistillationLoss::Teacher{.head = upload_head,
+                                .row = {.dtype = DType::kBF16, .cols = kWidth},
+                                .entries = std::max<int64_t>(1, config.vocab_size - 3),
+                                .weight = 0.7,
+                                .temperature = 2});
 }
 
 Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Random& random) {
@@ -218,7 +272,7 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
     const auto loss = [&] {
       const Arena::Scope scope(context.arena());
       pass.trunk = result.model.Forward(context, batch, Keep::kNothing);
-      const auto losses = context.Download<double>(objective.Losses(context, pass));
+      const auto losses = context.Download<double>(objective.Losses(context, pass).Rows(0, 1));
       return std::accumulate(losses.begin(), losses.end(), 0.0);
     };
     for (const Parameter& parameter : result.model.parameters()) {

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backprop/objectives/next_token.h"
+#include "backprop/objectives/objective_kind.h"
 #include "util/random.h"
 
 namespace lapidary {
@@ -44,6 +46,10 @@ LoraConfig WithSomeRows(LoraConfig lora, const ModelConfig& config);
 // Values that hide no fault: activations near 1, and norm gains that differ.
 void RandomizeParameters(Context& context, const ModelConfig& config,
                          std::span<const Parameter> parameters, const Random& random);
+// The objective, with settings that hide none of its terms.
+std::shared_ptr<const Objective> ObjectiveToCheck(ObjectiveKind kind, const ModelConfig& config);
+// The same from a random teacher, with another width, soft-cap and number of rows.
+std::shared_ptr<const Objective> DistillationToCheck(const ModelConfig& config);
 // Documents of unequal lengths, with repeated tokens and some unscored ones.
 Batch RandomBatch(int64_t vocab_size, std::span<const int64_t> lengths, const Random& random);
 

@@ -79,7 +79,8 @@ void Decoder::Run(std::span<const Feed> feeds, const PassSink& use) {
   }
 }
 
-std::vector<double> Decoder::Logits(std::span<const Feed> feeds) {
+void Decoder::Logits(std::span<const Feed> feeds,
+                     const std::function<void(size_t, std::span<double>)>& use) {
   // Scoring the last token of each marks its row.
   size_t longest = 1;
   for (const Feed& feed : feeds) longest = std::max(longest, feed.tokens.size());
@@ -91,13 +92,19 @@ std::vector<double> Decoder::Logits(std::span<const Feed> feeds) {
             "the prompt is empty, and the model has no BOS token to start from");
     feed.successors = std::span(last_only).last(feed.tokens.size());
   }
-  std::vector<double> logits;
-  Run(marked, [&](const ForwardPass& pass, std::span<const size_t> /*owners*/) {
-    std::vector<double> more = model_.head().Logits(context_, pass.hidden());
-    more.insert(more.begin(), logits.begin(), logits.end());
-    logits = std::move(more);
+  Run(marked, [&](const ForwardPass& pass, std::span<const size_t> owners) {
+    model_.head().ForEachRowOfLogits(
+        context_, pass.hidden(),
+        [&](int64_t row, std::span<double> logits) { use(owners[row], logits); });
   });
-  return logits;
+}
+
+std::vector<double> Decoder::Logits(std::span<const Feed> feeds) {
+  std::vector<double> all;
+  Logits(feeds, [&](size_t /*feed*/, std::span<double> logits) {
+    all.insert(all.end(), logits.begin(), logits.end());
+  });
+  return all;
 }
 
 std::vector<double> Decoder::Score(std::span<const Feed> feeds) {

@@ -25,7 +25,11 @@ class Decoder {
   // Asks the arena for the most that a decoder of this shape can need.
   static void DryRun(Context& context, const Model& model, const CacheShape& shape);
 
-  // The logits of the token after each feed, which has at least one: [feeds, vocabulary].
+  // Calls use(feed, the logits of the token after it) for each feed, which has at least one token.
+  // The logits last only for that call, and may be spoilt.
+  void Logits(std::span<const Feed> feeds,
+              const std::function<void(size_t, std::span<double>)>& use);
+  // The same as [feeds, vocabulary].
   std::vector<double> Logits(std::span<const Feed> feeds);
   std::vector<double> Logits(CachedSequence& sequence, std::span<const int32_t> tokens) {
     return Logits({{{.sequence = &sequence, .tokens = tokens}}});

@@ -151,6 +151,20 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
   return source;
 }
 
+uint64_t ModelSource::Fingerprint() const {
+  Hasher hasher;
+  hasher.Add(ReadFile(base.folder / kConfigFile));
+  for (const std::filesystem::path& folder : {base.folder, adapter}) {
+    if (folder.empty()) continue;
+    std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
+    std::ranges::sort(files);
+    for (const std::filesystem::path& file : files) {
+      if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
+    }
+  }
+  return hasher.digest();
+}
+
 void ModelSource::Load(Context& context, const Model& model) const {
   LoadHfWeights(context, base_config,
                 adapter.empty() ? model.parameters() : model.base_parameters(), base.folder);

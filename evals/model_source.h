@@ -37,6 +37,8 @@ struct ModelSource : ModelFolders {
   static ModelSource Find(const std::string& name, std::optional<DType> base_dtype = {},
                           const std::string& base_model = "");
 
+  // By content, so that a model may move between a run and its resume, but not change.
+  uint64_t Fingerprint() const;
   // Fills a model that has this config and these adapters.
   void Load(Context& context, const Model& model) const;
 

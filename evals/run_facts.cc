@@ -19,6 +19,7 @@ void ForEachPlainFact(AnyFacts& facts, const Visit& visit) {
   visit("text_column", facts.text_column);
   visit("label_column", facts.label_column);
   visit("label_separator", facts.label_separator);
+  visit("reference", facts.reference);
 }
 
 // A fine-tune has its base's template in any case, but notes it in the request only if it uses it.
@@ -35,6 +36,7 @@ Json ToJson(const RunFacts& facts) {
     if (!fact.empty()) json[name] = fact;
   });
   if (facts.base_dtype) json["base_dtype"] = Name(*facts.base_dtype);
+  if (facts.beta) json["beta"] = *facts.beta;
   if (facts.trained_on_chats) json["trained_on_chats"] = *facts.trained_on_chats;
   if (facts.system_prompt) json["system_prompt"] = *facts.system_prompt;
   return Json::parse(ToJsonLine(json));  // A path need not be UTF-8, but JSON must.
@@ -56,6 +58,7 @@ RunFacts ReadRunFacts(const std::filesystem::path& model_folder) {
     });
     if (json.contains("trained_on_chats"))
       facts.trained_on_chats = json["trained_on_chats"].get<bool>();
+    if (json.contains("beta")) facts.beta = json["beta"].get<double>();
     if (json.contains("system_prompt"))
       facts.system_prompt = json["system_prompt"].get<std::string>();
     facts.model_steps = run.value("model_steps", int64_t{0});

@@ -28,6 +28,9 @@ struct RunFacts {
   std::string text_column;
   std::string label_column;
   std::string label_separator;
+  // Of DPO and KTO. The reference is named as the base is.
+  std::string reference;
+  std::optional<double> beta;
   int64_t seq_len = 0;
   int64_t model_steps = 0;  // Those that it had taken when it last finished.
   std::string ruin;         // Why training failed, if it has spoilt the weights.

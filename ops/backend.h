@@ -10,6 +10,7 @@
 #include "ops/attention.h"
 #include "ops/compress.h"
 #include "ops/cross_entropy.h"
+#include "ops/distillation.h"
 #include "ops/dropout.h"
 #include "ops/elementwise.h"
 #include "ops/gate.h"
@@ -26,12 +27,12 @@
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp =
-    std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, SumRowsOp, NormalizeOp,
-                 DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp, RmsNormOp,
-                 RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp, RopeBackwardOp, GateOp,
-                 GateBackwardOp, AttentionOp, AttentionBackwardOp, PagedAttentionOp, CrossEntropyOp,
-                 SoftmaxSliceOp, SlicedLossOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, SumRowsOp,
+                           NormalizeOp, DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp,
+                           RmsNormOp, RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp,
+                           RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp, AttentionBackwardOp,
+                           PagedAttentionOp, CrossEntropyOp, SoftmaxSliceOp, SlicedLossOp,
+                           DistillationOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {

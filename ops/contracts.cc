@@ -418,6 +418,21 @@ void CrossEntropyOp::Check() const {
   check.NotNegative("softcap", softcap);
 }
 
+void DistillationOp::Check() const {
+  const Checker check(kName);
+  check.Float("logits", logits);
+  check.Is("teacher_logits", teacher_logits, logits.rows, teacher_logits.cols, logits.dtype);
+  check.That(teacher_logits.cols > 0 && teacher_logits.cols <= logits.cols,
+             "teacher_logits must have some of the vocabulary, and no more");
+  check.Is("targets", targets, 1, logits.rows, DType::kI32);
+  check.Is("results", results, kResults, logits.rows, Wide(logits.dtype));
+  if (d_logits.present()) check.Like("d_logits", d_logits, logits);
+  check.NotNegative("softcap", softcap);
+  check.NotNegative("teacher_softcap", teacher_softcap);
+  check.That(teacher_weight >= 0 && teacher_weight <= 1, "teacher_weight must be from 0 to 1");
+  check.That(temperature > 0, "the temperature must be above 0");
+}
+
 void SoftmaxSliceOp::Check() const {
   const Checker check(kName);
   check.Float("logits", logits);

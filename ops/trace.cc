@@ -26,6 +26,7 @@ void AppendSettings(std::string& line, const Settings& settings) {
   LAPIDARY_APPEND(first_example) LAPIDARY_APPEND(first_entry) LAPIDARY_APPEND(gradient_scale)
   LAPIDARY_APPEND(learning_rate) LAPIDARY_APPEND(weight_decay) LAPIDARY_APPEND(max_norm)
   LAPIDARY_APPEND(beta) LAPIDARY_APPEND(beta1) LAPIDARY_APPEND(beta2) LAPIDARY_APPEND(key_heads)
+  LAPIDARY_APPEND(teacher_softcap) LAPIDARY_APPEND(teacher_weight) LAPIDARY_APPEND(temperature)
   // clang-format on
 #undef LAPIDARY_APPEND
 }

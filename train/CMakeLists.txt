@@ -1,4 +1,4 @@
-lapidary_library(train FOLDERS data optim step watch bench export run api PUBLIC lapidary_evals)
+lapidary_library(train FOLDERS data optim step guides watch bench export run api PUBLIC lapidary_evals)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(lapidary_cli OBJECT ${cli_sources})

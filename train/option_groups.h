@@ -2,12 +2,17 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "backprop/config.h"
+#include "backprop/objectives/objective_kind.h"
 #include "util/option_table.h"
 
 // The options that several jobs share. Each struct is passed down whole, and its Declare says what
@@ -160,7 +165,9 @@ struct TaskOptions {
     const std::string prefix = is_in_run ? "task_" : "";
     table.Group("Task");
     if (is_in_run) {
-      table.Add("task_data", paths, "Questions to ask whenever the run is validated",
+      table.Add("task_data", paths,
+                "Questions to ask at each validation. Default: held-out chats that have labels, "
+                "JSON or calls as replies",
                 {.takes = "PATH", .binding = Binding::kPerProcess});
     }
     table.Add("task", kind, {TaskKind::kChoice, TaskKind::kMatch},
@@ -181,6 +188,85 @@ struct TaskOptions {
       table.Add("batch_size", batch_size, "A task's sequences at once. Default: by their length",
                 {.range = {1, kMaxDecodedAtOnce}});
     }
+  }
+};
+
+struct TeacherOptions {
+  std::optional<std::string> model;
+  std::optional<double> weight;
+  std::optional<double> temperature;
+  std::optional<DType> dtype;
+
+  void Declare(auto& table) {
+    table.Group("Distillation");
+    table.Add("teacher", model,
+              "Also learn this model's probabilities. It needs the same tokenizer",
+              {.takes = "DIR|HUB_ID", .binding = Binding::kByContent});
+    table.Add("teacher_weight", weight,
+              "The share of the loss that the teacher decides, rather than the data. Default: 0.5",
+              {.range = {0, 1}});
+    table.Add("teacher_temperature", temperature,
+              "Divides both models' logits where they are compared. Default: 1",
+              {.range = {0.01, 100}});
+    table.Add("teacher_dtype", dtype, {DType::kQ8_0, DType::kQ4_0, DType::kNF4},
+              "Compress the teacher's weights to 8.5 or 4.5 bits each");
+  }
+};
+
+// A reward for GRPO that the caller computes.
+struct Reward {
+  std::string name;  // For the run's figures. A resume must have the same names and weights.
+  // A finite number for each of the replies to one record's prompt. The record has all its columns.
+  std::function<std::vector<double>(const nlohmann::ordered_json& record,
+                                    std::span<const std::string> replies)>
+      score;
+  double weight = 1;
+};
+
+void DeclareObjective(auto& table, std::optional<ObjectiveKind>& kind, const std::string& help) {
+  using enum ObjectiveKind;
+  table.Add("objective", kind, {kSft, kDpo, kOrpo, kSimpo, kKto, kGrpo}, help,
+            {.binding = Binding::kByContent});
+}
+
+struct ObjectiveOptions {
+  std::optional<ObjectiveKind> kind;
+  std::optional<double> beta;
+  std::optional<double> margin;
+  std::optional<std::string> reference;
+  std::vector<std::string> rewards;
+  std::vector<Reward> reward_functions;  // No option. They are added to those.
+  std::optional<int64_t> replies;
+  std::optional<int64_t> reply_tokens;
+  std::optional<double> temperature;
+
+  void Declare(auto& table) {
+    table.Group("Preferences and rewards");
+    DeclareObjective(table, kind,
+                     "What to learn from. Default: dpo for pairs of replies, kto for judged "
+                     "replies, and otherwise sft");
+    table.Add("beta", beta,
+              "Scales the preference, or for grpo the penalty for leaving the reference. Default: "
+              "0.1, but 2.5 for simpo and 0 for grpo",
+              {.range = {0, 1e3}});
+    table.Add("margin", margin,
+              "By how much simpo wants the chosen reply's reward to lead. Default: 0.55 times beta",
+              {.range = {0, 1e3}});
+    table.Add(
+        "reference", reference,
+        "The model that dpo, kto and grpo measure change from. Default: the model as it starts",
+        {.takes = "DIR|HUB_ID", .binding = Binding::kByContent});
+    table.Add("reward", rewards,
+              "What grpo rewards: any of match (with the record's answer), pattern and json. "
+              "Default: match",
+              {.takes = "NAME"});
+    table.Add("replies", replies, "How many grpo samples for each prompt. Default: 8",
+              {.range = {2, 1024}});
+    table.Add("reply_tokens", reply_tokens,
+              "The most tokens in a sampled reply. Default: enough for the answers, or else 256",
+              {.range = {1, kMaxSeqLen}});
+    table.Add("temperature", temperature, "At which grpo samples. Default: 1",
+              {.range = {0.01, 100}});
   }
 };
 
@@ -237,7 +323,7 @@ struct HyperparameterOptions {
               "Size the run so that it ends, saved, in about this time on this machine",
               {.range = {1e-3, 1e6}, .excludes = {"steps", "epochs"}});
     table.Add("batch_size", batch_size,
-              "Examples (records, or windows of text) in a step. Default: by the size of the data",
+              "Records, or windows of text, in a step. Default: by the size of the data",
               {.range = {1, kMaxBatchSize}});
     DeclareSeqLen(table, seq_len,
                   "The most tokens in an example. Default: by the data and the model");

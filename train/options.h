@@ -54,6 +54,7 @@ struct RunOptions : ParallelOptions {
   HyperparameterOptions hyperparameters;
   LoopOptions loop;
   TaskOptions task;
+  TeacherOptions teacher;
   bool keep_last = false;
   bool save_samples = false;
   bool keep_cache = false;
@@ -80,6 +81,7 @@ struct RunOptions : ParallelOptions {
     data.DeclareForRun(table);
     loop.Declare(table);
     task.Declare(table, /*is_in_run=*/true);
+    teacher.Declare(table);
     chat_template.Declare(table);
     ParallelOptions::Declare(table);
   }
@@ -108,6 +110,7 @@ struct FinetuneOptions : RunOptions {
   std::string model;
   std::string base_model;
   LoraOptions lora;
+  ObjectiveOptions objective;
   std::vector<std::string> add_tokens;
 
   void Declare(auto& table) {
@@ -117,6 +120,7 @@ struct FinetuneOptions : RunOptions {
     lora.Declare(table);
     RunOptions::Declare(table);
     data.DeclareLabels(table, /*trains=*/true);
+    objective.Declare(table);
   }
 };
 
@@ -142,6 +146,7 @@ struct InferenceOptions : ComputeOptions {
 
 struct EvaluateOptions : InferenceOptions {
   std::optional<std::string> baseline;
+  std::optional<std::string> reference;
   DataOptions data;  // By default, the val_data of the model's run.
   std::optional<int64_t> seq_len;
   TaskOptions task;
@@ -155,6 +160,10 @@ struct EvaluateOptions : InferenceOptions {
     table.Add("baseline", baseline,
               "A second model, whose figures and replies are set beside the model's",
               {.takes = "DIR|HUB_ID"});
+    table.Add(
+        "reference", reference,
+        "The model that the rewards of pairs are measured from. Default: that of a dpo or kto run",
+        {.takes = "DIR|HUB_ID"});
     data.Declare(table, /*is_required=*/false);
     data.DeclareLabels(table, /*trains=*/false);
     DeclareSeqLen(table, seq_len,
@@ -277,6 +286,7 @@ struct InspectOptions : ComputeOptions {
   DataOptions data;
   ChatTemplateChoice chat_template;
   std::optional<int64_t> seq_len;
+  std::optional<ObjectiveKind> objective;
   std::optional<int64_t> limit;    // Unset: all.
   std::optional<Marking> marking;  // No option. With it, each example also has a marked text.
 
@@ -285,6 +295,7 @@ struct InspectOptions : ComputeOptions {
     DeclareAddTokens(table, add_tokens);
     data.Declare(table);
     DeclareSeqLen(table, seq_len, "The most tokens in an example. Default: as in finetune");
+    DeclareObjective(table, objective, "Read the data as this needs it. Default: as in finetune");
     chat_template.Declare(table);
     table.Group("Output");
     table.Add("limit", limit, "Examples to show. Default: all as JSON, and otherwise 3",
@@ -363,12 +374,17 @@ struct CompareOptions {
 struct GradCheckOptions : ComputeOptions {
   std::optional<std::string> arch;
   std::optional<ClassifierKind> label_type;
+  std::optional<ObjectiveKind> objective;
+  bool distill = false;
   LoraOptions lora;
   uint64_t seed = 0;
 
   void Declare(auto& table) {
     DeclareArch(table, arch, ". Default: a model of each Gemma generation");
     DeclareLabelType(table, label_type, "Check it as a classifier, with such labels");
+    DeclareObjective(table, objective, "Check this loss. Default: sft");
+    table.Add("distill", distill, "Check the loss of distillation, from a random teacher",
+              {.excludes = {"objective", "label_type"}});
     DeclareSeed(table, seed);
     lora.Declare(table);
     ComputeOptions::Declare(table);

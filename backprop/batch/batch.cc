@@ -21,13 +21,22 @@ void RequireBelow(const std::vector<int32_t>& values, int64_t limit, std::string
   }
 }
 
+bool SharesTokens(const Batch& batch) {
+  return batch.prefix > 0 || std::ranges::any_of(batch.parents, [](int32_t parent) {
+           return parent != Batch::kNoParent;
+         });
+}
+
 PrefixKv UploadPrefixKv(Context& context, const Batch& batch) {
-  if (batch.prefix == 0) return {};
+  if (!SharesTokens(batch)) return {};
   const std::vector<int32_t>& offsets = batch.document_offsets;
-  std::vector<int32_t> rows = Counting(0, batch.prefix);
-  for (size_t document = 1; document + 1 < offsets.size(); ++document) {
-    for (int32_t row = 0; row < batch.prefix; ++row) rows.push_back(row);
-    for (int32_t row = offsets[document]; row < offsets[document + 1]; ++row) rows.push_back(row);
+  std::vector<int32_t> rows;
+  for (int32_t document = 0; document < std::ssize(batch.parents); ++document) {
+    const int64_t first_key = std::ssize(rows);
+    for (int32_t part = document; part != Batch::kNoParent; part = batch.parents[part]) {
+      for (int32_t row = offsets[part + 1]; row-- > offsets[part];) rows.push_back(row);
+    }
+    std::reverse(rows.begin() + first_key, rows.end());
   }
   return PrefixKv::Upload(context, rows);
 }
@@ -35,7 +44,7 @@ PrefixKv UploadPrefixKv(Context& context, const Batch& batch) {
 DropoutState UploadDropoutState(Context& context, const Batch& batch,
                                 const std::vector<int32_t>& rows) {
   if (!batch.dropout_key) return {};
-  Require(batch.prefix == 0, "examples cannot share a prefix when each has its own dropout");
+  Require(!SharesTokens(batch), "examples cannot share a prefix when each has its own dropout");
   std::vector<int32_t> examples;
   std::vector<int32_t> positions;
   int64_t document = 0;
@@ -77,15 +86,32 @@ void Batch::Continue(std::span<const int32_t> more, int64_t cached,
     positions.push_back(static_cast<int32_t>(cached + index));
   }
   document_offsets.push_back(static_cast<int32_t>(size()));
+  parents.push_back(prefix > 0 ? 0 : kNoParent);
 }
 
-void Batch::Append(const Example& example) {
+int32_t Batch::AppendPrompt(std::span<const int32_t> opening) {
+  Continue(opening.subspan(prefix), prefix);
+  return static_cast<int32_t>(parents.size() - 1);
+}
+
+void Batch::Append(const Example& example, int32_t prompt) {
   Require(example.input_ids.size() >= 2 && example.labels.size() == example.input_ids.size(),
           "an example needs two or more ids and a label for each, but has {} and {}",
           example.input_ids.size(), example.labels.size());
   const std::span inputs(example.input_ids.begin(), example.input_ids.end() - 1);
-  Continue(inputs.subspan(prefix), prefix, std::span(example.labels).subspan(prefix + 1));
+  const int64_t shared =
+      prompt == kNoParent ? prefix : positions[document_offsets[prompt + 1] - 1] + 1;
+  Continue(inputs.subspan(shared), shared, std::span(example.labels).subspan(shared + 1));
+  if (prompt != kNoParent) parents.back() = prompt;
   answers.push_back(example.answer);
+  guidance.push_back(example.guidance);
+  target_offsets.push_back(static_cast<int32_t>(targets.size()));
+}
+
+std::span<const int32_t> PromptOf(const Example& example) {
+  const auto scored = std::find_if(example.labels.begin() + 1, example.labels.end(),
+                                   [](int32_t label) { return label != kUnscored; });
+  return std::span(example.input_ids).first(scored - example.labels.begin());
 }
 
 int64_t CountScored(const Example& example) {

@@ -18,9 +18,16 @@ struct Batch {
   std::vector<int32_t> document_offsets = {0};  // Where each starts, then the end.
   std::vector<int32_t> scored_rows;             // The tokens whose successor is scored, rising,
   std::vector<int32_t> targets;                 // and those successors.
-  std::vector<std::vector<float>> answers;      // A classifier reads those of the examples instead.
+  // For each example: a classifier's answer, its guidance, and where its targets start, then the
+  // end.
+  std::vector<std::vector<float>> answers;
+  std::vector<Guidance> guidance;
+  std::vector<int32_t> target_offsets = {0};
 
-  // If not 0, the first document has this many tokens, and every other continues it.
+  // For each document, an earlier one that it continues, or kNoParent.
+  static constexpr int32_t kNoParent = -1;
+  std::vector<int32_t> parents;
+  // If not 0, the first document has this many tokens, and every other descends from it.
   int64_t prefix = 0;
   // Dropout acts only with a key, and draws by each document's number among the step's examples.
   std::optional<uint64_t> dropout_key;
@@ -32,7 +39,10 @@ struct Batch {
   // One document, of which nothing is scored.
   static Batch Unscored(std::span<const int32_t> tokens);
 
-  void Append(const Example& example);
+  // The same for some of the examples. `opening` includes the prefix. Returns the new document.
+  int32_t AppendPrompt(std::span<const int32_t> opening);
+  // It continues that `prompt`, if it is given one, and otherwise the prefix.
+  void Append(const Example& example, int32_t prompt = kNoParent);
   // A document that follows `cached` tokens in a KV cache. `successors` is empty, or has for each
   // of its tokens the next one, or kUnscored.
   void Continue(std::span<const int32_t> more, int64_t cached,
@@ -41,6 +51,8 @@ struct Batch {
 };
 
 int64_t CountScored(const Example& example);
+// The ids before the first that is scored.
+std::span<const int32_t> PromptOf(const Example& example);
 
 // What dropout draws its masks from. Absent outside training.
 struct DropoutState {

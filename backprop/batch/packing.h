@@ -15,6 +15,8 @@ struct Packing {
   // Whether unscored tokens that all the examples start with, such as a system prompt, are computed
   // once in each batch. Losses and gradients are the same but for rounding.
   bool share_prefix = false;
+  // With share_prefix: whether the same goes for a prompt that consecutive examples have.
+  bool share_prompts = false;
   std::optional<uint64_t> dropout_key;  // Not with share_prefix.
   double stream_dropout = 0;            // As in Batch.
   int64_t first_example = 0;            // The number of example 0 among the whole step's.

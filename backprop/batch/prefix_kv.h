@@ -7,9 +7,9 @@
 
 namespace lapidary {
 
-// A prefix that a batch's documents share has one set of rows, but attention wants each document's
-// keys and values together. This copies them there, and sums the copies' gradients back. Without a
-// prefix it does nothing.
+// Tokens that a batch's documents share have one set of rows, but attention wants each document's
+// keys and values together. This copies them there, and sums the copies' gradients back. Where
+// nothing is shared it does nothing.
 struct PrefixKv {
   Matrix rows;   // Optional: [1, keys]; int32: the token that each key comes from
   Matrix order;  // [1, keys]; as GatherBackwardOp wants it

@@ -10,7 +10,7 @@
 namespace lapidary {
 namespace {
 
-// Some of a batch's scored tokens.
+// A batch's scored tokens.
 struct Scored {
   Matrix hidden;    // [count, width]
   Matrix targets;   // [1, count]
@@ -18,19 +18,6 @@ struct Scored {
   Matrix losses;    // [1, count]
   Matrix d_hidden;  // Optional: [count, width]
 };
-
-template <typename Score>
-void ForEachChunk(Context& context, const Scored& all, int64_t chunk_rows, const Score& score) {
-  for (int64_t first = 0; first < all.hidden.rows; first += chunk_rows) {
-    const Arena::Scope scope(context.arena());
-    const int64_t count = std::min(chunk_rows, all.hidden.rows - first);
-    score(Scored{.hidden = all.hidden.Rows(first, count),
-                 .targets = all.targets.Cols(first, count),
-                 .weights = all.weights.Cols(first, count),
-                 .losses = all.losses.Cols(first, count),
-                 .d_hidden = all.d_hidden.Rows(first, count)});
-  }
-}
 
 constexpr int64_t kAlignedColumns = 64;  // Matmuls stay on their fast paths.
 
@@ -48,34 +35,35 @@ double SparseError(const Context& context) {
   return context.integers() || context.dtype() == DType::kBF16 ? 0x1p-7 : 0;
 }
 
-// Its output is the logits, before any cap.
-LinearActivations Project(const Head& head, Context& context, const Matrix& hidden) {
-  const LinearActivations saved = {
-      .input = hidden,
-      .output = AllocateLogits(context, hidden.rows, head.projection.weight.value.rows)};
-  head.projection.Compute(context, hidden, saved);
+// Project's backward pass, from the gradient that has taken the place of its output.
+void ProjectBackward(const Head& head, Context& context, const LinearActivations& saved,
+                     const Matrix& d_hidden) {
+  const Weight& rows = head.rows.weight;
+  Matrix d_row_logits;
+  if (rows.present()) d_row_logits = AllocateLogits(context, d_hidden.rows, rows.value.rows);
   for (const auto& [first_id, first_row, count] : head.rows.runs) {
-    context.Run(MatmulOp{.a = hidden,
-                         .b = head.rows.weight.value.Rows(first_row, count),
-                         .c = saved.output.Cols(first_id, count),
-                         .transpose_b = true});
+    const Matrix columns = saved.output.Cols(first_id, count);
+    context.Run(ConvertOp{.input = columns, .output = d_row_logits.Cols(first_row, count)});
+    context.Run(FillOp{.output = columns});
   }
-  return saved;
+  head.projection.Propagate(context, saved, saved.output, d_hidden, SparseError(context));
+  head.projection.AddGradients(context, saved, saved.output, {});
+  if (!rows.present()) return;
+  context.Run(MatmulOp{.a = d_row_logits, .b = rows.value, .c = d_hidden, .accumulate = true});
+  rows.AddGradient(context, d_row_logits, saved.input);
 }
 
 void ScoreWholeRows(const Head& head, Context& context, const Scored& scored, double loss_scale) {
-  const LinearActivations saved = Project(head, context, scored.hidden);
-  const Matrix d_logits = scored.d_hidden.present() ? saved.output : Matrix{};  // In place.
-  context.Run(CrossEntropyOp{.logits = saved.output,
-                             .targets = scored.targets,
-                             .weights = scored.weights,
-                             .losses = scored.losses,
-                             .d_logits = d_logits,
-                             .softcap = head.softcap,
-                             .gradient_scale = loss_scale});
-  if (!d_logits.present()) return;
-  head.projection.Propagate(context, saved, d_logits, scored.d_hidden, SparseError(context));
-  head.projection.AddGradients(context, saved, d_logits, {});
+  head.ForEachChunk(
+      context, scored.hidden, scored.d_hidden, [&](int64_t first, const Matrix& logits) {
+        context.Run(CrossEntropyOp{.logits = logits,
+                                   .targets = scored.targets.Cols(first, logits.rows),
+                                   .weights = scored.weights.Cols(first, logits.rows),
+                                   .losses = scored.losses.Cols(first, logits.rows),
+                                   .d_logits = scored.d_hidden.present() ? logits : Matrix{},
+                                   .softcap = head.softcap,
+                                   .gradient_scale = loss_scale});
+      });
 }
 
 // Some of the vocabulary, with the weights that make its logits.
@@ -113,7 +101,7 @@ std::vector<Slice> CutIntoSlices(const Head& head, int64_t most_entries) {
 // That is kept in an extra column of `sums`, which later slices rescale like the rest, and which
 // SlicedLossOp then turns into the gradient, bar the target's own term.
 void ScoreInSlices(const Head& head, Context& context, const Scored& scored, const RowUses& uses,
-                   double loss_scale) {
+                   double loss_scale, const std::function<void()>& weigh) {
   const Matrix& table = head.projection.weight.value;
   const Weight& rows = head.rows.weight;
   const int64_t count = scored.hidden.rows;
@@ -163,6 +151,14 @@ void ScoreInSlices(const Head& head, Context& context, const Scored& scored, con
                        .d_input = d_columns,
                        .softcap = head.softcap,
                        .gradient_scale = loss_scale};
+  if (weigh) {
+    const Arena::Scope scope(context.arena());
+    SlicedLossOp unweighted = loss;
+    unweighted.weights = {};
+    unweighted.d_input = context.AllocateLike(d_columns);
+    context.Run(unweighted);
+    weigh();
+  }
   context.Run(loss);
   context.Run(ConvertOp{.input = d_scored, .output = scored.d_hidden});
   if (rows.present())
@@ -194,45 +190,89 @@ Head Head::Declare(ParameterStore& store, const ModelConfig& config, const Embed
   return head;
 }
 
-void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                   const Matrix& losses) const {
-  ForEachChunk(context, {.hidden = hidden, .targets = batch.targets, .losses = losses},
-               context.traits().head_chunk_rows,
-               [&](const Scored& scored) { ScoreWholeRows(*this, context, scored, 0); });
+LinearActivations Head::Project(Context& context, const Matrix& hidden) const {
+  const LinearActivations saved = {
+      .input = hidden,
+      .output = AllocateLogits(context, hidden.rows, projection.weight.value.rows)};
+  projection.Compute(context, hidden, saved);
+  for (const auto& [first_id, first_row, count] : rows.runs) {
+    context.Run(MatmulOp{.a = hidden,
+                         .b = rows.weight.value.Rows(first_row, count),
+                         .c = saved.output.Cols(first_id, count),
+                         .transpose_b = true});
+  }
+  return saved;
 }
 
-Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                                const Matrix& losses, double loss_scale,
-                                const Matrix& weights) const {
-  const Scored all = {.hidden = hidden,
-                      .targets = batch.targets,
-                      .weights = weights,
-                      .losses = losses,
-                      .d_hidden = context.AllocateLike(hidden)};
-  if (!projection.weight.gradient.present()) {
-    ForEachChunk(context, all, hidden.rows, [&](const Scored& scored) {
-      ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale);
-    });
-    return all.d_hidden;
-  }
+void Head::ForEachChunk(Context& context, const Matrix& hidden, const Matrix& d_hidden,
+                        const std::function<void(int64_t, const Matrix&)>& score) const {
   // int8 rounds most probabilities to nothing, which a new model feels. A small head can do
   // without.
   constexpr int64_t kSmallVocabulary = 8192;
   std::optional<Context::Multiplying> without_int8;
-  if (context.integers() == DType::kInt8 && projection.weight.value.rows <= kSmallVocabulary)
+  if (d_hidden.present() && context.integers() == DType::kInt8 &&
+      projection.weight.value.rows <= kSmallVocabulary)
     without_int8.emplace(context, context.dtype());
-  ForEachChunk(context, all, context.traits().head_chunk_rows,
-               [&](const Scored& scored) { ScoreWholeRows(*this, context, scored, loss_scale); });
-  return all.d_hidden;
+  const int64_t chunk_rows = context.traits().head_chunk_rows;
+  for (int64_t first = 0; first < hidden.rows; first += chunk_rows) {
+    const Arena::Scope scope(context.arena());
+    const int64_t count = std::min(chunk_rows, hidden.rows - first);
+    const LinearActivations saved = Project(context, hidden.Rows(first, count));
+    score(first, saved.output);
+    if (d_hidden.present()) ProjectBackward(*this, context, saved, d_hidden.Rows(first, count));
+  }
+}
+
+void Head::Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                   const Matrix& losses) const {
+  ScoreWholeRows(*this, context, {.hidden = hidden, .targets = batch.targets, .losses = losses}, 0);
+}
+
+Matrix Head::ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
+                                const Matrix& losses, double loss_scale, const Matrix& weights,
+                                const std::function<void()>& weigh) const {
+  const Scored scored = {.hidden = hidden,
+                         .targets = batch.targets,
+                         .weights = weights,
+                         .losses = losses,
+                         .d_hidden = context.AllocateLike(hidden)};
+  const Arena::Scope scope(context.arena());
+  if (hidden.rows > 0 && !projection.weight.gradient.present()) {
+    ScoreInSlices(*this, context, scored, batch.target_uses, loss_scale, weigh);
+    return scored.d_hidden;
+  }
+  if (weigh) {
+    Forward(context, batch, hidden, losses);
+    weigh();
+  }
+  ScoreWholeRows(*this, context, scored, loss_scale);
+  return scored.d_hidden;
+}
+
+void Head::ForEachRowOfLogits(Context& context, const Matrix& hidden,
+                              const std::function<void(int64_t, std::span<double>)>& use) const {
+  const Arena::Scope scope(context.arena());
+  const Matrix logits = Project(context, hidden).output;
+  // A CPU's row is used while it is in the cache. A GPU sends all of them in one transfer.
+  const int64_t band = context.traits().is_gpu ? logits.rows : 1;
+  std::vector<double> values(band * logits.cols);
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    if (row % band == 0)
+      context.Download(logits.Rows(row, band), ViewAs(values, band, logits.cols));
+    const std::span<double> own = std::span(values).subspan(row % band * logits.cols, logits.cols);
+    if (softcap > 0) {
+      for (double& logit : own) logit = softcap * std::tanh(logit / softcap);
+    }
+    use(row, own);
+  }
 }
 
 std::vector<double> Head::Logits(Context& context, const Matrix& hidden) const {
-  const Arena::Scope scope(context.arena());
-  std::vector<double> logits = context.Download<double>(Project(*this, context, hidden).output);
-  if (softcap > 0) {
-    for (double& logit : logits) logit = softcap * std::tanh(logit / softcap);
-  }
-  return logits;
+  std::vector<double> all;
+  ForEachRowOfLogits(context, hidden, [&](int64_t /*row*/, std::span<double> logits) {
+    all.insert(all.end(), logits.begin(), logits.end());
+  });
+  return all;
 }
 
 }  // namespace lapidary

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "backprop/batch/batch.h"
@@ -24,12 +26,23 @@ struct Head {
   void Forward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
                const Matrix& losses) const;
   // Also differentiates loss_scale * sum(weights * losses), and returns the gradient of `hidden`.
-  // `weights` are like `losses`, and 1 if absent.
+  // `weights` are like `losses`, and 1 if absent. If they depend on the losses, `weigh` writes them
+  // once those are known, which costs a head that trains another forward pass.
   Matrix ForwardAndBackward(Context& context, const DeviceBatch& batch, const Matrix& hidden,
-                            const Matrix& losses, double loss_scale,
-                            const Matrix& weights = {}) const;
+                            const Matrix& losses, double loss_scale, const Matrix& weights = {},
+                            const std::function<void()>& weigh = {}) const;
 
-  // The soft-capped logits of a few rows, one after another, on the host.
+  // For any other loss: calls score(first row, logits) for each chunk of rows. With a `d_hidden` to
+  // write, that must replace the logits with their gradient.
+  void ForEachChunk(Context& context, const Matrix& hidden, const Matrix& d_hidden,
+                    const std::function<void(int64_t, const Matrix&)>& score) const;
+  // Its output is the logits, which here as above are not yet capped.
+  LinearActivations Project(Context& context, const Matrix& hidden) const;
+
+  // Calls use(row, its soft-capped logits on the host) for each of a few rows.
+  void ForEachRowOfLogits(Context& context, const Matrix& hidden,
+                          const std::function<void(int64_t, std::span<double>)>& use) const;
+  // The same, one after another.
   std::vector<double> Logits(Context& context, const Matrix& hidden) const;
 };
 

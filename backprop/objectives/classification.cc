@@ -4,7 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "backprop/objectives/logistic.h"
 #include "backprop/objectives/next_token.h"
+#include "util/error.h"
 
 namespace lapidary {
 namespace {
@@ -15,9 +17,6 @@ double LogSumExp(std::span<const double> logits) {
   for (const double logit : logits) sum += std::exp(logit - largest);
   return largest + std::log(sum);
 }
-
-// log(1 + e^z)
-double Softplus(double z) { return std::max(z, 0.0) + std::log1p(std::exp(-std::abs(z))); }
 
 // Writes the losses, and returns the gradient of their sum by the logits.
 std::vector<double> ScoreAnswers(Context& context, const ObjectivePass& pass,
@@ -43,7 +42,7 @@ std::vector<double> Estimates(ClassifierKind kind, std::span<const double> logit
   if (kind == ClassifierKind::kNumber) return estimates;
   const double log_total = LogSumExp(logits);
   for (double& z : estimates)
-    z = std::exp(kind == ClassifierKind::kOneLabel ? z - log_total : -Softplus(-z));
+    z = kind == ClassifierKind::kOneLabel ? std::exp(z - log_total) : Sigmoid(z);
   return estimates;
 }
 

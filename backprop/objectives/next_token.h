@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backprop/objectives/objective.h"
-#include "util/error.h"
 
 namespace lapidary {
 
@@ -10,10 +9,7 @@ namespace lapidary {
 class NextTokenLoss final : public Objective {
  public:
   double Normalizer(std::span<const Example> examples) const override {
-    int64_t scored = 0;
-    for (const Example& example : examples) scored += CountScored(example);
-    Require(scored > 0, "a training step needs at least one scored token");
-    return static_cast<double>(scored);
+    return CountScoredInStep(examples);
   }
 
  private:

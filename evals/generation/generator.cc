@@ -7,6 +7,7 @@
 
 #include "evals/constraints/automaton.h"
 #include "util/error.h"
+#include "util/integer.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -143,19 +144,58 @@ void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_t
 
 void Generator::Step(std::vector<Job>& jobs, const TextSink& on_text) {
   std::vector<Feed> feeds;
-  for (const Job& job : jobs) {
+  std::vector<std::vector<Job*>> takers;  // Of each feed's logits.
+  for (Job& job : jobs) {
+    if (job.done()) continue;
     auto& [sequence, tokens] = *job.slot;
-    if (!job.done())
+    const bool follows = shares_prompts_ && job.completion.token_ids.empty() && !takers.empty() &&
+                         takers.back().front()->slot->tokens == tokens;
+    if (!follows) {
       feeds.push_back(
           {.sequence = &sequence, .tokens = std::span(tokens).subspan(sequence.length())});
+      takers.emplace_back();
+    }
+    takers.back().push_back(&job);
   }
-  std::vector<double> logits = decoder_.Logits(feeds);
-  const size_t vocabulary = logits.size() / std::max<size_t>(feeds.size(), 1);
-  size_t row = 0;
-  for (Job& job : jobs) {
-    if (!job.done())
-      Advance(job, std::span(logits).subspan(vocabulary * row++, vocabulary), on_text);
+  decoder_.Logits(feeds, [&](size_t feed, std::span<double> logits) {
+    for (Job* follower : std::span(takers[feed]).subspan(1)) {
+      follower->slot->sequence = *feeds[feed].sequence;
+      std::vector<double> copy(logits.begin(), logits.end());
+      Advance(*follower, copy, on_text);
+    }
+    Advance(*takers[feed].front(), logits, on_text);
+  });
+}
+
+void Generator::CacheOpening(std::span<const Prompt> prompts) {
+  std::span<const int32_t> opening = prompts.front().tokens;
+  for (const Prompt& prompt : prompts) {
+    const auto fed = std::span(prompt.tokens).first(std::max<size_t>(prompt.tokens.size(), 1) - 1);
+    opening = opening.first(std::ranges::mismatch(opening, fed).in1 - opening.begin());
   }
+  Slot slot = {.tokens = {opening.begin(), opening.end()}};
+  const std::vector<int32_t> unscored(opening.size(), kUnscored);
+  decoder_.Score({{{.sequence = &slot.sequence, .tokens = opening, .successors = unscored}}});
+  slots_.assign(slots_.size(), slot);
+}
+
+std::vector<Completion> Generator::GenerateGroups(std::span<const Prompt> prompts) {
+  // No slot is used twice in a wave, so no sequence has more partly filled pages than are planned.
+  std::vector<Completion> completions;
+  shares_prompts_ = true;
+  for (int64_t waves = DivideRoundingUp(std::ssize(prompts), std::ssize(slots_)); waves > 0;
+       --waves) {
+    const auto wave = prompts.first(DivideRoundingUp(std::ssize(prompts), waves));
+    ResetCache();
+    CacheOpening(wave);
+    Generate(wave, [&](size_t /*index*/, Completion completion) {
+      completions.push_back(std::move(completion));
+    });
+    prompts = prompts.subspan(wave.size());
+  }
+  shares_prompts_ = false;
+  ResetCache();
+  return completions;
 }
 
 void Generator::Generate(std::span<const Prompt> prompts,

@@ -85,6 +85,10 @@ class Generator {
                 const TextSink& on_text = {});
   Completion Generate(const Prompt& prompt, const TextSink& on_text = {});
 
+  // The same for prompts that come in runs of equal ones, each of which is computed only once, as
+  // is the opening that all have in common. It starts and ends with an empty cache.
+  std::vector<Completion> GenerateGroups(std::span<const Prompt> prompts);
+
   // Empties the cache.
   void ResetCache() { slots_.assign(slots_.size(), {}); }
 
@@ -97,6 +101,8 @@ class Generator {
 
   Job Start(Slot& slot, size_t index, const Prompt& prompt);
   void Advance(Job& job, std::span<double> logits, const TextSink& on_text) const;
+  // Puts into every slot the tokens that all the prompts start with.
+  void CacheOpening(std::span<const Prompt> prompts);
   // Gives each unfinished job its next token.
   void Step(std::vector<Job>& jobs, const TextSink& on_text);
 
@@ -104,6 +110,7 @@ class Generator {
   Tokenizer tokenizer_;
   GenerationSettings settings_;
   std::vector<Slot> slots_;
+  bool shares_prompts_ = false;
   std::shared_ptr<Automaton> automaton_;  // Of the last constraint, which most prompts share.
 };
 

@@ -71,6 +71,53 @@ std::span<double>::iterator FindBest(std::span<double> logits) {
   return best;
 }
 
+// The tokens whose exponent, (logit - best) / temperature, is above `least` and at most `most`.
+// Their weights are those exponents.
+std::vector<Candidate> Between(std::span<const double> logits, double best, double temperature,
+                               double least, double most) {
+  const double low = best + least * temperature;
+  const double high = best + most * temperature;
+  std::vector<Candidate> candidates;
+  for (int32_t id = 0; id < std::ssize(logits); ++id) {
+    if ((logits[id] > low || logits[id] == best) && logits[id] <= high)
+      candidates.push_back({.weight = (logits[id] - best) / temperature, .id = id});
+  }
+  return candidates;
+}
+
+void Exponentiate(std::vector<Candidate>& candidates) {
+  for (Candidate& candidate : candidates) candidate.weight = std::exp(candidate.weight);
+}
+
+int32_t Draw(const std::vector<Candidate>& candidates, double uniform) {
+  double left = uniform * TotalOf(candidates);
+  for (const auto& [weight, id] : candidates) {
+    left -= weight;
+    if (left < 0) return id;
+  }
+  return candidates.back().id;
+}
+
+// Most tokens are so unlikely that their weights come to less than a bound. They get the top of the
+// range of `uniform`, and are weighed only if it falls there. What they do not fill of that part
+// goes back to the likely tokens, so the draw is exact.
+int32_t DrawFromAll(std::span<const double> logits, double best, double temperature,
+                    double uniform) {
+  constexpr double kBound = 1.0 / 16;
+  const double cut = std::log(kBound / static_cast<double>(logits.size()));
+  std::vector<Candidate> likely = Between(logits, best, temperature, cut, 0);
+  Exponentiate(likely);
+  const double head = TotalOf(likely);
+  const double sure = likely.size() < logits.size() ? head / (head + kBound) : 1;
+  if (uniform < sure) return Draw(likely, uniform / sure);
+
+  std::vector<Candidate> unlikely = Between(logits, best, temperature, kNegligible, cut);
+  Exponentiate(unlikely);
+  const double share = head / (head + TotalOf(unlikely));
+  return uniform < share ? Draw(likely, (uniform - sure) / (share - sure))
+                         : Draw(unlikely, (uniform - share) / (1 - share));
+}
+
 void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
   const double total = TotalOf(candidates);
   // Those below this have under 1 - top_p between them, so they need no sorting.
@@ -96,26 +143,20 @@ int32_t SampleToken(std::span<double> logits, const Sampling& sampling, double u
   const auto best = FindBest(logits);
   if (sampling.temperature == 0) return static_cast<int32_t>(best - logits.begin());
 
-  std::vector<Candidate> candidates;
-  for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    const double exponent = (logits[id] - *best) / sampling.temperature;
-    if (exponent > kNegligible) candidates.push_back({.weight = exponent, .id = id});
-  }
+  if (sampling.top_k == 0 && sampling.top_p >= 1 && sampling.min_p == 0)
+    return DrawFromAll(logits, *best, sampling.temperature, uniform);
+
+  std::vector<Candidate> candidates = Between(logits, *best, sampling.temperature, kNegligible, 0);
   if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
     std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, IsLikelier);
     candidates.resize(sampling.top_k);
   }
-  for (Candidate& candidate : candidates) candidate.weight = std::exp(candidate.weight);
+  Exponentiate(candidates);
   if (sampling.top_p < 1) KeepNucleus(candidates, sampling.top_p);
   std::erase_if(candidates,
                 [&](const Candidate& candidate) { return candidate.weight < sampling.min_p; });
 
-  double left = uniform * TotalOf(candidates);
-  for (const auto& [weight, id] : candidates) {
-    left -= weight;
-    if (left < 0) return id;
-  }
-  return candidates.back().id;
+  return Draw(candidates, uniform);
 }
 
 double LogProbability(std::span<double> logits, int32_t token, std::span<const uint8_t> allowed) {

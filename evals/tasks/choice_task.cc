@@ -63,7 +63,7 @@ EncodedQuestion Encode(const ChoiceQuestion& question, const Tokenizer& tokenize
   }
   const Example& first = encoded.choices.front();
   int64_t common = std::ssize(first.input_ids);
-  for (const auto& [input_ids, labels, answer] : encoded.choices) {
+  for (const auto& [input_ids, labels, answer, guidance] : encoded.choices) {
     common =
         std::min({common, std::ranges::mismatch(input_ids, first.input_ids).in1 - input_ids.begin(),
                   std::ranges::mismatch(labels, first.labels).in1 - labels.begin()});
@@ -83,7 +83,7 @@ size_t CommonOpening(std::span<const EncodedQuestion> questions) {
   const std::vector<int32_t>& first = questions[0].choices[0].input_ids;
   size_t common = first.size();
   for (const EncodedQuestion& question : questions) {
-    const auto& [ids, labels, answer] = question.choices[0];
+    const auto& [ids, labels, answer, guidance] = question.choices[0];
     size_t length = 0;
     while (length < std::min(common, question.shared) && ids[length] == first[length] &&
            labels[length + 1] == kUnscored) {

@@ -127,6 +127,14 @@ class Matcher {
   Matcher& operator=(const Matcher&) = delete;
 
   int64_t longest() const { return longest_; }
+  int64_t max_tokens() const { return prompts_.empty() ? 0 : prompts_.front().max_tokens; }
+
+  Json Predict(size_t turn, const Completion& reply) const {
+    Json prediction = Judge(turns_[turn], replies_.Answer(prompts_[turn].tokens, reply));
+    prediction["prompt"] = turns_[turn].prompt;
+    prediction["text"] = reply.text;
+    return prediction;
+  }
 
   void Run(Decoder& decoder, int64_t first, int64_t end, const PredictionSink& sink) const {
     bool is_abandoned = false;
@@ -140,11 +148,10 @@ class Matcher {
     const auto on_done = [&](size_t index, const Completion& reply) {
       if (is_abandoned) return;
       const size_t turn = starts_[first] + index;
-      const std::optional<std::string> given = replies_.Answer(prompts_[turn].tokens, reply);
-      if (!reply.stopped && (rules_.pattern || !given || !turns_[turn].calls.is_null())) ++cut;
-      Json prediction = Judge(turns_[turn], given);
-      prediction["prompt"] = turns_[turn].prompt;
-      prediction["text"] = reply.text;
+      Json prediction = Predict(turn, reply);
+      if (!reply.stopped &&
+          (rules_.pattern || prediction["prediction"].is_null() || !turns_[turn].calls.is_null()))
+        ++cut;
       if (turn + 1 < starts_[question + 1]) {
         earlier.push_back(std::move(prediction));
         return;
@@ -285,6 +292,21 @@ std::vector<size_t> MatchQuestion::Turns() const {
   return turns;
 }
 
+std::optional<OrderedJson> TakeFirstAnswer(Chat& chat) {
+  const std::vector<size_t> turns = MatchQuestion{.chat = chat}.Turns();
+  if (turns.empty()) return std::nullopt;
+  OrderedJson answer = std::move(chat.messages[turns.front()]);
+  chat.messages.get_ref<OrderedJson::array_t&>().resize(turns.front());
+  return answer;
+}
+
+bool EndsAsInGsm8k(const MatchQuestion& question) {
+  const OrderedJson& content = question.chat.messages.back().at("content");
+  const std::string_view answer =
+      content.is_string() ? Trimmed(content.get_ref<const std::string&>()) : "";
+  return answer.substr(answer.rfind('\n') + 1).starts_with("#### ");
+}
+
 std::optional<std::string> ExtractAnswer(std::string_view text,
                                          const std::optional<Regex>& pattern) {
   if (!pattern) return std::string(Trimmed(text));
@@ -321,6 +343,14 @@ Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer&
       .shape = {.sequences = std::min(count, limits.Sequences(matcher->longest(), kMostSequences)),
                 .length = matcher->longest()},
       .run = std::bind_front(&Matcher::Run, matcher)};
+}
+
+ReplyJudge MakeReplyJudge(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
+                          const ChatFormat& format, const MatchRules& rules,
+                          const TaskLimits& limits) {
+  const auto matcher = std::make_shared<const Matcher>(questions, tokenizer, format, rules, limits);
+  return {.max_tokens = matcher->max_tokens(),
+          .predict = std::bind_front(&Matcher::Predict, matcher)};
 }
 
 }  // namespace lapidary

@@ -24,6 +24,12 @@ struct MatchQuestion {
   std::string source;  // For messages.
 };
 
+// Leaves the chat as the prompt for the first of those turns, and returns that turn, if it has any.
+std::optional<OrderedJson> TakeFirstAnswer(Chat& chat);
+
+// Whether the last line of its answer gives the result as GSM8K does, so that numbers are compared.
+bool EndsAsInGsm8k(const MatchQuestion& question);
+
 inline constexpr std::string_view kNumberPattern = R"((?<!\d)-?\d(?:,?\d)*(?:\.\d+)?)";
 
 // What is compared: the text without the spaces around it or, with a pattern, its last match. If
@@ -49,5 +55,14 @@ struct MatchRules {
 // Each turn follows the record's own earlier ones, and a question is right if all of its turns are.
 Task MakeMatchTask(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
                    const ChatFormat& format, const MatchRules& rules, const TaskLimits& limits);
+
+// The same comparison, for replies that are written elsewhere. Each question has one turn.
+struct ReplyJudge {
+  int64_t max_tokens = 0;  // As MatchRules has it, before any reasoning.
+  std::function<Json(size_t question, const Completion& reply)> predict;
+};
+ReplyJudge MakeReplyJudge(const std::vector<MatchQuestion>& questions, const Tokenizer& tokenizer,
+                          const ChatFormat& format, const MatchRules& rules,
+                          const TaskLimits& limits);
 
 }  // namespace lapidary

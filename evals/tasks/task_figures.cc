@@ -189,6 +189,16 @@ std::string TaskFigures::Describe() const {
   return text;
 }
 
+double Credit(const Json& prediction) {
+  if (IsRightTurn(prediction) && prediction.at("correct") == true) return 1;
+  Accuracy parts;
+  CountFields(prediction, parts);
+  if (prediction.contains("valid")) parts.Add(prediction["valid"]);
+  if (!prediction.value("tools_wanted", Json::array()).empty())
+    parts.Add(prediction["tools_wanted"] == prediction.at("tools_called"));
+  return parts.count > 0 ? parts.value() / 2 : 0;
+}
+
 TaskFigures ScoreAnswers(const Answers& answers, int64_t most_worst) {
   TaskFigures figures;
   std::vector<const Json*> turns;

@@ -80,6 +80,10 @@ struct TaskFigures : Accuracy {
   std::vector<AnsweredQuestion> worst;     // The worst first.
 };
 
+// 1 for a right answer. A wrong one earns up to a half, by the share that is right of its fields,
+// of the choice of tools, and of being valid JSON.
+double Credit(const Json& prediction);
+
 // There must be a prediction. A mistake is the worse the surer the model was of it, or the greater
 // the share of its fields that are wrong.
 TaskFigures ScoreAnswers(const Answers& answers, int64_t most_worst);

@@ -15,6 +15,7 @@
 #include "ops/cpu/simd/attention-inl.h"
 #include "ops/cpu/simd/blocks-inl.h"
 #include "ops/cpu/simd/cross_entropy-inl.h"
+#include "ops/cpu/simd/distillation-inl.h"
 #include "ops/cpu/simd/dropout-inl.h"
 #include "ops/cpu/simd/elementwise-inl.h"
 #include "ops/cpu/simd/gate-inl.h"
@@ -62,6 +63,8 @@ Kernels MakeKernels() {
       .gate_backward = GateBackward,
       .cap_logit = CapLogit,
       .exponentiate = Exponentiate,
+      .sum_taught_row = SumTaughtRow,
+      .mix_taught_row = MixTaughtRow,
       .softmax_step = SoftmaxStep,
       .softmax_backward = SoftmaxBackward,
       .adamw = AdamW,

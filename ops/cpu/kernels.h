@@ -46,6 +46,33 @@ struct Floats {
   bool bf16 = false;
 };
 
+// One row of a DistillationOp. `base` and `teacher_base` are the largest logits after their caps.
+struct TaughtRow {
+  int64_t count;
+  int64_t teacher_count;
+  Floats logits;
+  Floats teacher_logits;
+  float softcap;
+  float teacher_softcap;
+  float coldness;  // 1 / T
+  float base = 0;
+  float teacher_base = 0;
+};
+
+// A number for each of that row's softmaxes, whose terms are exp(z - base),
+// exp((z - base) / T) and exp((t - teacher_base) / T).
+struct SoftmaxFactors {
+  double plain = 0;
+  double softened = 0;
+  double teacher = 0;
+};
+
+struct TaughtSums {
+  SoftmaxFactors totals;
+  double excess = 0;  // Of each of the teacher's terms, times its exponent less the softened one.
+  bool agree = false;
+};
+
 struct Norm {
   int64_t width;
   const float* weight;
@@ -248,6 +275,10 @@ struct Kernels {
   // Raises `largest` to cover every z, and returns the sum of exp(z - largest). `terms`, which may
   // be absent, gets each of those times its slope.
   double (*exponentiate)(int64_t count, Floats logits, float softcap, float& largest, Floats terms);
+  // Also sets the row's bases.
+  TaughtSums (*sum_taught_row)(TaughtRow& row);
+  // output = the slope of the cap, times the sum of the three terms, each times its factor.
+  void (*mix_taught_row)(const TaughtRow& row, const SoftmaxFactors& factors, Floats output);
 
   // A step of the running softmax: raises each column's maximum to cover the tile, and makes the
   // weights exp(z - maximum) kept. `rescale` gets the factor that this puts on all earlier terms.

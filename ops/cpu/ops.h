@@ -37,6 +37,7 @@ void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
+void Run(const Device& device, const DistillationOp& op, Workspace workspace);
 void Run(const Device& device, const AdamWOp& op, Workspace workspace);
 void Run(const Device& device, const SgdOp& op, Workspace workspace);
 void Run(const Device& device, const MomentumOp& op, Workspace workspace);

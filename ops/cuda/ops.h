@@ -31,6 +31,7 @@ void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
+void Run(const Device& device, const DistillationOp& op, Workspace workspace);
 void Run(const Device& device, const CountUpdateOp& op, Workspace workspace);
 
 // The optimizers' ops, of which any number share a launch. The workspace has TableBytes for them,

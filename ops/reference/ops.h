@@ -37,6 +37,7 @@ void Execute(const PagedAttentionOp& op);
 void Execute(const CrossEntropyOp& op);
 void Execute(const SoftmaxSliceOp& op);
 void Execute(const SlicedLossOp& op);
+void Execute(const DistillationOp& op);
 void Execute(const AdamWOp& op);
 void Execute(const SgdOp& op);
 void Execute(const MomentumOp& op);

@@ -59,11 +59,12 @@ constexpr auto kFolders = std::to_array<Folder>({
     {"train/optim/", "option_groups.h"},
     {"train/step/", "optim/"},
     {"train/", "step/"},
+    {"train/guides/", "option_groups.h data/ step/"},
     {"train/watch/", "step/"},
     {"train/bench/", ". step/"},
     {"train/export/", "options.h data/"},
-    {"train/run/", ". data/ optim/ step/ watch/"},
-    {"train/api/", ". data/ optim/ step/ watch/ bench/ export/ run/"},
+    {"train/run/", ". data/ optim/ step/ guides/ watch/"},
+    {"train/api/", ". data/ optim/ step/ guides/ watch/ bench/ export/ run/"},
     {"train/cli/", "api/"},
 });
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backprop/formats/hf_config.h"
+#include "backprop/objectives/preference.h"
 #include "evals/loaded_model.h"
 #include "evals/tasks/perplexity.h"
 #include "evals/tasks/prediction_file.h"
@@ -13,6 +14,8 @@
 #include "train/data/run_columns.h"
 #include "train/data/task_data.h"
 #include "train/data/text_codec.h"
+#include "train/guides/frozen_model.h"
+#include "train/guides/reply_scores.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 
@@ -22,16 +25,45 @@ namespace {
 constexpr int64_t kLongestDefaultWindow = 2048;
 constexpr double kSecondsBetweenReports = 30;
 
+std::optional<ShareCorrect> ShareOf(const Accuracy& accuracy) {
+  if (accuracy.count == 0) return std::nullopt;
+  return ShareCorrect{.value = accuracy.value(), .standard_error = accuracy.standard_error()};
+}
+
+// The model's own tokens score the reference too.
+Figures EvaluateJudged(const Runtime& runtime, const ModelSource& source, const Dataset& dataset,
+                       const std::optional<Tokenizer>& tokenizer, const EvaluateOptions& options) {
+  const ReplyScores scores(*runtime.backend, runtime.dtype, source, dataset);
+  const Score chosen = scores.ScoreChosen();
+  Figures figures = {.tokens = chosen.tokens,
+                     .loss = chosen.loss(),
+                     .perplexity = chosen.perplexity(),
+                     .judged = scores.judgements(),
+                     .likelihood_accuracy = ShareOf(scores.RankByLikelihood())};
+  if (!options.reference) return figures;
+  const ModelSource reference = ModelSource::Find(*options.reference, source.base_dtype);
+  CountSharedIds(source.config, tokenizer, reference, "--reference");
+  dataset.tokens().RequireIdsBelow(reference.config.vocab_size, "reference");
+  const auto [accuracy, margin] = scores.RankByReward(
+      ReplyScores(*runtime.backend, runtime.dtype, reference, dataset),
+      ReadRunFacts(options.model).beta.value_or(PreferenceLoss(ObjectiveKind::kDpo).beta()));
+  figures.reward_accuracy = ShareOf(accuracy);
+  figures.reward_margin = margin;
+  return figures;
+}
+
 Figures EvaluateLoss(Runtime& runtime, const ModelSource& source, const Corpus& corpus,
                      const EvaluateOptions& options) {
   Backend& backend = *runtime.backend;
   const ModelConfig& config = source.config;
-  const TokenCache tokens =
-      TextCodec::For(corpus, source, options.chat_template).TokenizeInPassing(corpus, runtime.pool);
+  const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
+  const TokenCache tokens = codec.TokenizeInPassing(corpus, runtime.pool);
   tokens.RequireIdsBelow(config.vocab_size);
   const Dataset dataset(tokens, options.seq_len.value_or(
                                     std::max(std::min(config.max_positions, kLongestDefaultWindow),
                                              DefaultSeqLen(tokens, config.max_positions))));
+  if (corpus.replies() != Replies::kGood)
+    return EvaluateJudged(runtime, source, dataset, codec.tokenizer, options);
   const auto example_at = [&](int64_t index) {
     ThrowIfStopped();
     return dataset.At(index);
@@ -61,20 +93,29 @@ Figures EvaluateLoss(Runtime& runtime, const ModelSource& source, const Corpus& 
   return figures;
 }
 
+std::optional<std::string> ReferenceOfRun(const std::string& model) {
+  const std::string reference = ReadRunFacts(model).reference;
+  if (reference.empty()) return std::nullopt;
+  if (!reference.starts_with('/') || std::filesystem::exists(reference)) return reference;
+  Log("there are no rewards, since the run's reference {} is gone: name it with --reference",
+      reference);
+  return std::nullopt;
+}
+
 EvaluateResult EvaluateLosses(Runtime& runtime, const ModelSource& source,
                               const std::optional<ModelSource>& baseline, const Corpus& corpus,
-                              const EvaluateOptions& options) {
+                              EvaluateOptions options) {
   EvaluateResult result;
+  std::optional<std::string> reference = std::exchange(options.reference, std::nullopt);
+  Require<UsageError>(!reference || corpus.replies() != Replies::kGood,
+                      "--reference is for pairs of replies or judged replies, without --kv-dtype");
   if (baseline) result.baseline = EvaluateLoss(runtime, *baseline, corpus, options);
+  if (!reference && corpus.replies() != Replies::kGood) reference = ReferenceOfRun(options.model);
+  options.reference = reference;
   static_cast<Figures&>(result) = EvaluateLoss(runtime, source, corpus, options);
   if (result.baseline && result.baseline->tokens != result.tokens)
     Log("the models have other tokens or windows, so their losses are not on the same scale");
   return result;
-}
-
-std::optional<ShareCorrect> ShareOf(const Accuracy& accuracy) {
-  if (accuracy.count == 0) return std::nullopt;
-  return ShareCorrect{.value = accuracy.value(), .standard_error = accuracy.standard_error()};
 }
 
 // `is_chat_model` is as for TaskData::For.
@@ -231,7 +272,9 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   } else {
     Require<UsageError>(!task.has_settings(),
                         "--labels, --pattern, --limit and --max-tokens need --task");
-    corpus.emplace(data, DataUse{.evaluating = true, .system_prompt = system_prompt});
+    DataUse use = {.evaluating = true, .system_prompt = system_prompt};
+    if (!options.kv_dtype && !data.score_prompts) use.replies.reset();
+    corpus.emplace(data, use);
     questions = FindQuestionsIn(*corpus, task, task_use);
   }
   // Free text seldom matches to the letter, so it is scored only on request.

@@ -1,5 +1,4 @@
 #include "backprop/gradient_check.h"
-#include "backprop/objectives/classification.h"
 #include "ops/reference/backend.h"
 #include "train/api/lapidary.h"
 #include "train/api/runtime.h"
@@ -11,6 +10,8 @@ namespace lapidary {
 namespace {
 
 GradCheckResult CheckGradients(const GradCheckOptions& options) {
+  Require<UsageError>(!options.label_type || !options.objective,
+                      "--label-type and --objective cannot be given together");
   const Runtime runtime(options);
   const std::string device_check =
       Format("{}, {}, against the fp64 reference", runtime.backend->Traits().description,
@@ -30,7 +31,9 @@ GradCheckResult CheckGradients(const GradCheckOptions& options) {
       config.classifier.kind = *options.label_type;
       config.classifier.labels.resize(options.label_type == ClassifierKind::kNumber ? 1 : 5);
     }
-    const std::shared_ptr<const Objective> objective = UsualObjective(config);
+    const std::shared_ptr<const Objective> objective =
+        options.distill ? DistillationToCheck(config)
+                        : ObjectiveToCheck(options.objective.value_or(ObjectiveKind::kSft), config);
     const LoraConfig lora =
         WithSomeRows(Miniature(ResolveLora(options.lora, config.family)), config);
     Log("{}: checking a miniature with {} layers of width {} and heads of {}", arch,

@@ -7,6 +7,7 @@
 #include "train/data/dataset.h"
 #include "train/data/example_display.h"
 #include "train/data/text_codec.h"
+#include "train/run/chosen_objective.h"
 #include "util/log.h"
 #include "util/system.h"
 
@@ -34,6 +35,7 @@ InspectedExample Inspected(Example example, const Tokenizer* tokenizer,
       if (id < tokenizer->vocab_size()) text += tokenizer->Spelling(id);
     }
   }
+  if (example.guidance.merit != 0) shown.is_chosen = example.guidance.merit > 0;
   example.labels.front() = kUnscored;
   shown.scored = std::ssize(example.labels) - std::ranges::count(example.labels, kUnscored);
   shown.input_ids = std::move(example.input_ids);
@@ -54,7 +56,9 @@ std::vector<int64_t> PercentilesOfLength(const TokenCache& tokens) {
 }
 
 InspectResult InspectData(const InspectOptions& options, const ItemSink<InspectedExample>& sink) {
-  const Corpus corpus(Undivided(options.data));
+  const bool is_plain = options.data.score_prompts && !options.objective;
+  const Corpus corpus(Undivided(options.data),
+                      {.replies = is_plain ? Replies::kGood : RepliesFor(options.objective)});
   const ModelFolders folders =
       ModelFolders::Find(options.model, ModelFiles::kWithoutWeights, options.base_model);
   TextCodec codec = TextCodec::For(corpus, folders, options.chat_template, options.add_tokens);
@@ -79,8 +83,14 @@ InspectResult InspectData(const InspectOptions& options, const ItemSink<Inspecte
   const int64_t count = std::min(dataset.size(), options.limit.value_or(dataset.size()));
   for (int64_t index = 0; index < count; ++index) {
     ThrowIfStopped();
-    InspectedExample example = Inspected(dataset.At(index), tokenizer, options.marking);
-    sink ? sink(example) : result.shown.push_back(std::move(example));
+    for (Example& member : dataset.GroupAt(index)) {
+      if (corpus.replies() == Replies::kToSample) {  // Its last id only holds a reply's place.
+        member.input_ids.pop_back();
+        member.labels.pop_back();
+      }
+      InspectedExample example = Inspected(std::move(member), tokenizer, options.marking);
+      sink ? sink(example) : result.shown.push_back(std::move(example));
+    }
   }
   if (options.marking) result.legend = Legend(*options.marking);
   result.shapes = corpus.stats().DescribeShapes();
@@ -91,6 +101,7 @@ InspectResult InspectData(const InspectOptions& options, const ItemSink<Inspecte
   }
   result.records = tokens.records() + corpus.stats().dropped();
   result.examples = dataset.size();
+  result.has_pairs = tokens.has_pairs();
   result.tokens = dataset.positions();
   result.scored = dataset.scored_tokens();
   result.lengths = PercentilesOfLength(tokens);

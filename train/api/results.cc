@@ -48,6 +48,10 @@ Json FiguresAsJson(const Figures& figures) {
   PutIfSet(json, "loss", figures.loss);
   PutIfSet(json, "perplexity", figures.perplexity);
   PutIfSet(json, "bits_per_byte", figures.bits_per_byte);
+  PutIfSet(json, "judged", figures.judged);
+  PutIfSet(json, std::string("likelihood_accuracy"), figures.likelihood_accuracy);
+  PutIfSet(json, std::string("reward_accuracy"), figures.reward_accuracy);
+  PutIfSet(json, "reward_margin", figures.reward_margin);
   PutIfSet(json, "mean_absolute_error", figures.mean_absolute_error);
   PutIfSet(json, "root_mean_squared_error", figures.root_mean_squared_error);
   PutIfSet(json, "r_squared", figures.r_squared);
@@ -79,6 +83,9 @@ Json ToJson(const TrainResult& result) {
   PutIfSet(json, "task_accuracy", result.task_accuracy);
   PutIfSet(json, "val_loss_before", result.val_loss_before);
   PutIfSet(json, "task_accuracy_before", result.task_accuracy_before);
+  for (const auto& [name, value] : result.val_figures) json["val_" + name] = value;
+  for (const auto& [name, value] : result.val_figures_before)
+    json["val_" + name + "_before"] = value;
   if (result.task) json.update(result.task->ForRun());
   if (result.task_before) {
     for (const auto& [key, share] : result.task_before->shares)
@@ -109,6 +116,7 @@ Json ToJson(const GenerateResult& result) {
 Json ToJson(const InspectedExample& example) {
   Json json = {{"input_ids", example.input_ids}, {"labels", example.labels}};
   PutIfSet(json, "text", example.text);
+  PutIfSet(json, "chosen", example.is_chosen);
   return json;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,10 +22,13 @@ struct TrainResult {
   int64_t model_step = 0;  // Whose weights the model has.
   std::optional<double> val_loss;
   std::optional<double> val_bits_per_byte;
+  // Of preferences or rewards, such as "reward_accuracy" or "reward".
+  std::map<std::string, double> val_figures;
   std::optional<double> task_accuracy;
   std::optional<TaskFigures> task;  // With all else that its kind of answer allows.
   // A resume has none of these.
   std::optional<double> val_loss_before;
+  std::map<std::string, double> val_figures_before;
   std::optional<double> task_accuracy_before;
   std::optional<TaskFigures> task_before;
 };
@@ -41,6 +45,12 @@ struct Figures {
   std::optional<double> loss;
   std::optional<double> perplexity;
   std::optional<double> bits_per_byte;
+
+  // Of pairs or judged replies. The last two need a reference.
+  std::optional<int64_t> judged;
+  std::optional<ShareCorrect> likelihood_accuracy;  // By each reply's mean log-probability.
+  std::optional<ShareCorrect> reward_accuracy;
+  std::optional<double> reward_margin;
 
   // Of a classifier that predicts a number.
   std::optional<double> mean_absolute_error;
@@ -84,7 +94,8 @@ struct InspectedExample {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;  // -100 where a token is not scored.
   std::optional<std::string> text;
-  std::string marked_text;  // If the options have a marking.
+  std::optional<bool> is_chosen;  // Of a reply that is judged, or is one of a pair.
+  std::string marked_text;        // If the options have a marking.
   int64_t scored = 0;
 };
 Json ToJson(const InspectedExample& example);
@@ -96,6 +107,7 @@ struct InspectResult {
   std::optional<std::string> chat_template;
   int64_t records = 0;
   int64_t examples = 0;
+  bool has_pairs = false;  // Each of those is then shown as two.
   int64_t seq_len = 0;
   int64_t tokens = 0;
   int64_t scored = 0;

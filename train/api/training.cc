@@ -4,10 +4,23 @@
 #include "train/run/finetune.h"
 #include "train/run/pretrain.h"
 #include "train/run/run_comparison.h"
+#include "train/watch/progress.h"
 #include "util/log.h"
 
 namespace lapidary {
 namespace {
+
+// Preferences and rewards have no loss of tokens by which to refuse a spoilt model.
+void WarnUnlessBetter(const TrainResult& result) {
+  if (result.val_figures_before.empty()) return;
+  const bool is_worse =
+      result.val_loss ? result.val_loss > result.val_loss_before
+                      : result.val_figures.at("reward") < result.val_figures_before.at("reward");
+  if (is_worse) {
+    Log("warning: the model validates worse than it did before training: start again in a new "
+        "--out, with a lower --lr or more data");
+  }
+}
 
 // Logs how the run ended.
 TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, double seconds) {
@@ -21,6 +34,8 @@ TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, dou
   result.model_step = run.chosen_step;
   result.val_bits_per_byte = run.validation_bits_per_byte;
   if (run.before.validation) result.val_loss_before = run.before.validation->loss();
+  result.val_figures_before = run.before.figures;
+  result.val_figures = run.last.figures;
   result.task_before = run.before.task;
   if (run.before.task) result.task_accuracy_before = run.before.task->value();
   if (run.steps_done < run.planned_steps)
@@ -34,6 +49,10 @@ TrainResult Conclude(const RunResult& run, const std::filesystem::path& out, dou
     Log("validation loss {:.4f}{}", *result.val_loss,
         result.val_bits_per_byte ? Format(", {:.3f} bits per byte", *result.val_bits_per_byte)
                                  : "");
+  }
+  if (!result.val_figures.empty()) {
+    Log("validation {}", DescribeWatched(result.val_figures));
+    WarnUnlessBetter(result);
   }
   if (run.last.task) {
     result.task_accuracy = run.last.task->value();

@@ -28,8 +28,11 @@ std::string Summary(const InspectResult& result) {
   if (!result.shown.empty()) text += Format("marks      {}\n", result.legend);
   int64_t number = 0;
   for (const InspectedExample& example : result.shown) {
-    text += Format("\n--- example {} of {}: {} tokens, {} scored\n{}", ++number, result.examples,
-                   example.labels.size() - 1, example.scored, example.marked_text);
+    if (!result.has_pairs || example.is_chosen == true) ++number;
+    const char* const verdict = example.is_chosen == true ? ", chosen" : ", rejected";
+    text += Format("\n--- example {} of {}{}: {} tokens, {} scored\n{}", number, result.examples,
+                   example.is_chosen ? verdict : "", example.labels.size() - 1, example.scored,
+                   example.marked_text);
     if (!example.marked_text.ends_with('\n')) text += '\n';
   }
   const std::vector<int64_t>& lengths = result.lengths;

@@ -35,6 +35,10 @@ TextRows FigureTable(const Json& figures) {
   add("loss", "loss", 4);
   add("perplexity", "perplexity", 3);
   add("bits_per_byte", "bits per byte", 4);
+  add("judged", "judgements", 0);
+  add("likelihood_accuracy", "chosen is likelier", 4);
+  add("reward_accuracy", "reward accuracy", 4);
+  add("reward_margin", "reward margin", 4);
   add("questions", "questions", 0);
   add("mean_absolute_error", "mean absolute error", 4);
   add("root_mean_squared_error", "root mean squared error", 4);

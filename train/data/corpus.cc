@@ -76,7 +76,10 @@ ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use) {
                       .response = options.response_column,
                       .text = options.text_column,
                       .label = options.label_column,
-                      .label_separator = options.label_separator},
+                      .label_separator = options.label_separator,
+                      .needs_reply = use.replies != Replies::kToSample,
+                      .replies = use.replies.value_or(Replies::kGood),
+                      .keeps_all = use.replies == Replies::kToSample},
           .exclude = options.exclude,
           .document_separator = use.splits_plainly ? separator : WithEscapesRead(separator),
           .as_text = options.as_text,
@@ -100,17 +103,10 @@ Corpus::Corpus(const DataOptions& options, const DataUse& use)
       has_copies_in_validation_(use.splits_plainly) {
   Check(options);
   const SplitFiles files = FindSplitFiles(options, use, reading_);
-  HeldOutKeys validation_keys;
-  if (!use.splits_plainly) AddKeys(files.validation, validation_keys);
-  HeldOutKeys held_out_keys = validation_keys;
-  if (!use.splits_plainly) AddKeys(use.task_files, held_out_keys);
-  // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
-  if (!ScanTraining(files.training, held_out_keys) && totals_.copies.count() > 0) {
-    has_copies_in_validation_ = !ScanTraining(files.training, validation_keys);
-    if (has_copies_in_validation_) ScanTraining(files.training, {});
-    Log("all of the training data is in the {} too, so that score will show what the model has "
-        "memorised, and not how it does on new data",
-        has_copies_in_validation_ ? "validation data" : "task's questions");
+  ScanApart(files.training, files.validation, use);
+  if (!use.replies && stats().LikelyReplies() != Replies::kGood) {
+    reading_.columns.replies = stats().LikelyReplies();
+    ScanApart(files.training, files.validation, use);
   }
   if (totals_.size.text_bytes + totals_.size.ids == 0) {
     totals_.bad.Report();
@@ -136,7 +132,24 @@ Corpus::Corpus(const DataOptions& options, const DataUse& use)
   for (const Source& source : sources_) hasher.Add(source.tail_bytes);
   if (held_out_records_ > 0) hasher.Add(held_out_records_).Add(seed_);
   if (labels().classifier().present()) hasher.Add(Name(labels().classifier().kind));
+  if (replies() != Replies::kGood) hasher.Add(static_cast<uint64_t>(replies()));
   fingerprint_ = hasher.digest();
+}
+
+void Corpus::ScanApart(const std::vector<DataFile>& training,
+                       const std::vector<DataFile>& validation, const DataUse& use) {
+  HeldOutKeys validation_keys;
+  if (!use.splits_plainly) AddKeys(validation, validation_keys);
+  HeldOutKeys held_out_keys = validation_keys;
+  if (!use.splits_plainly) AddKeys(use.task_files, held_out_keys);
+  // Whoever asks for all of the training data to be scored wants to see it learnt by heart.
+  if (!ScanTraining(training, held_out_keys) && totals_.copies.count() > 0) {
+    has_copies_in_validation_ = !ScanTraining(training, validation_keys);
+    if (has_copies_in_validation_) ScanTraining(training, {});
+    Log("all of the training data is in the {} too, so that score will show what the model has "
+        "memorised, and not how it does on new data",
+        has_copies_in_validation_ ? "validation data" : "task's questions");
+  }
 }
 
 // A fault is passed over here, and named by whatever reads the file for its content.
@@ -153,7 +166,8 @@ void Corpus::AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) cons
       }
       ForEachRecord(*OpenRecords(file, reading_), passed_over, [&](const RawRecord& raw, int64_t) {
         const Record record = Parse(file, raw);
-        if (record.flaw == Flaw::kNone) keys.Add(CopyKeysOf(record));
+        if (record.flaw == Flaw::kNone || record.flaw == Flaw::kUnjudged)
+          keys.Add(CopyKeysOf(record));
         return true;
       });
     } catch (const Error& error) {
@@ -182,6 +196,9 @@ void Corpus::Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgres
   try {
     Require(reading_.columns.label.empty() || (!is_text && file.format != DataFormat::kDocuments),
             "{} is plain text, which has no column of labels", file.path.string());
+    Require(replies() == Replies::kGood || !is_text,
+            "{} is running text, but this objective needs records, as in JSONL or CSV",
+            file.path.string());
     is_text ? ScanRunningText(source, progress) : ScanRecords(source, held_out, progress);
   } catch (const Error& error) {
     totals_ = before;
@@ -233,6 +250,7 @@ void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgre
         totals_.stats.Add(record, path, raw.place);
         if (record.flaw != Flaw::kNone) return true;
         totals_.Add(record, path, raw.place);
+        if (replies() == Replies::kToSample) totals_.hasher.Add(raw.json);  // Rewards read it all.
         source.fates.resize(index, Fate::kDropped);
         source.fates.push_back(source.file.is_validation ? Fate::kValidation : Fate::kTrain);
         ++source.length;
@@ -249,6 +267,14 @@ void Corpus::ScanRecords(Source& source, const HeldOutKeys& held_out, PassProgre
 
 void Corpus::Totals::Add(const Record& record, const std::filesystem::path& path,
                          RecordPlace place) {
+  AddContent(record, path, place);
+  for (const Record& rejected : record.rejected) AddContent(rejected, path, place);
+  if (record.replies == Replies::kJudged) hasher.Add(record.verdict.value_or(true) ? 1 : 0);
+  size.Add(record);
+}
+
+void Corpus::Totals::AddContent(const Record& record, const std::filesystem::path& path,
+                                RecordPlace place) {
   hasher.Add(record.text);
   if (record.answers) {
     hasher.Add(Json(*record.answers).dump());
@@ -265,7 +291,6 @@ void Corpus::Totals::Add(const Record& record, const std::filesystem::path& path
     max_id = std::ranges::max(*ids);
     max_id_origin = place.In(path);
   }
-  size.Add(record);
   longest_ids = std::max(longest_ids, std::ssize(record.input_ids));
 }
 
@@ -281,13 +306,17 @@ Record Corpus::Parse(const Passage& passage) const {
 }
 
 Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
-  ColumnOptions columns =
-      file.format == DataFormat::kDocuments ? ColumnOptions() : reading_.columns;
+  ColumnOptions columns = file.format == DataFormat::kDocuments
+                              ? ColumnOptions{.replies = replies()}
+                              : reading_.columns;
   // A table with "text" beside other columns is more likely a set of labels than a corpus.
   columns.any_metadata =
       pretraining_ && file.format != DataFormat::kTable && file.format != DataFormat::kWorkbook;
   Record record = ParseRecord(raw, columns, file.path);
   if (record.chat) AddSystemPrompt(*record.chat, system_prompt_);
+  for (Record& rejected : record.rejected) {
+    if (rejected.chat) AddSystemPrompt(*rejected.chat, system_prompt_);
+  }
   return record;
 }
 
@@ -295,6 +324,9 @@ void Corpus::HoldOut(const DataOptions& options, const DataUse& use) {
   // Evaluation runs many times, so a large corpus gives up only enough for a steady figure.
   constexpr double kDefaultFraction = 0.1;
   constexpr int64_t kBytesPerToken = 4;
+  constexpr int64_t kSteadyJudgements = 100;  // Each record then gives only one figure.
+  const int64_t steady_records =
+      replies() == Replies::kGood ? use.steady_records : kSteadyJudgements;
   const int64_t bytes = totals_.size.text_bytes + totals_.size.ids * kBytesPerToken;
   const double fraction = options.val_fraction.value_or(std::min(
       kDefaultFraction, static_cast<double>(use.default_val_bytes) / static_cast<double>(bytes)));
@@ -305,7 +337,7 @@ void Corpus::HoldOut(const DataOptions& options, const DataUse& use) {
   held_out_records_ = HeldOutRecords(records, fraction);
   if (!options.val_fraction) {
     held_out_records_ = std::max(
-        held_out_records_, std::min(use.steady_records, HeldOutRecords(records, kDefaultFraction)));
+        held_out_records_, std::min(steady_records, HeldOutRecords(records, kDefaultFraction)));
   }
   const Random shuffle = Random(seed_).Fork("held-out records");
   const bool has_classes =

@@ -39,7 +39,8 @@ struct DataUse {
   // As a run that was stored with no facts began: a folder gives all its files, and the split takes
   // no heed of copies.
   bool splits_plainly = false;
-  std::string system_prompt;  // For the chats that have none.
+  std::string system_prompt;                        // For the chats that have none.
+  std::optional<Replies> replies = Replies::kGood;  // If unset, as the data's shape suggests.
 };
 
 ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use = {});
@@ -80,6 +81,7 @@ class Corpus {
   std::vector<std::pair<std::filesystem::path, uint64_t>> FileDigests() const;
   bool parse_special() const { return parse_special_; }
   bool score_prompts() const { return score_prompts_; }
+  Replies replies() const { return reading_.columns.replies; }
   bool skips_bad() const { return reading_.skip_bad; }
   // Only where --val-data holds all of the training data, or the split is plain.
   bool has_copies_in_validation() const { return has_copies_in_validation_; }
@@ -133,11 +135,15 @@ class Corpus {
     Tally undivided;
 
     void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
+    void AddContent(const Record& record, const std::filesystem::path& path, RecordPlace place);
   };
 
   static std::filesystem::file_time_type ModificationTime(const std::filesystem::path& path);
   Size SizeOf(Split split) const;
   Record Parse(const DataFile& file, const RawRecord& raw) const;
+  // Scans the training files, less copies of what is held out.
+  void ScanApart(const std::vector<DataFile>& training, const std::vector<DataFile>& validation,
+                 const DataUse& use);
   void AddKeys(const std::vector<DataFile>& files, HeldOutKeys& keys) const;
   // Starts afresh, and returns whether that leaves anything to train on.
   bool ScanTraining(const std::vector<DataFile>& files, const HeldOutKeys& held_out);

@@ -46,19 +46,20 @@ Dataset::Dataset(const TokenCache& cache, int64_t seq_len) : cache_(&cache), seq
   for (int64_t index = 0; index < cache.documents(); ++index) {
     if (index % kGroupDocuments == 0) windows_before_group_.push_back(size_);
     const int64_t before = positions_;
-    Count(cache.document(index), losses);
+    if (index % group_size() == 0) Count(index, losses);
     if (positions_ / kTokensBetweenReleases > before / kTokensBetweenReleases) cache.Release();
   }
   Report(losses);
 }
 
-void Dataset::Count(const Document& document, Losses& losses) {
+void Dataset::Count(int64_t index, Losses& losses) {
+  const Document document = cache_->document(index);
+  const Document last = cache_->document(index + group_size() - 1);
   const int64_t positions = UsedPositions(document);
-  const bool is_cut = positions < document.positions;
-  int64_t& longest_cut =
-      document.kind == DocumentKind::kChat ? losses.longest_chat : losses.longest_text;
-  if (is_cut) longest_cut = std::max(longest_cut, document.positions);
-  const int64_t windows = CountWindows(document);
+  const bool is_cut = positions < document.positions || UsedPositions(last) < last.positions;
+  int64_t& longest_cut = HasPrompt(document.kind) ? losses.longest_chat : losses.longest_text;
+  if (is_cut) longest_cut = std::max({longest_cut, document.positions, last.positions});
+  const int64_t windows = CountDraws(index);
   if (windows == 0) {
     ++dropped_records_;
     if (is_cut) ++losses.chats;
@@ -66,15 +67,22 @@ void Dataset::Count(const Document& document, Losses& losses) {
   }
   if (is_cut) ++truncated_records_;
   if (!IsText(document.kind) && positions > seq_len_) ++losses.split_ids;
+  if (last.kind == DocumentKind::kRejected) ++rejected_replies_;
   size_ += windows;
   losses.windows += DivideRoundingUp(positions, seq_len_) - windows;
+  CountTokens(document);
+  if (group_size() > 1) CountTokens(last);
+}
+
+void Dataset::CountTokens(const Document& document) {
+  const int64_t positions = UsedPositions(document);
   for (int64_t start = 0; start < positions; start += seq_len_) {
     const int64_t length = std::min(seq_len_, positions - start);
     int64_t targets = document.kind == DocumentKind::kClassified ? 1 : length;
     if (HasLabels(document.kind))
       targets = std::ranges::count_if(Targets(document, start, seq_len_), IsScored);
     if (targets == 0) continue;
-    scored_tokens_ += targets;
+    if (document.kind != DocumentKind::kPrompt) scored_tokens_ += targets;
     positions_ += length;
     longest_ = std::max(longest_, length);
   }
@@ -116,12 +124,13 @@ void Dataset::Report(const Losses& losses) const {
 
 int64_t Dataset::UsedPositions(const Document& document) const {
   const bool has_one_window =
-      document.kind == DocumentKind::kChat || document.kind == DocumentKind::kClassified;
+      HasPrompt(document.kind) || document.kind == DocumentKind::kClassified;
   return has_one_window ? std::min(document.positions, seq_len_) : document.positions;
 }
 
 int64_t Dataset::CountWindows(const Document& document) const {
   const int64_t positions = UsedPositions(document);
+  if (document.kind == DocumentKind::kPrompt && positions < document.positions) return 0;
   if (!HasLabels(document.kind)) return DivideRoundingUp(positions, seq_len_);
   int64_t windows = 0;
   for (int64_t start = 0; start < positions; start += seq_len_) {
@@ -130,13 +139,18 @@ int64_t Dataset::CountWindows(const Document& document) const {
   return windows;
 }
 
+int64_t Dataset::CountDraws(int64_t index) const {
+  if (index % group_size() != 0) return 0;
+  const int64_t windows = CountWindows(cache_->document(index));
+  return group_size() == 1 ? windows : windows * CountWindows(cache_->document(index + 1));
+}
+
 Dataset::Window Dataset::Find(int64_t index) const {
   Require(index >= 0 && index < size_, "a data set of {} has no example {}", size_, index);
   const auto group = std::ranges::upper_bound(windows_before_group_, index) - 1;
   int64_t to_skip = index - *group;
   int64_t document_index = (group - windows_before_group_.begin()) * kGroupDocuments;
-  for (int64_t windows = 0;
-       (windows = CountWindows(cache_->document(document_index))) <= to_skip;) {
+  for (int64_t windows = 0; (windows = CountDraws(document_index)) <= to_skip;) {
     to_skip -= windows;
     ++document_index;
   }
@@ -159,10 +173,20 @@ Example Dataset::Cut(const Document& document, int64_t start, int64_t positions)
     for (const int32_t bits : document.labels) answer.push_back(std::bit_cast<float>(bits));
     return ExampleToClassify(document.ids.first(positions), std::move(answer));
   }
+  if (document.kind == DocumentKind::kPrompt) {
+    Example example = {.input_ids = {document.ids.begin(), document.ids.end()}};
+    example.input_ids.push_back(0);  // Where a reply would start, so that the prompt is all fed.
+    example.labels.assign(example.input_ids.size(), kUnscored);
+    return example;
+  }
   if (!IsText(document.kind)) {
     const auto ids = document.ids.subspan(start, positions + 1);
     const auto labels = document.labels.subspan(start, positions + 1);
-    return {.input_ids = {ids.begin(), ids.end()}, .labels = {labels.begin(), labels.end()}};
+    Example example = {.input_ids = {ids.begin(), ids.end()},
+                       .labels = {labels.begin(), labels.end()}};
+    if (IsJudged(document.kind))
+      example.guidance.merit = document.kind == DocumentKind::kChosen ? 1 : -1;
+    return example;
   }
   const int32_t bos = cache_->bos_id();
   const auto ids = document.ids.subspan(start, bos < 0 ? positions + 1 : positions);
@@ -175,9 +199,11 @@ Example Dataset::Cut(const Document& document, int64_t start, int64_t positions)
   return example;
 }
 
-Example Dataset::At(int64_t index) const {
-  const Window window = Find(index);
-  return Cut(cache_->document(window.document), window.start, seq_len_);
+std::vector<Example> Dataset::GroupAt(const Window& window) const {
+  std::vector<Example> group(group_size());
+  for (int64_t member = 0; member < group_size(); ++member)
+    group[member] = Cut(cache_->document(window.document + member), window.start, seq_len_);
+  return group;
 }
 
 int64_t Dataset::StepsPerEpoch(int64_t batch_size) const {
@@ -185,28 +211,38 @@ int64_t Dataset::StepsPerEpoch(int64_t batch_size) const {
   return DivideRoundingUp(size_, batch_size);
 }
 
-std::vector<Example> Dataset::Step(int64_t step, const Batching& batching) const {
-  const uint64_t seed = batching.seed;
+std::vector<int64_t> Dataset::Draws(int64_t step, const Batching& batching) const {
   const int64_t steps_per_epoch = StepsPerEpoch(batching.size);
   Require(step >= 0 && size_ > 0, "a data set of {} has no step {}", size_, step);
-  const int64_t epoch = step / steps_per_epoch;
-  const Random order = Random(seed).Fork("data order").Fork(epoch);
-  const Random rotations = Random(seed).Fork("data cuts").Fork(epoch);
+  const Random order = Random(batching.seed).Fork("data order").Fork(step / steps_per_epoch);
   const auto draws_before = [&](int64_t steps) {
     if (!batching.is_even) return std::min(steps * batching.size, size_);
     return steps * (size_ / steps_per_epoch) + std::min(steps, size_ % steps_per_epoch);
   };
   const int64_t place = step % steps_per_epoch;
+  std::vector<int64_t> draws;
+  for (int64_t draw = draws_before(place); draw < draws_before(place + 1); ++draw)
+    draws.push_back(order.Shuffled(size_, draw));
+  return draws;
+}
 
+std::vector<Example> Dataset::Step(int64_t step, const Batching& batching) const {
+  const uint64_t seed = batching.seed;
+  const std::vector<int64_t> draws = Draws(step, batching);
+  const int64_t epoch = step / StepsPerEpoch(batching.size);
+  const Random rotations = Random(seed).Fork("data cuts").Fork(epoch);
   std::vector<Example> examples;
-  for (int64_t draw = draws_before(place); draw < draws_before(place + 1); ++draw) {
-    const Window window = Find(order.Shuffled(size_, draw));
+  for (const int64_t draw : draws) {
+    const Window window = Find(draw);
     const Document document = cache_->document(window.document);
+    if (document.kind != DocumentKind::kRunningText || batching.keeps_cuts) {
+      std::ranges::move(GroupAt(window), std::back_inserter(examples));
+      continue;
+    }
     const int64_t length = document.positions;
     const int64_t positions = std::min(seq_len_, length - window.start);
     // A small corpus is seen many times, and a model overfits sooner if the cuts stay put.
-    const bool rotates =
-        epoch > 0 && document.kind == DocumentKind::kRunningText && length > seq_len_;
+    const bool rotates = epoch > 0 && length > seq_len_;
     const int64_t rotation = rotates ? rotations.Below(length, window.document) : 0;
     const int64_t start = (window.start + rotation) % length;
     examples.push_back(Cut(document, start, positions));

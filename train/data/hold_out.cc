@@ -44,9 +44,11 @@ CopyKeys CopyKeysOf(const Record& record) {
     CopyKeys keys;
     if (!record.chat->tools.is_null()) hasher.Add(record.chat->tools.dump());
     for (const OrderedJson& message : record.chat->messages) {
+      const bool is_last = &message == &record.chat->messages.back();
+      // Where replies are judged, those to one prompt stay on one side of the split.
+      if (is_last && record.replies != Replies::kGood && IsScoredReply(message)) break;
       AddMessage(message, hasher);
-      if (IsScoredReply(message) && &message != &record.chat->messages.back())
-        keys.openings.push_back(hasher.digest());
+      if (IsScoredReply(message) && !is_last) keys.openings.push_back(hasher.digest());
     }
     keys.whole = hasher.digest();
     return keys;

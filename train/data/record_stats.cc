@@ -38,7 +38,9 @@ void RecordStats::Add(const Record& record, const std::filesystem::path& path, R
   if (!record.unknown_keys.empty() && with_unknown_keys_.count++ == 0) {
     with_unknown_keys_.example = Format("{}, as in {}", record.unknown_keys, place.In(path));
   }
-  if (record.has_rejected_reply && with_rejected_reply_.count++ == 0) {
+  ++kept_;
+  if (record.verdict == true) ++approved_;
+  if (record.has_rejected_reply && record.rejected.empty() && with_rejected_reply_.count++ == 0) {
     with_rejected_reply_.example = place.In(path);
   }
   if (record.chat) AddChat(*record.chat);
@@ -74,6 +76,14 @@ int64_t RecordStats::dropped() const {
   return total;
 }
 
+Replies RecordStats::LikelyReplies() const {
+  const int64_t rejected = dropped_[static_cast<size_t>(Flaw::kRejected) - 1].count;
+  if (2 * with_rejected_reply_.count > kept_ + rejected) return Replies::kPaired;
+  const bool is_judged =
+      rejected > 0 && approved_ > 0 && 2 * (approved_ + rejected) > kept_ + rejected;
+  return is_judged ? Replies::kJudged : Replies::kGood;
+}
+
 std::vector<std::string> RecordStats::DescribeShapes() const {
   std::vector<std::string> lines;
   lines.reserve(shapes_.size() + 1);
@@ -87,9 +97,13 @@ std::vector<std::string> RecordStats::DescribeShapes() const {
 }
 
 std::string RecordStats::DescribeDropped() const {
-  constexpr std::array<std::string_view, 5> kCauses = {"empty", "with an empty prompt or reply",
-                                                       "with no reply", "with a rejected reply",
-                                                       "with no label"};
+  constexpr std::array<std::string_view, 7> kCauses = {"empty",
+                                                       "with an empty prompt or reply",
+                                                       "with no reply",
+                                                       "with a rejected reply",
+                                                       "with no label",
+                                                       "with no rejected reply or verdict",
+                                                       "with two equal replies"};
   std::string text;
   for (size_t flaw = 0; flaw < dropped_.size(); ++flaw) {
     if (dropped_[flaw].count == 0) continue;

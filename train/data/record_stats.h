@@ -9,6 +9,7 @@
 
 #include "util/io/json.h"
 #include "util/records/raw_record.h"
+#include "util/records/replies.h"
 
 namespace lapidary {
 
@@ -22,6 +23,9 @@ class RecordStats {
   void Add(const Record& record, const std::filesystem::path& path, RecordPlace place);
 
   int64_t dropped() const;
+  // Of records that were read for their good replies: how they are best read. Most must be pairs,
+  // or have verdicts of both kinds.
+  Replies LikelyReplies() const;
   // Null, or an object of the template's arguments on which all chats agree.
   const OrderedJson& shared_arguments() const { return shared_arguments_; }
   // The system message, if there are several chats and all open with that one.
@@ -47,10 +51,12 @@ class RecordStats {
 
   Count running_texts_;
   std::vector<Count> shapes_;
-  std::array<Count, 5> dropped_;  // For each Flaw but kNone.
+  std::array<Count, 7> dropped_;  // For each Flaw but kNone.
   Count ignoring_;
   Count with_unknown_keys_;
   Count with_rejected_reply_;
+  int64_t kept_ = 0;
+  int64_t approved_ = 0;  // Of those, by a verdict.
   int64_t chats_ = 0;
   OrderedJson shared_arguments_;
   std::optional<std::string> system_prompt_;

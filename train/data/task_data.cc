@@ -56,11 +56,9 @@ OrderedJson FirstRecord(const DataFile& file, const ReadingOptions& options) {
   return first;
 }
 
-bool EndsAsInGsm8k(const MatchQuestion& question) {
-  const OrderedJson& content = question.chat.messages.back().at("content");
-  const std::string_view answer =
-      content.is_string() ? Trimmed(content.get_ref<const std::string&>()) : "";
-  return answer.substr(answer.rfind('\n') + 1).starts_with("#### ");
+bool EndsMasked(const Chat& chat) {
+  return !chat.messages.empty() && chat.messages.back().at("role") == "assistant" &&
+         !IsScoredReply(chat.messages.back());
 }
 
 template <typename Item>
@@ -110,10 +108,7 @@ int64_t TaskData::ReadMatches(const DataFile& file, int64_t first, BadItems& bad
     question.chat = record.chat.value_or(Chat());
     AddSystemPrompt(question.chat, use_.system_prompt);
     question.source = raw.place.In(file.path);
-    const OrderedJson& messages = question.chat.messages;
-    const bool ends_masked = !messages.empty() && messages.back().at("role") == "assistant" &&
-                             !IsScoredReply(messages.back());
-    if (record.flaw == Flaw::kRejected || ends_masked) {
+    if (record.flaw == Flaw::kRejected || EndsMasked(question.chat)) {
       rejected.Add(question.source);
       return true;
     }
@@ -181,7 +176,6 @@ TaskData::TaskData(const TaskOptions& options, const TaskUse& use) : options_(op
       options.kind ? options.kind == TaskKind::kChoice : HasChoices(options, use);
   Require<UsageError>(!is_choice || (!options.pattern && !options.max_tokens),
                       "--pattern and the limit on a reply's tokens are for --task match");
-  if (options.pattern) pattern_.emplace(*options.pattern, /*anchored=*/false);
   const std::vector<DataFile> files = FindQuestions(options, use, use.is_quiet);
   Require<UsageError>(!options.labels || (is_choice && files.size() == 1),
                       "--labels is for --task choice, with one file of questions");
@@ -195,12 +189,45 @@ TaskData::TaskData(const TaskOptions& options, const TaskUse& use) : options_(op
   if (!use.is_quiet) bad.Report();
   Require(!choices_.empty() || !matches_.empty(), "{} has no questions",
           options.paths.front().string());
-  if (!is_choice && !pattern_ && std::ranges::all_of(matches_, EndsAsInGsm8k)) {
-    if (!use.is_quiet) Log("the answers end as GSM8K's do, so the last numbers are compared");
+  if (!is_choice) SettleMatches();
+  if (options.limit) KeepSample(*options.limit);
+}
+
+void TaskData::SettleMatches() {
+  if (options_.pattern) {
+    pattern_.emplace(*options_.pattern, /*anchored=*/false);
+  } else if (std::ranges::all_of(matches_, EndsAsInGsm8k)) {
+    if (!use_.is_quiet) Log("the answers end as GSM8K's do, so the last numbers are compared");
     pattern_.emplace(std::string(kNumberPattern), /*anchored=*/false);
   }
-  if (!is_choice) kind_ = KindOfAnswers(matches_, pattern_);
-  if (options.limit) KeepSample(*options.limit);
+  kind_ = KindOfAnswers(matches_, pattern_);
+}
+
+std::optional<TaskData> TaskData::OfHeldOut(const Corpus& corpus, const TaskOptions& options,
+                                            const TaskUse& use) {
+  constexpr int64_t kUsualLimit = 200;
+  TaskData data;
+  data.options_ = options;
+  data.use_ = use;
+  data.use_.is_quiet = !options.has_settings();
+  corpus.Read(Split::kValidation, [&](const Passage& passage) {
+    const DataFile& file = corpus.file(passage.file);
+    if (file.format == DataFormat::kRunningText) return;
+    MatchQuestion question;
+    question.chat = corpus.Parse(passage).chat.value_or(Chat());
+    question.source = passage.place.In(file.path);
+    if (question.Turns().empty() || EndsMasked(question.chat)) return;
+    data.indices_.push_back(std::ssize(data.matches_));
+    data.matches_.push_back(std::move(question));
+  });
+  if (data.matches_.empty()) return std::nullopt;
+  data.SettleMatches();
+  // Free text seldom matches to the letter, and reasoning takes long to write.
+  if (!options.has_settings() &&
+      (data.kind_ == AnswerKind::kText || data.pattern_ || corpus.stats().has_reasoning()))
+    return std::nullopt;
+  data.KeepSample(options.limit.value_or(kUsualLimit));
+  return data;
 }
 
 uint64_t TaskData::Fingerprint() const {

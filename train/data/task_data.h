@@ -8,7 +8,7 @@
 
 #include "evals/tasks/choice_task.h"
 #include "evals/tasks/match_task.h"
-#include "train/data/data_files.h"
+#include "train/data/corpus.h"
 #include "train/option_groups.h"
 
 namespace lapidary {
@@ -27,6 +27,11 @@ struct TaskUse {
 class TaskData {
  public:
   explicit TaskData(const TaskOptions& options, const TaskUse& use = {});
+
+  // Of the corpus's validation chats, if the options ask for a task, or the answers are labels,
+  // JSON or calls of tools.
+  static std::optional<TaskData> OfHeldOut(const Corpus& corpus, const TaskOptions& options,
+                                           const TaskUse& use);
 
   // Whether the first record in the files has choices.
   static bool HasChoices(const TaskOptions& options, const TaskUse& use = {});
@@ -49,9 +54,13 @@ class TaskData {
            const GenerationSettings& generation, int64_t length, bool is_chat_model = false) const;
 
  private:
+  TaskData() = default;
+
   // Each returns the number of records in the file, whose first has the index `first`.
   int64_t ReadChoices(const DataFile& file, int64_t first, BadItems& bad);
   int64_t ReadMatches(const DataFile& file, int64_t first, BadItems& bad);
+  // Finds what is compared.
+  void SettleMatches();
   void KeepSample(int64_t size);
 
   TaskOptions options_;

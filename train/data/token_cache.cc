@@ -59,7 +59,10 @@ TokenCache::TokenCache(const Corpus& corpus, Split split, const Tokenizer* token
 }
 
 TokenCache::TokenCache(const Corpus& corpus, Split split)
-    : split_(split), max_id_(corpus.max_id()), max_id_origin_(corpus.max_id_origin()) {}
+    : split_(split),
+      has_pairs_(corpus.replies() == Replies::kPaired),
+      max_id_(corpus.max_id()),
+      max_id_origin_(corpus.max_id_origin()) {}
 
 void TokenCache::Open(const Corpus& corpus, const Tokenizer* tokenizer,
                       const ChatFormat* chat_format, ThreadPool& pool,
@@ -143,7 +146,7 @@ Document TokenCache::document(int64_t index) const {
               entry.first_word + label_offset + entry.tokens <= summary_.words,
           "the token cache is damaged; delete its .tokens and .index files");
   const std::span<const int32_t> words = Elements<int32_t>(*words_).subspan(entry.first_word);
-  if (kind == DocumentKind::kClassified) {
+  if (kind == DocumentKind::kClassified || kind == DocumentKind::kPrompt) {
     return {.kind = kind,
             .ids = words.first(entry.tokens),
             .labels = words.subspan(entry.tokens + 1, words[entry.tokens]),
@@ -170,11 +173,11 @@ bool TokenCache::has_changed() const {
   return std::ranges::any_of(changes_, [](const auto& has_changed) { return has_changed(); });
 }
 
-void TokenCache::RequireIdsBelow(int64_t vocab_size) const {
+void TokenCache::RequireIdsBelow(int64_t vocab_size, std::string_view owner) const {
   Require(max_id_ < vocab_size,
-          "{} holds the token id {}, but the model's vocabulary has only {} entries; use the "
-          "tokenizer that belongs to the model",
-          max_id_origin_, max_id_, vocab_size);
+          "{0} holds the token id {1}, but the {3}'s vocabulary has only {2} entries; use the "
+          "tokenizer that belongs to the {3}",
+          max_id_origin_, max_id_, vocab_size, owner);
 }
 
 int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
@@ -185,7 +188,7 @@ int64_t DefaultSeqLen(const TokenCache& cache, int64_t model_max_positions) {
   for (int64_t index = 0; index < cache.documents(); ++index) {
     const Document document = cache.document(index);
     int64_t cap = IsIds(document.kind) ? kLongestIds : kLongestText;
-    if (document.kind == DocumentKind::kChat) cap = model_max_positions;
+    if (HasPrompt(document.kind)) cap = model_max_positions;
     seq_len = std::max(seq_len, document.kind == DocumentKind::kRunningText
                                     ? kRunningText
                                     : std::min(document.positions, cap));

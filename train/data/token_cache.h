@@ -20,7 +20,7 @@ namespace lapidary {
 struct Document {
   DocumentKind kind;
   std::span<const int32_t> ids;
-  std::span<const int32_t> labels;  // Of a text to classify, the bits of its answer.
+  std::span<const int32_t> labels;  // Of a text to classify, its answer; of a prompt, its record.
   // The inputs that it has as a whole, each with a token to follow: text is fed BOS first, if the
   // tokenizer has one, and otherwise the first token is never a target.
   int64_t positions;
@@ -38,6 +38,8 @@ class TokenCache {
              bool may_write = true);
 
   Split split() const { return split_; }
+  // Whether each chosen reply counts only together with the rejected one after it.
+  bool has_pairs() const { return has_pairs_; }
   int64_t tokens() const { return summary_.tokens; }
   int64_t text_bytes() const { return summary_.text_bytes; }
   // There are no chats and no input_ids records, so bits per byte means something.
@@ -60,7 +62,7 @@ class TokenCache {
   bool has_changed() const;
 
   // Covers this split's text, and the input_ids records of both splits.
-  void RequireIdsBelow(int64_t vocab_size) const;
+  void RequireIdsBelow(int64_t vocab_size, std::string_view owner = "model") const;
 
  private:
   TokenCache(const Corpus& corpus, Split split);
@@ -71,6 +73,7 @@ class TokenCache {
   bool Map(const TokenFilePaths& paths, uint64_t key, bool verifies);
 
   Split split_;
+  bool has_pairs_;
   int32_t bos_id_ = -1;
   int32_t max_id_;
   std::string max_id_origin_;

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "evals/tasks/classifier.h"
+#include "evals/tasks/match_task.h"
+#include "train/data/judged_replies.h"
 #include "train/data/pass_progress.h"
 #include "train/data/tally.h"
 #include "util/error.h"
 #include "util/hash.h"
+#include "util/integer.h"
 #include "util/io/file.h"
 #include "util/io/file_checksum.h"
 #include "util/records/record.h"
@@ -31,7 +35,7 @@ struct Task {
   std::string content;
 
   DocumentKind kind = DocumentKind::kRunningText;
-  std::vector<Example> examples;  // Only a chat has more than one. Text has no labels.
+  std::vector<Example> examples;  // Only a chat or a pair has several. Text has no labels.
   std::string refusal;            // Why there are none.
   int64_t text_bytes = 0;
   int64_t control_strings = 0;
@@ -114,6 +118,8 @@ class Writer {
         corpus_->Parse({.file = task.file, .content = task.content, .place = task.place});
     if (record.answers) {
       TokenizeClassified(record, task);
+    } else if (record.replies != Replies::kGood) {
+      TokenizeForJudging(record, task);
     } else if (record.chat) {
       TokenizeChat(record, task);
     } else if (record.input_ids.empty()) {
@@ -138,6 +144,35 @@ class Writer {
     const std::vector<float> answer = corpus_->labels().AnswerOf(record);
     example.labels = {static_cast<int32_t>(answer.size())};
     for (const float value : answer) example.labels.push_back(std::bit_cast<int32_t>(value));
+  }
+
+  void TokenizeForJudging(Record& record, Task& task) const {
+    task.text_bytes = std::ssize(record.AllText());
+    try {
+      if (record.replies == Replies::kToSample) {
+        task.kind = DocumentKind::kPrompt;
+        TakeFirstAnswer(record.chat.value());
+        task.examples.push_back(
+            {.input_ids = chat_format_->EncodePrompt(record.chat.value(), corpus_->parse_special()),
+             .labels = WordsOfRecord(task)});
+      } else {
+        task.kind = record.verdict.value_or(true) ? DocumentKind::kChosen : DocumentKind::kRejected;
+        task.examples =
+            EncodeJudgedReplies(record, tokenizer_, chat_format_, corpus_->parse_special());
+      }
+    } catch (const Error& error) {
+      task.refusal = error.what();
+    }
+  }
+
+  // How many words follow; then the file, the length in bytes, and the JSON.
+  static std::vector<int32_t> WordsOfRecord(const Task& task) {
+    const auto bytes = static_cast<int32_t>(task.content.size());
+    const auto count = static_cast<int32_t>(2 + DivideRoundingUp(bytes, sizeof(int32_t)));
+    std::vector<int32_t> words = {count, static_cast<int32_t>(task.file), bytes};
+    words.resize(1 + count);
+    std::memcpy(&words[3], task.content.data(), bytes);
+    return words;
   }
 
   void TokenizeChat(const Record& record, Task& task) const {
@@ -191,13 +226,18 @@ class Writer {
       refused_.Add(cause);
     }
     if (task.unprompted_replies > 0) unprompted_.Add(PlaceOf(task));
+    const auto is_held_out = [&](const Example& example) {
+      return IsRecord(task) && !held_out_->empty() &&
+             held_out_->contains(DigestOf(example.input_ids));
+    };
+    const bool loses_pair = IsJudged(task.kind) && std::ranges::any_of(task.examples, is_held_out);
     bool is_used = false;
     for (const Example& example : task.examples) {
-      if (IsRecord(task) && !held_out_->empty() &&
-          held_out_->contains(DigestOf(example.input_ids))) {
+      if (loses_pair || is_held_out(example)) {
         copies_.Add(PlaceOf(task));
       } else {
-        WriteExample(task, example);
+        WriteExample(task, IsJudged(task.kind) && is_used ? DocumentKind::kRejected : task.kind,
+                     example);
         is_used = true;
       }
     }
@@ -211,11 +251,11 @@ class Writer {
     progress_.Advance(std::ssize(task.content));
   }
 
-  void WriteExample(const Task& task, const Example& example) {
+  void WriteExample(const Task& task, DocumentKind kind, const Example& example) {
     const std::vector<int32_t>& ids = example.input_ids;
     const std::vector<int32_t>& labels = example.labels;
     if (task.starts_document) {
-      entry_ = {.first_word = summary_.words, .tokens = 0, .kind = static_cast<int64_t>(task.kind)};
+      entry_ = {.first_word = summary_.words, .tokens = 0, .kind = static_cast<int64_t>(kind)};
     }
     words_.Write(std::as_bytes(std::span(ids)));
     words_.Write(std::as_bytes(std::span(labels)));
@@ -254,6 +294,12 @@ class Writer {
 };
 
 }  // namespace
+
+Passage PassageOf(std::span<const int32_t> words) {
+  return {.file = words[0],
+          .content = {reinterpret_cast<const char*>(words.subspan(2).data()),
+                      static_cast<size_t>(words[1])}};
+}
 
 uint64_t DigestOf(std::span<const int32_t> ids) {
   return Hasher().Add(std::as_bytes(ids)).digest();

@@ -18,7 +18,8 @@ inline constexpr int64_t kTokenFilesVersion = 4;
 
 struct TokenFilePaths {
   std::filesystem::path words;  // int32: each document's ids, then its labels if it has its own.
-  // After a text to classify come the length of its answer, and that answer in fp32.
+  // After a text to classify come the length of its answer, and that answer in fp32. After a prompt
+  // comes its record in the same way, as PassageOf reads it.
   std::filesystem::path index;  // A DocumentEntry for each document.
 };
 
@@ -28,7 +29,10 @@ enum class DocumentKind : uint8_t {
   kIds,
   kIdsWithLabels,
   kChat,
-  kClassified
+  kClassified,
+  kChosen,  // Of a pair, whose rejected reply follows. Or else a reply that is judged good.
+  kRejected,
+  kPrompt,  // To sample replies to.
 };
 
 constexpr bool IsText(DocumentKind kind) {
@@ -39,9 +43,22 @@ constexpr bool IsIds(DocumentKind kind) {
   return kind == DocumentKind::kIds || kind == DocumentKind::kIdsWithLabels;
 }
 
-constexpr bool HasLabels(DocumentKind kind) {
-  return kind == DocumentKind::kIdsWithLabels || kind == DocumentKind::kChat;
+constexpr bool IsJudged(DocumentKind kind) {
+  return kind == DocumentKind::kChosen || kind == DocumentKind::kRejected;
 }
+
+// Such a document makes no sense without its start, so it is never divided.
+constexpr bool HasPrompt(DocumentKind kind) {
+  return kind == DocumentKind::kChat || kind == DocumentKind::kPrompt || IsJudged(kind);
+}
+
+constexpr bool HasLabels(DocumentKind kind) {
+  return kind == DocumentKind::kIdsWithLabels || kind == DocumentKind::kChat || IsJudged(kind);
+}
+
+// The record behind a prompt, for Corpus::Parse, from the words that follow its ids and their
+// length.
+Passage PassageOf(std::span<const int32_t> words);
 
 struct DocumentEntry {
   int64_t first_word;

@@ -60,7 +60,8 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
   int64_t scored = 0;
   for (int64_t index = 0; index < std::min(dataset.size(), kMostExamples) && scored < kScored;
        ++index) {
-    const auto [ids, labels, answer] = dataset.At(Random(0).Shuffled(dataset.size(), index));
+    const auto [ids, labels, answer, guidance] =
+        dataset.At(Random(0).Shuffled(dataset.size(), index));
     const auto first = std::find_if(labels.begin() + 1, labels.end(),
                                     [](int32_t label) { return label != kUnscored; });
     const auto count = std::min<int64_t>(

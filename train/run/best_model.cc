@@ -31,6 +31,7 @@ BestModel::Merit BestModel::MeritOf(const Evaluation& evaluation) const {
     if (!std::isfinite(evaluation.validation->loss())) return merit;
     merit.loss = evaluation.validation->loss();
   }
+  if (evaluation.figures.contains("reward")) merit.loss = -evaluation.figures.at("reward");
   if (goes_by_task_ && evaluation.task) merit.score = evaluation.task->metric();
   return merit;
 }

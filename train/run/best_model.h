@@ -11,8 +11,8 @@ namespace lapidary {
 
 // The best weights so far, kept beside a run's checkpoints: those with the highest figure of the
 // task's own metric, if the run goes by that, and among equals those with the lowest validation
-// loss. After a crash they may be of a step that is still to come, which then finds itself no
-// better. Every method that reads or writes is collective.
+// loss, or for GRPO the highest reward. After a crash they may be of a step that is still to come,
+// which then finds itself no better. Every method that reads or writes is collective.
 class BestModel {
  public:
   // Finds those that an earlier start left, unless they were measured on other data.

@@ -118,7 +118,7 @@ std::optional<Examiner> ClassifierExaminer(const ClassifierConfig& classifier,
     for (; first < end && !StopRequested(); first += kExamplesAtOnce) {
       Classified some(learner, held_out, stride, first, std::min(first + kExamplesAtOnce, end));
       for (size_t index = 0; index < some.examples.size(); ++index) {
-        const auto& [ids, labels, answer] = some.examples[index];
+        const auto& [ids, labels, answer, guidance] = some.examples[index];
         const std::string text = tokenizer.Decode(std::span(ids).first(ids.size() - 1));
         Json prediction = some.Judge(index, text);
         prediction.erase("confidence");  // It is calibrated only at the end.

@@ -4,17 +4,14 @@
 #include <exception>
 #include <utility>
 
+#include "train/step/shared_work.h"
+
 namespace lapidary {
 namespace {
 
 struct Interruption : std::exception {};
 
-template <typename Total>
-Total SumOverRanks(ProcessGroup& ranks, const Total& own) {
-  Total total{};
-  for (const Total& part : ranks.AllGather(own)) total += part;
-  return total;
-}
+constexpr int64_t kWorstKept = 10;
 
 // Each rank scores its share of `count` examples, which lie evenly over the data.
 Score ScoreSome(const Learner& learner, const Dataset& data, int64_t count,
@@ -38,35 +35,15 @@ Score ScoreSome(const Learner& learner, const Dataset& data, int64_t count,
   return SumOverRanks(learner.ranks(), own);
 }
 
-// Each rank asks its share, and all score the whole. Nothing if any was interrupted.
-std::optional<Answers> RunTask(const Learner& learner, const Examiner& task) {
-  const RankInfo& rank_info = learner.shape().rank_info;
-  Json own = Json::array();
-  learner.ranks().RunWithHeartbeat([&] {
-    task.ask(learner, task.questions * rank_info.rank / rank_info.ranks,
-             task.questions * (rank_info.rank + 1) / rank_info.ranks,
-             [&](Json prediction) { own.push_back(std::move(prediction)); });
-  });
-  // Unlike JSON text, CBOR keeps every byte of a reply and numbers that are not finite.
-  std::string packed;
-  Json::to_cbor(own, packed);
-  Answers answers = {.kind = task.kind};
-  for (const std::string& part : learner.ranks().AllGatherText(std::move(packed))) {
-    for (Json& prediction : Json::from_cbor(part))
-      answers.predictions.push_back(std::move(prediction));
-  }
-  if (std::ssize(answers.predictions) < task.questions) return std::nullopt;
-  return answers;
-}
-
 void Examine(const Learner& learner, const Examiner& task, Evaluation& evaluation) {
-  constexpr int64_t kWorstKept = 10;
-  const std::optional<Answers> answers = RunTask(learner, task);
-  if (!answers) return;
-  evaluation.task = ScoreAnswers(*answers, kWorstKept);
+  auto predictions = MakeOnAllRanks(learner.ranks(), task.questions,
+                                    std::bind_front(task.ask, std::cref(learner)));
+  if (!predictions) return;
+  const Answers answers = {.kind = task.kind, .predictions = std::move(*predictions)};
+  evaluation.task = ScoreAnswers(answers, kWorstKept);
   if (!task.validates) return;
   Score& score = evaluation.validation.emplace();
-  for (const Json& prediction : answers->predictions)
+  for (const Json& prediction : answers.predictions)
     score += {.nats = prediction.at("loss"), .tokens = 1};
 }
 
@@ -88,8 +65,14 @@ std::optional<Evaluation> Evaluate(const Learner& learner, const TrainingData& d
   const auto goes_on = [&] { return SumOverRanks(learner.ranks(), is_interrupted() ? 1 : 0) == 0; };
   Evaluation evaluation;
   const int64_t count = data.validation.size() / data.validation_stride;
-  if (count > 0 && (data.task == nullptr || !data.task->validates) && goes_on())
+  const bool validates = count > 0 && (data.task == nullptr || !data.task->validates) && goes_on();
+  if (validates && data.is_validated_by_guide()) {
+    const auto [loss, figures, answers] = data.guide->Validate(learner, data.validation_stride);
+    evaluation = {.validation = loss, .figures = figures};
+    if (answers) evaluation.task = ScoreAnswers(*answers, kWorstKept);
+  } else if (validates) {
     evaluation.validation = ScoreSome(learner, data.validation, count, is_interrupted);
+  }
   if (data.task != nullptr && goes_on()) Examine(learner, *data.task, evaluation);
   if (data.sample != nullptr && goes_on()) evaluation.sample = data.sample->Draw(learner);
   return goes_on() ? std::optional(evaluation) : std::nullopt;

@@ -7,6 +7,7 @@
 #include "evals/tasks/task.h"
 #include "evals/tasks/task_figures.h"
 #include "train/data/dataset.h"
+#include "train/guides/guide.h"
 #include "train/run/sample.h"
 #include "train/step/learner.h"
 
@@ -31,13 +32,17 @@ struct TrainingData {
   const Dataset& train;
   const Dataset& validation;      // May be empty.
   int64_t validation_stride = 1;  // One in so many of its examples is scored.
+  Guide* guide = nullptr;
   // Each is used whenever the validation loss is measured.
   const Examiner* task = nullptr;
   const Sample* sample = nullptr;
+
+  bool is_validated_by_guide() const { return guide != nullptr && guide->validates(); }
 };
 
 struct Evaluation {
   std::optional<Score> validation;
+  WatchedFigures figures;  // Of the validation data too.
   std::optional<TaskFigures> task;
   std::optional<Completion> sample;  // Only the main rank has it.
 };

@@ -8,7 +8,9 @@
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
 #include "evals/generation/chat_model.h"
+#include "evals/tasks/classifier.h"
 #include "train/run/agreement.h"
+#include "train/run/chosen_objective.h"
 #include "train/run/classifier_run.h"
 #include "train/run/model_export.h"
 #include "train/run/tuned_rows.h"
@@ -42,25 +44,10 @@ Json FindRows(const ModelSource& source, const TextCodec& codec, const LoraConfi
   return {{kEmbeddingRowsKey, chosen.embedding_rows}, {kHeadRowsKey, chosen.head_rows}};
 }
 
-// By content, so that a model may move between a run and its resume, but not change.
-uint64_t FingerprintOf(const ModelSource& source) {
-  Hasher hasher;
-  hasher.Add(ReadFile(source.base.folder / kConfigFile));
-  for (const std::filesystem::path& folder : {source.base.folder, source.adapter}) {
-    if (folder.empty()) continue;
-    std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
-    std::ranges::sort(files);
-    for (const std::filesystem::path& file : files) {
-      if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
-    }
-  }
-  return hasher.digest();
-}
-
 Json DescribeRequest(FinetuneOptions options, const ModelSource& source, const TextCodec& codec,
                      const LoraConfig& lora, const ClassifierConfig& classifier) {
   Json request = OptionsToRecord(OptionTable::Of(options));
-  request["--model"] = {{"fingerprint", FingerprintOf(source)}};
+  request["--model"] = {{"fingerprint", source.Fingerprint()}};
   request["--lora-rank"] = lora.rank;
   if (codec.tokenizer) request["the tokenizer"] = {{"fingerprint", codec.tokenizer->fingerprint()}};
   if (codec.format) request["the chat template"] = {{"fingerprint", codec.format->fingerprint()}};
@@ -194,7 +181,8 @@ LoraConfig ResolveLora(const LoraOptions& options, Family family, const LoraConf
 RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& options,
                    const Communicators& communicators, const CommandClock& clock) {
   // Whatever can be refused is refused before the folder is touched.
-  const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/false);
+  const Corpus corpus =
+      ReadCorpus(options, communicators.hosts, /*pretraining=*/false, RepliesFor(options));
   ModelSource source;
   // There is then one download.
   communicators.hosts.MainRankFirst([&] {
@@ -206,16 +194,25 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
     communicators.hosts.MainRankFirst([&] { source.base.name = KeepCheckpoint(source.base.name); });
   const ClassifierConfig& classifier = corpus.labels().classifier();
   CheckClassifierOptions(options, source);
+  ChosenObjective objective(options, corpus, source, lora, communicators.hosts);
   TextCodec codec = TextCodec::Load(corpus, source, options.chat_template, options.add_tokens);
   Json request;
-  communicators.hosts.RunWithHeartbeat(
-      [&] { request = DescribeRequest(options, source, codec, lora, classifier); });
+  communicators.hosts.RunWithHeartbeat([&] {
+    request = DescribeRequest(options, source, codec, lora, classifier);
+    objective.AddTo(request);
+  });
   TrainingRun run(backend, pool, options, corpus, request, communicators, clock);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());
   ModelConfig config = TunedConfig(source, codec);
-  if (classifier.present()) config = AsClassifier(config, classifier, codec.tokenizer.value());
+  if (classifier.present()) {
+    config = AsClassifier(config, classifier, codec.tokenizer.value());
+    RequireTextEndsInput(source.tokenizer_folder(), config.pad_id);
+  }
+  objective.Meet(config, codec);
+  RunFacts facts = FactsOf(options, corpus, source.base.name);
+  objective.AddTo(facts);
   run.Prepare([&] {
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
@@ -255,8 +252,8 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
       config, lora, seq_len, findings,
       {.choose_hyperparameters =
            [&](const HyperparameterOptions& asked, const Epoch& epoch) {
-             Hyperparameters chosen =
-                 ChooseFinetuningHyperparameters(asked, config, lora.present(), epoch);
+             Hyperparameters chosen = ChooseFinetuningHyperparameters(asked, config, lora.present(),
+                                                                      epoch, objective.kind());
              chosen.score_lr_scale = ScoreRateScale(lora, corpus.labels());
              return chosen;
            },
@@ -270,7 +267,8 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
              return ExportTunedModel(learner, saved, source, run.train_tokens(), options.save_dtype,
                                      options.out, is_current);
            },
-       .base = source.base.name});
+       .make_guide = [&](const GuideInputs& inputs) { return objective.MakeGuide(inputs, codec); },
+       .facts = facts});
 }
 
 }  // namespace lapidary

@@ -59,6 +59,26 @@ Hyperparameters ChooseLength(const HyperparameterOptions& options, const Epoch& 
   return hyperparameters;
 }
 
+// How the defaults of fine-tuning differ with what is learnt.
+struct Temperament {
+  double boldness = 1;    // Scales the rate.
+  double patience = 100;  // The epochs, times the root of the number of examples.
+  double least_batch = 1;
+  double most_batch = 128;
+};
+
+Temperament TemperamentOf(ObjectiveKind objective, const ModelConfig& config) {
+  // A classifier has more to change, and no writing to spoil.
+  if (config.classifier.present()) return {.boldness = 2, .patience = 200};
+  if (objective == ObjectiveKind::kSft) return {};
+  // Each of a step's prompts has many replies.
+  if (objective == ObjectiveKind::kGrpo)
+    return {.boldness = 0.3, .patience = 40, .least_batch = 4, .most_batch = 16};
+  // Pushing replies down spoils a model's writing sooner than imitating them does.
+  return {
+      .boldness = objective == ObjectiveKind::kOrpo ? 0.5 : 0.15, .patience = 40, .least_batch = 4};
+}
+
 }  // namespace
 
 void to_json(Json& json, const Hyperparameters& hyperparameters) {
@@ -121,19 +141,18 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int6
 
 Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& options,
                                                 const ModelConfig& config, bool with_lora,
-                                                const Epoch& epoch) {
+                                                const Epoch& epoch, ObjectiveKind objective) {
+  const Temperament temperament = TemperamentOf(objective, config);
   // Few examples need small batches and several passes to make enough steps.
   const double root =
       std::sqrt(static_cast<double>(epoch.examples) * std::min(options.epochs.value_or(1), 1.0));
   // A timed run learns its length only after some steps, whose rates must not depend on it.
   const char* schedule = options.minutes ? "wsd" : "linear";
-  Hyperparameters hyperparameters =
-      ChooseLength(options, epoch, std::min(root / 6, 128.0),
-                   std::clamp(std::round(100 / root), 1.0, 3.0), schedule);
+  Hyperparameters hyperparameters = ChooseLength(
+      options, epoch, std::clamp(root / 6, temperament.least_batch, temperament.most_batch),
+      std::clamp(std::round(temperament.patience / root), 1.0, 3.0), schedule);
   // Adam moves every element alike, so a layer's output moves in proportion to its width.
-  // A classifier has more to change, and no writing to spoil.
-  const double boldness = config.classifier.present() ? 2 : 1;
-  const double adamw_lr = boldness * (with_lora ? 0.5 : 0.05) /
+  const double adamw_lr = temperament.boldness * (with_lora ? 0.5 : 0.05) /
                           static_cast<double>(std::max<int64_t>(config.width, 64));
   hyperparameters.lr = options.lr.value_or(UsesSgd(options) ? 0.01 : adamw_lr);
   hyperparameters.weight_decay = options.weight_decay.value_or(0);

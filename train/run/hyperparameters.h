@@ -49,7 +49,8 @@ Hyperparameters ChooseHyperparameters(const HyperparameterOptions& options, int6
                                       const ModelConfig& config, const Epoch& epoch);
 Hyperparameters ChooseFinetuningHyperparameters(const HyperparameterOptions& options,
                                                 const ModelConfig& config, bool with_lora,
-                                                const Epoch& epoch);
+                                                const Epoch& epoch,
+                                                ObjectiveKind objective = ObjectiveKind::kSft);
 
 // The hyperparameters with the length that the options ask for, or else with at least
 // `least_steps`, and the warm-up that suits it.

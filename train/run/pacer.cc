@@ -92,7 +92,7 @@ StepResult Pacer::Time(const std::function<StepResult()>& take_step) {
   const double start = clock_();
   const StepResult result = take_step();
   timed_seconds_ += clock_() - start;
-  timed_tokens_ += static_cast<double>(result.tokens);
+  timed_tokens_ += TokensIn(steps_done_ + 1) - TokensIn(steps_done_);  // Without sampled replies.
   ++steps_done_;
 
   // A fifth of the run ends before the first validation is due, and before the rate falls.

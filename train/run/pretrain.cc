@@ -11,6 +11,7 @@
 #include "evals/generation/chat_model.h"
 #include "evals/run_facts.h"
 #include "train/data/data_files.h"
+#include "train/guides/teacher.h"
 #include "train/run/agreement.h"
 #include "train/run/model_export.h"
 #include "train/run/model_size.h"
@@ -208,6 +209,18 @@ Json DescribeRequest(TrainOptions options, const std::optional<Tokenizer>& given
   return request;
 }
 
+// A student needs its teacher's ids, so it does not train a tokenizer of its own.
+TrainOptions WithTeachersTokenizer(TrainOptions options, const Teacher& teacher) {
+  const std::optional<ModelSource>& source = teacher.source();
+  if (!source || options.tokenizer ||
+      !std::filesystem::exists(source->tokenizer_folder() / "tokenizer.json"))
+    return options;
+  Require<UsageError>(!options.vocab_size,
+                      "a student takes the tokenizer of its --teacher, so leave out --vocab-size");
+  options.tokenizer = source->tokenizer_folder();
+  return options;
+}
+
 // Whoever does not write the folder reads the template that was saved there.
 TextCodec MakeCodec(const TrainOptions& options, const Corpus& corpus,
                     const std::optional<Tokenizer>& tokenizer, bool writes) {
@@ -226,9 +239,11 @@ TextCodec MakeCodec(const TrainOptions& options, const Corpus& corpus,
 
 }  // namespace
 
-RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& options,
+RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& given,
                    const Communicators& communicators, const CommandClock& clock) {
   // Whatever can be refused is refused before the folder is touched.
+  Teacher teacher(given.teacher, communicators.hosts);
+  const TrainOptions options = WithTeachersTokenizer(given, teacher);
   if (options.arch) {
     WarnOfUnusedWeights(*options.arch);
     LoadArchitecture(*options.arch);
@@ -236,8 +251,9 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& optio
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/true);
-  TrainingRun run(backend, pool, options, corpus, DescribeRequest(options, given_tokenizer),
-                  communicators, clock);
+  Json request = DescribeRequest(options, given_tokenizer);
+  communicators.hosts.RunWithHeartbeat([&] { teacher.AddTo(request); });
+  TrainingRun run(backend, pool, options, corpus, request, communicators, clock);
   const std::optional<RunRecord>& resumed = run.resumed();
 
   const auto [size_defaults, seconds_per_token] = ChooseSize(options, corpus, given_tokenizer, run);
@@ -251,6 +267,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& optio
     if (resumed) RequireUnchanged(spec, options.out, files);
     const TextCodec codec = MakeCodec(options, corpus, tokenizer, writes);
     if (codec.format) spec.config = StoppingAfterReplies(config, *codec.format);
+    teacher.Meet(config, tokenizer);
     run.CheckDevice(config, {}, config.max_positions);
 
     run.folder().Claim();
@@ -292,6 +309,8 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& optio
              if (!meets_unseen) BarFromGeneration(unseen.text_ids, options.out);
              return saved;
            },
+       .make_guide = std::bind_front(&Teacher::MakeGuide, &teacher),
+       .facts = FactsOf(options, corpus, ""),
        .mixed_in_ids = meets_unseen ? unseen.text_ids : std::vector<int32_t>()});
 }
 

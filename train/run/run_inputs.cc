@@ -31,7 +31,8 @@ void RefuseLearntTask(const DataOptions& options, DataUse use, const Corpus& cor
 
 }  // namespace
 
-Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraining) {
+Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraining,
+                  std::optional<Replies> replies) {
   DataUse use = {
       .seed = options.hyperparameters.seed, .pretraining = pretraining, .run_folder = options.out};
   // Every validation of a fine-tune costs as much as training on half as many examples.
@@ -44,6 +45,7 @@ Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraini
   std::unique_ptr<Corpus> corpus;
   ranks.RunWithHeartbeat([&] {
     use.splits_plainly = SplitsPlainly(options.out);
+    use.replies = use.splits_plainly ? Replies::kGood : replies;
     use.task_files = TaskData::Files(options.task, UseForValidation(options.data));
     corpus = std::make_unique<Corpus>(options.data, use);
     RefuseLearntTask(options.data, use, *corpus);
@@ -52,14 +54,18 @@ Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraini
 }
 
 std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus) {
-  if (options.task.paths.empty()) {
-    Require<UsageError>(!options.task.has_settings(),
-                        "the task's options need its questions, as --task-data");
-    return std::nullopt;
-  }
   TaskUse use = UseForValidation(options.data);
   use.system_prompt = corpus.stats().shared_system_prompt().value_or("");
-  return TaskData(options.task, use);
+  if (!options.task.paths.empty()) return TaskData(options.task, use);
+  TaskOptions task = options.task;
+  if (corpus.replies() == Replies::kToSample) task.pattern.reset();  // It serves the rewards.
+  std::optional<TaskData> held_out;
+  if (corpus.replies() == Replies::kGood && corpus.has_chats() && task.kind != TaskKind::kChoice &&
+      !task.labels)
+    held_out = TaskData::OfHeldOut(corpus, task, use);
+  Require<UsageError>(held_out || !task.has_settings(),
+                      "the task's options need its questions, as --task-data");
+  return held_out;
 }
 
 RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::string& base) {

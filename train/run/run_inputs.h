@@ -13,7 +13,8 @@
 namespace lapidary {
 
 // Collective.
-Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraining);
+Corpus ReadCorpus(const RunOptions& options, ProcessGroup& ranks, bool pretraining,
+                  std::optional<Replies> replies = Replies::kGood);
 // Nothing if the run has no task.
 std::optional<TaskData> ReadTask(const RunOptions& options, const Corpus& corpus);
 

@@ -42,10 +42,13 @@ ControlFlags Agree(ProcessGroup& ranks, ControlFlags flags) {
 }
 
 void LogEvaluation(int64_t step, int64_t steps, const Evaluation& evaluation) {
-  const auto& [validation, task, sample] = evaluation;
-  if (step == steps || (!validation && !task)) return;  // The caller reports the last.
-  Log("step {}/{}{}{}", step, steps,
+  const auto& [validation, figures, task, sample] = evaluation;
+  // The caller reports the last.
+  if (step == steps || (!validation && figures.empty() && !task)) return;
+  Log("step {}/{}{}{}{}", step, steps,
       validation ? Format("  validation loss {:.4f}", validation->loss()) : "",
+      figures.empty() ? ""
+                      : Format("  {}{}", validation ? "" : "validation ", DescribeWatched(figures)),
       task ? Format("  task {}", task->Describe()) : "");
 }
 
@@ -57,6 +60,7 @@ Json DescribeStep(int64_t step, const StepResult& result, double learning_rate, 
                   {"grad_norm", result.grad_norm},
                   {"lr", learning_rate},
                   {"tokens", result.tokens}};
+  for (const auto& [name, value] : result.figures) metrics[name] = value;
   if (!std::isfinite(result.grad_norm)) metrics["skipped"] = true;
   return {{"metrics", metrics}, {"seconds", seconds}};
 }
@@ -65,17 +69,18 @@ Json DescribeStep(int64_t step, const StepResult& result, double learning_rate, 
 // over if that looks like the fault of its batch, rather than of the weights.
 class Stepper {
  public:
-  Stepper(Learner& learner, const Hyperparameters& hyperparameters, const Dataset& data)
+  Stepper(Learner& learner, const Hyperparameters& hyperparameters, const TrainingData& data)
       : learner_(learner), hyperparameters_(hyperparameters), data_(data) {}
 
   StepResult Take(int64_t step, double learning_rate) {
-    const std::vector<Example> examples = data_.Step(step - 1, hyperparameters_.batching());
+    auto [examples, figures] = LessonOf(step);
     const uint64_t dropout_key = Random(hyperparameters_.seed).Fork("dropout").Bits(step);
-    const StepResult result = learner_.Step(examples,
-                                            {.learning_rate = learning_rate,
-                                             .weight_decay = hyperparameters_.weight_decay,
-                                             .max_norm = hyperparameters_.grad_clip},
-                                            dropout_key);
+    StepResult result = learner_.Step(examples,
+                                      {.learning_rate = learning_rate,
+                                       .weight_decay = hyperparameters_.weight_decay,
+                                       .max_norm = hyperparameters_.grad_clip},
+                                      dropout_key);
+    result.figures.merge(figures);
     skipped_ <<= 1;
     skipped_[0] = !std::isfinite(result.grad_norm);
     if (!skipped_[0] && std::isfinite(result.loss)) return result;
@@ -90,8 +95,7 @@ class Stepper {
   // before it is tried again.
   void RequireSoundWeights(int64_t step) {
     if (!skipped_[0]) return;
-    if (step == 1 || skipped_[1] ||
-        learner_.Diagnose(data_.Step(step - 2, hyperparameters_.batching()), 0)) {
+    if (step == 1 || skipped_[1] || learner_.Diagnose(LessonOf(step - 1).examples, 0)) {
       GiveUp(step);
     }
   }
@@ -102,6 +106,12 @@ class Stepper {
   static constexpr size_t kMostSkipped = 4;  // Of the last so many:
   static constexpr size_t kRecentSteps = 20;
 
+  Guide::Lesson LessonOf(int64_t step) const {
+    const Batching batching = hyperparameters_.batching();
+    if (data_.guide == nullptr) return {.examples = data_.train.Step(step - 1, batching)};
+    return data_.guide->Prepare(learner_, step - 1, hyperparameters_.steps, batching);
+  }
+
   [[noreturn]] void GiveUp(int64_t step) const {
     Fail<RuinError>(
         "training diverged at step {}: {} is not finite. Start again in a new --out, with a lower "
@@ -111,7 +121,7 @@ class Stepper {
 
   Learner& learner_;
   const Hyperparameters& hyperparameters_;
-  const Dataset& data_;
+  const TrainingData& data_;
   std::bitset<kRecentSteps> skipped_;
   std::string culprit_;
 };
@@ -131,7 +141,8 @@ class Loop {
         pacer_(pacer),
         eval_every_(StepsBetweenEvaluations(options, hyperparameters_.steps)),
         step_(steps_done),
-        stepper_(learner, hyperparameters_, data.train),
+        saved_step_(steps_done),
+        stepper_(learner, hyperparameters_, data),
         progress_(steps_done, hyperparameters_.steps) {}
 
   LoopResult Run(const std::string& unlogged_step) {
@@ -163,7 +174,14 @@ class Loop {
 
   // Takes a step, and does what is due after it. Returns false if the run is to stop unfinished.
   bool Advance() {
-    const Json taken = TakeStep();
+    Json taken;
+    try {
+      taken = TakeStep();
+    } catch (const Stopped&) {  // From a guide, before the step began.
+      if (--step_ == 0) throw;
+      if (step_ > saved_step_) Save("");
+      return false;
+    }
     if (step_ == hyperparameters_.steps) stepper_.RequireSoundWeights(step_);
     // After a skipped step the weights are in doubt, so nothing is done that can wait.
     const bool is_sound = !stepper_.skipped_last();
@@ -222,9 +240,10 @@ class Loop {
   }
 
   void LogStep(const Json& taken, const Evaluation& evaluation) const {
-    const auto& [validation, task, sample] = evaluation;
+    const auto& [validation, figures, task, sample] = evaluation;
     Json metrics = taken.at("metrics");
     if (validation) metrics["val_loss"] = validation->loss();
+    for (const auto& [name, value] : figures) metrics["val_" + name] = value;
     if (task) metrics.update(task->ForRun());
     ReportStep(metrics);
     if (outputs_.monitor == nullptr) return;
@@ -243,6 +262,7 @@ class Loop {
     Sync();
     SaveCheckpoint(learner_, CheckpointKind::kStep, {.step = step_, .notes = unlogged_step},
                    outputs_.checkpoints);
+    saved_step_ = step_;
     since_save_.Restart();
   }
 
@@ -255,6 +275,7 @@ class Loop {
   Pacer* pacer_;
   int64_t eval_every_;
   int64_t step_;
+  int64_t saved_step_;
   Stepper stepper_;
   Progress progress_;
   Stopwatch since_save_;

@@ -10,8 +10,10 @@
 #include "train/run/classifier_run.h"
 #include "train/run/disk_plan.h"
 #include "train/step/device_check.h"
+#include "train/watch/progress.h"
 #include "train/watch/run_monitor.h"
 #include "util/error.h"
+#include "util/hash.h"
 #include "util/job.h"
 #include "util/log.h"
 
@@ -51,9 +53,13 @@ std::vector<std::pair<std::string, std::string>> DescribeChoices(
              data.train.size(), data.validation.size(), plan.shape.seq_len,
              FormatCount(data.train.scored_tokens()),
              FormatCount(data.validation.scored_tokens())));
+  if (data.train.scored_tokens() == 0)
+    lines.back().second = Format("{} training and {} validation prompts of up to {} tokens",
+                                 data.train.size(), data.validation.size(), data.train.longest());
   if (data.validation_stride > 1)
     lines.back().second += Format("; to save time, a validation takes only {} examples",
                                   data.validation.size() / data.validation_stride);
+  if (data.guide != nullptr) lines.emplace_back("loss", data.guide->Describe());
   const int64_t parameters = Model::CountParameters(config);
   lines.emplace_back("model", Format("{} parameters: {} layers of width {}, vocabulary {}",
                                      FormatCount(parameters), config.layers.size(), config.width,
@@ -166,7 +172,10 @@ MemoryPlan TrainingRun::Plan(const ModelConfig& config, const LoraConfig& lora, 
   shape.optimizer.vector_lr_scale = hyperparameters.vector_lr_scale;
   shape.optimizer.score_lr_scale = hyperparameters.score_lr_scale;
   shape.objective = UsualObjective(config);
-  return ChooseMemoryPlan(backend_, shape, hyperparameters.batch_size, memory);
+  if (guide_) guide_->Shape(shape);
+  return ChooseMemoryPlan(backend_, shape,
+                          hyperparameters.batch_size * (guide_ ? guide_->examples_per_draw() : 1),
+                          memory);
 }
 
 void TrainingRun::CheckDevice(const ModelConfig& config, const LoraConfig& lora,
@@ -201,7 +210,8 @@ void TrainingRun::SetTask(const TaskData& data, const ModelConfig& config) {
 
 void TrainingRun::RecordStart(const Learner& learner, const TrainingData& data,
                               const Evaluation& before, bool is_tuned, RunRecord& record) const {
-  record.start_losses = MeasureLosses(learner, data.train, before);
+  if (!data.is_validated_by_guide())
+    record.start_losses = MeasureLosses(learner, data.train, before);
   // A model of plain text is not trained for its task, and is often near chance on it, so the
   // figure would pick a step at random.
   if (data.task != nullptr && (is_tuned || corpus_.has_chats()))
@@ -289,22 +299,45 @@ Evaluation TrainingRun::EvaluateStart(const Learner& learner, TrainingData data,
       Evaluate(learner, data, [this] { return IsInterrupted(); }).value_or(Evaluation());
   ShowSample("before", before);
   if (before.validation) Log("validation loss before training {:.4f}", before.validation->loss());
+  if (!before.figures.empty())
+    Log("before training: validation {}", DescribeWatched(before.figures));
   if (before.task) Log("before training: task {}", before.task->Describe());
   return before;
 }
 
-RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                             const Json& files, const Stages& stages) {
+void TrainingRun::SetData(const ModelConfig& config, int64_t seq_len, const Stages& stages,
+                          Json& files) {
   for (const TokenCache& tokens : tokens_) {
     tokens.RequireIdsBelow(config.vocab_size);
     datasets_.emplace_back(tokens, seq_len);
   }
   datasets_[0].MixIn(stages.mixed_in_ids);
-  if (task_data_) SetTask(*task_data_, config);
+  const std::function<bool()> is_interrupted = [this] { return IsInterrupted(); };
+  guide_ = stages.make_guide({.backend = backend_,
+                              .dtype = backend_.Traits().OrPreferred(WantedDType()),
+                              .ranks = communicators_.hosts,
+                              .config = config,
+                              .train = datasets_[0],
+                              .validation = datasets_[1],
+                              .cache = folder_.cache(),
+                              .request = Hasher().Add(ToJsonLine(folder_.request())).digest(),
+                              .findings = files,
+                              .is_interrupted = is_interrupted});
+  try {
+    if (task_data_) SetTask(*task_data_, config);
+  } catch (const Error& error) {
+    if (!options_.task.paths.empty() || options_.task.has_settings()) throw;
+    Log("only the loss is measured, since {}", error.what());
+  }
   sample_ = Sample::Choose(corpus_, codec_, config, seq_len);
-  if (sample_) sample_->settings.should_stop = [this] { return IsInterrupted(); };
+  if (sample_) sample_->settings.should_stop = is_interrupted;
+}
+
+RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
+                             Json files, const Stages& stages) {
+  SetData(config, seq_len, stages, files);
   // A fine-tune shows a sample before and after.
-  const bool is_tuned = !stages.base.empty();
+  const bool is_tuned = !stages.facts.base.empty();
   const bool draws = sample_ && (is_tuned || options_.save_samples);
   std::optional<double> affordable_tokens;
   if (is_timed()) affordable_tokens = AffordableTokens(config, lora, stages);
@@ -316,6 +349,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   const TrainingData data = {.train = datasets_[0],
                              .validation = datasets_[1],
                              .validation_stride = validation_stride,
+                             .guide = guide_.get(),
                              .task = examiner_ ? &*examiner_ : nullptr,
                              .sample = draws ? &*sample_ : nullptr};
   const std::optional<RunRecord>& earlier = resumed();
@@ -344,7 +378,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
   record.seq_len = seq_len;
   record.micro_batch_tokens = plan.shape.micro_batch_tokens;
   record.files = files;
-  record.facts = FactsOf(options_, corpus_, stages.base);
+  record.facts = stages.facts;
   // A model of these steps is another's if the run has gone back to before them.
   if (record.model_steps > start.step) record.model_steps = 0;
   Evaluation before;
@@ -378,6 +412,7 @@ RunResult TrainingRun::Train(const ModelConfig& config, const LoraConfig& lora, 
         score.BitsPerByte(tokens_[1].text_bytes()) *
         (static_cast<double>(data.validation.scored_tokens()) / static_cast<double>(score.tokens));
   }
+  guide_.reset();
   datasets_.clear();
   tokens_.clear();
   if (!options_.keep_cache) folder_.RemoveCache();
@@ -446,6 +481,7 @@ RunResult TrainingRun::Complete(Learner& learner, const TrainingData& data, cons
                                {.train = data.train,
                                 .validation = data.validation,
                                 .validation_stride = data.validation_stride,
+                                .guide = data.guide,
                                 .task = data.task},
                                is_interrupted);
     if (!kept) return {.steps_done = start.step};

@@ -48,7 +48,9 @@ class TrainingRun {
     // After the last step, on the main rank alone. `is_current` says that a model in the folder has
     // those weights. Returns whether it wrote anything.
     std::function<bool(const Learner&, std::span<const Parameter> masters, bool is_current)> save;
-    std::string base;                   // The model that a fine-tune starts from, for the record.
+    // Gives null if the data's tokens are all that the run learns from.
+    std::function<std::unique_ptr<Guide>(const GuideInputs&)> make_guide;
+    RunFacts facts;
     std::vector<int32_t> mixed_in_ids;  // For the training split's Dataset::MixIn.
   };
 
@@ -73,8 +75,8 @@ class TrainingRun {
   // The folder must have been claimed.
   void Tokenize(const TextCodec& codec);
   // `files` goes into the run's record. A run that finishes has no tokens afterwards.
-  RunResult Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
-                  const Json& files, const Stages& stages);
+  RunResult Train(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len, Json files,
+                  const Stages& stages);
 
   RunFolder& folder() { return folder_; }
   const std::optional<RunRecord>& resumed() const { return folder_.resumed(); }
@@ -122,6 +124,8 @@ class TrainingRun {
                             const Evaluation& before, RunDescription description,
                             const std::optional<Pacer::Budget>& budget) const;
   void ShowSample(std::string_view heading, const Evaluation& evaluation) const;
+  // Makes the data sets, the guide, the task and the sample.
+  void SetData(const ModelConfig& config, int64_t seq_len, const Stages& stages, Json& files);
   void SetTask(const TaskData& data, const ModelConfig& config);
   MemoryPlan Plan(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len,
                   const Hyperparameters& hyperparameters, const MemoryOptions& memory) const;
@@ -141,6 +145,7 @@ class TrainingRun {
   RunFolder folder_;
   std::vector<TokenCache> tokens_;  // For training, then validation.
   std::vector<Dataset> datasets_;
+  std::unique_ptr<Guide> guide_;
 };
 
 }  // namespace lapidary

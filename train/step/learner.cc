@@ -54,39 +54,31 @@ std::string FindNonFinite(Context& context, const Model& model, const Objective&
   return "";
 }
 
-// A run of whole groups with about an equal share of the tokens. It may be empty.
-std::span<const Example> ShareOf(std::span<const Example> examples, int64_t group_size,
-                                 const RankInfo& rank_info) {
-  const auto count_ids = [](std::span<const Example> some) {
-    int64_t ids = 0;
-    for (const Example& example : some) ids += std::ssize(example.input_ids);
-    return ids;
-  };
-  Require(std::ssize(examples) % group_size == 0, "a step's {} examples do not make groups of {}",
-          examples.size(), group_size);
-  const int64_t total = count_ids(examples);
-  int64_t first = 0;
-  int64_t end = 0;
-  int64_t before = 0;
-  for (int64_t group = 0; group < std::ssize(examples); group += group_size) {
-    const int64_t size = count_ids(examples.subspan(group, group_size));
-    const int64_t owner = (before + size / 2) * rank_info.ranks / total;
-    first += owner < rank_info.rank ? group_size : 0;
-    end += owner <= rank_info.rank ? group_size : 0;
-    before += size;
-  }
-  return examples.subspan(first, end - first);
-}
-
 }  // namespace
 
-Packing StepShape::ForTraining(uint64_t dropout_key) const {
-  const bool drops = dropout != 0 || lora.dropout != 0 || config.attention_dropout != 0;
+CacheShape StepShape::ForSampling() const {
+  // A token in the cache takes far less memory than one in a step does.
+  constexpr int64_t kCachedPerToken = 16;
+  constexpr int64_t kMostSequences = 128;
+  if (!samples_replies) return {};
+  return {.sequences = std::min(kCachedPerToken * micro_batch_tokens / seq_len, kMostSequences),
+          .length = seq_len};
+}
+
+Packing StepShape::ForObjective() const {
   return {.max_tokens = micro_batch_tokens,
           .group_size = objective->group_size(),
-          .share_prefix = share_prefix && !drops,
-          .dropout_key = drops ? std::optional(dropout_key) : std::nullopt,
-          .stream_dropout = dropout};
+          .share_prefix = share_prefix,
+          .share_prompts = objective->repeats_prompts()};
+}
+
+Packing StepShape::ForTraining(uint64_t dropout_key) const {
+  Packing packing = ForObjective();
+  if (dropout == 0 && lora.dropout == 0 && config.attention_dropout == 0) return packing;
+  packing.share_prefix = false;
+  packing.dropout_key = dropout_key;
+  packing.stream_dropout = dropout;
+  return packing;
 }
 
 Learner::Learner(Context& context, const StepShape& shape, const Communicators& communicators)
@@ -97,12 +89,11 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
              std::max({shape.seq_len, shape.task.length, shape.sample.length}),
              Model::Mode::kTrainable, shape.lora, shape.base_dtype),
       optimizer_(context, model_, shape.optimizer, shape.rank_info, communicators.devices),
-      total_loss_(context.Allocate(DType::kF64, 1, 1)) {
+      totals_(context.Allocate(DType::kF64, 1, 1 + shape.objective->tallies())) {
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,
           "the step was planned for {} ranks", shape.rank_info.ranks);
   RequireHfNames(shape.config, model_.parameters());
-  // A gradient bears int8's noise, but an update or a validation should not have it.
-  context.MultiplyIn(shape.dtype == DType::kInt8 ? context.dtype() : shape.dtype);
+  context.MultiplyIn(ForValidation(shape.dtype));
 }
 
 void Learner::Initialize(uint64_t seed, ThreadPool& pool) {
@@ -121,8 +112,9 @@ void Learner::Accumulate(const Batch& batch, double loss_scale, const BackwardHo
   const Context::Multiplying arithmetic(context_, shape_.dtype);
   const ObjectivePass pass = objective.Forward(
       context_, model_, batch, shape_.recompute ? Keep::kBlockInputs : Keep::kEverything);
-  context_.Run(
-      SumOp{.input = objective.Backward(context_, pass, loss_scale, hooks), .total = total_loss_});
+  const Matrix losses = objective.Backward(context_, pass, loss_scale, hooks);
+  for (int64_t row = 0; row < losses.rows; ++row)
+    context_.Run(SumOp{.input = losses.Rows(row, 1), .total = totals_.Cols(row, 1)});
 }
 
 void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens) {
@@ -130,13 +122,43 @@ void Learner::AccumulateLast(const Batch& batch, double loss_scale, std::vector<
                           std::move(tokens));
   Accumulate(batch, loss_scale, reducer.Hooks(batch));
   reducer.Finish();
-  communicators_.devices.AllReduce(total_loss_);
+  communicators_.devices.AllReduce(totals_);
+}
+
+std::pair<int64_t, int64_t> Learner::FindShare(std::span<const Example> examples) const {
+  const int64_t group_size = shape_.objective->group_size();
+  const RankInfo& rank_info = shape_.rank_info;
+  const auto count_ids = [](std::span<const Example> some) {
+    int64_t ids = 0;
+    for (const Example& example : some) ids += std::ssize(example.input_ids);
+    return ids;
+  };
+  Require(std::ssize(examples) % group_size == 0, "a step's {} examples do not make groups of {}",
+          examples.size(), group_size);
+  const int64_t total = count_ids(examples);
+  int64_t first = 0;
+  int64_t end = 0;
+  int64_t before = 0;
+  for (int64_t group = 0; group < std::ssize(examples); group += group_size) {
+    const int64_t size = count_ids(examples.subspan(group, group_size));
+    const int64_t owner = (before + size / 2) * rank_info.ranks / total;
+    first += owner < rank_info.rank ? group_size : 0;
+    end += owner <= rank_info.rank ? group_size : 0;
+    before += size;
+  }
+  return {first, end};
 }
 
 void Learner::ForEachBatch(std::span<const Example> examples, uint64_t dropout_key,
                            const std::function<void(const Batch&)>& use) const {
   Packing packing = shape_.ForTraining(dropout_key);
-  const std::span<const Example> own = ShareOf(examples, packing.group_size, shape_.rank_info);
+  const auto teaches = std::bind_front(&Objective::Teaches, shape_.objective);
+  std::vector<Example> teaching;
+  if (!std::ranges::all_of(examples, teaches)) {
+    std::ranges::copy_if(examples, std::back_inserter(teaching), teaches);
+    examples = teaching;
+  }
+  const std::span<const Example> own = OwnShare(examples);
   packing.first_example = own.data() - examples.data();
   packing.Pack(std::ssize(own), [&](int64_t index) { return own[index]; }, use);
 }
@@ -159,7 +181,7 @@ std::optional<std::string> Learner::Diagnose(std::span<const Example> examples,
 void Learner::Differentiate(std::span<const Example> examples, double loss_scale,
                             uint64_t dropout_key) {
   context_.Run(FillOp{.output = model_.gradients()});
-  context_.Run(FillOp{.output = total_loss_});
+  context_.Run(FillOp{.output = totals_});
   Batch latest;
   ForEachBatch(examples, dropout_key,
                [&](const Batch& batch) { Accumulate(std::exchange(latest, batch), loss_scale); });
@@ -184,7 +206,9 @@ StepResult Learner::Step(std::span<const Example> examples, const UpdateSettings
     communicators_.devices.Abort();
     throw;
   }
-  result.loss = context_.Download<double>(total_loss_)[0] * loss_scale;
+  const std::vector<double> totals = context_.Download<double>(totals_);
+  result.loss = totals[0] * loss_scale;
+  result.figures = shape_.objective->Watch(totals);
   result.grad_norm = std::sqrt(context_.Download<double>(squared_norm)[0]);
   return result;
 }
@@ -199,7 +223,16 @@ void Learner::DryRun() {
   optimizer_.Update(context_, {});
   FindNonFinite(context_, model_, *shape_.objective, largest, 1);
   ScoreBatch(context_, model_, shape_.ForEvaluation().Largest());
-  for (const CacheShape& decoder : {shape_.task, shape_.sample}) {
+  // Such an objective is also validated, and its reference may be this model's base.
+  if (const Objective& objective = *shape_.objective; objective.repeats_prompts()) {
+    const Batch batch = shape_.ForObjective().Largest();
+    for (const DType dtype : {shape_.dtype, ForValidation(shape_.dtype)}) {
+      const Arena::Scope scope(context_.arena());
+      const Context::Multiplying arithmetic(context_, dtype);
+      objective.Losses(context_, objective.Forward(context_, model_, batch, Keep::kNothing));
+    }
+  }
+  for (const CacheShape& decoder : {shape_.task, shape_.sample, shape_.ForSampling()}) {
     if (decoder.length > 0) Decoder::DryRun(context_, model_, decoder);
   }
 }

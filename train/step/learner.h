@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "backprop/batch/packing.h"
 #include "backprop/objectives/next_token.h"
@@ -12,6 +13,9 @@
 #include "util/thread_pool.h"
 
 namespace lapidary {
+
+// A gradient bears int8's noise, but an update or a validation should not have it.
+constexpr DType ForValidation(DType dtype) { return dtype == DType::kInt8 ? Stored(dtype) : dtype; }
 
 // What decides a training step's memory.
 struct StepShape {
@@ -29,8 +33,13 @@ struct StepShape {
   // Of decoders that run between steps, if they have a length.
   CacheShape task;
   CacheShape sample;
+  bool samples_replies = false;  // Each step's examples are written by the model itself.
   std::shared_ptr<const Objective> objective = std::make_shared<NextTokenLoss>();
 
+  // Of the decoder that writes them, which grows and shrinks with the micro-batches.
+  CacheShape ForSampling() const;
+  // In the objective's groups: without dropout, and with.
+  Packing ForObjective() const;
   Packing ForTraining(uint64_t dropout_key) const;
   Packing ForEvaluation() const {
     return {.max_tokens = micro_batch_tokens, .share_prefix = share_prefix};
@@ -41,6 +50,7 @@ struct StepResult {
   double loss = 0;       // The objective's. By default, the mean over the scored tokens.
   double grad_norm = 0;  // Before clipping. If it is not finite, the step changed nothing.
   int64_t tokens = 0;    // The examples' positions, scored or not.
+  WatchedFigures figures;
 };
 
 // A model and its optimizer on a device: the training step, for the trainer and the benchmark.
@@ -60,6 +70,13 @@ class Learner {
   // waits for the device only at the end, unless the objective reads values back.
   StepResult Step(std::span<const Example> examples, const UpdateSettings& settings,
                   uint64_t dropout_key = 0);
+  // Those of a step's examples that this rank computes, if the objective passes over none: a run of
+  // whole groups with about an equal share of the tokens. It may be empty.
+  template <typename AnyExample>
+  std::span<AnyExample> OwnShare(std::span<AnyExample> examples) const {
+    const auto [first, end] = FindShare(examples);
+    return examples.subspan(first, end - first);
+  }
   // Collective: names the first tensor that is not finite in such a step, which is not taken.
   std::optional<std::string> Diagnose(std::span<const Example> examples, uint64_t dropout_key);
   // Asks the arena for the most that any step, or any evaluation between steps, can need.
@@ -72,6 +89,7 @@ class Learner {
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
+  std::pair<int64_t, int64_t> FindShare(std::span<const Example> examples) const;
   void Accumulate(const Batch& batch, double loss_scale, const BackwardHooks& hooks = {});
   // Also sums the ranks' gradients. `tokens` are as GradientReducer wants them.
   void AccumulateLast(const Batch& batch, double loss_scale, std::vector<int32_t> tokens);
@@ -85,7 +103,7 @@ class Learner {
   StepShape shape_;
   Model model_;
   Optimizer optimizer_;
-  Matrix total_loss_;  // [1, 1]; fp64
+  Matrix totals_;  // [1, 1 + the objective's tallies]; fp64
 };
 
 }  // namespace lapidary

@@ -7,6 +7,9 @@
 
 namespace lapidary {
 
+// The few that say most, such as "reward accuracy 0.9300, reward margin 1.2000".
+std::string DescribeWatched(const WatchedFigures& figures);
+
 // Reports the loss, the speed and the time left: twice a second where that is redrawn, and
 // otherwise every ten seconds.
 class Progress {
@@ -21,6 +24,7 @@ class Progress {
     int64_t steps = 0;
     int64_t tokens = 0;
     double loss = 0;
+    WatchedFigures figures;
     double seconds = 0;
   };
 

@@ -24,14 +24,42 @@ struct Panel {
 
 const std::vector<Panel>& Panels() {
   static const std::vector<Panel> all = [] {
-    std::vector<Panel> panels(5);
-    panels[0].series = {{"loss", "Training loss"}, {"val_loss", "Validation loss"}};
-    panels[0].from_zero = false;
+    std::vector<Panel> panels;
+    // A curve for training and one for validation.
+    const auto add_both = [&](const std::string& key, const char* heading, bool from_zero) {
+      Panel& panel = panels.emplace_back();
+      panel.series.emplace_back(key, Format("Training {}", heading));
+      panel.series.emplace_back("val_" + key, Format("Validation {}", heading));
+      panel.from_zero = from_zero;
+    };
+    add_both("loss", "loss", false);
+    add_both("reward", "reward", false);
+    add_both("reward_accuracy", "reward accuracy", true);
+    add_both("reward_margin", "reward margin", false);
+    for (const char* figure : {"reward", "log_probability"}) {
+      Panel& panel = panels.emplace_back();
+      panel.from_zero = false;
+      for (const char* side : {"chosen", "rejected"}) {
+        panel.series.emplace_back(
+            Format("{}_{}", figure, side),
+            Format("{} of {} replies", figure[0] == 'r' ? "Reward" : "Log-probability", side));
+      }
+    }
+    add_both("reply_tokens", "reply length", true);
+    Panel& shares = panels.emplace_back();
+    shares.series = {{"tied_groups", "Groups of equal rewards"},
+                     {"cut_replies", "Replies that were cut off"}};
+    Panel& task = panels.emplace_back();
     for (const auto& [key, heading] : kTaskShares)
-      panels[1].series.emplace_back(Format("task_{}", key), Format("Task {}", heading));
-    panels[2].series.emplace_back("lr", "Learning rate");
-    panels[3].series.emplace_back("grad_norm", "Gradient norm");
-    panels[4].series.emplace_back("tokens_per_second", "Tokens a second");
+      task.series.emplace_back(Format("task_{}", key), Format("Task {}", heading));
+    for (const auto& [key, heading] : {std::pair("cross_entropy", "Cross-entropy"),
+                                       {"kl", "KL divergence"},
+                                       {"teacher_agreement", "Agreement with the teacher"},
+                                       {"entropy", "Entropy"},
+                                       {"lr", "Learning rate"},
+                                       {"grad_norm", "Gradient norm"},
+                                       {"tokens_per_second", "Tokens a second"}})
+      panels.emplace_back().series.emplace_back(key, heading);
     return panels;
   }();
   return all;

@@ -111,7 +111,9 @@ class ChatRecordReader {
     if (fields_.Has(reply_use_)) ReadReply();
     AddSystemMessage();
     AddArguments();
-    record.flaw = IsRejected() ? Flaw::kRejected : FindFlaw(chat_);
+    record.verdict = FindVerdict();
+    const bool is_left_out = record.verdict == false && record.replies != Replies::kJudged;
+    record.flaw = is_left_out ? Flaw::kRejected : FindFlaw(chat_);
     record.unknown_keys = reader_.UnknownKeys();
     record.chat = std::move(chat_);
   }
@@ -209,9 +211,9 @@ class ChatRecordReader {
     if (RepeatsPrompt(reply)) {
       const bool keeps_system = HasRole(before.front(), "system") && !HasRole(reply[0], "system");
       before.resize(keeps_system ? 1 : 0);
-    } else if (fields_.Has(Use::kMessages) && !before.empty() &&
-               HasRole(before.back(), "assistant") && HasRole(reply[0], "assistant")) {
-      before.pop_back();  // One of the replies that were compared.
+    } else if (!before.empty() && HasRole(before.back(), "assistant") &&
+               HasRole(reply[0], "assistant")) {
+      before.pop_back();  // The reply's column has another in its place.
     }
     Append(std::move(reply));
 
@@ -248,10 +250,10 @@ class ChatRecordReader {
   }
 
   // Where the reply itself is "False", the label is a copy of that category.
-  bool IsRejected() {
+  std::optional<bool> FindVerdict() {
     const OrderedJson* const verdict = fields_.Find(Use::kVerdict);
-    return verdict != nullptr && *verdict == false && !messages().empty() &&
-           ReadTruth(messages().back().at("content")).value_or(true);
+    if (verdict == nullptr || messages().empty()) return std::nullopt;
+    return *verdict != false || !ReadTruth(messages().back().at("content")).value_or(true);
   }
 
   Fields& fields_;

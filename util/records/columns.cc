@@ -40,6 +40,9 @@ constexpr auto kKnownUses = std::to_array<KnownUse>({
     {Use::kVerdict, "the verdict on the reply", " label kto_tag "},
     {Use::kArguments, "the template's arguments", " chat_template_kwargs "},
     {Use::kThinkingSwitch, "an argument of the template", " enable_thinking "},
+    {Use::kPromptIds, "the prompt's ids", " prompt_ids "},
+    {Use::kChosenIds, "the reply's ids", " chosen_ids "},
+    {Use::kRejectedIds, "a rejected reply's ids", " rejected_ids "},
     {Use::kClass, "the label", ""},
     {Use::kMedia, "", " image images audio audios video videos "},
     {Use::kMetadata, "",
@@ -104,6 +107,11 @@ class Recogniser {
 
  private:
   void ChooseByNames() {
+    if (IsFilled(Use::kChosenIds) && Has(Use::kPromptIds)) {
+      Keep({Use::kPromptIds, Use::kChosenIds, Use::kRejectedIds});
+      Replace(Use::kIgnored, Use::kMetadata);
+      return;
+    }
     if (!Has(Use::kPrompt)) Replace(Use::kInput, Use::kPrompt);
     if (!options_->needs_reply && !Has(Use::kPrompt)) Replace(Use::kText, Use::kPrompt);
     // Files that mix shapes have every shape's columns in every row, and fill only one's.
@@ -159,7 +167,7 @@ class Recogniser {
       Assign(options_->prompt, Use::kPrompt, "prompt_column");
     }
     if (!options_->response.empty()) Assign(options_->response, Use::kReply, "response_column");
-    for (const Use use : {Use::kInput, Use::kText}) {
+    for (const Use use : {Use::kInput, Use::kText, Use::kMessages}) {
       if (!Has(Use::kPrompt) && options_->prompt.empty()) Replace(use, Use::kPrompt);
     }
     if (!Has(Use::kPrompt)) Refuse("it is unclear which column is the prompt");
@@ -276,6 +284,7 @@ bool NamesAShape(std::span<const std::string> names, const ColumnOptions& option
   const auto has = [&](Use use) { return std::ranges::count(uses, use) > 0; };
   return has(Use::kText) || has(Use::kIds) || has(Use::kMessages) ||
          (has(Use::kChosen) && has(Use::kRejected)) ||
+         (has(Use::kPromptIds) && has(Use::kChosenIds)) ||
          ((has(Use::kReply) || has(Use::kChosen) || !options.needs_reply) &&
           (has(Use::kPrompt) || has(Use::kInput)));
 }

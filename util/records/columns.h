@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "util/records/replies.h"
+
 // Tells from the names of a record's columns what each of them is for.
 namespace lapidary {
 
@@ -21,6 +23,7 @@ struct ColumnOptions {
   // Without this, a prompt alone is a record too. It is a chat, unless it is only a text under the
   // name "prompt" or "text", or one that the user has named.
   bool needs_reply = true;
+  Replies replies = Replies::kGood;
   bool classifies = false;  // The record is a text to classify, though it has no label.
   bool keeps_all = false;   // Otherwise a very wide table gives only the columns that may be used.
 
@@ -59,12 +62,15 @@ enum class Use : uint8_t {
   kVerdict,    // Whether the reply is a good one.
   kArguments,  // For the chat template.
   kThinkingSwitch,
+  kPromptIds,
+  kChosenIds,
+  kRejectedIds,
   kClass,  // What a classifier should say.
 };
 
-// One Use for each column. They make up one shape: ids, text, messages, or a prompt and a reply.
-// A chosen reply may follow messages or a prompt, or stand alone.
-// Throws if the columns fit no shape, or more than one. `source` starts the message.
+// One Use for each column. They make up one shape: ids, a pair of ids, text, messages, or a prompt
+// and a reply. A chosen reply may follow messages or a prompt, or stand alone. Throws if the
+// columns fit no shape, or more than one. `source` starts the message.
 std::vector<Use> RecogniseColumns(std::span<const Column> columns, const ColumnOptions& options,
                                   std::string_view source);
 

@@ -22,8 +22,8 @@ bool IsReasoning(const OrderedJson& value) {
 }
 
 // A "label" of 0 or 1 may be a category, whereas a "kto_tag" is always a verdict.
-std::optional<bool> ReadVerdict(std::string_view name, const OrderedJson& value) {
-  if (NormalName(name) != "label") {
+std::optional<bool> ReadVerdict(std::string_view name, const OrderedJson& value, bool is_expected) {
+  if (is_expected || NormalName(name) != "label") {
     if (value == 0 || value == "0") return false;
     if (value == 1 || value == "1") return true;
   }
@@ -45,7 +45,7 @@ Fields::Fields(OrderedJson object, const ColumnOptions& options, std::string_vie
     values_.push_back(&value);
   }
   uses_ = RecogniseColumns(columns_, options, source);
-  SettleByValues();
+  SettleByValues(options.replies == Replies::kJudged);
   if (Has(Use::kChoices) && !ListsChoices())
     std::ranges::replace(uses_, Use::kChoices, Use::kIgnored);
 }
@@ -61,10 +61,17 @@ bool Fields::ListsChoices() {
          !(reply.is_string() && FindChoiceName(reply.get<std::string>(), choices->texts));
 }
 
+void Fields::TakeRejectedReply() {
+  for (const Use use : {Use::kReply, Use::kChosen, Use::kChosenIds, Use::kReasoning})
+    std::ranges::replace(uses_, use, Use::kMetadata);
+  std::ranges::replace(uses_, Use::kRejected, Use::kChosen);
+  std::ranges::replace(uses_, Use::kRejectedIds, Use::kChosenIds);
+}
+
 size_t Fields::IndexOf(Use use) const { return std::ranges::find(uses_, use) - uses_.begin(); }
 
 // Leaves a verdict as a boolean, and at most one column each for it, the reasoning and the choices.
-void Fields::SettleByValues() {
+void Fields::SettleByValues(bool expects_verdict) {
   for (size_t index = 0; index < uses_.size(); ++index) {
     Use& use = uses_[index];
     if (use != Use::kMedia && use != Use::kReasoning && use != Use::kVerdict &&
@@ -80,7 +87,8 @@ void Fields::SettleByValues() {
       if (!IsReasoning(value) || IndexOf(use) < index) use = Use::kIgnored;
     } else if (use == Use::kChoices) {
       if (!LetteredChoices::Read(value) || IndexOf(use) < index) use = Use::kIgnored;
-    } else if (const std::optional<bool> verdict = ReadVerdict(columns_[index].name, value)) {
+    } else if (const std::optional<bool> verdict =
+                   ReadVerdict(columns_[index].name, value, expects_verdict)) {
       OrderedJson& first = *values_[IndexOf(use)];
       first = *verdict && (&first == &value || first == true);
       if (&first != &value) use = Use::kMetadata;

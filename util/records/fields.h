@@ -32,6 +32,9 @@ class Fields {
   // Null if there is no such column.
   OrderedJson* Find(Use use) { return Has(use) ? values_[IndexOf(use)] : nullptr; }
 
+  // Puts the rejected reply in the place of the chosen one, without the reasoning that led to that.
+  void TakeRejectedReply();
+
   // Gives the column's value, or null, to read(value, source).
   template <typename Reader>
   auto Read(Use use, const Reader& read) {
@@ -43,7 +46,7 @@ class Fields {
 
  private:
   size_t IndexOf(Use use) const;
-  void SettleByValues();
+  void SettleByValues(bool expects_verdict);
   bool ListsChoices();
 
   OrderedJson object_;

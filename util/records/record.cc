@@ -35,6 +35,7 @@ OrderedJson ParseObject(const RawRecord& raw, std::string_view source) {
 }
 
 std::vector<int32_t> ReadIds(Fields& fields, Use use, std::string_view source) {
+  const std::string name = fields.NameOf(use);
   const OrderedJson list = fields.Read(use, ReadList);
   const bool is_labels = use == Use::kLabels;
   std::vector<int32_t> ids;
@@ -46,8 +47,7 @@ std::vector<int32_t> ReadIds(Fields& fields, Use use, std::string_view source) {
     if (!valid) {
       Fail(
           "{}: {}[{}] is {}, but must be a token id: an integer, not negative and below 2^31 - 1{}",
-          source, is_labels ? "labels" : "input_ids", ids.size(), Excerpt(Json(id)),
-          is_labels ? ", or -100 for no score" : "");
+          source, name, ids.size(), Excerpt(Json(id)), is_labels ? ", or -100 for no score" : "");
     }
     ids.push_back(id.get<int32_t>());
   }
@@ -67,6 +67,16 @@ void ReadIdsAndLabels(Fields& fields, std::string_view source, Record& record) {
             "{}: there are {} labels for {} input_ids; give one for each, -100 for no score",
             source, record.labels.size(), record.input_ids.size());
   }
+}
+
+void ReadPromptAndReplyIds(Fields& fields, std::string_view source, Record& record) {
+  record.has_rejected_reply = fields.IsFilled(Use::kRejectedIds);
+  record.input_ids = ReadIds(fields, Use::kPromptIds, source);
+  record.labels.assign(record.input_ids.size(), kUnscored);
+  const std::vector<int32_t> reply = ReadIds(fields, Use::kChosenIds, source);
+  if (record.input_ids.empty() || reply.empty()) record.flaw = Flaw::kEmptyTurn;
+  for (std::vector<int32_t>* ids : {&record.input_ids, &record.labels})
+    ids->insert(ids->end(), reply.begin(), reply.end());
 }
 
 // As pandas writes a list or an array of strings into a table.
@@ -129,12 +139,11 @@ bool IsBarePrompt(Fields& fields, const ColumnOptions& options) {
          std::ranges::none_of(kChatUses, [&](Use use) { return fields.Has(use); });
 }
 
-}  // namespace
-
-std::string Record::AllText() const {
-  if (!chat) return text;
-  std::string all = chat->tools.is_null() ? "" : chat->tools.dump() + '\n';
-  for (const OrderedJson& message : chat->messages) {
+std::string TextOf(const Record& record) {
+  if (!record.chat) return record.text;
+  const Chat& chat = *record.chat;
+  std::string all = chat.tools.is_null() ? "" : chat.tools.dump() + '\n';
+  for (const OrderedJson& message : chat.messages) {
     const OrderedJson& content = message.at("content");
     if (content.is_string()) all += content.get_ref<const std::string&>();
     if (content.is_structured()) all += content.dump();
@@ -144,11 +153,10 @@ std::string Record::AllText() const {
   return all;
 }
 
-Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
-                   const std::filesystem::path& path) {
-  const std::string source = raw.place.In(path);
-  Fields fields(ParseObject(raw, source), options, source);
+Record ReadFields(Fields& fields, const ColumnOptions& options) {
+  const std::string_view source = fields.source();
   Record record;
+  record.replies = options.replies;
   record.shape = fields.DescribeShape();
   record.ignored_columns = fields.DescribeIgnored();
   if (options.classifies || fields.Has(Use::kClass)) {
@@ -156,6 +164,8 @@ Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
     record.text_column = fields.NameOf(Use::kPrompt);
     record.text = fields.Read(Use::kPrompt, ReadText);
     if (IsBlank(record.text)) record.flaw = Flaw::kEmpty;
+  } else if (fields.Has(Use::kChosenIds)) {
+    ReadPromptAndReplyIds(fields, source, record);
   } else if (fields.Has(Use::kIds)) {
     ReadIdsAndLabels(fields, source, record);
     if (record.input_ids.empty()) record.flaw = Flaw::kEmpty;
@@ -164,6 +174,53 @@ Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
     if (record.text.empty()) record.flaw = Flaw::kEmpty;
   } else {
     ReadChatRecord(fields, record);
+  }
+  return record;
+}
+
+void AddRejected(Record rejected, Record& record) {
+  const bool are_equal =
+      record.text == rejected.text && record.input_ids == rejected.input_ids &&
+      (!record.chat || !rejected.chat || record.chat->messages == rejected.chat->messages);
+  record.flaw = rejected.flaw;
+  if (record.chat.has_value() != rejected.chat.has_value()) {
+    record.flaw = Flaw::kNoReply;
+  } else if (are_equal) {
+    record.flaw = Flaw::kEqualReplies;
+  }
+  record.rejected.push_back(std::move(rejected));
+}
+
+// A bare text is a user's message, and it needs no reply.
+void MakeQuestion(std::string_view source, Record& record) {
+  Require(record.input_ids.empty(), "{}: a prompt to sample replies to must be text, not ids",
+          source);
+  if (record.flaw == Flaw::kNoReply) record.flaw = Flaw::kNone;
+  if (!record.chat)
+    record.chat.emplace().messages.push_back(MakeMessage("user", std::exchange(record.text, "")));
+}
+
+}  // namespace
+
+std::string Record::AllText() const {
+  return rejected.empty() ? TextOf(*this) : TextOf(*this) + TextOf(rejected.front());
+}
+
+Record ParseRecord(const RawRecord& raw, const ColumnOptions& options,
+                   const std::filesystem::path& path) {
+  const std::string source = raw.place.In(path);
+  Fields fields(ParseObject(raw, source), options, source);
+  Record record = ReadFields(fields, options);
+  if (options.replies == Replies::kToSample) {
+    MakeQuestion(source, record);
+  } else if (options.replies == Replies::kGood || record.flaw != Flaw::kNone) {
+    return record;
+  } else if (record.has_rejected_reply) {
+    Fields again(ParseObject(raw, source), options, source);  // Reading has emptied the first.
+    again.TakeRejectedReply();
+    AddRejected(ReadFields(again, options), record);
+  } else if (options.replies == Replies::kPaired || !record.verdict) {
+    record.flaw = Flaw::kUnjudged;
   }
   return record;
 }

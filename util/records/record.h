@@ -13,7 +13,16 @@
 namespace lapidary {
 
 // Why a record is of no use.
-enum class Flaw : uint8_t { kNone, kEmpty, kEmptyTurn, kNoReply, kRejected, kNoLabel };
+enum class Flaw : uint8_t {
+  kNone,
+  kEmpty,
+  kEmptyTurn,
+  kNoReply,
+  kRejected,
+  kNoLabel,
+  kUnjudged,
+  kEqualReplies
+};
 
 // One of: text, a chat, or ids with optional labels.
 struct Record {
@@ -27,12 +36,16 @@ struct Record {
   std::string text_column;
 
   Flaw flaw = Flaw::kNone;
-  std::string shape;                // What its columns were taken for, in words.
-  std::string ignored_columns;      // Those that might matter, quoted.
-  std::string unknown_keys;         // Of its messages, quoted.
-  bool has_rejected_reply = false;  // Beside the one that was read. It is left out.
+  std::string shape;                 // What its columns were taken for, in words.
+  std::string ignored_columns;       // Those that might matter, quoted.
+  std::string unknown_keys;          // Of its messages, quoted.
+  bool has_rejected_reply = false;   // Beside the one that was read.
+  std::optional<bool> verdict;       // On the one that was read.
+  Replies replies = Replies::kGood;  // How it was read. Unless that leaves the rejected reply out,
+  std::vector<Record> rejected;      // this has one more record, with that reply.
 
   // The text, or the chat's tools and its messages' content and calls, with a newline after each.
+  // Then the same of `rejected`.
   std::string AllText() const;
 };
 

@@ -90,7 +90,7 @@ struct ScoredRun {
 
 inline std::vector<ScoredRun> ScoredRuns(const ChatFormat& format, const Chat& chat) {
   std::vector<ScoredRun> runs;
-  for (const auto& [ids, labels, answer] : format.Encode(chat, {}).examples) {
+  for (const auto& [ids, labels, answer, guidance] : format.Encode(chat, {}).examples) {
     EXPECT_EQ(labels.size(), ids.size());
     for (size_t i = 0; i < labels.size(); ++i) {
       if (labels[i] == kUnscored) continue;
