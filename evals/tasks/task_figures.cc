@@ -1,6 +1,7 @@
 #include "evals/tasks/task_figures.h"
 
 #include <algorithm>
+#include <cctype>
 #include <functional>
 #include <set>
 #include <string_view>
@@ -8,6 +9,7 @@
 
 #include "evals/tasks/json_answers.h"
 #include "util/format.h"
+#include "util/utf8.h"
 
 namespace lapidary {
 namespace {
@@ -34,6 +36,20 @@ bool IsRightTurn(const Json& turn) { return turn.value("calls_correct", turn.at(
 void CountFields(const Json& turn, Accuracy& total) {
   for (const Json& is_right : turn.value("fields", Json::object())) total.Add(is_right);
   total.count += std::ssize(turn.value("extra_fields", Json::array()));
+}
+
+// Of the reply's bytes, if it has the answer as whole words, in any case. Otherwise 0.
+double ShareTakenBy(std::string answer, std::string reply) {
+  for (std::string* text : {&answer, &reply})
+    std::ranges::transform(*text, text->begin(), [](uint8_t byte) { return std::tolower(byte); });
+  const auto is_edge = [&](size_t at) {
+    return at >= reply.size() || std::isalnum(static_cast<uint8_t>(reply[at])) == 0;
+  };
+  for (size_t at = 0; !answer.empty() && (at = reply.find(answer, at)) != std::string::npos; ++at) {
+    if ((at == 0 || is_edge(at - 1)) && is_edge(at + answer.size()))
+      return static_cast<double>(answer.size()) / static_cast<double>(reply.size());
+  }
+  return 0;
 }
 
 // Of a wrong turn.
@@ -196,7 +212,11 @@ double Credit(const Json& prediction) {
   if (prediction.contains("valid")) parts.Add(prediction["valid"]);
   if (!prediction.value("tools_wanted", Json::array()).empty())
     parts.Add(prediction["tools_wanted"] == prediction.at("tools_called"));
-  return parts.count > 0 ? parts.value() / 2 : 0;
+  if (parts.count > 0) return parts.value() / 2;
+  const std::string reply = AsText(prediction.at("prediction"));
+  const std::string text = AsText(prediction.at("text"));
+  const bool is_whole_reply = Trimmed(text) == reply;
+  return is_whole_reply ? ShareTakenBy(AsText(prediction.at("answer")), reply) / 2 : 0;
 }
 
 TaskFigures ScoreAnswers(const Answers& answers, int64_t most_worst) {

@@ -120,9 +120,10 @@ std::optional<AnswerKind> Rewards::kind() const {
 
 int64_t Rewards::DefaultReplyTokens() const {
   constexpr int64_t kUsualTokens = 256;
+  constexpr int64_t kRoomForASentence = 32;
   constexpr int64_t kRoomToReason = 1024;
   const ReasoningHabits habits = format_.reasoning();
-  return (Uses(kMatchReward) ? answer_tokens_ : kUsualTokens) +
+  return (Uses(kMatchReward) ? std::max(answer_tokens_, kRoomForASentence) : kUsualTokens) +
          (habits.is_expected && habits.is_allowed ? kRoomToReason : 0);
 }
 
