@@ -70,7 +70,8 @@ for page in README.md CHANGELOG.md examples/README.md $(find docs -name '*.md' |
 done
 
 # Each tutorial may use what those before it made. A new one must take a place in this order.
-tutorials=(docs/tutorials/{install,pretrain,finetune,classify,extract,tools,ollama,several-gpus,cpp}.md)
+tutorials=(docs/tutorials/{install,pretrain,finetune,classify,extract,tools}.md
+  docs/tutorials/{distill,preferences,rewards,ollama,several-gpus,cpp}.md)
 for page in README.md docs/tutorials/*.md; do
   [[ " README.md ${tutorials[*]} " == *" $page "* ]] || complain "$page is not listed in $0"
   # shellcheck disable=SC2016 # The backticks are Markdown.
@@ -118,6 +119,7 @@ head -n 20 "$root/README.md" >sequel.txt
 # A folder takes precedence over the hub id with the same name.
 lapidary train --data examples/finetune/chats.jsonl --vocab-size 400 --seq-len 512 \
   --out HuggingFaceTB/SmolLM2-135M-Instruct >log 2>&1 || { cat log && exit 1; }
+cp -r HuggingFaceTB/SmolLM2-{135,360}M-Instruct
 
 run_page() {
   blocks "$root/$1" runnable >commands.sh
