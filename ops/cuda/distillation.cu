@@ -8,6 +8,11 @@ namespace lapidary::cuda {
 namespace {
 
 struct DistillationParameters {
+  static constexpr int kThreads = 256;
+  static constexpr int kMinBlocks = 2;
+  static constexpr int kReductions = 7;
+  static constexpr uint32_t kReductionBytes = kThreads / kWarpSize * sizeof(float);
+
   DistillationOp op;
   Cap cap;
   Cap teacher_cap;
@@ -48,10 +53,6 @@ struct TaughtChunk {
 
 template <bool kWhole>
 struct Distillation : DistillationParameters {
-  static constexpr int kThreads = 256;
-  static constexpr int kReductions = 7;
-  static constexpr uint32_t kReductionBytes = kThreads / kWarpSize * sizeof(float);
-
   template <typename Visit>
   LAPIDARY_DEVICE void ForEachChunk(const Visit& visit) const {
     LAPIDARY_NO_UNROLL
@@ -84,10 +85,11 @@ struct Distillation : DistillationParameters {
     const Cap::Result capped = cap(chunk.own[i]);
     const float z = capped.z - base.own;
     const float t = teacher_cap(chunk.teacher[i]).z - base.teacher;
+    const bool is_taught = i < chunk.teacher_at.count;
     return {.plain = Exp(z),
             .softened = Exp(z * coldness),
-            .teacher = i < chunk.teacher_at.count ? Exp(t * coldness) : 0,
-            .gap = (t - z) * coldness,
+            .teacher = is_taught ? Exp(t * coldness) : 0,
+            .gap = is_taught ? (t - z) * coldness : 0,
             .slope = capped.slope};
   }
 
@@ -160,7 +162,7 @@ void Run(const Device& device, const DistillationOp& op, Workspace /*workspace*/
       .soft = static_cast<float>(op.teacher_weight * op.temperature)};
   LaunchChunked<Distillation>(
       device, {.x = op.logits.rows}, whole, parameters,
-      Distillation<true>::kReductions * Distillation<true>::kReductionBytes);
+      DistillationParameters::kReductions * DistillationParameters::kReductionBytes);
 }
 
 }  // namespace lapidary::cuda

@@ -49,6 +49,8 @@ class PlannedOps : public ForwardingBackend {
       losses.emplace(std::pair(loss->logits.cols, loss->d_logits.present()), *loss);
     } else if (const auto* slice = std::get_if<SoftmaxSliceOp>(&op)) {
       slices.emplace(slice->logits.cols, *slice);
+    } else if (const auto* lesson = std::get_if<DistillationOp>(&op)) {
+      distillations.emplace(lesson->d_logits.present(), *lesson);
     }
     return ForwardingBackend::WorkspaceBytes(op);
   }
@@ -56,6 +58,7 @@ class PlannedOps : public ForwardingBackend {
   mutable std::map<std::string, MatmulOp> products;
   mutable std::map<std::pair<int64_t, bool>, CrossEntropyOp> losses;
   mutable std::map<int64_t, SoftmaxSliceOp> slices;
+  mutable std::map<bool, DistillationOp> distillations;
 };
 
 // New memory for a planned operand, with its shape, stride and alignment.
@@ -211,16 +214,25 @@ std::vector<double> RunLoss(Backend& backend, DType dtype, const Op& planned) {
   return results;
 }
 
-// Element by element, since the targets' would hide all the others in a norm.
+// Element by element, since the targets' would hide all the others in a norm. One that is smaller
+// than `least` may be as far out as one of that size.
 template <typename Op>
-bool LossAgrees(Backend& device, const Op& planned) {
+bool LossAgrees(Backend& device, const Op& planned, double least = 0) {
   if (planned.logits.cols <= kLongRow || planned.logits.rows < kLossRows) return true;
   const double rounding = SizeOf(planned.logits.dtype) == 2 ? 0x1p-7 : 1e-3;
-  return std::ranges::equal(RunLoss(device, planned.logits.dtype, planned),
-                            RunLoss(*MakeReferenceBackend(), DType::kF64, planned),
-                            [&](double actual, double expected) {
-                              return std::abs(actual - expected) <= rounding * std::abs(expected);
-                            });
+  return std::ranges::equal(
+      RunLoss(device, planned.logits.dtype, planned),
+      RunLoss(*MakeReferenceBackend(), DType::kF64, planned), [&](double actual, double expected) {
+        return std::abs(actual - expected) <= rounding * std::max(std::abs(expected), least);
+      });
+}
+
+// A gradient here is a difference of probabilities, which may cancel. The weight and the
+// temperature choose no kernel, so it takes ones that hide neither term.
+bool DistillationAgrees(Backend& device, DistillationOp planned) {
+  planned.teacher_weight = 0.5;
+  planned.temperature = 2;
+  return LossAgrees(device, planned, 0.1 / static_cast<double>(planned.teacher_logits.cols));
 }
 
 }  // namespace
@@ -239,6 +251,10 @@ std::optional<std::string> FindWrongRealShape(Backend& device, const StepShape& 
   }
   for (const auto& [entries, slice] : planned.slices) {
     if (!LossAgrees(device, slice)) return Format("the loss over a slice of {} tokens", entries);
+  }
+  for (const auto& [has_gradient, loss] : planned.distillations) {
+    if (!DistillationAgrees(device, loss))
+      return Format("distillation over {} tokens", loss.logits.cols);
   }
   return std::nullopt;
 }
