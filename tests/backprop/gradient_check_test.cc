@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -10,7 +11,6 @@
 #include "ops/reference/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/models.h"
-#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
 #include "util/format.h"
 
@@ -76,17 +76,40 @@ TEST(GradientCheckTest, OnlyScoredTokensPassTheLastFeedForward) {
   EXPECT_EQ(rows, (std::vector<int64_t>{10, 10, 8}));
 }
 
-// Under LoRA the head is frozen, which takes another op, and there is a reference pass.
+// Under LoRA the head is frozen, which takes another op.
 std::vector<LoraConfig> WithAndWithoutAdapters(const ModelConfig& config) {
   return {{}, WithSomeRows({.rank = 2, .alpha = 1, .dropout = 0.2}, config)};
 }
 
-TEST_P(GenerationTest, APairwiseObjectiveAgreesWithFiniteDifferences) {
-  const ModelConfig config = AwkwardConfig(GetParam());
-  for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
-    ExpectWithin(
-        CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), 1, lora, 0, PairwiseLoss()),
-        kFiniteDifferenceTolerance);
+// Every objective but the usual one.
+std::map<std::string_view, std::shared_ptr<const Objective>> OtherObjectives(
+    const ModelConfig& config) {
+  using enum ObjectiveKind;
+  std::map<std::string_view, std::shared_ptr<const Objective>> objectives = {
+      {"distillation", DistillationToCheck(config)}};
+  for (const ObjectiveKind kind : {kDpo, kOrpo, kSimpo, kKto, kGrpo})
+    objectives[Name(kind)] = ObjectiveToCheck(kind, config);
+  return objectives;
+}
+
+// An objective meets only the last block and the head.
+ModelConfig OneBlock(const std::string& generation) {
+  ModelConfig config = AwkwardConfig(generation);
+  config.layers.resize(1);
+  return config;
+}
+
+// Gemma 2's fixture has a head of its own, and Gemma 3's a tied one.
+TEST(GradientCheckTest, EveryObjectiveAgreesWithFiniteDifferences) {
+  for (const ModelConfig& config : {OneBlock("gemma2"), OneBlock("gemma3")}) {
+    for (const auto& [name, objective] : OtherObjectives(config)) {
+      SCOPED_TRACE(name);
+      for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
+        ExpectWithin(
+            CheckAgainstFiniteDifferences(config, *MakeReferenceBackend(), 1, lora, 0, *objective),
+            kFiniteDifferenceTolerance);
+      }
+    }
   }
 }
 
@@ -379,16 +402,33 @@ TEST_P(DeviceGradientTest, AndSoWithLayersOfDifferentSizes) {
                DeviceTolerance(GetParam().dtype));
 }
 
-TEST_P(DeviceGradientTest, AndSoWithAPairwiseObjective) {
+TEST_P(DeviceGradientTest, AndSoWithEveryObjective) {
   ThreadPool pool(2);
   WrappedBackend device(GetParam().make(pool));
   device.traits.head_chunk_rows = 50;
+  const ModelConfig config = OneBlock("gemma3");
+  for (const auto& [name, objective] : OtherObjectives(config)) {
+    SCOPED_TRACE(name);
+    for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
+      ExpectWithin(
+          CheckAgainstReference(config, device, GetParam().dtype, 1, lora, 0, {}, *objective),
+          DeviceTolerance(GetParam().dtype));
+    }
+  }
+}
+
+TEST_P(DeviceGradientTest, AndSoWithEveryObjectiveOverACompressedBase) {
+  ThreadPool pool(2);
+  const std::unique_ptr<Backend> device = GetParam().make(pool);
   ModelConfig config = AwkwardConfig();
-  config.layers.resize(1);
-  for (const LoraConfig& lora : WithAndWithoutAdapters(config)) {
-    ExpectWithin(
-        CheckAgainstReference(config, device, GetParam().dtype, 1, lora, 0, {}, PairwiseLoss()),
-        DeviceTolerance(GetParam().dtype));
+  config.width = 32;
+  config.layers = {{.query_heads = 2, .kv_heads = 1, .head_size = 16, .feed_forward_size = 32}};
+  const LoraConfig lora = WithSomeRows({.rank = 2, .alpha = 1}, config);
+  for (const auto& [name, objective] : OtherObjectives(config)) {
+    SCOPED_TRACE(name);
+    ExpectWithin(CheckAgainstReference(config, *device, GetParam().dtype, 1, lora, 0, DType::kQ8_0,
+                                       *objective),
+                 DeviceTolerance(GetParam().dtype));
   }
 }
 

@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "backprop/formats/hf_weights.h"
+#include "backprop/objectives/reply_loss.h"
 #include "evals/generation/generation_options.h"
 #include "evals/generation/generator.h"
 #include "evals/loaded_model.h"
@@ -33,9 +35,36 @@ TEST(SamplingTest, DrawsInProportionToTheTemperedProbabilities) {
   // At temperature 2 the odds are 1 : 0 : 3.
   const std::vector<double> logits = {1000, -1e9, 1000 + 2 * std::log(3)};
   EXPECT_EQ(Draw(logits, {.temperature = 2}, 0), 0);
-  EXPECT_EQ(Draw(logits, {.temperature = 2}, 0.249), 0);
-  EXPECT_EQ(Draw(logits, {.temperature = 2}, 0.251), 2);
+  std::vector<int> counts(3);
+  for (int step = 0; step < 2000; ++step)
+    ++counts[Draw(logits, {.temperature = 2}, (step + 0.5) / 2000)];
+  EXPECT_NEAR(counts[0], 500, 1);
+  EXPECT_EQ(counts[1], 0);
   EXPECT_EQ(Draw(logits, {.temperature = 2}, 1 - 0x1p-53), 2);
+}
+
+// Each token's part of [0, 1) is at most two runs, and a grid misjudges a run by under one step.
+TEST(SamplingTest, TheUnlikelyTailHasItsExactShareToo) {
+  constexpr int kSteps = 40'000;
+  constexpr double kTemperature = 0.7;
+  // A token of these 16 is weighed late if it is under 1 / 256 as likely as the best.
+  const std::vector<double> mixed = {0.003, 0.5,  0.001, 1,    0.0039, 0.004, 1e-4,  0.002,
+                                     1e-30, 0.02, 5e-4,  1e-3, 0.0035, 0.1,   0.003, 3e-4};
+  std::vector full_tail(16, 0.0039);
+  std::vector no_tail(16, 1e-30);
+  full_tail[5] = no_tail[5] = no_tail[9] = 1;
+  for (const std::vector<double>& odds : {mixed, full_tail, no_tail}) {
+    std::vector<double> logits = odds;
+    for (double& logit : logits) logit = 7 + kTemperature * std::log(logit);
+    std::vector<int> counts(odds.size());
+    for (int step = 0; step < kSteps; ++step)
+      ++counts[Draw(logits, {.temperature = kTemperature}, (step + 0.5) / kSteps)];
+    const double total = std::accumulate(odds.begin(), odds.end(), 0.0);
+    for (size_t id = 0; id < odds.size(); ++id)
+      EXPECT_NEAR(counts[id], kSteps * odds[id] / total, 2) << id;
+    EXPECT_GT(odds[Draw(logits, {.temperature = kTemperature}, 1 - 0x1p-53)], 1e-30);
+  }
+  EXPECT_EQ(Draw({1, 5, 3}, {.temperature = 1e-300}, 0.99), 1);
 }
 
 TEST(SamplingTest, TopKActsBeforeTopPWhichKeepsTheTokenThatCrossesIt) {
@@ -158,6 +187,74 @@ TEST_F(GeneratorTest, ABatchGivesWhatEachPromptDoesAlone) {
     EXPECT_EQ(together[index].text, alone.text);
     EXPECT_FALSE(alone.stopped);
   }
+}
+
+// The model has windows of 5 and a full layer. A cache that ran out of pages would throw.
+TEST_F(GeneratorTest, GroupsGiveWhatEachPromptDoesAloneOverSeveralWaves) {
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    const Random random(seed);
+    std::vector<Prompt> prompts;
+    for (uint64_t group = 0; group < 3; ++group) {
+      std::vector<int32_t> tokens = RandomTokens(std::array{0, 3, 17}[seed % 3], 200, 99);
+      for (const int32_t id : RandomTokens(1 + random.Below(7, group), 200, random.Bits(group)))
+        tokens.push_back(id);
+      for (int member = 0; member < 3; ++member) {
+        const Random own = random.Fork(prompts.size());
+        prompts.push_back({.tokens = tokens, .max_tokens = own.Below(9, 99), .random = own});
+      }
+    }
+    const Arena::Scope scope(test.context.arena());
+    Decoder decoder(test.context, test.model, {.sequences = 2 + random.Below(4, 9), .length = 30});
+    const std::vector<Completion> together =
+        Generator(decoder, tokenizer, settings).GenerateGroups(prompts);
+    ASSERT_EQ(together.size(), prompts.size());
+    for (size_t index = 0; index < prompts.size(); ++index)
+      EXPECT_EQ(together[index].token_ids, Generate({prompts[index]}, 1)[0].token_ids) << seed;
+  }
+}
+
+TEST_F(GeneratorTest, GroupsComputeTheirOpeningAndEachPromptOnceAndFitAFullCache) {
+  constexpr int64_t kLength = 49;
+  std::vector<Prompt> prompts;
+  for (int32_t index = 0; index < 6; ++index) {
+    // Pages are left partly filled at the end of the opening, and of each prompt.
+    std::vector<int32_t> tokens = RandomTokens(17, 200, 0);
+    tokens.insert(tokens.end(), 2, index / 3);
+    prompts.push_back({.tokens = tokens, .max_tokens = kLength, .random = Random(index)});
+  }
+  Decoder decoder(test.context, test.model, {.sequences = 6, .length = kLength});
+  Generator generator(decoder, tokenizer, settings);
+  for (const Completion& completion : generator.GenerateGroups(prompts))
+    EXPECT_EQ(completion.token_ids.size(), kLength - 19);
+  EXPECT_EQ(computed_tokens, 17 + 2 * 2 + 6 * (kLength - 20));
+  for (const size_t layer : {0, 1}) EXPECT_EQ(decoder.cache().PagesInUse(layer), 0);
+  EXPECT_THAT(generator.GenerateGroups({}), ::testing::IsEmpty());
+}
+
+TEST_F(GeneratorTest, TheTrainerGivesASampledTokenTheProbabilityThatItWasDrawnWith) {
+  constexpr double kTemperature = 0.7;
+  settings.sampling.temperature = kTemperature;
+  Example example = {.input_ids = RandomTokens(9, 200, 0), .labels = std::vector(9, kUnscored)};
+  const std::vector<int32_t> reply =
+      Generate({{.tokens = example.input_ids, .max_tokens = 8}}, 1)[0].token_ids;
+  Decoder decoder(test.context, test.model, {.length = 30});
+  CachedSequence sequence;
+  std::vector<double> expected;
+  for (const int32_t token : reply) {
+    std::vector<double> logits =
+        decoder.Logits(sequence, std::span(example.input_ids).subspan(sequence.length()));
+    for (double& logit : logits) logit /= kTemperature;
+    expected.push_back(-LogProbability(logits, token, {}));
+    example.input_ids.push_back(token);
+    example.labels.push_back(token);
+  }
+  Batch batch;
+  batch.Append(example);
+  const ForwardPass pass = test.model.Forward(test.context, batch, Keep::kNothing);
+  ASSERT_EQ(expected.size(), 8);
+  EXPECT_THAT(
+      test.context.Download<double>(TokenLosses(test.context, test.model, pass, kTemperature)),
+      ::testing::Pointwise(::testing::DoubleNear(1e-11), expected));
 }
 
 TEST_F(GeneratorTest, StopsAtATokenAndComputesAnEarlierTurnOnce) {

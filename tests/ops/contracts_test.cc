@@ -44,7 +44,7 @@ TEST(ContractsTest, AMissingOperandIsNamedUnlessItIsOptional) {
                  "RopeBackward.d_norm_weight", "Join.branch_weight", "JoinBackward.d_weight",
                  "JoinBackward.d_branch_weight", "GateBackward.output", "CrossEntropy.d_logits",
                  "CrossEntropy.weights", "SlicedLoss.weights", "Compress.error", "AdamW.rounded",
-                 "Sgd.rounded"})) {
+                 "Sgd.rounded", "Distillation.d_logits"})) {
       EXPECT_NO_THROW(Checking(op)());
     } else {
       EXPECT_THAT(Checking(op), FailsWith(Format("{}: {} is missing", NameOf(op), operand.name)));
@@ -88,7 +88,8 @@ TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
       const bool is_table = operand.name.ends_with("table");
       if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
       if (IsOneOf(op, operand, {"SumRows.input"}) && dimension == &Matrix::rows) return;
-      if (operand.name == "key_rows" && dimension == &Matrix::cols) return;
+      const bool has_any_columns = operand.name == "key_rows" || operand.name == "teacher_logits";
+      if (has_any_columns && dimension == &Matrix::cols) return;
       if (is_table && dimension == &Matrix::rows) return;
       // A slice has any number of entries, and nothing else there has the width.
       if (NameOf(op) == SoftmaxSliceOp::kName && dimension == &Matrix::cols &&
@@ -138,6 +139,23 @@ TEST(ContractsTest, OperandsMayBeColumnsOfOneMatrix) {
   EXPECT_NO_THROW(Checking(op)());
   op.output = fused.Cols(5, 3);
   EXPECT_THAT(Checking(op), FailsWith("Gate: output overlaps up"));
+}
+
+TEST(ContractsTest, AnImpossibleTeacherIsNamed) {
+  OpMaker make(DType::kF32);
+  for (const int64_t taught : {0, 6})
+    EXPECT_THAT(Checking(make.Distillation(2, 5, taught, 0)), FailsWith("teacher_logits"));
+  const auto with = [&](double DistillationOp::* setting, double value) {
+    DistillationOp op = make.Distillation(2, 5, 5, 0);
+    op.*setting = value;
+    return Checking(op);
+  };
+  EXPECT_THAT(with(&DistillationOp::softcap, -1), FailsWith("Distillation: softcap"));
+  EXPECT_THAT(with(&DistillationOp::teacher_softcap, -1), FailsWith("teacher_softcap"));
+  for (const double weight : {-0.1, 1.1, std::nan("")})
+    EXPECT_THAT(with(&DistillationOp::teacher_weight, weight), FailsWith("teacher_weight"));
+  for (const double temperature : {0.0, std::nan("")})
+    EXPECT_THAT(with(&DistillationOp::temperature, temperature), FailsWith("temperature"));
 }
 
 TEST(ContractsTest, ImpossibleSettingsAreNamed) {

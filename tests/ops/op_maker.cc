@@ -305,6 +305,21 @@ SlicedLossOp OpMaker::SlicedLoss(int64_t rows, int64_t width, double softcap) {
           .gradient_scale = 0.7};
 }
 
+DistillationOp OpMaker::Distillation(int64_t rows, int64_t vocabulary, int64_t taught,
+                                     double softcap) {
+  const CrossEntropyOp own = CrossEntropy(rows, vocabulary, softcap);
+  return {.logits = own.logits,
+          .teacher_logits = Uniform(dtype_, rows, taught, -5, 5),
+          .targets = own.targets,
+          .results = Zeros(wide_, DistillationOp::kResults, rows),
+          .d_logits = own.d_logits,
+          .softcap = softcap,
+          .teacher_softcap = 1.5 * softcap,
+          .teacher_weight = 0.3,
+          .temperature = 1.7,
+          .gradient_scale = own.gradient_scale};
+}
+
 AdamWOp OpMaker::AdamW(int64_t rows, int64_t cols) {
   return {.gradient = Uniform(wide_, rows, cols),
           .squared_norm = Scalar(7),
@@ -391,7 +406,8 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           Sgd(rows, width),
           Momentum(rows, width),
           NormalizeOp{.input = wide, .sum_of_squares = Scalar(5), .output = narrow},
-          CountUpdateOp{.squared_norm = Scalar(7), .update_count = Scalar(3)}};
+          CountUpdateOp{.squared_norm = Scalar(7), .update_count = Scalar(3)},
+          Distillation(rows, 2 * width, width, 2)};
 }
 
 }  // namespace lapidary::testing

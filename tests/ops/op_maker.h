@@ -69,6 +69,8 @@ class OpMaker {
   CrossEntropyOp CrossEntropy(int64_t rows, int64_t vocabulary, double softcap);
   SoftmaxSliceOp SoftmaxSlice(int64_t rows, int64_t entries, int64_t width, double softcap);
   SlicedLossOp SlicedLoss(int64_t rows, int64_t width, double softcap);
+  // The teacher has the first `taught` entries. Both have soft-caps, or neither.
+  DistillationOp Distillation(int64_t rows, int64_t vocabulary, int64_t taught, double softcap);
   AdamWOp AdamW(int64_t rows, int64_t cols);
   MomentumOp Momentum(int64_t rows, int64_t cols);
   SgdOp Sgd(int64_t rows, int64_t cols);

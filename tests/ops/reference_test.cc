@@ -38,6 +38,12 @@ class Gradients {
       all_.push_back({"CrossEntropy d_logits",
                       Numeric(op, op.logits, "losses", std::vector(3, op.gradient_scale)),
                       Analytic(op, "d_logits")});
+      // The losses are the first row of the results.
+      const DistillationOp taught = make_.Distillation(3, 7, 5, softcap);
+      all_.push_back(
+          {"Distillation d_logits",
+           Numeric(taught, taught.logits, "results", std::vector(3, taught.gradient_scale)),
+           Analytic(taught, "d_logits")});
     }
   }
 
@@ -208,12 +214,14 @@ TEST(ReferenceTest, RefusesIndicesOutOfRange) {
     GatherOp gather = make.Gather(3, 2, 3, DType::kF64);
     RopeOp rope = make.Rope(3, 1, 2);
     CrossEntropyOp loss = make.CrossEntropy(3, 3, 0);
-    gather.indices = rope.positions = loss.targets = indices;
+    DistillationOp taught = make.Distillation(3, 3, 2, 0);
+    gather.indices = rope.positions = loss.targets = taught.targets = indices;
     EXPECT_THAT(Running(gather), FailsWith("Gather:", "indices[1]"));
     EXPECT_THAT(Running(make.Backward(gather)), FailsWith("GatherBackward:", "indices[1]"));
     EXPECT_THAT(Running(rope), FailsWith("Rope:", "positions[1]"));
     EXPECT_THAT(Running(make.Backward(rope)), FailsWith("RopeBackward:", "positions[1]"));
     EXPECT_THAT(Running(loss), FailsWith("CrossEntropy:", "targets[1]"));
+    EXPECT_THAT(Running(taught), FailsWith("Distillation:", "targets[1]"));
   }
 }
 

@@ -204,6 +204,9 @@ TEST_P(CpuTest, IndicesOutOfRangeAreRefused) {
     CrossEntropyOp loss = make().CrossEntropy(2, 5, 0);
     loss.targets = bad;
     ExpectRefused(loss, "targets[1]");
+    DistillationOp taught = make().Distillation(2, 5, 3, 0);
+    taught.targets = bad;
+    ExpectRefused(taught, "targets[1]");
 
     AttentionBackwardOp attention = make().Backward(make().Attention({.queries = {1, 1}}));
     attention.key_offsets = make().Indices({0, index, 2});

@@ -117,6 +117,12 @@ TEST_F(CudaMutationTest, CrossEntropy) {
                                {Instruction::kSyncBlock, Instruction::kWaitForCopies});
 }
 
+TEST_F(CudaMutationTest, Distillation) {
+  DistillationOp op = make.Distillation(3, 2500, 2100, 0);
+  op.d_logits = op.logits;
+  ExpectEveryMutationIsNoticed(op, kBarriers);
+}
+
 TEST_F(CudaMutationTest, OtherFusedKernels) {
   const RmsNormOp norm = make.RmsNorm(5, 640, DType::kBF16);
   const JoinOp join = make.Join(5, 640);

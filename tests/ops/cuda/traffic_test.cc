@@ -150,6 +150,13 @@ TEST_F(CudaTrafficTest, Rope) {
   }
 }
 
+// Three passes over both rows, and one write.
+TEST_F(CudaTrafficTest, Distillation) {
+  DistillationOp op = make().Distillation(2, 32064, 32000, 0);
+  op.d_logits = op.logits;
+  ExpectLean(op, 1.01 * 7 / 3);
+}
+
 TEST_F(CudaTrafficTest, CrossEntropy) {
   for (const int64_t vocabulary : {1024, 32003, 262144, 262145}) {
     ExpectLean(InPlaceCrossEntropy(2, vocabulary));

@@ -116,6 +116,16 @@ TEST(CudaSlowTrainingTest, TheCheckOfAStepPassesASoundGpu) {
   }
 }
 
+TEST(CudaSlowTrainingTest, TheCheckOfAStepCoversDistillation) {
+  StepShape shape = WithRealSizes(DType::kF32, {.rule = OptimizerOptions::Rule::kSgd});
+  shape.config.vocab_size = 4001;
+  shape.objective = DistillationToCheck(shape.config);
+  EXPECT_NO_THROW(RequireSoundStep(*MakeCudaBackend(), shape, {}));
+  const emulator::ScopedHardware hardware({.broken = "Distillation"});
+  EXPECT_THAT([&] { RequireSoundStep(*MakeCudaBackend(), shape, {}); },
+              FailsWith("distillation over 4001 tokens"));
+}
+
 TEST(CudaSlowTrainingTest, TheCheckOfAStepCatchesAFaultInEachOp) {
   using enum OptimizerOptions::Rule;
   const auto expect_caught = [](std::string_view broken, const StepShape& shape,

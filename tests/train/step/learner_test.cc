@@ -5,13 +5,13 @@
 #include <cmath>
 #include <set>
 
+#include "backprop/objectives/preference.h"
 #include "backprop/presets.h"
 #include "evals/tasks/perplexity.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/devices.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
-#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
 #include "train/bench/benchmark.h"
 #include "train/memory_plan.h"
@@ -87,7 +87,7 @@ TEST_P(LearnerTest, NorThoseOfAPairwiseObjective) {
   std::vector<Example> pairs;
   for (const int64_t positions : {9, 7, 3, 12, 1, 1, 11, 10})
     pairs.push_back(RandomExample(positions, 37, pairs.size()));
-  shape_.objective = std::make_shared<PairwiseLoss>();
+  shape_.objective = std::make_shared<PreferenceLoss>(ObjectiveKind::kSimpo);
   shape_.config.layers.resize(1);
   shape_.dtype = DType::kF32;
   for (const LoraConfig& lora : {LoraConfig{}, LoraConfig{.rank = 2, .alpha = 1, .dropout = 0.2}}) {
@@ -225,7 +225,7 @@ TEST_F(MemoryPlanTest, ShrinksMicroBatchesBeforeItRecomputes) {
 }
 
 TEST_F(MemoryPlanTest, AMicroBatchHoldsAWholeGroup) {
-  shape_.objective = std::make_shared<PairwiseLoss>();
+  shape_.objective = std::make_shared<PreferenceLoss>(ObjectiveKind::kDpo);
   const int64_t least = Needs(1024, true);
   EXPECT_EQ(Choose({.limit = least}).micro_batch_tokens, 1024);
   EXPECT_THAT([&] { Choose({.limit = least - 1}); }, FailsWith("--seq-len 256 would fit"));

@@ -2,49 +2,20 @@
 
 #include <gmock/gmock.h>
 
-#include <atomic>
 #include <thread>
 
+#include "backprop/objectives/preference.h"
 #include "backprop/presets.h"
 #include "ops/cpu/backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
-#include "tests/support/pairwise_loss.h"
 #include "tests/support/wrapped_backend.h"
+#include "tests/train/step/listening_ranks.h"
 #include "train/memory_plan.h"
 #include "util/error.h"
 
 namespace lapidary::testing {
 namespace {
-
-// One of two ranks, whose other contributes nothing.
-class ListeningRanks final : public ProcessGroup {
- public:
-  RankInfo rank_info() const override { return {.rank = rank, .ranks = 2}; }
-  double timeout() const override { return 0.004; }
-  // The other rank says the same, once it has stopped saying zeros.
-  void AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
-    std::ranges::copy(own, all.begin());
-    if (++gathers > other_works_for) std::ranges::copy(own, all.subspan(own.size()).begin());
-  }
-  void Reduce(std::span<const Shard> shards) override {
-    for (const Shard& shard : shards) {
-      in_flight.push_back(shard.matrix);
-      reduced_bytes += shard.matrix.bytes();
-    }
-  }
-  void Broadcast(std::span<const Shard> /*shards*/) override {}
-  void AllReduce(const Matrix& /*matrix*/) override {}
-  void Wait() override { in_flight.clear(); }
-  void Abort() noexcept override { aborted = true; }
-
-  int rank = 0;
-  std::vector<Matrix> in_flight;
-  int64_t reduced_bytes = 0;
-  std::atomic<int> gathers = 0;
-  int other_works_for = 0;
-  bool aborted = false;
-};
 
 class SharingTest : public ::testing::Test {
  protected:
@@ -126,7 +97,7 @@ TEST_F(SharingTest, RanksNeverSplitAGroup) {
                              .seq_len = 9,
                              .micro_batch_tokens = 18,
                              .rank_info = communicators.hosts.rank_info(),
-                             .objective = std::make_shared<PairwiseLoss>()};
+                             .objective = std::make_shared<PreferenceLoss>(ObjectiveKind::kSimpo)};
     Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
     Learner learner(context, shape, communicators);
     RandomizeParameters(context, shape.config, learner.model().parameters(), Random(1));
