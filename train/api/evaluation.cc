@@ -268,6 +268,8 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   std::optional<TaskData> questions;
   std::optional<Corpus> corpus;
   if (task.kind || TaskData::HasChoices(task, task_use)) {
+    Require<UsageError>(!options.reference,
+                        "--reference is for pairs of replies or judged replies, without --task");
     questions.emplace(task, task_use);
   } else {
     Require<UsageError>(!task.has_settings(),

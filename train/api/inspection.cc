@@ -56,9 +56,8 @@ std::vector<int64_t> PercentilesOfLength(const TokenCache& tokens) {
 }
 
 InspectResult InspectData(const InspectOptions& options, const ItemSink<InspectedExample>& sink) {
-  const bool is_plain = options.data.score_prompts && !options.objective;
   const Corpus corpus(Undivided(options.data),
-                      {.replies = is_plain ? Replies::kGood : RepliesFor(options.objective)});
+                      {.replies = RepliesFor(options.objective, options.data)});
   const ModelFolders folders =
       ModelFolders::Find(options.model, ModelFiles::kWithoutWeights, options.base_model);
   TextCodec codec = TextCodec::For(corpus, folders, options.chat_template, options.add_tokens);

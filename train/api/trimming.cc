@@ -65,7 +65,8 @@ void RequireSameTokens(const Corpus& corpus, const TokenCache& before, const Tok
   Require(after.documents() == before.documents(), "it gives another number of examples");
   for (int64_t index = 0; index < before.documents(); ++index) {
     const Document document = before.document(index);
-    Require(IsIds(document.kind) || (IsJudged(document.kind) && !corpus.has_text()) ||
+    const bool may_be_ids = IsJudged(document.kind) && corpus.id_count(Split::kTrain) > 0;
+    Require(IsIds(document.kind) || may_be_ids ||
                 std::ranges::equal(document.ids, after.document(index).ids, {}, {}, old_id),
             "it splits example {} of the data into other tokens", index + 1);
   }
@@ -79,7 +80,9 @@ TrimResult TrimModel(const TrimOptions& options) {
   const ModelSource source = ModelSource::Find(options.model, {}, options.base_model);
   const RunFacts run = RunFactsOf(source);
   const Corpus corpus(WithColumnsAsTrained(run, Undivided(options.data)),
-                      {.system_prompt = run.system_prompt.value_or(""), .replies = std::nullopt});
+                      {.system_prompt = run.system_prompt.value_or(""),
+                       .replies = Replies::kJudged,
+                       .keeps_unjudged = true});
   const TextCodec codec = TextCodec::For(corpus, source, options.chat_template);
   const Tokenizer tokenizer =
       codec.tokenizer ? *codec.tokenizer : Tokenizer::Load(source.tokenizer_folder());

@@ -45,6 +45,17 @@ std::string WithEscapesRead(std::string_view text) {
   return read;
 }
 
+std::string WhatRecordsNeed(Replies replies) {
+  if (replies == Replies::kPaired) {
+    return Format(
+        R"(. This objective needs the columns "chosen" and "rejected"; replies that each have a )"
+        R"("label" are for --objective kto)");
+  }
+  return replies == Replies::kJudged ? R"(. kto needs a "label" of true or false beside each )"
+                                       R"(reply, or the columns "chosen" and "rejected")"
+                                     : "";
+}
+
 struct SplitFiles {
   std::vector<DataFile> training;
   std::vector<DataFile> validation;
@@ -98,6 +109,7 @@ Corpus::Corpus(const DataOptions& options, const DataUse& use)
       parse_special_(options.parse_special),
       score_prompts_(options.score_prompts),
       pretraining_(use.pretraining),
+      keeps_unjudged_(use.keeps_unjudged),
       system_prompt_(use.system_prompt),
       reading_(ReadingOf(options, use)),
       has_copies_in_validation_(use.splits_plainly) {
@@ -110,8 +122,9 @@ Corpus::Corpus(const DataOptions& options, const DataUse& use)
   }
   if (totals_.size.text_bytes + totals_.size.ids == 0) {
     totals_.bad.Report();
-    Fail("{} has no record to use: {}", options.paths.front().string(),
-         stats().dropped() > 0 ? stats().DescribeDropped() : "it is empty, or all was skipped");
+    Fail("{} has no record to use: {}{}", options.paths.front().string(),
+         stats().dropped() > 0 ? stats().DescribeDropped() : "it is empty, or all was skipped",
+         keeps_unjudged_ ? "" : WhatRecordsNeed(replies()));
   }
   PassProgress progress("checking the validation data");
   for (const DataFile& file : files.validation) Scan(file, {}, progress);
@@ -196,7 +209,7 @@ void Corpus::Scan(const DataFile& file, const HeldOutKeys& held_out, PassProgres
   try {
     Require(reading_.columns.label.empty() || (!is_text && file.format != DataFormat::kDocuments),
             "{} is plain text, which has no column of labels", file.path.string());
-    Require(replies() == Replies::kGood || !is_text,
+    Require(replies() == Replies::kGood || keeps_unjudged_ || !is_text,
             "{} is running text, but this objective needs records, as in JSONL or CSV",
             file.path.string());
     is_text ? ScanRunningText(source, progress) : ScanRecords(source, held_out, progress);
@@ -313,6 +326,10 @@ Record Corpus::Parse(const DataFile& file, const RawRecord& raw) const {
   columns.any_metadata =
       pretraining_ && file.format != DataFormat::kTable && file.format != DataFormat::kWorkbook;
   Record record = ParseRecord(raw, columns, file.path);
+  if (keeps_unjudged_ && record.flaw != Flaw::kNone) {
+    columns.replies = Replies::kGood;
+    record = ParseRecord(raw, columns, file.path);
+  }
   if (record.chat) AddSystemPrompt(*record.chat, system_prompt_);
   for (Record& rejected : record.rejected) {
     if (rejected.chat) AddSystemPrompt(*rejected.chat, system_prompt_);

@@ -41,6 +41,7 @@ struct DataUse {
   bool splits_plainly = false;
   std::string system_prompt;                        // For the chats that have none.
   std::optional<Replies> replies = Replies::kGood;  // If unset, as the data's shape suggests.
+  bool keeps_unjudged = false;  // Beside judged replies, other records and text are read as usual.
 };
 
 ReadingOptions ReadingOf(const DataOptions& options, const DataUse& use = {});
@@ -165,6 +166,7 @@ class Corpus {
   bool parse_special_;
   bool score_prompts_;
   bool pretraining_;
+  bool keeps_unjudged_;
   std::string system_prompt_;
   ReadingOptions reading_;
   std::vector<Source> sources_;

@@ -250,9 +250,13 @@ std::vector<Example> Dataset::Step(int64_t step, const Batching& batching) const
     if (wrapped > 0) examples.push_back(Cut(document, 0, wrapped));
   }
   if (mixed_in_.empty()) return examples;
-  const Random mixing = Random(seed).Fork("unseen tokens").Fork(step);
-  for (size_t index = 0; index < examples.size(); ++index)
-    ReplaceSomeInputs(examples[index], mixed_in_, mixing.Fork(index));
+  const Random mixing = Random(seed).Fork("unseen tokens");
+  for (size_t index = 0; index < examples.size(); ++index) {
+    // A teacher's kept rows are those of the window as it was in the first epoch.
+    ReplaceSomeInputs(examples[index], mixed_in_,
+                      batching.keeps_cuts ? mixing.Fork("window").Fork(draws[index])
+                                          : mixing.Fork(step).Fork(index));
+  }
   return examples;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <ranges>
 
+#include "util/example.h"
 #include "util/records/record.h"
 
 namespace lapidary {
@@ -53,8 +54,12 @@ CopyKeys CopyKeysOf(const Record& record) {
     keys.whole = hasher.digest();
     return keys;
   }
-  if (!record.input_ids.empty())
-    return {hasher.Add("ids").Add(std::as_bytes(std::span(record.input_ids))).digest()};
+  if (!record.input_ids.empty()) {
+    std::span<const int32_t> ids = record.input_ids;
+    if (!record.rejected.empty())
+      ids = ids.first(std::ranges::count(record.labels, kUnscored));  // Likewise, the prompt.
+    return {hasher.Add("ids").Add(std::as_bytes(ids)).digest()};
+  }
   TextKey key;
   for (std::string_view rest = record.text; !rest.empty();) {
     const std::string_view passage = WholeCharacters(rest, kPassageBytes);

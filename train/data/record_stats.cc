@@ -77,6 +77,7 @@ int64_t RecordStats::dropped() const {
 }
 
 Replies RecordStats::LikelyReplies() const {
+  if (running_texts_.count > 0) return Replies::kGood;  // Nothing else can learn from those.
   const int64_t rejected = dropped_[static_cast<size_t>(Flaw::kRejected) - 1].count;
   if (2 * with_rejected_reply_.count > kept_ + rejected) return Replies::kPaired;
   const bool is_judged =
@@ -117,8 +118,8 @@ void RecordStats::LogNotices(bool has_chats) const {
   if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
   if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
   if (ignoring_.example.starts_with("\"label\"") && has_chats) {
-    Log("if a label of 0 marks a bad reply, write it as false or name the column kto_tag; to train "
-        "on the labels, give --response-column label");
+    Log("if a label of 0 marks a bad reply, write it as false, name the column kto_tag, or "
+        "fine-tune with --objective kto; to train on the labels, give --response-column label");
   }
   if (with_unknown_keys_.count > 0) {
     Log("keys of messages that are not used, unless the chat template reads them: {}",

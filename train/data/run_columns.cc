@@ -3,11 +3,27 @@
 #include "train/data/data_files.h"
 #include "util/error.h"
 #include "util/io/json.h"
+#include "util/job.h"
 
 namespace lapidary {
 namespace {
 
-// Whether there are records, and each file's first has the columns that `reading` names.
+// Nothing if it has no records. Exporters of JSON leave out the keys of empty cells.
+std::optional<bool> HasColumns(const DataFile& file, const ReadingOptions& reading) {
+  std::optional<bool> has_columns;
+  const std::unique_ptr<RecordReader> reader = OpenRecords(file, reading);
+  while (const std::optional<RawRecord> raw = reader->Next()) {
+    ThrowIfStopped();
+    const OrderedJson record = ParseOrderedJson(raw->json, "");
+    std::vector<std::string> names;
+    for (const auto& member : record.items()) names.push_back(member.key());
+    has_columns = NamesAShape(names, reading.columns);
+    if (*has_columns || file.format != DataFormat::kJson) break;
+  }
+  return has_columns;
+}
+
+// Whether there are records, and each file has one with the columns that `reading` names.
 bool HaveColumns(const std::vector<std::filesystem::path>& paths, const ReadingOptions& reading) {
   bool has_records = false;
   try {
@@ -15,14 +31,9 @@ bool HaveColumns(const std::vector<std::filesystem::path>& paths, const ReadingO
          FindDataFiles(paths, reading, {.purpose = Purpose::kTest, .is_quiet = true})) {
       if (file.format == DataFormat::kRunningText || file.format == DataFormat::kDocuments)
         continue;
-      const std::unique_ptr<RecordReader> reader = OpenRecords(file, reading);
-      const std::optional<RawRecord> first = reader->Next();
-      if (!first) continue;
-      const OrderedJson record = ParseOrderedJson(first->json, "");
-      std::vector<std::string> names;
-      for (const auto& member : record.items()) names.push_back(member.key());
-      if (!NamesAShape(names, reading.columns)) return false;
-      has_records = true;
+      const std::optional<bool> has_columns = HasColumns(file, reading);
+      if (has_columns == false) return false;
+      has_records = has_records || has_columns.has_value();
     }
   } catch (const Error&) {
     return false;  // Whatever reads it next names the fault.

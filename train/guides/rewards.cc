@@ -80,10 +80,11 @@ MatchQuestion Rewards::QuestionOf(const Document& prompt) const {
   question.chat = corpus_.Parse(passage).chat.value();
   question.source = corpus_.file(passage.file).path.string();
   std::optional<OrderedJson> answer = TakeFirstAnswer(question.chat);
-  Require(answer.has_value(),
-          "{} has a prompt without an answer, which --reward match needs. Name the answers with "
-          "--response-column, or choose --reward pattern or json",
-          question.source);
+  if (!answer)
+    Fail(
+        "{}: the prompt {} has no answer, which --reward match needs. Name the answers with "
+        "--response-column, or choose --reward pattern or json",
+        question.source, Excerpt(Json(question.chat.messages.back().at("content"))));
   question.chat.messages.push_back(std::move(*answer));
   return question;
 }

@@ -1,5 +1,6 @@
 #include "train/run/chosen_objective.h"
 
+#include <algorithm>
 #include <array>
 
 #include "train/guides/frozen_model.h"
@@ -22,7 +23,9 @@ std::string LastingName(const std::string& model) {
 
 }  // namespace
 
-std::optional<Replies> RepliesFor(std::optional<ObjectiveKind> kind) {
+std::optional<Replies> RepliesFor(std::optional<ObjectiveKind> kind, const DataOptions& data) {
+  // A verdict or a rejected reply need not be about a reply that the user has named.
+  if (!kind && (data.score_prompts || !data.response_column.empty())) return Replies::kGood;
   if (!kind) return std::nullopt;
   if (kind == ObjectiveKind::kSft) return Replies::kGood;
   if (kind == ObjectiveKind::kGrpo) return Replies::kToSample;
@@ -32,7 +35,7 @@ std::optional<Replies> RepliesFor(std::optional<ObjectiveKind> kind) {
 std::optional<Replies> RepliesFor(const FinetuneOptions& options) {
   const bool is_plain =
       options.teacher.model || !options.data.label_column.empty() || options.data.score_prompts;
-  const std::optional<Replies> replies = RepliesFor(options.objective.kind);
+  const std::optional<Replies> replies = RepliesFor(options.objective.kind, options.data);
   Require<UsageError>(!is_plain || replies.value_or(Replies::kGood) == Replies::kGood,
                       "--teacher, --label-column and --score-prompts go only with --objective sft");
   return is_plain ? Replies::kGood : replies;
@@ -78,7 +81,10 @@ void ChosenObjective::CheckOptions() const {
   Require<UsageError>(!options_.teacher.model || options_.data.label_column.empty(),
                       "--teacher is for a model that writes text, so it excludes --label-column");
   if (kind_ == ObjectiveKind::kGrpo) {
-    ChooseRewards(given);
+    const std::vector<std::string> rewards = ChooseRewards(given);
+    Require<UsageError>(!options_.task.pattern || !options_.task.paths.empty() ||
+                            std::ssize(rewards) > std::ranges::count(rewards, "json"),
+                        "--pattern is for --reward match or pattern, and for --task-data");
   } else if (kind_ != ObjectiveKind::kSft) {
     const PreferenceLoss checks_beta(kind_, given.beta);
   }

@@ -11,7 +11,7 @@
 namespace lapidary {
 
 // How the data is read for an objective. If none is named, the data decides.
-std::optional<Replies> RepliesFor(std::optional<ObjectiveKind> kind);
+std::optional<Replies> RepliesFor(std::optional<ObjectiveKind> kind, const DataOptions& data);
 std::optional<Replies> RepliesFor(const FinetuneOptions& options);
 
 // What a fine-tune learns from, as its options and its data decide. Its methods are called in the

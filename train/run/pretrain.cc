@@ -287,6 +287,8 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& given
   UnseenTokens unseen;
   communicators.hosts.RunWithHeartbeat(
       [&] { unseen = FindUnseenTokens(run.train_tokens(), tokenizer); });
+  if (const std::optional<ModelSource>& source = teacher.source())  // It reads them too.
+    std::erase_if(unseen.text_ids, [&](int32_t id) { return id >= source->config.vocab_size; });
   if (tokenizer && !resumed) files[kUnseenAddedIdsKey] = unseen.added_ids;
   // A run that began without meeting unseen tokens goes on without, and bars them instead.
   const bool meets_unseen = files.contains(kUnseenAddedIdsKey);

@@ -97,7 +97,7 @@ class ChatRecordReader {
     record.has_rejected_reply = fields_.IsFilled(Use::kRejected);
     const bool has_prompt = fields_.Has(Use::kMessages) || fields_.IsFilled(Use::kPrompt) ||
                             fields_.IsFilled(Use::kInput) || reply_use_ == Use::kReply;
-    ParseSpelledMessages(has_prompt);
+    ParseSpelledMessages(has_prompt, record.replies);
     if (!has_prompt && !HoldsMessagesIn(reply_use_)) {
       ReadPlainText(record);
       return;
@@ -111,7 +111,7 @@ class ChatRecordReader {
     if (fields_.Has(reply_use_)) ReadReply();
     AddSystemMessage();
     AddArguments();
-    record.verdict = FindVerdict();
+    record.verdict = FindVerdict(record.replies);
     const bool is_left_out = record.verdict == false && record.replies != Replies::kJudged;
     record.flaw = is_left_out ? Flaw::kRejected : FindFlaw(chat_);
     record.unknown_keys = reader_.UnknownKeys();
@@ -138,13 +138,16 @@ class ChatRecordReader {
   bool HoldsMessagesIn(Use use) { return fields_.Has(use) && HoldsMessages(*fields_.Find(use)); }
 
   // A table spells its lists as JSON. But a prompt may ask about a chat, and a reply may write one,
-  // so a plain pair is taken for messages only if both are.
-  void ParseSpelledMessages(bool has_prompt) {
+  // so a plain pair to imitate is taken for messages only if both are.
+  void ParseSpelledMessages(bool has_prompt, Replies replies) {
     OrderedJson* const reply = fields_.Find(reply_use_);
     OrderedJson* const prompt = fields_.Find(Use::kPrompt);
-    if (reply == nullptr || !reply->is_string()) return;
-    OrderedJson parsed_prompt = prompt != nullptr ? ParseIfStructured(*prompt) : OrderedJson();
+    const OrderedJson parsed_prompt =
+        prompt != nullptr ? ParseIfStructured(*prompt) : OrderedJson();
     const bool is_prompt_spelled = HoldsMessages(parsed_prompt);
+    if (is_prompt_spelled && (reply_use_ == Use::kChosen || replies != Replies::kGood))
+      *prompt = parsed_prompt;
+    if (reply == nullptr || !reply->is_string()) return;
     if (!is_prompt_spelled && reply_use_ == Use::kReply) return;
     OrderedJson parsed_reply = ParseIfStructured(*reply);
     if (!has_prompt && parsed_reply.is_null()) {
@@ -152,7 +155,7 @@ class ChatRecordReader {
     }
     if (!HoldsMessages(parsed_reply)) return;
     *reply = std::move(parsed_reply);
-    if (is_prompt_spelled) *prompt = std::move(parsed_prompt);
+    if (is_prompt_spelled) *prompt = parsed_prompt;
   }
 
   void ReadPlainText(Record& record) {
@@ -249,11 +252,15 @@ class ChatRecordReader {
     if (arguments.empty()) arguments = nullptr;
   }
 
-  // Where the reply itself is "False", the label is a copy of that category.
-  std::optional<bool> FindVerdict() {
+  // Where the reply itself is "False", the label is a copy of that category, unless the data is
+  // known to be judged. Beside a prompt to sample replies to, it is for the rewards to read.
+  std::optional<bool> FindVerdict(Replies replies) {
     const OrderedJson* const verdict = fields_.Find(Use::kVerdict);
     if (verdict == nullptr || messages().empty()) return std::nullopt;
-    return *verdict != false || !ReadTruth(messages().back().at("content")).value_or(true);
+    const OrderedJson& last = messages().back();
+    if (replies == Replies::kToSample && !HasRole(last, "assistant")) return std::nullopt;
+    return *verdict != false ||
+           (replies != Replies::kJudged && !ReadTruth(last.at("content")).value_or(true));
   }
 
   Fields& fields_;

@@ -107,7 +107,8 @@ class Recogniser {
 
  private:
   void ChooseByNames() {
-    if (IsFilled(Use::kChosenIds) && Has(Use::kPromptIds)) {
+    if (Has(Use::kChosenIds) && Has(Use::kPromptIds) &&
+        (IsFilled(Use::kChosenIds) || IsFilled(Use::kPromptIds))) {
       Keep({Use::kPromptIds, Use::kChosenIds, Use::kRejectedIds});
       Replace(Use::kIgnored, Use::kMetadata);
       return;
@@ -167,7 +168,12 @@ class Recogniser {
       Assign(options_->prompt, Use::kPrompt, "prompt_column");
     }
     if (!options_->response.empty()) Assign(options_->response, Use::kReply, "response_column");
-    for (const Use use : {Use::kInput, Use::kText, Use::kMessages}) {
+    // As for predict, messages come before a prompt, which is then only a copy of the first.
+    if (options_->prompt.empty() && HasMessagesToAnswer()) {
+      Keep({Use::kMessages, Use::kReply}, kChatExtras);
+      return;
+    }
+    for (const Use use : {Use::kInput, Use::kText}) {
       if (!Has(Use::kPrompt) && options_->prompt.empty()) Replace(use, Use::kPrompt);
     }
     if (!Has(Use::kPrompt)) Refuse("it is unclear which column is the prompt");
@@ -177,6 +183,15 @@ class Recogniser {
     }
     if (!HasReplyIfNeeded()) Refuse("it is unclear which column is the reply");
     KeepPair(Use::kReply);
+  }
+
+  bool HasMessagesToAnswer() const {
+    const bool has_other_prompt = Has(Use::kPrompt) || Has(Use::kInput) || Has(Use::kText);
+    for (size_t index = 0; index < uses_.size(); ++index) {
+      const bool is_list = columns_[index].is_structured && !columns_[index].is_empty;
+      if (uses_[index] == Use::kMessages && (is_list || !has_other_prompt)) return true;
+    }
+    return false;
   }
 
   bool HasReplyIfNeeded() const { return Has(Use::kReply) || !options_->needs_reply; }

@@ -135,8 +135,11 @@ bool IsBarePrompt(Fields& fields, const ColumnOptions& options) {
   constexpr std::array kChatUses = {
       Use::kInput,  Use::kContext, Use::kChoices, Use::kReply,     Use::kChosen,
       Use::kSystem, Use::kHistory, Use::kTools,   Use::kArguments, Use::kThinkingSwitch};
-  return is_neutral && !HoldsMessages(*fields.Find(Use::kPrompt)) &&
-         std::ranges::none_of(kChatUses, [&](Use use) { return fields.Has(use); });
+  if (!is_neutral || std::ranges::any_of(kChatUses, [&](Use use) { return fields.Has(use); }))
+    return false;
+  const OrderedJson& prompt = *fields.Find(Use::kPrompt);
+  return !HoldsMessages(prompt) &&
+         (options.replies != Replies::kToSample || !HoldsMessages(ParseIfStructured(prompt)));
 }
 
 std::string TextOf(const Record& record) {
@@ -183,6 +186,7 @@ void AddRejected(Record rejected, Record& record) {
       record.text == rejected.text && record.input_ids == rejected.input_ids &&
       (!record.chat || !rejected.chat || record.chat->messages == rejected.chat->messages);
   record.flaw = rejected.flaw;
+  record.verdict = rejected.verdict = std::nullopt;  // The pair says which is the good one.
   if (record.chat.has_value() != rejected.chat.has_value()) {
     record.flaw = Flaw::kNoReply;
   } else if (are_equal) {
