@@ -336,6 +336,8 @@ TEST_F(ClassifierTest, ATokenizerMayAppendOnlyPadding) {
   for (const Words& command : {Words{"eval"}, Words{"predict", "--out", "out.csv"}})
     EXPECT_THAT(Run(command + Words{"--model", "run", "--data", "train.csv"}).err,
                 HasSubstr(R"(puts "<|endoftext|>" after each text)"));
+  EXPECT_THAT(Run(Tuning("again", "run")).err, HasSubstr(R"(puts "<|endoftext|>" after each)"));
+  EXPECT_FALSE(fs::exists(folder_ / "again"));
 }
 
 TEST_F(ClassifierTest, ALoadedTokenizerIsNotLoadedAgain) {

@@ -6,6 +6,7 @@
 #include "compression/convert.h"
 #include "tests/support/models.h"
 #include "tests/train/cli/program.h"
+#include "tests/train/guided_data.h"
 #include "tests/train/overfitting_data.h"
 #include "train/run/checkpoint.h"
 #include "train/run/trainer.h"
@@ -402,6 +403,36 @@ TEST_F(RanksSlowTest, ALauncherThatMpiDoesNotReachIsRefused) {
                                Train("run")));
   EXPECT_EQ(exit.status, 1);
   EXPECT_THAT(exit.err, HasSubstr("8 processes were started, but MPI reaches 1"));
+}
+
+// Each epoch ends with a step of one record, in which a rank has nothing to do.
+TEST_F(RanksSlowTest, TeachersPreferencesAndRewardsAgreeOverSeveralEpochs) {
+  WriteByteModel(folder_ / "base");
+  WriteByteModel(folder_ / "teacher", 2);
+  folder_.Write("pairs.jsonl", PairRecords(5));
+  folder_.Write("judged.jsonl", JudgedRecords(5));
+  folder_.Write("held.jsonl", PairRecords(1, 5));
+  const Words tuning = {"finetune", "--model", "base", "--val-data", "held.jsonl", "--data"};
+  const std::map<std::string, Words> commands = {
+      {"dpo", tuning + Words{"pairs.jsonl", "--lora-rank", "2"}},
+      {"orpo", tuning + Words{"pairs.jsonl", "--objective", "orpo"}},
+      {"simpo", tuning + Words{"pairs.jsonl", "--objective", "simpo"}},
+      {"kto", tuning + Words{"judged.jsonl"}},
+      {"grpo", tuning + Words{"pairs.jsonl", "--objective", "grpo", "--reward", "pattern",
+                              "--pattern", "[a-z]", "--reply-tokens", "3", "--beta", "0.1"}},
+      {"tuned", tuning + Words{"pairs.jsonl", "--teacher", "teacher"}},
+      {"new", Words{"train", "--data", folder_.Write("short.txt", MadeUpText(3)), "--seq-len", "16",
+                    "--arch", FixtureFolder("gemma2"), "--teacher", "teacher"}}};
+  for (const auto& [name, start] : commands) {
+    SCOPED_TRACE(name);
+    const Words command = start + Words{"--dtype", "fp32",  "--batch-size", "2", "--steps", "8",
+                                        "--lr",    "0.002", "--threads",    "1", "--out"};
+    const Json alone = RunForJson(command + Words{name + "-1", "--device", "cpu"});
+    const Json together = FinishOn(2, command + Words{name + "-2"});
+    ExpectSameLosses(name + "-2", name + "-1");
+    const char* figure = name == "grpo" ? "val_reward" : "val_loss";
+    EXPECT_NEAR(together.at(figure), alone.at(figure), 1e-4);
+  }
 }
 
 TEST_F(RanksSlowTest, BenchReportsOnce) {
