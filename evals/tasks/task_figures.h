@@ -81,7 +81,7 @@ struct TaskFigures : Accuracy {
 };
 
 // 1 for a right answer. A wrong one earns up to a half, by the share that is right of its fields,
-// of the choice of tools, and of being valid JSON.
+// of the choice of tools, and of being valid JSON, or by the share of a text that the answer takes.
 double Credit(const Json& prediction);
 
 // There must be a prediction. A mistake is the worse the surer the model was of it, or the greater
