@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "util/chat/chat_passages.h"
@@ -33,6 +34,32 @@ std::vector<ByteRange> PlainRanges(const ChatInput& input, const Text& text) {
     }
   }
   return ranges;
+}
+
+// Spells out each of `tags` that has a part in the record's text. Returns how many there were.
+int64_t KeepAsText(std::span<const int32_t> tags, std::span<const ByteRange> plain,
+                   const Tokenizer& tokenizer, Encoding& tokens) {
+  if (tags.empty()) return 0;
+  int64_t count = 0;
+  Encoding kept;
+  for (size_t index = 0; index < tokens.ids.size(); ++index) {
+    const int32_t id = tokens.ids[index];
+    const ByteRange range = tokens.ranges[index];
+    const auto next = std::ranges::upper_bound(plain, range.begin, {}, &ByteRange::end);
+    if (std::ranges::count(tags, id) > 0 && next != plain.end() && next->begin < range.end) {
+      ++count;
+      const std::string tag = tokenizer.Spelling(id);
+      for (const std::string& part : {tag.substr(0, 1), tag.substr(1)}) {
+        const auto ids = tokenizer.Encode(part, /*parse_special=*/false, /*continues=*/true);
+        kept.ids.insert(kept.ids.end(), ids.begin(), ids.end());
+      }
+    } else {
+      kept.ids.push_back(id);
+    }
+    kept.ranges.resize(kept.ids.size(), range);
+  }
+  tokens = std::move(kept);
+  return count;
 }
 
 std::vector<int64_t> ScoredReplies(const ChatInput& input, const ChatEncoding& options) {
@@ -111,6 +138,12 @@ class ChatFormat::Model {
   const ChatStyle& usual() const { return *usual_; }
   const ChatStyle& with_tools() const { return tool_use_ ? *tool_use_ : *usual_; }
 
+  const CallMarks* call_marks() const {
+    if (!with_tools().has_frame()) return nullptr;
+    const std::optional<CallMarks>& marks = with_tools().frame().call_marks;
+    return marks ? &*marks : nullptr;
+  }
+
   Style StyleFor(const Chat& chat) const {
     constexpr size_t kMostStyles = 256;
     const bool uses_tools = tool_use_ && !chat.tools.is_null();
@@ -134,6 +167,10 @@ class ChatFormat::Model {
       *control_strings += tokenizer_.CountControlStrings(text.view().substr(begin, end - begin));
     }
     Encoding tokens = tokenizer_.EncodeExcept(text.view(), plain);
+    if (const CallMarks* const marks = call_marks()) {
+      const int64_t kept = KeepAsText(marks->unguarded, plain, tokenizer_, tokens);
+      if (control_strings != nullptr) *control_strings += kept;
+    }
     StartWithOneBos(tokens);
     return tokens;
   }
@@ -258,13 +295,30 @@ std::vector<int32_t> ChatFormat::stop_ids() const {
   return ids;
 }
 
+std::vector<int32_t> ChatFormat::shown_ids() const {
+  const CallMarks* const marks = model_->call_marks();
+  std::vector<int32_t> ids = marks != nullptr ? marks->ids() : std::vector<int32_t>();
+  const ReasoningHabits habits = reasoning();
+  const Tokenizer& tokenizer = model_->tokenizer();
+  for (const int32_t id : tokenizer.Encode(habits.open + habits.close, /*parse_special=*/true)) {
+    if (tokenizer.IsControl(id)) ids.push_back(id);
+  }
+  return ids;
+}
+
+std::optional<CallMarks> ChatFormat::call_marks() const {
+  const CallMarks* const marks = model_->call_marks();
+  return marks != nullptr ? std::optional(*marks) : std::nullopt;
+}
+
 ReasoningHabits ChatFormat::reasoning() const {
   const ReplyFrame& frame = model_->usual().frame();
-  return {.is_expected =
-              frame.forms.reasoning.key != nullptr || Mentions(kThinkOpen) || Mentions(kThinkClose),
+  const bool has_own_tags = frame.has_own_tags();
+  return {.is_expected = has_own_tags || frame.forms.reasoning.key != nullptr ||
+                         Mentions(kThinkOpen) || Mentions(kThinkClose),
           .is_allowed = frame.prompt_allows_reasoning,
-          .open = frame.reasoning_open,
-          .close = frame.reasoning_close};
+          .open = std::string(has_own_tags ? Trimmed(frame.block_start) : ""),
+          .close = std::string(has_own_tags ? Trimmed(frame.block_end) : "")};
 }
 
 uint64_t ChatFormat::fingerprint() const {

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "util/chat/call_marks.h"
 #include "util/example.h"
 #include "util/tokenizer/tokenizer.h"
 
@@ -73,6 +75,10 @@ class ChatFormat {
   int32_t terminator_id() const;
   // That one first, and any other that ends a call of a tool.
   std::vector<int32_t> stop_ids() const;
+  // The tokens without which a reply cannot be read, even if they are control tokens: the call
+  // marks, and the template's own tags around reasoning.
+  std::vector<int32_t> shown_ids() const;
+  std::optional<CallMarks> call_marks() const;
   ReasoningHabits reasoning() const;
   // With equal tokenizers, formats with equal fingerprints give equal examples.
   uint64_t fingerprint() const;

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "util/chat/chat_tools.h"
 #include "util/chat/reasoning.h"
 #include "util/format.h"
 
@@ -46,6 +47,53 @@ void ChooseCallForm(const ChatRenderer& renderer, std::string_view terminator,
       forms = tried;
     }
   }
+}
+
+bool ShowsMarker(const ChatRenderer& renderer, const MessageForms& forms, OrderedJson messages) {
+  const auto probe = renderer.TryProbe(std::move(messages), false, &forms);
+  return probe && Count(probe->text.view(), kMarker) > 0;
+}
+
+bool NeedsObjectOfArguments(const ChatRenderer& renderer, const MessageForms& forms) {
+  const auto shows = [&](OrderedJson arguments) {
+    OrderedJson messages = ProbeMessages({"user", "call"});
+    messages[1]["tool_calls"][0]["function"]["arguments"] = std::move(arguments);
+    return ShowsMarker(renderer, forms, std::move(messages));
+  };
+  return shows({{"x", kMarker}}) && !shows(OrderedJson::array({kMarker}));
+}
+
+void FindToolForm(const ChatRenderer& renderer, MessageForms& forms) {
+  const auto shows = [&](const char* name, bool in_schema) {
+    OrderedJson parameters;
+    parameters[name] = {{"type", "string"}, {"description", kMarker}};
+    if (in_schema) parameters = ArgumentsSchema({{"parameters", {{"properties", parameters}}}});
+    const OrderedJson tool = {
+        {"type", "function"},
+        {"function", {{"name", "f"}, {"description", "F"}, {"parameters", parameters}}}};
+    return ShowsMarker(renderer.WithTools(OrderedJson::array({tool})), {}, ProbeMessages({"user"}));
+  };
+  if (!shows("x", true)) return;
+  forms.parameters_need_schema = !shows("x", false);
+  for (const char* keyword : {"description", "type", "properties", "required", "nullable"}) {
+    if (!shows(keyword, true)) forms.lost_parameters.emplace_back(keyword);
+  }
+}
+
+void FindResultForm(const ChatRenderer& renderer, MessageForms& forms) {
+  const auto shows = [&](size_t message, const char* key, OrderedJson value) {
+    OrderedJson messages = ProbeMessages({"user", "call", "tool"});
+    messages[message][key] = std::move(value);
+    return ShowsMarker(renderer, forms, std::move(messages));
+  };
+  if (!shows(2, "content", kMarker)) {
+    forms.results_need_names = true;
+    forms.results_need_names = shows(2, "content", kMarker);
+  }
+  const OrderedJson object = {{"key", kMarker}};
+  const OrderedJson wrapped = {{"name", "f"}, {"response", object}};
+  forms.calls_hold_results = shows(1, kHeldResultsKey, OrderedJson::array({wrapped}));
+  forms.results_are_wrapped = !shows(2, "content", object) && shows(2, "content", wrapped);
 }
 
 ReasoningPlace FindReasoningPlace(const ChatRenderer& renderer, MessageForms forms,
@@ -95,6 +143,9 @@ int64_t MarkLeaves(OrderedJson& value) {
 MessageForms FindMessageForms(const ChatRenderer& renderer, std::string_view terminator) {
   MessageForms forms;
   ChooseCallForm(renderer, terminator, forms);
+  forms.arguments_are_objects = NeedsObjectOfArguments(renderer, forms);
+  FindToolForm(renderer, forms);
+  FindResultForm(renderer, forms);
   forms.reasoning = FindReasoningPlace(renderer, forms, "assistant");
   forms.reasoning_with_calls = FindReasoningPlace(renderer, forms, "call");
   return forms;

@@ -4,7 +4,8 @@
 
 #include "util/chat/chat_renderer.h"
 
-// Finds out, by rendering small chats, in which form a template takes reasoning, calls and results.
+// Finds out, by rendering small chats, in which form a template takes reasoning, tools, calls and
+// results.
 namespace lapidary {
 
 // All but `takes_result`. `terminator` ends a plain reply, and is empty if the template writes

@@ -22,6 +22,10 @@ std::string_view CommonStart(std::string_view first, std::string_view second) {
   return {first.begin(), std::ranges::mismatch(first, second).in1};
 }
 
+bool EndsInTag(std::string_view text, std::string_view tag) {
+  return !Trimmed(tag).empty() && TrimmedEnd(text).ends_with(Trimmed(tag));
+}
+
 struct Token {
   int32_t id;
   std::string text;
@@ -40,6 +44,8 @@ class FrameFinder {
   ReplyFrame Find() && {
     FindTerminator();
     frame_.forms = FindMessageForms(renderer_, terminator());
+    frame_.call_marks = FindCallMarks(renderer_, frame_.forms, tokenizer_);
+    frame_.thinking_is_off = IsThinkingOff();
     // The last reply may open as the generation prompt does, with a thinking block, and others not.
     frame_.reply_header = FindOpening(continued_);
     frame_.marks.openings = {FindOpening(exchange_), frame_.reply_header, FindToolClosing()};
@@ -128,31 +134,63 @@ class FrameFinder {
     return std::string(closing < lead.size() ? lead.substr(closing) : lead);
   }
 
+  // Where the reply goes on in the same turn, what comes before the result's closing mark may
+  // depend on the result, as a quote does.
   std::string FindToolClosing() const {
-    const auto probe =
-        renderer_.TryProbe(ProbeMessages({"user", "call", "tool"}), true, &frame_.forms);
-    return probe ? std::string(probe->Ending()) : "";
+    const OrderedJson messages = ProbeMessages({"user", "call", "tool"});
+    const auto prompted = renderer_.TryProbe(messages, true, &frame_.forms);
+    if (!prompted) return "";
+    const std::string_view closing = prompted->Ending();
+    const auto unprompted = renderer_.TryProbe(messages, false, &frame_.forms);
+    if (!frame_.call_marks || !unprompted) return std::string(closing);
+    const std::vector<Token> tokens = Tokenize(unprompted->Ending());
+    const size_t mark = tokens.empty() ? 0 : closing.find(tokens.back().text);
+    return std::string(mark == std::string_view::npos ? closing : closing.substr(mark));
   }
 
-  std::optional<ChatProbe> ProbeReasoning() const {
-    OrderedJson messages = ProbeMessages({"user", "assistant"});
+  std::optional<ChatProbe> ProbeReasoning(std::string_view role = "assistant") const {
+    OrderedJson messages = ProbeMessages({"user", role});
     messages[1][kReasoningKeys[0]] = "Thought";
     std::optional<ChatProbe> probe = renderer_.TryProbe(std::move(messages), false, &frame_.forms);
     if (probe && probe->Find(Kind::kReasoning, 1) == nullptr) probe.reset();
     return probe;
   }
 
+  // The tags are what reasoning adds to a reply. Some templates write them only beside a call.
   void FindReasoningTags() {
-    const std::optional<ChatProbe> probe = ProbeReasoning();
+    MessageForms& forms = frame_.forms;
+    const bool needs_call =
+        forms.reasoning.key == nullptr && forms.reasoning_with_calls.key != nullptr;
+    const std::optional<ChatProbe> probe = ProbeReasoning(needs_call ? "call" : "assistant");
     if (!probe) return;
     const std::string_view lead = probe->LeadUpTo(Kind::kReasoning, 1);
-    const std::string_view with_thought = probe->LeadUpTo(Kind::kContent, 1);
-    const size_t thought_end = probe->text.size() - probe->After(0).size();
-    const size_t close_begin = probe->Find(Kind::kReasoning, 1)->end - thought_end;
-    const std::string_view close = with_thought.substr(std::min(close_begin, with_thought.size()));
-    if (Contains(close, kThinkClose)) return;
-    frame_.reasoning_open = Trimmed(lead.substr(CommonStart(lead, continued_.After(0)).size()));
-    frame_.reasoning_close = Trimmed(close);
+    const size_t header = CommonStart(lead, continued_.After(0)).size();
+    const size_t close_begin = probe->Find(Kind::kReasoning, 1)->end;
+    size_t close_end = probe->text.size() - probe->After(0).size();
+    if (needs_call) {
+      const auto plain = renderer_.TryProbe(ProbeMessages({"user", "call"}), false, &forms);
+      if (!plain || plain->After(0).size() < header) return;
+      const std::string_view call = plain->After(0).substr(header);
+      if (probe->text.view().ends_with(call)) close_end = probe->text.size() - call.size();
+    } else {
+      close_end += probe->LeadUpTo(Kind::kContent, 1).size();
+    }
+    const std::string_view close =
+        probe->text.view().substr(close_begin, std::max(close_end, close_begin) - close_begin);
+    if (Contains(close, kThinkClose) || Trimmed(close).empty()) return;
+    frame_.block_start = lead.substr(header);
+    frame_.block_end = close;
+    // <think> means nothing to this model.
+    forms.reasoning.is_inline = forms.reasoning_with_calls.is_inline = false;
+  }
+
+  bool IsThinkingOff() const {
+    const auto keeps_prompt = [&](bool is_on) {
+      const auto probe =
+          renderer_.WithArgument(kThinkingArgument, is_on).TryProbe(ProbeMessages({"user"}), true);
+      return !probe || probe->text.view() == prompted_.text.view();
+    };
+    return !keeps_prompt(true) && keeps_prompt(false);
   }
 
   bool AddLead(std::string_view lead) {
@@ -164,11 +202,8 @@ class FrameFinder {
   void FindLeads() {
     const std::string_view prompt = prompted_.After(0);
     const std::string_view lead = exchange_.LeadUpTo(Kind::kContent, 1);
-    const auto ends_in = [&](std::string_view tag) {
-      return !tag.empty() && TrimmedEnd(prompt).ends_with(tag);
-    };
-    const bool is_closed = ends_in(kThinkClose) || ends_in(frame_.reasoning_close);
-    if (!AddLead(lead) && prompt.starts_with(lead) && (is_closed || ends_in(kThinkOpen))) {
+    const bool is_closed = frame_.EndsClosed(prompt);
+    if (!AddLead(lead) && prompt.starts_with(lead) && (is_closed || frame_.EndsOpen(prompt))) {
       frame_.prompt_tail = prompt.substr(lead.size());
       frame_.leads.push_back({.text = std::string(lead), .scored = 0});
       // The prompt has the block's start, which the content must not repeat.
@@ -176,7 +211,7 @@ class FrameFinder {
     }
     const std::optional<ChatProbe> reasoned = ProbeReasoning();
     const bool follows = !reasoned || AddLead(reasoned->LeadUpTo(Kind::kReasoning, 1));
-    frame_.prompt_allows_reasoning = follows && !is_closed;
+    frame_.prompt_allows_reasoning = follows && !is_closed && !frame_.thinking_is_off;
   }
 
   std::string WithoutStart(std::string_view text) const {
@@ -217,6 +252,9 @@ class FrameFinder {
 };
 
 }  // namespace
+
+bool ReplyFrame::EndsOpen(std::string_view text) const { return EndsInTag(text, block_start); }
+bool ReplyFrame::EndsClosed(std::string_view text) const { return EndsInTag(text, block_end); }
 
 ReplyFrame FindReplyFrame(const ChatRenderer& renderer, const Tokenizer& tokenizer) {
   return FrameFinder(renderer, tokenizer).Find();

@@ -6,8 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "util/chat/call_marks.h"
 #include "util/chat/chat_labels.h"
 #include "util/chat/chat_renderer.h"
+#include "util/chat/reasoning.h"
 
 namespace lapidary {
 
@@ -21,6 +23,7 @@ struct ReplyFrame {
 
   ReplyMarks marks;
   MessageForms forms;
+  std::optional<CallMarks> call_marks;
   // The first ends a plain reply. If the template writes none, it is EOS, for us to add.
   std::vector<int32_t> terminator_ids;
   std::vector<Lead> leads;  // The usual ones, which spare a rendering of the prompt.
@@ -29,9 +32,10 @@ struct ReplyFrame {
   // a block of reasoning, or an empty one.
   std::string prompt_tail;
   bool prompt_allows_reasoning = false;
-  // Around reasoning, where the template has other tags than <think>.
-  std::string reasoning_open;
-  std::string reasoning_close;
+  bool thinking_is_off = false;  // The template has a switch for it, which changes the prompt.
+  // Around reasoning, with their line breaks.
+  std::string block_start{kBlockStart};
+  std::string block_end{kBlockEnd};
 
   // For telling that a text has been rendered.
   std::vector<std::string> chat_starts;
@@ -39,6 +43,10 @@ struct ReplyFrame {
   std::string reply_header;
 
   bool writes_terminator() const { return !marks.terminators.empty(); }
+  bool has_own_tags() const { return block_end != kBlockEnd; }
+  // Whether the text ends in the tag that opens reasoning, or in the one that closes it.
+  bool EndsOpen(std::string_view text) const;
+  bool EndsClosed(std::string_view text) const;
 };
 
 // Throws if the template cannot render a plain exchange, or nothing could end a reply.

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <map>
+#include <optional>
 
+#include "util/chat/chat_tools.h"
 #include "util/chat/reasoning.h"
 #include "util/error.h"
 #include "util/io/json.h"
@@ -37,12 +40,17 @@ class ChatReader {
   ChatInput Read(const Chat& chat) {
     Require(chat.messages.is_array() && !chat.messages.empty(), "the chat has no messages");
     Require(chat.tools.is_null() || chat.tools.is_array(), "\"tools\" is not a list");
-    input_.tools = ReadEach(chat.tools, Kind::kTool);
+    input_.tools = ReadToolList(chat.tools);
+    if (forms_ != nullptr &&
+        (forms_->results_need_names || forms_->calls_hold_results || forms_->results_are_wrapped)) {
+      result_names_ = NameResults(chat.messages);
+    }
     if (chat.arguments.is_object())
       input_.arguments = Convert(chat.arguments, NewPart(Kind::kOther));
     input_.turns.reserve(chat.messages.size());
     input_.parts.reserve(input_.parts.size() + 3 * chat.messages.size());
     input_.messages = List(chat.messages, [&](const auto& item) { return ReadMessage(item); });
+    for (auto& [caller, results] : held_results_) HoldResults(caller, std::move(results));
     return std::move(input_);
   }
 
@@ -99,9 +107,14 @@ class ChatReader {
     return Convert(json, NewPart(kind, SaysSomething(json)));
   }
 
-  Value ReadEach(const OrderedJson& json, Kind kind) {
-    if (!json.is_array()) return ReadWhole(json, kind);
-    return List(json, [&](const auto& item) { return ReadWhole(item, kind); });
+  Value ReadToolList(const OrderedJson& tools) {
+    if (!tools.is_array()) return ReadWhole(tools, Kind::kTool);
+    const bool is_fitted =
+        forms_ != nullptr && (forms_->parameters_need_schema || !forms_->lost_parameters.empty());
+    return List(tools, [&](const OrderedJson& tool) {
+      return is_fitted ? ReadWhole(FitTool(tool, *forms_), Kind::kTool)
+                       : ReadWhole(tool, Kind::kTool);
+    });
   }
 
   Value ReadContentPart(const OrderedJson& part) {
@@ -121,19 +134,40 @@ class ChatReader {
     EraseNulls(fitted["function"]);
     EraseNulls(fitted);
     const auto arguments = fitted["function"].find("arguments");
-    if (forms_->arguments_are_strings && arguments != fitted["function"].end() &&
-        !arguments->is_string()) {
-      *arguments = SpacedJson(*arguments);
+    if (arguments != fitted["function"].end()) {
+      if (forms_->arguments_are_strings && !arguments->is_string())
+        *arguments = SpacedJson(*arguments);
+      Require(!forms_->arguments_are_objects || arguments->is_object(),
+              R"(a call in message {} has "arguments" of type {}, but the chat template needs an )"
+              "object that names them",
+              input_.size(), arguments->type_name());
     }
     return ReadWhole(fitted, Kind::kToolCall);
   }
 
-  Value ReadContent(const OrderedJson& content, const std::string& role) {
-    if (role == "tool" && content.is_structured() && forms_ != nullptr && forms_->takes_result &&
-        !forms_->takes_result(content)) {
-      return ReadWhole(SpacedJson(content), Kind::kContent);
+  // Of the message that is being read.
+  const OrderedJson& ResultName() const {
+    const OrderedJson& name = result_names_[input_.size() - 1];
+    Require(name.is_string(),
+            R"(message {} is a tool's result, and the chat template needs to know of which tool; )"
+            R"(give it a "name", or the "tool_call_id" of its call)",
+            input_.size());
+    return name;
+  }
+
+  Value ReadResult(const OrderedJson& result) {
+    if (!result.is_structured() || forms_ == nullptr || forms_->calls_hold_results ||
+        !forms_->takes_result || forms_->takes_result(result)) {
+      return ReadWhole(result, Kind::kContent);
     }
-    if (!content.is_array() || role == "tool") return ReadWhole(content, Kind::kContent);
+    if (forms_->results_are_wrapped && result.is_object())
+      return ReadWhole({{"name", ResultName()}, {"response", result}}, Kind::kContent);
+    return ReadWhole(SpacedJson(result), Kind::kContent);
+  }
+
+  Value ReadContent(const OrderedJson& content, const std::string& role) {
+    if (role == "tool") return ReadResult(content);
+    if (!content.is_array()) return ReadWhole(content, Kind::kContent);
     return List(content, [&](const auto& part) { return ReadContentPart(part); });
   }
 
@@ -193,6 +227,26 @@ class ChatReader {
     }
   }
 
+  void FitResult(const OrderedJson& message, const Value& dict, Origin origin) {
+    const Value name_key = Value::String("name");
+    if (forms_->results_need_names && !MemberOf(message, "name").is_string())
+      dict.Set(name_key, Convert(ResultName(), origin));
+    const Value* const content = dict.Find("content");
+    if (!forms_->calls_hold_results || !caller_ || content == nullptr) return;
+    held_results_[*caller_].push_back(Value::Mapping({name_key, Value::String("response")},
+                                                     {Convert(ResultName(), origin), *content}));
+  }
+
+  // Such a template takes the message's words for the answer to the results, and would end the turn
+  // after them. So they stand only where the call is the newest message.
+  void HoldResults(int64_t caller, std::vector<Value> results) {
+    const Value& plain = input_.messages.items()[caller];
+    const Value answered = Value::Mapping(plain.keys(), plain.items());
+    answered.Set(Value::String("content"), Value::String(""));
+    answered.Set(Value::String(kHeldResultsKey), Value::Sequence(std::move(results)));
+    input_.turns[caller].answered = answered;
+  }
+
   Value ReadMessage(const OrderedJson& message) {
     Require(message.contains("role") && message["role"].is_string(), "message {} has no role",
             input_.turns.size() + 1);
@@ -216,12 +270,17 @@ class ChatReader {
       return value;
     });
     if (forms_ != nullptr && role == "assistant") FitReply(message, dict, turn);
+    if (forms_ != nullptr && role == "tool") FitResult(message, dict, other);
+    if (role != "tool") caller_ = turn.calls > 0 ? std::optional(input_.size() - 1) : std::nullopt;
     turn.end_part = input_.parts.size();
     return dict;
   }
 
   const MessageForms* forms_;
   ChatInput input_;
+  std::vector<OrderedJson> result_names_;  // By message, if the template needs them.
+  std::optional<int64_t> caller_;          // The message whose calls the next result would answer.
+  std::map<int64_t, std::vector<Value>> held_results_;  // By caller.
 };
 
 }  // namespace

@@ -34,7 +34,9 @@ struct ChatTurn {
   size_t calls = 0;
   bool has_reasoning = false;
   jinja::Text loose_reasoning;  // What the template has no place for, not even in the content.
-  size_t first_part = 0;        // Its parts are consecutive.
+  // The message with its calls' results in it, if the template takes them so.
+  jinja::Value answered;
+  size_t first_part = 0;  // Its parts are consecutive.
   size_t end_part = 0;
 };
 
@@ -58,12 +60,20 @@ struct ReasoningPlace {
   bool is_inline = true;      // A block at the start of the content is kept.
 };
 
+inline constexpr const char* kHeldResultsKey = "tool_responses";
+
 // What a template needs, where templates disagree.
 struct MessageForms {
   ReasoningPlace reasoning;
   ReasoningPlace reasoning_with_calls;
   bool calls_have_null_content = false;
   bool arguments_are_strings = false;
+  bool arguments_are_objects = false;        // A list would be lost or rejected.
+  bool parameters_need_schema = false;       // They are shown only from "parameters"."properties".
+  std::vector<std::string> lost_parameters;  // Names that the template takes for keywords.
+  bool results_need_names = false;
+  bool calls_hold_results = false;   // Under kHeldResultsKey, each as {"name", "response"}.
+  bool results_are_wrapped = false;  // An object is taken only as such a "response".
   // Otherwise a tool's result that is an object or a list is given as JSON text.
   std::function<bool(const OrderedJson&)> takes_result;
 };

@@ -13,8 +13,8 @@
 
 #include "util/chat/chat_input.h"
 #include "util/chat/chat_labels.h"
-#include "util/chat/reasoning.h"
 #include "util/error.h"
+#include "util/jinja/python_string.h"
 #include "util/utf8.h"
 
 namespace lapidary {
@@ -191,7 +191,9 @@ class NewestReader {
     const std::optional<Text> rendered = TryToRenderPrompt();
     if (!rendered) return;
     std::string_view prompt = rendered->view();
-    const std::string_view tail = frame_.prompt_tail;
+    // A prompt may open reasoning after a tool's result, though not after a question.
+    const std::string_view tail =
+        frame_.has_own_tags() && frame_.EndsOpen(prompt) ? frame_.block_start : frame_.prompt_tail;
     if (!text().starts_with(prompt) && prompt.ends_with(tail) && !shows_reasoning() &&
         text().starts_with(prompt.substr(0, prompt.size() - tail.size()))) {
       prompt.remove_suffix(tail.size());
@@ -214,11 +216,11 @@ class NewestReader {
   void CompleteReasoning() {
     ReplyRange& range = newest_.range;
     const Text& reasoning = turn_.loose_reasoning;
-    const bool is_open = TrimmedEnd(missing_tail_).ends_with(kThinkOpen);
-    const bool is_closed = missing_tail_.empty()
-                               ? TrimmedEnd(text().substr(0, range.begin)).ends_with(kThinkClose)
-                               : !is_open;
-    if (turn_.has_reasoning && is_closed) newest_.follows_prompt = false;
+    const bool is_open = frame_.EndsOpen(missing_tail_);
+    const bool is_closed =
+        missing_tail_.empty() ? frame_.EndsClosed(text().substr(0, range.begin)) : !is_open;
+    if (turn_.has_reasoning && (is_closed || frame_.thinking_is_off))
+      newest_.follows_prompt = false;
     Require(reasoning.size() == 0 || newest_.follows_prompt,
             "the chat template leaves out the reasoning of message {}, and its generation prompt "
             "has no place for any; remove that, or see --chat-template-kwargs and --chat-template",
@@ -226,10 +228,11 @@ class NewestReader {
     if (missing_tail_.empty() && reasoning.size() == 0) return;
 
     Text inserted(missing_tail_);
-    if (reasoning.size() > 0 && !is_open) inserted.Append(kBlockStart);
-    if (reasoning.size() > 0) inserted.Append(reasoning).Append(kBlockEnd);
+    if (reasoning.size() > 0 && !is_open) inserted.Append(frame_.block_start);
+    if (reasoning.size() > 0) inserted.Append(reasoning).Append(frame_.block_end);
     // A line break here would join the prompt's last into one token.
-    if (reasoning.size() == 0 && is_open) inserted.Append(kBlockEnd.substr(1));
+    if (reasoning.size() == 0 && is_open)
+      inserted.Append(jinja::Strip(frame_.block_end, jinja::Side::kLeft));
     Text& whole = newest_.rendering.text;
     Text completed = whole.Slice(0, range.begin);
     completed.Append(inserted).Append(whole.Slice(range.begin, whole.size()));

@@ -78,13 +78,30 @@ ChatRenderer::ChatRenderer(jinja::Template chat_template, const Tokenizer& token
                            bool needs_tools, OrderedJson arguments)
     : template_(std::move(chat_template)),
       needs_tools_(needs_tools),
-      arguments_(std::move(arguments)) {
+      arguments_(std::move(arguments)),
+      tools_(ProbeTools()) {
   for (const auto& [name, spelling] : tokenizer.named_tokens()) {
     named_tokens_[name] = Value::String(spelling);
   }
-  if (needs_tools_ || TryProbe(ProbeMessages({"user", "assistant"}))) return;
-  needs_tools_ = true;
-  needs_tools_ = TryProbe(ProbeMessages({"user", "assistant"})).has_value();
+  // Some templates go through the tools only in the system's turn.
+  for (const OrderedJson& messages :
+       {ProbeMessages({"user", "assistant"}), ProbeMessages({"system", "user", "assistant"})}) {
+    if (needs_tools_ || TryProbe(messages)) continue;
+    needs_tools_ = WithTools(tools_).TryProbe(messages).has_value();
+  }
+}
+
+ChatRenderer ChatRenderer::WithArgument(const char* name, OrderedJson value) const {
+  ChatRenderer copy = *this;
+  copy.arguments_[name] = std::move(value);
+  return copy;
+}
+
+ChatRenderer ChatRenderer::WithTools(OrderedJson tools) const {
+  ChatRenderer copy = *this;
+  copy.tools_ = std::move(tools);
+  copy.needs_tools_ = true;
+  return copy;
 }
 
 jinja::Text ChatRenderer::Render(const ChatInput& input, int64_t count,
@@ -96,10 +113,13 @@ jinja::Text ChatRenderer::Render(const ChatInput& input, int64_t count,
       variables[std::string(input.arguments.keys()[i].view())] = input.arguments.items()[i];
     }
   }
-  const auto first = input.messages.items().begin();
-  variables["messages"] = count == input.size()
-                              ? input.messages
-                              : Value::Sequence({first, first + (count - input.folded())});
+  std::vector<Value> messages;
+  for (int64_t index = input.folded(); index < count; ++index) {
+    const Value& answered = input.turns[index].answered;
+    const bool shows_results = answered.is(jinja::Type::kDict) && index + 1 < count;
+    messages.push_back(shows_results ? answered : input.messages.items()[index - input.folded()]);
+  }
+  variables["messages"] = Value::Sequence(std::move(messages));
   variables["tools"] = input.tools;
   variables["add_generation_prompt"] = Value::Bool(add_generation_prompt);
   return template_.Render(std::move(variables), jinja::Limits::ForInput(input.bytes));
@@ -112,7 +132,7 @@ ChatProbe ChatRenderer::Probe(OrderedJson messages, bool add_generation_prompt,
   chat.arguments = arguments_;
   const bool has_calls = std::ranges::any_of(
       chat.messages, [](const auto& message) { return message.contains("tool_calls"); });
-  if (needs_tools_ || has_calls) chat.tools = ProbeTools();
+  if (needs_tools_ || has_calls) chat.tools = tools_;
   ChatProbe probe;
   probe.input = ReadChat(chat, forms);
   probe.text = Render(probe.input, probe.input.size(), add_generation_prompt);

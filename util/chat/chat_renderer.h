@@ -36,6 +36,10 @@ class ChatRenderer {
   ChatRenderer(jinja::Template chat_template, const Tokenizer& tokenizer, bool needs_tools,
                OrderedJson arguments = nullptr);
 
+  // Copies whose probes have this argument too, or always have these tools.
+  ChatRenderer WithArgument(const char* name, OrderedJson value) const;
+  ChatRenderer WithTools(OrderedJson tools) const;
+
   bool needs_tools() const { return needs_tools_; }
   // Of the first `count` messages.
   jinja::Text Render(const ChatInput& input, int64_t count, bool add_generation_prompt) const;
@@ -51,6 +55,7 @@ class ChatRenderer {
   jinja::Variables named_tokens_;
   bool needs_tools_;
   OrderedJson arguments_;
+  OrderedJson tools_;
 };
 
 }  // namespace lapidary

@@ -42,6 +42,12 @@ OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> na
   return nullptr;
 }
 
+const OrderedJson& MemberOf(const OrderedJson& object, std::string_view key) {
+  static const OrderedJson absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
 bool IsNothing(const OrderedJson& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }

@@ -14,6 +14,9 @@ namespace lapidary {
 // A key or a column's name in lower case, with one "_" between words and nothing around them.
 std::string NormalName(std::string_view name);
 
+// Null if there is no such key, or no object.
+const OrderedJson& MemberOf(const OrderedJson& object, std::string_view key);
+
 // Moves out the value of the first of `names` that is not null, and leaves null in its place.
 OrderedJson Take(OrderedJson& object, std::initializer_list<std::string_view> names);
 

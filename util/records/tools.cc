@@ -22,12 +22,6 @@ constexpr auto kDataListKeywords = std::to_array<std::string_view>({"enum", "exa
 constexpr auto kNamingKeywords =
     std::to_array<std::string_view>({"properties", "patternProperties", "$defs", "definitions"});
 
-const OrderedJson& Member(const OrderedJson& object, std::string_view key) {
-  static const OrderedJson absent;
-  const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
-}
-
 void RemoveSchemaPadding(OrderedJson& schema) {
   if (schema.is_array()) std::ranges::for_each(schema, RemoveSchemaPadding);
   if (!schema.is_object()) return;
@@ -49,11 +43,11 @@ void RemoveSchemaPadding(OrderedJson& schema) {
 // The part of a schema that has this keyword: itself, or one of its alternatives.
 const OrderedJson& FindKeyword(const OrderedJson& schema, std::string_view keyword) {
   for (const char* choice : {"anyOf", "oneOf", "allOf"}) {
-    for (const OrderedJson& alternative : Member(schema, choice)) {
-      if (alternative.contains(keyword)) return Member(alternative, keyword);
+    for (const OrderedJson& alternative : MemberOf(schema, choice)) {
+      if (alternative.contains(keyword)) return MemberOf(alternative, keyword);
     }
   }
-  return Member(schema, keyword);
+  return MemberOf(schema, keyword);
 }
 
 // `declared` holds the schemas of the object's keys, or is null if they are not known.
@@ -77,7 +71,7 @@ void RemoveArgumentPadding(OrderedJson& object, const OrderedJson& declared, boo
     if (value.is_null() && (declared.is_null() ? is_padded : !declared.contains(name))) {
       padding.push_back(name);
     }
-    RemoveValuePadding(value, Member(declared, name), is_padded);
+    RemoveValuePadding(value, MemberOf(declared, name), is_padded);
   }
   for (const std::string& name : padding) object.erase(name);
 }
@@ -88,12 +82,12 @@ const OrderedJson& DeclaredArguments(const OrderedJson& name, const OrderedJson&
   static const OrderedJson none = OrderedJson::object();
   for (const OrderedJson& tool : tools) {
     const OrderedJson& function = tool.at("function");
-    if (Member(function, "name") != name) continue;
+    if (MemberOf(function, "name") != name) continue;
     for (const char* key : {"parameters", "input_schema", "parametersJsonSchema"}) {
-      const OrderedJson& schema = Member(function, key);
+      const OrderedJson& schema = MemberOf(function, key);
       if (schema.contains("properties")) return schema["properties"];
       // Some data sets list the arguments with no schema around them.
-      if (schema.is_object() && !Member(schema, "type").is_string()) return schema;
+      if (schema.is_object() && !MemberOf(schema, "type").is_string()) return schema;
     }
     return none;
   }
@@ -102,7 +96,7 @@ const OrderedJson& DeclaredArguments(const OrderedJson& name, const OrderedJson&
 
 // A tool's description and a call of it are wrapped alike.
 OrderedJson ReadFunction(OrderedJson entry, std::string_view source) {
-  if (entry.contains("name") && IsPadding(Member(entry, "function"))) {
+  if (entry.contains("name") && IsPadding(MemberOf(entry, "function"))) {
     entry.erase("type");
     entry.erase("function");
     OrderedJson wrapped = OrderedJson::object();
@@ -110,7 +104,7 @@ OrderedJson ReadFunction(OrderedJson entry, std::string_view source) {
     wrapped["function"] = std::move(entry);
     entry = std::move(wrapped);
   }
-  Require(!Member(Member(entry, "function"), "name").is_null(),
+  Require(!MemberOf(MemberOf(entry, "function"), "name").is_null(),
           R"({}: a tool, or a call of one, must be an object with a "name")", source);
   return entry;
 }

@@ -41,6 +41,26 @@ inline Tokenizer BytesWith(const std::vector<std::string>& controls, bool adds_b
           "folder"};
 }
 
+// For the templates with Gemma's habits. As in FunctionGemma's tokenizer, the marks that start with
+// <start_, <end_ and <escape are added tokens, but no control tokens.
+inline const Tokenizer& BytesWithMarks() {
+  static const Tokenizer tokenizer =
+      BytesWith({"<|turn>", "<turn|>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>",
+                 "<|tool_response>", "<tool_response|>", "<|channel>", "<channel|>", "<|think|>",
+                 "<|\"|>"},
+                true)
+          .WithTokens(std::vector<std::string>{
+              "<escape>", "<start_function_declaration>", "<end_function_declaration>",
+              "<start_function_call>", "<end_function_call>", "<start_function_response>",
+              "<end_function_response>"});
+  return tokenizer;
+}
+
+inline ChatFormat Marked(const std::string& name, const char* arguments = "{}") {
+  return ChatFormat::FromFile(ChatFixture("habits/" + name + ".jinja"), BytesWithMarks())
+      .WithArguments(OrderedJson::parse(arguments));
+}
+
 inline ChatFormat Named(const std::string& name) {
   if (name == "default") return ChatFormat::Default(Bytes());
   const bool is_basic = std::filesystem::exists(ChatFixture(name));

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -186,6 +187,11 @@ TEST(ChatTurnsTest, ATemplateMayInsistOnTools) {
   EXPECT_THAT(Scored(format, chat), ElementsAre("A«<|end|>»"));
   chat.tools = OrderedJson::parse(R"([{"function": {"name": "f"}}])");
   EXPECT_EQ(Tokens(format, chat), "«<bos>»fQ«<|end|>»A«<|end|>»");
+
+  const ChatFormat with_system = FromSource(Turns(
+      "{{ m.content }}{% if m.role == 'system' %}{% for t in tools %}{% endfor %}{% endif %}"));
+  EXPECT_EQ(Tokens(with_system, ChatOf({{"system", "S"}, {"user", "Q"}, {"assistant", "A"}})),
+            "«<bos>»S«<|end|>»Q«<|end|>»A«<|end|>»");
 }
 
 TEST(ChatTurnsTest, ArgumentsAreSavedAsDefaultsThatAChatOverrides) {
@@ -276,9 +282,16 @@ Chat RandomChat(const Random& random) {
 }
 
 TEST(ChatTurnsTest, EveryScoredReplyFollowsItsPromptAndIsAsWhenItWasTheNewest) {
+  std::map<std::string, ChatFormat> formats = {{"named_results", Marked("named_results")}};
   for (const char* name : {"thinking.jinja", "cutting.jinja", "one_turn.jinja", "channels.jinja",
                            "markup.jinja", "default"}) {
-    const ChatFormat format = Named(name);
+    formats.emplace(name, Named(name));
+  }
+  for (const char* arguments :
+       {R"({"enable_thinking": true})", R"({"enable_thinking": true, "early": true})"}) {
+    formats.emplace(arguments, Marked("held_results", arguments));
+  }
+  for (const auto& [name, format] : formats) {
     for (int seed = 0; seed < 40; ++seed) {
       SCOPED_TRACE(Format("{}, seed {}", name, seed));
       const Chat chat = RandomChat(Random(seed));
