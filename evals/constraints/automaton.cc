@@ -122,7 +122,7 @@ inline Automaton::StateId Automaton::Move(StateId state, uint8_t byte) {
 }
 
 Automaton::StateId Automaton::After(StateId state, int32_t token) {
-  for (const char32_t symbol : SymbolsOf(constraint_->tokens().tokenizer(), {&token, 1}))
+  for (const char32_t symbol : constraint_->tokens().SymbolsOf({&token, 1}))
     state = symbol < kFirstControl ? Move(state, symbol) : Consume(state, symbol);
   return state;
 }

@@ -1,7 +1,6 @@
 #include "evals/constraints/call_rule.h"
 
 #include <algorithm>
-#include <array>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "evals/constraints/schema_rule.h"
+#include "util/chat/chat_tools.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -18,6 +18,7 @@ namespace {
 constexpr const char* kProbeName = "probe_tool";
 constexpr const char* kProbeKey = "probe_z";
 constexpr const char* kOtherProbeKey = "probe_a";
+constexpr const char* kCapitalProbeKey = "probe_M";
 constexpr const char* kProbeText = "ProbeText";
 constexpr int kProbeNumber = 70707;
 constexpr std::string_view kProbeDigits = "70707";
@@ -60,6 +61,12 @@ ValueSyntax FindObjectSyntax(const ValueWriter& write) {
   const Symbols text = write(two);
   ValueSyntax syntax;
   syntax.sorts_keys = text.find(AsSymbols(kOtherProbeKey)) < text.find(AsSymbols(kProbeKey));
+  OrderedJson mixed = UnderProbeKey(kProbeNumber);
+  mixed[kCapitalProbeKey] = kProbeNumber;
+  mixed[kOtherProbeKey] = kProbeNumber;
+  const Symbols cased = write(mixed);
+  syntax.sort_ignores_case =
+      cased.find(AsSymbols(kOtherProbeKey)) < cased.find(AsSymbols(kCapitalProbeKey));
   const std::vector<Symbols> pieces =
       Around(text, {syntax.sorts_keys ? kOtherProbeKey : kProbeKey, kProbeDigits,
                     syntax.sorts_keys ? kProbeKey : kOtherProbeKey, kProbeDigits});
@@ -131,25 +138,6 @@ SyntaxByDepth WithToolName(SyntaxByDepth syntax, const std::string& name) {
       symbols->replace(at, stand_in.size(), AsSymbols(name));
   }
   return syntax;
-}
-
-OrderedJson ArgumentsSchema(const OrderedJson& function) {
-  OrderedJson schema = OrderedJson::object();
-  for (const char* key : {"parameters", "input_schema", "parametersJsonSchema"}) {
-    if (function.contains(key)) schema = function[key];
-  }
-  Require(schema.is_object(), "its parameters are not a schema, which is an object");
-  const auto has = [&](const char* keyword) { return schema.contains(keyword); };
-  if (std::ranges::none_of(
-          std::array{"properties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"},
-          has)) {
-    // Some data sets list the arguments with no schema around them.
-    const bool is_bare = !has("type") || !schema["type"].is_string();
-    OrderedJson properties = is_bare ? std::exchange(schema, {}) : OrderedJson::object();
-    schema["properties"] = std::move(properties);
-  }
-  schema["type"] = "object";
-  return schema;
 }
 
 }  // namespace

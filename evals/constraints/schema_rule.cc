@@ -20,6 +20,13 @@ Symbols StringBody(const std::string& text, char32_t end) {
   return AsSymbols(std::string_view(quoted).substr(1, quoted.size() - 2));
 }
 
+std::string SortKey(std::string name, const ValueSyntax& syntax) {
+  for (char& byte : name) {
+    if (syntax.sort_ignores_case && byte >= 'A' && byte <= 'Z') byte += 'a' - 'A';
+  }
+  return name;
+}
+
 class SchemaCompiler {
  public:
   SchemaCompiler(Grammar& grammar, const OrderedJson& root, const SyntaxByDepth& syntax)
@@ -203,7 +210,11 @@ class SchemaCompiler {
       const OrderedJson usual = schema.Find("properties") == nullptr;
       return Dictionary(schema.keywords().value("additionalProperties", usual), depth);
     }
-    if (syntax_[depth].sorts_keys) std::ranges::sort(properties, {}, &Property::name);
+    if (syntax_[depth].sorts_keys) {
+      std::ranges::stable_sort(properties, {}, [&](const Property& property) {
+        return SortKey(property.name, syntax_[depth]);
+      });
+    }
     const ValueSyntax::Punctuation& marks = syntax_[depth].object;
     // The members from some property on, if none has been written yet, and if one has.
     RuleId first = grammar_.Choice();

@@ -37,13 +37,15 @@ void SortEntries(std::vector<TokenIndex::Entry>& entries) {
 
 }  // namespace
 
-TokenIndex::TokenIndex(Tokenizer tokenizer, int64_t size, std::span<const int32_t> banned)
-    : tokenizer_(std::move(tokenizer)), plain_lengths_(size) {
+TokenIndex::TokenIndex(Tokenizer tokenizer, int64_t size, std::span<const int32_t> banned,
+                       std::vector<int32_t> marks)
+    : tokenizer_(std::move(tokenizer)), marks_(std::move(marks)), plain_lengths_(size) {
   std::vector<int32_t> left_out(banned.begin(), banned.end());
   std::ranges::sort(left_out);
   std::vector<size_t> starts(size + 1);
   for (int32_t id = 0; id < size; ++id) {
-    if (!std::ranges::binary_search(left_out, id)) bytes_ += tokenizer_.Decode({&id, 1});
+    if (!IsControl(id) && !std::ranges::binary_search(left_out, id))
+      bytes_ += tokenizer_.Spelling(id);
     starts[id + 1] = bytes_.size();
   }
   for (int32_t id = 0; id < size; ++id) {
@@ -79,11 +81,14 @@ std::vector<int64_t> TokenIndex::FewestTokens(const Symbols& symbols) const {
   return fewest;
 }
 
-Symbols SymbolsOf(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
+bool TokenIndex::IsControl(int32_t id) const {
+  return tokenizer_.IsControl(id) || std::ranges::count(marks_, id) > 0;
+}
+
+Symbols TokenIndex::SymbolsOf(std::span<const int32_t> ids) const {
   Symbols symbols;
   for (const int32_t id : ids) {
-    symbols += tokenizer.IsControl(id) ? Symbols(1, kFirstControl + id)
-                                       : AsSymbols(tokenizer.Spelling(id));
+    symbols += IsControl(id) ? Symbols(1, kFirstControl + id) : AsSymbols(tokenizer_.Spelling(id));
   }
   return symbols;
 }

@@ -23,6 +23,7 @@ struct ValueSyntax {
   Punctuation object;
   Punctuation list;
   bool sorts_keys = false;
+  bool sort_ignores_case = false;  // As Jinja's dictsort does.
   Symbols open_quote;
   Symbols close_quote;
   // A string that ends at a double quote has JSON's escapes. Any other just lacks this symbol.

@@ -48,6 +48,12 @@ std::string TextStream::Release(size_t bytes) {
   return text;
 }
 
+std::string TextOfToken(int32_t id, const Tokenizer& tokenizer,
+                        std::span<const int32_t> shown_ids) {
+  const bool is_shown = !tokenizer.IsControl(id) || std::ranges::count(shown_ids, id) > 0;
+  return is_shown ? tokenizer.Spelling(id) : "";
+}
+
 struct Generator::Job {
   Slot* slot;
   size_t index;
@@ -122,7 +128,7 @@ void Generator::Advance(Job& job, std::span<double> logits, const TextSink& on_t
   token_ids.push_back(token);
   job.slot->tokens.push_back(token);
   job.has_ended = job.may_end() && std::ranges::count(settings_.stop_ids, token) > 0;
-  std::string piece = job.has_ended ? "" : tokenizer_.Decode({&token, 1});
+  std::string piece = job.has_ended ? "" : TextOfToken(token, tokenizer_, settings_.shown_ids);
   if (job.automaton && !job.has_ended) {
     job.state = job.automaton->After(job.state, token);
     job.has_ended = job.automaton->MustEnd(job.state);

@@ -40,10 +40,14 @@ class TextStream {
   bool stopped_ = false;
 };
 
+// What a token adds to a completion's text.
+std::string TextOfToken(int32_t id, const Tokenizer& tokenizer, std::span<const int32_t> shown_ids);
+
 struct GenerationSettings {
   Sampling sampling;
   std::vector<int32_t> stop_ids;
   std::vector<std::string> stop_strings;
+  std::vector<int32_t> shown_ids;  // Control tokens that the text spells out. It lacks all others.
   // The space after a role's name is usually part of a reply's first token, and is then dropped.
   bool is_reply = false;
   bool scores_replies = false;

@@ -8,6 +8,7 @@
 #include "evals/constraints/schema.h"
 #include "evals/constraints/schema_rule.h"
 #include "evals/generation/chat_model.h"
+#include "util/chat/chat_renderer.h"
 #include "util/error.h"
 #include "util/io/file.h"
 #include "util/records/tools.h"
@@ -72,8 +73,8 @@ std::vector<int32_t> EncodeUpToAnswer(Chat chat, const ChatFormat& format,
 
 // What training would teach the model to write for these calls, up to its stop token.
 Symbols WriteCallsAfter(Chat chat, const OrderedJson& calls, const ChatFormat& format,
-                        const Tokenizer& tokenizer) {
-  const Symbols prompt = SymbolsOf(tokenizer, format.EncodePrompt(chat));
+                        const TokenIndex& tokens) {
+  const Symbols prompt = tokens.SymbolsOf(format.EncodePrompt(chat));
   chat.messages.push_back({{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}});
   Example example = EncodeLastReply(std::move(chat), format, /*parse_special=*/false);
   std::vector<int32_t>& ids = example.input_ids;
@@ -83,8 +84,8 @@ Symbols WriteCallsAfter(Chat chat, const OrderedJson& calls, const ChatFormat& f
   std::erase(labels, kUnscored);
   if (!labels.empty() && std::ranges::count(format.stop_ids(), labels.back()) > 0)
     labels.pop_back();
-  const Symbols before = SymbolsOf(tokenizer, ids);
-  const Symbols whole = before + SymbolsOf(tokenizer, labels);
+  const Symbols before = tokens.SymbolsOf(ids);
+  const Symbols whole = before + tokens.SymbolsOf(labels);
   // The reply's first token may have taken in the end of the prompt.
   return whole.substr(whole.starts_with(prompt) ? prompt.size() : before.size());
 }
@@ -118,7 +119,9 @@ ReplyRules::ReplyRules(const GenerationOptions& options, const ModelSource& sour
   if (format_) settings = ForReplies(settings, *format_);
   std::vector<int32_t>& banned = settings.sampling.suppressed_ids;
   banned.insert(banned.end(), settings.stop_ids.begin(), settings.stop_ids.end());
-  tokens_ = std::make_shared<const TokenIndex>(tokenizer_, source.config.vocab_size, banned);
+  const std::optional<CallMarks> marks = format_ ? format_->call_marks() : std::nullopt;
+  tokens_ = std::make_shared<const TokenIndex>(tokenizer_, source.config.vocab_size, banned,
+                                               marks ? marks->ids() : std::vector<int32_t>());
   if (options.schema) {
     const OrderedJson schema = ReadFileOrJson(*options.schema, "--schema");
     constraint_ = Hold([&](Grammar& grammar) { return GivenSchemaRule(grammar, schema); });
@@ -135,21 +138,24 @@ ReplyRules::ReplyRules(const GenerationOptions& options, const ModelSource& sour
 std::shared_ptr<const Constraint> ReplyRules::HoldToCalls(const Chat& chat,
                                                           const ChatFormat& format) const {
   Require<UsageError>(!chat.tools.empty(), "--require-call needs tools: give --tools");
+  // After a result the prompt may end otherwise, as in a block of reasoning that must be closed.
+  const bool follows_result = !chat.messages.empty() && chat.messages.back().at("role") == "tool";
   const auto write = [&](const OrderedJson& tools, const OrderedJson& calls) {
     Chat probe;
     probe.tools = tools;
     probe.arguments = chat.arguments;
-    probe.messages.push_back({{"role", "user"}, {"content", "Text"}});
-    return WriteCallsAfter(std::move(probe), calls, format, tokenizer_);
+    probe.messages =
+        follows_result ? ProbeMessages({"user", "call", "tool"}) : ProbeMessages({"user"});
+    return WriteCallsAfter(std::move(probe), calls, format, *tokens_);
   };
-  const std::string arguments = chat.arguments.dump();
-  std::shared_ptr<const CallForm>& form = forms_[arguments];
+  const std::string setting = chat.arguments.dump() + (follows_result ? "result" : "");
+  std::shared_ptr<const CallForm>& form = forms_[setting];
   try {
     if (!form) form = std::make_shared<const CallForm>(FindCallForm(write));
   } catch (const Error& error) {
     Fail("--require-call cannot be used with this model: {}", error.what());
   }
-  std::shared_ptr<const Constraint>& calls = calls_[arguments + chat.tools.dump()];
+  std::shared_ptr<const Constraint>& calls = calls_[setting + chat.tools.dump()];
   if (!calls) calls = Hold([&](Grammar& grammar) { return CallsRule(grammar, chat.tools, *form); });
   return calls;
 }

@@ -42,7 +42,7 @@ class ReplyRules {
   OrderedJson tools_;
   std::shared_ptr<const TokenIndex> tokens_;
   std::shared_ptr<const Constraint> constraint_;  // To the schema or the choices.
-  // By a chat's arguments, and by those and its tools.
+  // By a chat's arguments and whether it ends in a result, and by those and its tools.
   mutable std::map<std::string, std::shared_ptr<const CallForm>> forms_;
   mutable std::map<std::string, std::shared_ptr<const Constraint>> calls_;
 };

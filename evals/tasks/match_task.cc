@@ -12,6 +12,7 @@
 #include "evals/generation/chat_model.h"
 #include "evals/generation/generator.h"
 #include "evals/tasks/json_answers.h"
+#include "evals/tasks/marked_calls.h"
 #include "evals/tasks/tool_calls.h"
 #include "util/chat/chat_format.h"
 #include "util/chat/reasoning.h"
@@ -23,28 +24,32 @@ namespace lapidary {
 namespace {
 
 // Tells a generated reply's reasoning from its answer. It goes by the tokens, since the tags may be
-// control tokens, which a completion's text lacks.
+// control tokens, which a completion's text may lack.
 class ReasonedReplies {
  public:
-  ReasonedReplies(Tokenizer tokenizer, const ReasoningHabits& habits);
+  ReasonedReplies(Tokenizer tokenizer, const ChatFormat& format);
 
   // Whether the prompt ends, or the reply starts, with the opening of a block of reasoning.
   bool Reasons(std::span<const int32_t> prompt, std::span<const int32_t> reply) const;
-  // The text after the block, or all of it if there is none. Nothing if the block never closes.
-  std::optional<std::string> Answer(std::span<const int32_t> prompt, const Completion& reply) const;
+  // What follows the block, or all of it if there is none. Nothing if the block never closes.
+  std::optional<Completion> Answer(std::span<const int32_t> prompt, const Completion& reply) const;
 
  private:
   std::string Spell(std::span<const int32_t> ids) const;
+  // In the tokens' spelling, or 0.
+  size_t FindBlockEnd(std::span<const int32_t> ids) const;
 
   Tokenizer tokenizer_;
+  std::vector<int32_t> shown_ids_;
   std::vector<std::string> opens_;
   std::vector<std::string> closes_;
 };
 
-ReasonedReplies::ReasonedReplies(Tokenizer tokenizer, const ReasoningHabits& habits)
+ReasonedReplies::ReasonedReplies(Tokenizer tokenizer, const ChatFormat& format)
     : tokenizer_(std::move(tokenizer)),
-      opens_{habits.open, std::string(kThinkOpen)},
-      closes_{habits.close, std::string(kThinkClose)} {
+      shown_ids_(format.shown_ids()),
+      opens_{format.reasoning().open, std::string(kThinkOpen)},
+      closes_{format.reasoning().close, std::string(kThinkClose)} {
   std::erase(opens_, "");
   std::erase(closes_, "");
 }
@@ -67,27 +72,38 @@ bool ReasonedReplies::Reasons(std::span<const int32_t> prompt,
   });
 }
 
-std::optional<std::string> ReasonedReplies::Answer(std::span<const int32_t> prompt,
-                                                   const Completion& reply) const {
-  const auto ids =
-      std::span(reply.token_ids).first(reply.token_ids.size() - (reply.stopped ? 1 : 0));
+size_t ReasonedReplies::FindBlockEnd(std::span<const int32_t> ids) const {
   const std::string spelled = Spell(ids);
   for (const std::string& close : closes_) {
+    // Where the template's own tag has a control token, the same letters are only text.
+    const bool needs_control = close != kThinkClose && tokenizer_.CountControlStrings(close) > 0;
+    const auto is_in_tag = [&](int32_t id) {
+      return tokenizer_.IsControl(id) && close.find(tokenizer_.Spelling(id)) != std::string::npos;
+    };
+    if (needs_control && std::ranges::none_of(ids, is_in_tag)) continue;
     const size_t found = spelled.find(close);
-    if (found == std::string::npos) continue;
-    TextStream stream;
-    std::string answer;
-    size_t to_skip = found + close.size();
-    for (const int32_t id : ids) {
-      const std::string piece = Spell({&id, 1});
-      if (to_skip < piece.size() && !tokenizer_.IsControl(id))
-        answer += stream.Append(piece.substr(to_skip));
-      to_skip -= std::min(to_skip, piece.size());
-    }
-    return answer + stream.Finish();
+    if (found != std::string::npos) return found + close.size();
   }
-  if (Reasons(prompt, ids)) return std::nullopt;
-  return reply.text;
+  return 0;
+}
+
+std::optional<Completion> ReasonedReplies::Answer(std::span<const int32_t> prompt,
+                                                  const Completion& reply) const {
+  const auto ids =
+      std::span(reply.token_ids).first(reply.token_ids.size() - (reply.stopped ? 1 : 0));
+  size_t to_skip = FindBlockEnd(ids);
+  if (to_skip == 0) return Reasons(prompt, ids) ? std::nullopt : std::optional(reply);
+  TextStream stream;
+  Completion answer;
+  for (const int32_t id : ids) {
+    const size_t bytes = tokenizer_.Spelling(id).size();
+    const std::string piece = TextOfToken(id, tokenizer_, shown_ids_);
+    if (to_skip < piece.size()) answer.text += stream.Append(piece.substr(to_skip));
+    if (to_skip < bytes) answer.token_ids.push_back(id);
+    to_skip -= std::min(to_skip, bytes);
+  }
+  answer.text += stream.Finish();
+  return answer;
 }
 
 // A model may have been taught to reason though its template knows nothing of that.
@@ -110,7 +126,8 @@ class Matcher {
           const ChatFormat& format, MatchRules rules, TaskLimits limits)
       : tokenizer_(tokenizer),
         format_(format),
-        replies_(tokenizer, format.reasoning()),
+        replies_(tokenizer, format),
+        marks_(format.call_marks()),
         rules_(std::move(rules)),
         limits_(std::move(limits)) {
     for (const MatchQuestion& question : questions) {
@@ -235,19 +252,30 @@ class Matcher {
   CallRenderer RendererFor(const Turn& turn) const {
     return [this, &turn](const OrderedJson& calls) {
       const Completion reply = WriteCalls(turn, calls);
-      return replies_.Answer({}, reply).value_or(reply.text);
+      return replies_.Answer({}, reply).value_or(reply).text;
     };
   }
 
-  Json Judge(const Turn& turn, const std::optional<std::string>& given) const {
+  Json CallsIn(const Completion& reply) const {
+    return marks_ ? ReadMarkedCalls(reply.token_ids, tokenizer_, *marks_)
+                  : FindJsonCalls(reply.text);
+  }
+
+  Json JudgeCallsIn(const Completion& reply, const Turn& turn) const {
+    if (!marks_)
+      return JudgeCalls(reply.text, turn.calls, call_opening_.value_or(""), RendererFor(turn));
+    // The record's calls are read back too, since a template may write true as it does "true".
+    const Completion wanted = turn.calls.is_null() ? Completion() : WriteCalls(turn, turn.calls);
+    return JudgeCalls(CallsIn(wanted), CallsIn(reply));
+  }
+
+  Json Judge(const Turn& turn, const std::optional<Completion>& given) const {
     Json judged = Json::object();
-    if (rules_.kind == AnswerKind::kCalls || !turn.calls.is_null()) {
-      judged =
-          JudgeCalls(given.value_or(""), turn.calls, call_opening_.value_or(""), RendererFor(turn));
-    }
+    if (rules_.kind == AnswerKind::kCalls || !turn.calls.is_null())
+      judged = JudgeCallsIn(given.value_or(Completion()), turn);
     if (turn.calls.is_null()) {
       const std::optional<std::string> answer =
-          given ? ExtractAnswer(*given, rules_.pattern) : std::nullopt;
+          given ? ExtractAnswer(given->text, rules_.pattern) : std::nullopt;
       judged["answer"] = turn.answer;
       judged["prediction"] = answer ? Json(*answer) : Json();
       judged["correct"] = answer == turn.answer;
@@ -259,8 +287,8 @@ class Matcher {
       return judged;
     }
     Json prediction;
-    if (given) prediction = FindJsonCalls(*given);
-    if (given && prediction.empty()) prediction = Trimmed(*given);
+    if (given) prediction = CallsIn(*given);
+    if (given && prediction.empty()) prediction = Trimmed(given->text);
     judged["answer"] = NamesAndArguments(turn.calls);
     judged["prediction"] = prediction;
     judged["correct"] = judged.at("calls_correct");
@@ -270,6 +298,7 @@ class Matcher {
   Tokenizer tokenizer_;
   ChatFormat format_;
   ReasonedReplies replies_;
+  std::optional<CallMarks> marks_;
   MatchRules rules_;
   TaskLimits limits_;
   std::optional<std::string> call_opening_;  // If any turn calls a tool.

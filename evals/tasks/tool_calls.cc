@@ -178,6 +178,11 @@ void CompareArguments(const Json& wanted, Json found, Json& judged) {
   }
 }
 
+bool AreSameCalls(const Json& wanted, const Json& found) {
+  return std::ranges::is_permutation(found.get_ref<const Json::array_t&>(),
+                                     wanted.get_ref<const Json::array_t&>());
+}
+
 }  // namespace
 
 Json NamesAndArguments(const OrderedJson& calls) {
@@ -202,10 +207,7 @@ Json FindJsonCalls(std::string_view text) {
 
 bool MakesCalls(std::string_view text, const OrderedJson& calls, const CallRenderer& render) {
   const Json wanted = NamesAndArguments(calls);
-  const Json found = FindJsonCalls(text);
-  if (std::ranges::is_permutation(found.get_ref<const Json::array_t&>(),
-                                  wanted.get_ref<const Json::array_t&>()))
-    return true;
+  if (AreSameCalls(wanted, FindJsonCalls(text))) return true;
 
   // What the syntax has before the first name, or before its object, shows where the calls begin.
   const std::string usual = render(calls);
@@ -231,7 +233,14 @@ Json JudgeCalls(std::string_view text, const OrderedJson& calls, std::string_vie
   const bool makes_them = !wanted.empty() && MakesCalls(text, calls, render);
   Json found = makes_them ? wanted : FindJsonCalls(text);
   if (found.empty()) found = FindOtherCalls(text, calls, opening, render);
-  Json judged = {{"calls_correct", wanted.empty() ? found.empty() : makes_them},
+  Json judged = JudgeCalls(wanted, std::move(found));
+  // FindOtherCalls does not see surplus arguments.
+  if (!wanted.empty()) judged["calls_correct"] = makes_them;
+  return judged;
+}
+
+Json JudgeCalls(const Json& wanted, Json found) {
+  Json judged = {{"calls_correct", AreSameCalls(wanted, found)},
                  {"tools_wanted", SortedNames(wanted)},
                  {"tools_called", SortedNames(found)}};
   CompareArguments(wanted, std::move(found), judged);

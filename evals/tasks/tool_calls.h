@@ -30,5 +30,7 @@ std::string CallOpening(const OrderedJson& calls, const CallRenderer& render);
 // `render` is then not used.
 Json JudgeCalls(std::string_view text, const OrderedJson& calls, std::string_view opening,
                 const CallRenderer& render);
+// The same of calls that have been read already, as lists with each one's "name" and "arguments".
+Json JudgeCalls(const Json& wanted, Json found);
 
 }  // namespace lapidary

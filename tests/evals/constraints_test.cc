@@ -10,11 +10,13 @@
 #include "evals/constraints/schema_rule.h"
 #include "evals/generation/chat_model.h"
 #include "evals/generation/continuation.h"
+#include "evals/tasks/marked_calls.h"
 #include "evals/tasks/tool_calls.h"
 #include "ops/cpu/backend.h"
 #include "tests/evals/schema_validator.h"
 #include "tests/evals/tiny_model.h"
 #include "tests/support/matchers.h"
+#include "tests/util/chat/chat_fixture.h"
 #include "util/thread_pool.h"
 
 namespace lapidary::testing {
@@ -319,6 +321,42 @@ TEST_F(HeldRepliesTest, CallsAreOfTheDeclaredToolsInTheTemplatesForm) {
   UseTemplate("chat/markup.jinja");
   chat_.tools = OrderedJson::parse(R"([{"type": "function", "function": {"name": "own"}}])");
   EXPECT_THAT(Spelled(Replies(1)[0]), ::testing::HasSubstr("<|call|>own({})<|call|>"));
+}
+
+TEST_F(HeldRepliesTest, CallsBetweenMarksReadBackAsValidAndShowTheirMarks) {
+  const auto tools = OrderedJson::parse(R"([{"name": "go", "parameters": {
+      "required": ["userId", "user_name", "via"], "properties": {
+          "userId": {"enum": [1, 2]}, "user_name": {"type": "string", "minLength": 1, "maxLength": 9},
+          "via": {"maxItems": 2, "items": {"properties": {"at": {"enum": ["a,b", null]}}}}}}}])");
+  options_.tools = tools.dump();
+  options_.require_call = true;
+  options_.max_tokens = 150;
+  UseTemplate("");
+  tokenizer = BytesWithMarks();
+  for (const auto& [name, start] :
+       {std::pair("held_results", "<|tool_call>call:go{user_name:<|\"|>"),
+        std::pair("named_results", "<start_function_call>call:go{user_name:<escape>")}) {
+    format_ = Marked(name);
+    for (const Completion& reply : Replies(16)) {
+      EXPECT_THAT(reply.text, ::testing::StartsWith(start));
+      const Json calls = ReadMarkedCalls(reply.token_ids, tokenizer, format_->call_marks().value());
+      ASSERT_FALSE(calls.empty()) << reply.text;
+      for (const Json& call : calls)
+        EXPECT_TRUE(IsValid(call["arguments"], Json(tools[0]["parameters"]), {})) << reply.text;
+    }
+  }
+}
+
+TEST_F(HeldRepliesTest, ACallClosesTheReasoningThatThePromptOpensAfterAResult) {
+  options_.tools = kTools;
+  options_.require_call = true;
+  UseTemplate("");
+  tokenizer = BytesWithMarks();
+  format_ = Marked("held_results", R"({"enable_thinking": true})");
+  EXPECT_THAT(Replies(1)[0].text, ::testing::StartsWith("<|tool_call>call:"));
+  chat_ = WithToolCall();
+  chat_.messages.erase(3);
+  EXPECT_THAT(Replies(1)[0].text, ::testing::StartsWith("<channel|><|tool_call>call:"));
 }
 
 TEST_F(HeldRepliesTest, ACallDoesNotRepeatThePromptsEndWhereOneTokenSpansBoth) {
