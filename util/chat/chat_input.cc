@@ -247,6 +247,15 @@ class ChatReader {
     input_.turns[caller].answered = answered;
   }
 
+  void FitMessage(const OrderedJson& message, const Value& dict, ChatTurn& turn, Origin other) {
+    if (turn.role == "tool") {
+      FitResult(message, dict, other);
+      return;
+    }
+    if (turn.role == "assistant") FitReply(message, dict, turn);
+    caller_ = turn.calls > 0 ? std::optional(input_.size() - 1) : std::nullopt;
+  }
+
   Value ReadMessage(const OrderedJson& message) {
     Require(message.contains("role") && message["role"].is_string(), "message {} has no role",
             input_.turns.size() + 1);
@@ -269,9 +278,7 @@ class ChatReader {
       if (key == "weight" && !item.is_null()) turn.weight = value.is_number() ? value.real() : -1;
       return value;
     });
-    if (forms_ != nullptr && role == "assistant") FitReply(message, dict, turn);
-    if (forms_ != nullptr && role == "tool") FitResult(message, dict, other);
-    if (role != "tool") caller_ = turn.calls > 0 ? std::optional(input_.size() - 1) : std::nullopt;
+    if (forms_ != nullptr) FitMessage(message, dict, turn, other);
     turn.end_part = input_.parts.size();
     return dict;
   }
