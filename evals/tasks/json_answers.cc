@@ -58,6 +58,7 @@ void CompareFields(const Json& wanted, const Json* given, const std::string& roo
   for (const auto& [path, value] : wanted_fields) {
     const auto found = given_fields.extract(path);
     prediction["fields"][path] = !found.empty() && *found.mapped() == *value;
+    if (found.empty()) prediction["missing_fields"].push_back(path);
   }
   for (const auto& [path, value] : given_fields) {
     // An empty object or list only lacks what is wanted in it, which has been counted.

@@ -16,15 +16,16 @@ std::optional<Json> TryToParseJson(std::string_view text);
 std::optional<Json> ParseJsonAnswer(std::string_view text);
 
 // A field is a value that holds no object, and has a path such as "items[0].price". This adds those
-// of `wanted` to the prediction's "fields", each with whether `given` has the same, and the paths
-// that only `given` has to its "extra_fields". `given` may be null. All paths start with `root`.
+// of `wanted` to the prediction's "fields", each with whether `given` has the same. The paths that
+// `given` lacks go to its "missing_fields", and those that only `given` has to its "extra_fields".
+// `given` may be null. All paths start with `root`.
 void CompareFields(const Json& wanted, const Json* given, const std::string& root,
                    Json& prediction);
 
 // A path without its positions in lists, such as "items.price".
 std::string FieldName(std::string_view path);
 
-// The "correct", "valid", "fields" and "extra_fields" of a reply. Nothing if the answer is not
+// The "correct", "valid" and compared fields of a reply. Nothing if the answer is not
 // JSON.
 std::optional<Json> JudgeJson(std::string_view answer, std::string_view reply);
 

@@ -209,6 +209,10 @@ double Credit(const Json& prediction) {
   if (IsRightTurn(prediction) && prediction.at("correct") == true) return 1;
   Accuracy parts;
   CountFields(prediction, parts);
+  // Were a wrong value worth no more than none, a model would learn to leave out the hard fields.
+  const Json missing = prediction.value("missing_fields", Json::array());
+  for (const auto& [path, is_right] : prediction.value("fields", Json::object_t()))
+    parts.Add(std::count(missing.begin(), missing.end(), Json(path)) == 0);
   if (prediction.contains("valid")) parts.Add(prediction["valid"]);
   if (!prediction.value("tools_wanted", Json::array()).empty())
     parts.Add(prediction["tools_wanted"] == prediction.at("tools_called"));

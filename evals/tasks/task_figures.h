@@ -80,8 +80,9 @@ struct TaskFigures : Accuracy {
   std::vector<AnsweredQuestion> worst;     // The worst first.
 };
 
-// 1 for a right answer. A wrong one earns up to a half, by the share that is right of its fields,
-// of the choice of tools, and of being valid JSON, or by the share of a text that the answer takes.
+// 1 for a right answer. A wrong one earns up to a half, by the share that it passes of these:
+// having each field, having its value, choosing the tools, and being valid JSON. A text goes by the
+// share of it that the answer takes.
 double Credit(const Json& prediction);
 
 // There must be a prediction. A mistake is the worse the surer the model was of it, or the greater

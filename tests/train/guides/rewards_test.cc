@@ -88,6 +88,12 @@ TEST_F(RewardsTest, MatchGivesSomeCreditForPartsOfJsonAndOfCalls) {
   }
 }
 
+TEST_F(RewardsTest, AFieldWithAWrongValueEarnsMoreThanAMissingOne) {
+  EXPECT_THAT(Earnings(R"({"prompt": "Q", "answer": {"a": 1, "b": 2}})",
+                       {R"({"a": 1, "b": 3})", R"({"a": 1})"}),
+              ElementsAre(0.4, 0.3));
+}
+
 TEST_F(RewardsTest, OnlyMatchNeedsAnswers) {
   const std::string record = R"({"prompt": "Why?"})";
   EXPECT_THAT([&] { Earnings(record, {"a"}); },
