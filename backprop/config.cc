@@ -7,6 +7,32 @@
 #include "util/error.h"
 
 namespace lapidary {
+namespace {
+
+void ValidateSharing(const ModelConfig& config, std::string_view source) {
+  Require(config.kv_shared_layers >= 0 && config.kv_shared_layers < std::ssize(config.layers),
+          "{}: num_kv_shared_layers is {}, but must be from 0 to {}", source,
+          config.kv_shared_layers, config.layers.size() - 1);
+  for (size_t index = config.first_shared_layer(); index < config.layers.size(); ++index) {
+    const LayerConfig& layer = config.layers[index];
+    const LayerConfig& donor = config.layers[config.DonorOf(index)];
+    Require(
+        &donor != &layer && donor.kv_heads == layer.kv_heads && donor.head_size == layer.head_size,
+        "{}: layer {} is among num_kv_shared_layers, but no earlier layer of its type has keys "
+        "and values that fit it",
+        source, index);
+  }
+}
+
+}  // namespace
+
+size_t ModelConfig::DonorOf(size_t layer) const {
+  if (layer < first_shared_layer()) return layer;
+  for (size_t donor = first_shared_layer(); donor-- > 0;) {
+    if (layers[donor].window == layers[layer].window) return donor;
+  }
+  return layer;
+}
 
 void ModelConfig::Validate(std::string_view source) const {
   // The limits keep every product of sizes far inside 64 bits.
@@ -40,12 +66,18 @@ void ModelConfig::Validate(std::string_view source) const {
     if (layer.window != 0) size("sliding_window", layer.window, 1 << 24);
     positive("rope_theta", layer.rope.theta);
     positive("the RoPE scaling factor", layer.rope.scaling);
+    Require(layer.rope.turned_share >= 0 && layer.rope.turned_share <= 1,
+            "{}: partial_rotary_factor is {}, but must be from 0 to 1", source,
+            layer.rope.turned_share);
+    Require(!layer.values_are_keys || value_norm, "{}: values that are keys need a norm", source);
     if (const std::optional<RopeRamp>& ramp = layer.rope.ramp) {
       size("original_max_position_embeddings", ramp->positions, 1 << 24);
       positive("low_freq_factor", ramp->low_turns);
       positive("high_freq_factor - low_freq_factor", ramp->high_turns - ramp->low_turns);
     }
   }
+  ValidateSharing(*this, source);
+  if (per_layer_input_size != 0) size("hidden_size_per_layer_input", per_layer_input_size, 1 << 12);
   positive("query_pre_attn_scalar", query_scalar);
   if (attention_softcap != 0) positive("attn_logit_softcapping", attention_softcap);
   if (final_softcap != 0) positive("final_logit_softcapping", final_softcap);
@@ -60,6 +92,7 @@ void ModelConfig::Validate(std::string_view source) const {
 }
 
 double RopeFrequency(const RopeConfig& rope, int64_t pair, int64_t pairs) {
+  if (static_cast<double>(pair + 1) > rope.turned_share * static_cast<double>(pairs)) return 0;
   const double plain =
       std::pow(rope.theta, -static_cast<double>(pair) / static_cast<double>(pairs));
   const double scaled = plain / rope.scaling;

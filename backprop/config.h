@@ -14,7 +14,16 @@
 namespace lapidary {
 
 // Decides a config's defaults and how it is saved. The arithmetic never reads it.
-enum class Family : uint8_t { kGemma1, kGemma2, kGemma3, kLlama, kMistral, kQwen2, kQwen3 };
+enum class Family : uint8_t {
+  kGemma1,
+  kGemma2,
+  kGemma3,
+  kLlama,
+  kMistral,
+  kQwen2,
+  kQwen3,
+  kGemma4
+};
 
 // Llama 3 scales only the slow pairs. One that makes fewer than low_turns full turns in `positions`
 // is scaled, one that makes more than high_turns is not, and between them the two are blended.
@@ -26,11 +35,13 @@ struct RopeRamp {
   bool operator==(const RopeRamp&) const = default;
 };
 
-// Pair i of a head turns by position / scaling * theta^(-2 i / head_size).
+// Pair i of a head turns by position / scaling * theta^(-2 i / head_size), or not at all if it lies
+// past the first `turned_share` of the pairs.
 struct RopeConfig {
   double theta = 10000;
   double scaling = 1;
   std::optional<RopeRamp> ramp;
+  double turned_share = 1;
 
   bool operator==(const RopeConfig&) const = default;
 };
@@ -43,6 +54,7 @@ struct LayerConfig {
   int64_t window = 0;  // 0 for a global layer.
   RopeConfig rope;
   int64_t feed_forward_size = 0;
+  bool values_are_keys = false;  // The keys' projection serves both.
 
   bool operator==(const LayerConfig&) const = default;
 };
@@ -73,6 +85,10 @@ struct ModelConfig {
   int64_t width = 0;
   int64_t max_positions = 0;
   std::vector<LayerConfig> layers;
+  // So many layers at the end have no keys and values of their own, and read those of a donor.
+  int64_t kv_shared_layers = 0;
+  // If not 0, each block also gets so many numbers from a second embedding of the token.
+  int64_t per_layer_input_size = 0;
 
   double query_scalar = 0;       // Scores are scaled by its inverse square root.
   double attention_softcap = 0;  // 0 for none.
@@ -81,6 +97,8 @@ struct ModelConfig {
   double norm_gain_offset = 1;
   bool post_norms = true;  // Whether a branch is normalised again before it joins the residual.
   bool qk_norm = true;
+  bool value_norm = false;     // Of each head, without a gain.
+  bool scales_blocks = false;  // Each block ends by multiplying the stream by a fixed number.
   bool qkv_bias = false;
   bool output_bias = false;  // Of attention's last projection.
   bool feed_forward_bias = false;
@@ -96,6 +114,11 @@ struct ModelConfig {
   std::vector<int32_t> eos_ids = {1};
 
   NormSettings norm() const { return {.epsilon = norm_epsilon, .gain_offset = norm_gain_offset}; }
+  int64_t per_layer_width() const { return std::ssize(layers) * per_layer_input_size; }
+  size_t first_shared_layer() const { return layers.size() - kv_shared_layers; }
+  // The layer whose keys and values this one attends to. For a shared layer, that is the last
+  // unshared one with its window, if there is any. For others, it is the layer itself.
+  size_t DonorOf(size_t layer) const;
 
   // Throws unless the values make a model, within the limits on its size. `source` names where
   // they came from.

@@ -9,6 +9,7 @@
 #include "backprop/objectives/distillation.h"
 #include "backprop/objectives/policy_gradient.h"
 #include "backprop/objectives/preference.h"
+#include "backprop/weights/initialize.h"
 #include "compression/convert.h"
 #include "compression/float16.h"
 #include "ops/reference/backend.h"
@@ -108,6 +109,21 @@ void Differentiate(Backend& backend, DType dtype, const Subject& subject, const 
   use(context, Differentiated(context, subject, batch, random));
 }
 
+// One small layer of each kind.
+std::vector<LayerConfig> MiniatureKinds(std::span<const LayerConfig> layers) {
+  std::vector<LayerConfig> kinds;
+  for (LayerConfig layer : layers) {
+    const int64_t group = std::min<int64_t>(layer.query_heads / layer.kv_heads, 4);
+    layer.kv_heads = std::min<int64_t>(layer.kv_heads, 2);
+    layer.query_heads = group * layer.kv_heads;
+    layer.feed_forward_size = std::min<int64_t>(layer.feed_forward_size, 76);
+    // A window of 1 would leave queries and keys with no gradient but rounding.
+    if (layer.window > 0) layer.window = std::clamp<int64_t>(layer.window, 2, 5);
+    if (std::ranges::find(kinds, layer) == kinds.end()) kinds.push_back(layer);
+  }
+  return kinds;
+}
+
 }  // namespace
 
 double DeviceTolerance(DType dtype) {
@@ -164,24 +180,21 @@ ModelConfig Miniature(ModelConfig config) {
   // None of these is a multiple of a tile.
   config.vocab_size = std::min<int64_t>(config.vocab_size, 131);
   config.width = std::min<int64_t>(config.width, 44);
+  config.per_layer_input_size = std::min<int64_t>(config.per_layer_input_size, 12);
   config.attention_softcap = std::min(config.attention_softcap, 1.5);
   config.final_softcap = std::min(config.final_softcap, 2.5);
   config.bos_id = config.pad_id = -1;
   config.eos_ids.clear();
   config.classifier.labels.resize(std::min<size_t>(config.classifier.labels.size(), 11));
 
-  std::vector<LayerConfig> kinds;
-  for (LayerConfig layer : config.layers) {
-    const int64_t group = std::min<int64_t>(layer.query_heads / layer.kv_heads, 4);
-    layer.kv_heads = std::min<int64_t>(layer.kv_heads, 2);
-    layer.query_heads = group * layer.kv_heads;
-    layer.feed_forward_size = std::min<int64_t>(layer.feed_forward_size, 76);
-    // A window of 1 would leave queries and keys with no gradient but rounding.
-    if (layer.window > 0) layer.window = std::clamp<int64_t>(layer.window, 2, 5);
-    if (std::ranges::find(kinds, layer) == kinds.end()) kinds.push_back(layer);
-  }
-  if (kinds.size() == 1 && config.layers.size() > 1) kinds.push_back(kinds[0]);
+  const std::span<const LayerConfig> layers = config.layers;
+  std::vector<LayerConfig> kinds = MiniatureKinds(layers.first(config.first_shared_layer()));
+  std::vector<LayerConfig> shared = MiniatureKinds(layers.last(config.kv_shared_layers));
+  if (kinds.size() == 1 && layers.size() > 1) kinds.push_back(kinds[0]);
+  if (config.kv_shared_layers > 1) shared.push_back(shared[0]);  // A donor gets two borrowers.
+  kinds.insert(kinds.end(), shared.begin(), shared.end());
   config.layers = kinds;
+  config.kv_shared_layers = std::ssize(shared);
   return config;
 }
 
@@ -207,9 +220,11 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
   for (const Parameter& parameter : parameters) {
     const Matrix& value = parameter.value;
     const bool is_norm = parameter.kind == Parameter::Kind::kNorm;
-    const double mean = is_norm ? 1 - config.norm_gain_offset : 0;
+    const double gain = is_norm ? NeutralGain(config, parameter) : 1;
+    double mean = is_norm ? gain - config.norm_gain_offset : 0;
+    if (parameter.kind == Parameter::Kind::kScale) mean = 1;
     const bool is_extra = parameter.is_vector() || parameter.kind == Parameter::Kind::kLoraB;
-    const double deviation = is_extra ? 0.25 : 1 / std::sqrt(value.cols);
+    const double deviation = is_extra ? 0.25 * gain : 1 / std::sqrt(value.cols);
     const std::vector<float> values =
         RoundedNormals(value.size(), mean, deviation, random.Fork(parameter.name));
     context.Upload(ViewAs(values, value.rows, value.cols), value);
@@ -276,7 +291,7 @@ std::vector<TensorError> CheckAgainstFiniteDifferences(const ModelConfig& config
       return std::accumulate(losses.begin(), losses.end(), 0.0);
     };
     for (const Parameter& parameter : result.model.parameters()) {
-      if (!parameter.gradient.present()) continue;
+      if (!parameter.learns()) continue;
       const Random directions = random.Fork("directions").Fork(parameter.name);
       errors.push_back(
           {.name = parameter.name,
@@ -301,7 +316,7 @@ std::vector<TensorError> CheckAgainstReference(const ModelConfig& config, Backen
     const auto download = [&](Context& context, const Differentiated& result) {
       tensors.emplace_back("losses", result.losses);
       for (const Parameter& parameter : result.model.parameters()) {
-        if (!parameter.gradient.present()) continue;
+        if (!parameter.learns()) continue;
         tensors.emplace_back(parameter.name, context.Download<double>(parameter.gradient));
       }
     };

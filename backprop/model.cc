@@ -34,7 +34,8 @@ std::map<std::string, Matrix> WideValues(const Context& context, const Model& mo
 }  // namespace
 
 Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
-             const LoraConfig& lora, std::optional<DType> base_dtype)
+             const LoraConfig& lora, std::optional<DType> base_dtype,
+             const MappedTable& per_layer_table)
     : config_(std::move(config)), max_positions_(max_positions) {
   config_.Validate("the model's config");
   if (base_dtype) {
@@ -49,27 +50,29 @@ Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode m
   if (mode == Mode::kTrainable) {
     Arena nowhere = Arena::ForPlanning();
     ParameterStore dry_run(nowhere, context.dtype(), {}, lora);
-    Declare(dry_run, rope_tables);
+    Declare(dry_run, rope_tables, per_layer_table);
     gradients_ = context.Allocate(context.wide(), 1, dry_run.gradient_elements());
     context.Run(FillOp{.output = gradients_});
   }
   ParameterStore store(context.arena(), context.dtype(), gradients_, lora, base_dtype);
-  Declare(store, rope_tables);
+  Declare(store, rope_tables, per_layer_table);
 }
 
-void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables) {
+void Model::Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables,
+                    const MappedTable& per_layer_table) {
   const auto norm_before = [&](size_t block) {
     return block < config_.layers.size() ? Format("layers.{}.attention.pre_norm", block)
                                          : std::string("final_norm");
   };
   embedding_ = Embedding::Declare(store, config_);
   gradients_before_ = {store.gradient_elements()};
+  per_layer_ = PerLayerEmbedding::Declare(store, config_, per_layer_table);
   first_norm_ = PreNorm::Declare(store, config_, norm_before(0));
   blocks_.clear();
   for (size_t index = 0; index < config_.layers.size(); ++index) {
     gradients_before_.push_back(store.gradient_elements());
-    blocks_.push_back(Block::Declare(store, config_, config_.layers[index], rope_tables[index],
-                                     Format("layers.{}.", index), norm_before(index + 1)));
+    blocks_.push_back(
+        Block::Declare(store, config_, index, rope_tables[index], norm_before(index + 1)));
   }
   gradients_before_.push_back(store.gradient_elements());
   if (config_.classifier.present()) {
@@ -114,6 +117,12 @@ Model Model::WithoutAdapters() const {
   return base;
 }
 
+Model Model::WithPerLayerTable(MappedTable table) const {
+  Model other = *this;
+  other.per_layer_.mapped = std::move(table);
+  return other;
+}
+
 int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora) {
   Arena nowhere = Arena::ForPlanning();
   ParameterStore store(nowhere, DType::kF32, {}, lora);
@@ -121,6 +130,33 @@ int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora
   int64_t count = 0;
   for (const Parameter& parameter : store.parameters()) count += parameter.value.size();
   return count;
+}
+
+BlockInputs Model::InputsOf(const ForwardPass& pass, size_t block) const {
+  const size_t first_shared = config_.first_shared_layer();
+  const bool is_shared = block >= first_shared;
+  BlockInputs inputs = {.layout = is_shared ? pass.late.layout : pass.batch.layout,
+                        .per_layer_input = per_layer_.SliceOf(pass.per_layer.output, block)};
+  if (block + 1 == blocks_.size()) {
+    inputs.wanted = is_shared ? pass.late.scored : pass.batch.scored;
+    inputs.in_batch = pass.batch.scored;
+  } else if (block + 1 >= first_shared) {
+    if (!is_shared) inputs.wanted = pass.late.kept;
+    inputs.in_batch = pass.late.kept;
+  }
+  return inputs;
+}
+
+std::vector<KeysAndValues> Model::AllocateDonations(Context& context, DType dtype,
+                                                    int64_t tokens) const {
+  std::vector<KeysAndValues> donations(blocks_.size());
+  for (size_t block = config_.first_shared_layer(); block < blocks_.size(); ++block) {
+    KeysAndValues& donors = donations[config_.DonorOf(block)];
+    if (!donors.present())
+      donors = KeysAndValues::Allocate(context, dtype, tokens, config_.layers[block]);
+    donations[block] = donors;
+  }
+  return donations;
 }
 
 ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
@@ -134,21 +170,32 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   pass.batch.token_uses = embedding_.rows.FindUses(context, batch.tokens);
   if (keep != Keep::kNothing) pass.batch.target_uses = head_.rows.FindUses(context, batch.targets);
 
+  if (config_.kv_shared_layers > 0) {
+    using enum LateTokens::Runs;
+    const bool drops_weights = batch.dropout_key && config_.attention_dropout > 0;
+    const LateTokens::Runs uncached = drops_weights ? kWhole : kScored;
+    pass.late =
+        LateTokens::Upload(context, batch, pass.batch, caches.empty() ? uncached : kToTheEnd);
+  }
+  const std::vector<KeysAndValues> donations =
+      caches.empty() ? AllocateDonations(context, context.dtype(), batch.size())
+                     : std::vector<KeysAndValues>(blocks_.size());
+
   pass.embedding = embedding_.Forward(context, pass.batch);
+  if (per_layer_.present()) pass.per_layer = per_layer_.Forward(context, batch, pass.embedding);
   pass.first_norm = first_norm_.Forward(context, pass.embedding.output);
   Stream stream = {.residual = pass.first_norm.residual, .normed = pass.first_norm.output};
   Stream spare;  // When nothing is kept, the stream alternates between two places.
   pass.layers.reserve(blocks_.size());
   for (size_t index = 0; index < blocks_.size(); ++index) {
-    const bool is_last = index + 1 == blocks_.size();
-    const int64_t rows = is_last ? std::ssize(batch.scored_rows) : batch.size();
+    BlockInputs inputs = InputsOf(pass, index);
+    inputs.stream = stream;
+    inputs.donated = donations[index];
+    if (!caches.empty()) inputs.cache = caches[index];
+    const int64_t rows = inputs.wanted.present() ? inputs.wanted.rows.cols : stream.residual.rows;
     const Stream output = spare.residual.present() ? spare.First(rows)
                                                    : Stream::Allocate(context, rows, config_.width);
     Arena::Scope scope(context.arena());
-    const BlockInputs inputs = {.stream = stream,
-                                .layout = pass.batch.layout,
-                                .cache = caches.empty() ? LayerCache{} : caches[index],
-                                .wanted = is_last ? pass.batch.scored : TokenChoice{}};
     pass.layers.push_back(blocks_[index].Forward(context, inputs, output));
     if (keep == Keep::kEverything) scope.Keep();
     if (keep == Keep::kNothing) spare = stream;
@@ -172,10 +219,32 @@ void Model::Backward(Context& context, const ForwardPass& pass,
   const auto finish_from = [&](size_t stage) {
     if (hooks.finished) hooks.finished(gradients_.cols - gradients_before_[stage]);
   };
-  const Stream d_stream = Stream::Allocate(context, pass.batch.tokens.cols, config_.width);
+  const int64_t tokens = pass.batch.tokens.cols;
+  const Stream d_stream = Stream::Allocate(context, tokens, config_.width);
+  const Stream d_late = pass.late.kept.present()
+                            ? Stream::Allocate(context, pass.late.kept.rows.cols, config_.width)
+                            : d_stream;
+  const auto d_input_of = [&](size_t block) {
+    return block < config_.first_shared_layer() ? d_stream : d_late;
+  };
+  const std::vector<KeysAndValues> d_donations = AllocateDonations(context, context.wide(), tokens);
+  for (const auto& [key, value] : std::span(d_donations).first(config_.first_shared_layer())) {
+    if (!key.present()) continue;
+    context.Run(FillOp{.output = key});
+    context.Run(FillOp{.output = value});
+  }
+  // Under adapters, nothing before the blocks learns, unless the batch has trainable rows.
+  const bool differentiates_per_layer =
+      per_layer_.present() &&
+      (per_layer_.projection.gradient.present() || pass.embedding.uses.present());
+  const Matrix d_per_layer =
+      differentiates_per_layer
+          ? context.arena().Allocate(context.dtype(), tokens, pass.per_layer.output.cols)
+          : Matrix{};
+
   for (size_t index = blocks_.size(); index-- > 0;) {
     const Arena::Scope block_scope(context.arena());
-    Stream d_output = d_stream;
+    Stream d_output = d_input_of(index + 1);
     if (index + 1 == blocks_.size()) {
       d_output.normed = make_d_hidden();
       finish_from(blocks_.size() + 1);
@@ -187,10 +256,14 @@ void Model::Backward(Context& context, const ForwardPass& pass,
       saved = blocks_[index].Forward(
           context, saved.inputs, Stream::Allocate(context, d_output.residual.rows, config_.width));
     }
-    blocks_[index].Backward(context, saved, d_output, d_stream);
+    blocks_[index].Backward(
+        context, saved, d_output, d_input_of(index),
+        {.donated = d_donations[index], .per_layer_input = per_layer_.SliceOf(d_per_layer, index)});
     finish_from(index + 1);
   }
   first_norm_.Backward(context, pass.first_norm, d_stream.normed, d_stream.residual);
+  if (differentiates_per_layer)
+    per_layer_.Backward(context, pass.embedding, pass.per_layer, d_per_layer, d_stream.residual);
   finish_from(0);
   embedding_.Backward(context, pass.embedding, d_stream.residual, hooks.add_lookups);
 }

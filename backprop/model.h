@@ -6,10 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "backprop/batch/late_tokens.h"
 #include "backprop/layers/block.h"
 #include "backprop/layers/classifier_head.h"
 #include "backprop/layers/embedding.h"
 #include "backprop/layers/head.h"
+#include "backprop/layers/per_layer_embedding.h"
 #include "backprop/layers/pre_norm.h"
 
 namespace lapidary {
@@ -25,7 +27,9 @@ enum class Keep : uint8_t {
 struct ForwardPass {
   Keep kept = Keep::kNothing;
   DeviceBatch batch;
+  LateTokens late;  // Only if layers share keys and values.
   EmbeddingActivations embedding;
+  PerLayerEmbeddingActivations per_layer;
   PreNormActivations first_norm;
   std::vector<ForwardLayer> layers;  // Only what `kept` says is still in memory.
   Stream output;                     // Of the scored tokens alone.
@@ -50,8 +54,10 @@ class Model {
 
   // Allocates the weights, without values, and the RoPE tables for documents of `max_positions`.
   // With `lora` it has adapters, and only those can train. A frozen base may have a block type.
+  // With a `per_layer_table`, that embedding is no parameter, and takes no room on the device.
   Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
-        const LoraConfig& lora = {}, std::optional<DType> base_dtype = {});
+        const LoraConfig& lora = {}, std::optional<DType> base_dtype = {},
+        const MappedTable& per_layer_table = {});
 
   const ModelConfig& config() const { return config_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
@@ -64,6 +70,8 @@ class Model {
   const ClassifierHead& classifier() const;
   // The frozen base of a model with adapters, on the same weights: it allocates nothing.
   Model WithoutAdapters() const;
+  // Likewise, with another table in place of the one that is mapped.
+  Model WithPerLayerTable(MappedTable table) const;
 
   // `caches` is empty, or what KvCache::Extend gave for the sequences that the batch continues.
   ForwardPass Forward(Context& context, const Batch& batch, Keep keep,
@@ -82,18 +90,24 @@ class Model {
  private:
   explicit Model(ModelConfig config) : config_(std::move(config)) {}
   // `rope_tables` has one for each layer.
-  void Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables);
+  void Declare(ParameterStore& store, const std::vector<Matrix>& rope_tables,
+               const MappedTable& per_layer_table = {});
+  // All but the stream, the cache and the donated keys and values.
+  BlockInputs InputsOf(const ForwardPass& pass, size_t block) const;
+  // For each block: a donor's and its borrowers' are the same memory, and the others' are absent.
+  std::vector<KeysAndValues> AllocateDonations(Context& context, DType dtype, int64_t tokens) const;
 
   ModelConfig config_;
   int64_t max_positions_ = 0;
   Embedding embedding_;
+  PerLayerEmbedding per_layer_;
   PreNorm first_norm_;
   std::vector<Block> blocks_;
   Head head_;
   ClassifierHead classifier_;
   std::vector<Parameter> parameters_;
   Matrix gradients_;
-  // The elements declared before each stage: the first norm, each block, and the head.
+  // The elements declared before each stage: what follows the embedding, each block, and the head.
   std::vector<int64_t> gradients_before_;
 };
 

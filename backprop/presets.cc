@@ -29,6 +29,7 @@ constexpr auto kPresets = std::to_array<Preset>({
     {"nano", Family::kGemma3, 1024, 128, 384, 4, 2, 1, 64, 2},
     {"nano-gemma1", Family::kGemma1, 1024, 128, 384, 4, 2, 1, 64, 1},
     {"nano-gemma2", Family::kGemma2, 1024, 128, 384, 4, 2, 1, 64, 2},
+    {"nano-gemma4", Family::kGemma4, 1024, 128, 256, 4, 2, 1, 64, 2},
     {"micro", Family::kGemma3, 1024, 192, 576, 4, 3, 1, 64, 2},
     {"gemma-7m", Family::kGemma3, 4096, 256, 1024, 6, 4, 1, 64, 6},
     {"gemma-30m", Family::kGemma3, 8192, 512, 1536, 8, 8, 2, 64, 6},
@@ -38,9 +39,29 @@ constexpr auto kPresets = std::to_array<Preset>({
 });
 // NOLINTEND(modernize-use-designated-initializers)
 
+// As in E2B, the later layers borrow their keys and values, and have feed-forwards twice as wide.
+ModelConfig AsGemma4(ModelConfig config) {
+  config.family = Family::kGemma4;
+  config.kv_shared_layers = std::ssize(config.layers) / 2;
+  config.per_layer_input_size = 32;
+  config.query_scalar = 1;
+  config.final_softcap = 30;
+  config.norm_gain_offset = 0;
+  config.value_norm = config.scales_blocks = true;
+  for (size_t index = 0; index < config.layers.size(); ++index) {
+    LayerConfig& layer = config.layers[index];
+    if (index >= config.first_shared_layer()) layer.feed_forward_size *= 2;
+    layer.rope = {.theta = 1e4};
+    if (layer.window > 0) continue;
+    layer.head_size *= 2;
+    layer.rope = {.theta = 1e6, .turned_share = 0.25};
+  }
+  return config;
+}
+
 ModelConfig ToConfig(const Preset& preset) {
   const bool second = preset.family == Family::kGemma2;
-  const bool third = preset.family == Family::kGemma3;
+  const bool third = preset.family == Family::kGemma3 || preset.family == Family::kGemma4;
   ModelConfig config = {.family = preset.family,
                         .vocab_size = preset.vocab_size,
                         .width = preset.width,
@@ -64,7 +85,7 @@ ModelConfig ToConfig(const Preset& preset) {
                              .rope = {.theta = global ? global_theta : local_theta},
                              .feed_forward_size = preset.feed_forward_size});
   }
-  return config;
+  return preset.family == Family::kGemma4 ? AsGemma4(config) : config;
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
   const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
     context.MultiplyIn(dtype);
     const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
-                      source.base_dtype);
+                      source.base_dtype, source.per_layer_table);
     weights = context.arena().used();
     job.dry_run(context, model);
   });
@@ -30,7 +30,7 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
 LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& source, const Job& job)
     : context(backend, dtype, PlanBytes(backend, dtype, source, job)),
       model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
-            source.base_dtype) {
+            source.base_dtype, source.per_layer_table) {
   source.Load(context, model);
   context.MultiplyIn(dtype);
   constexpr int64_t kHarmlessExcess = 32;

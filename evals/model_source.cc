@@ -20,13 +20,19 @@ namespace fs = std::filesystem;
 
 namespace {
 
+void AddIfWeights(Hasher& hasher, const fs::path& path) {
+  if (path.extension() != ".safetensors") return;
+  const MappedFile file(path);
+  hasher.Add(file.bytes(), [&](std::span<const std::byte> piece) { file.Release(piece); });
+}
+
 Json PinOf(const fs::path& base) {
   std::vector<fs::path> files = {base / kWeightsFile};
   if (!fs::exists(files[0])) files.assign(fs::directory_iterator(base), {});
   std::ranges::sort(files);
   Hasher hasher;
   for (const fs::path& file : files) {
-    if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
+    AddIfWeights(hasher, file);
   }
   return {{"fingerprint", hasher.digest()}};
 }
@@ -135,6 +141,7 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
                               const std::string& base_model) {
   ModelSource source = {ModelFolders::Find(name, ModelFiles::kAll, base_model)};
   source.config = source.base_config = ReadHfModelConfig(source.base.folder);
+  source.per_layer_table = MapPerLayerEmbedding(source.base_config, source.base.folder);
   if (!source.adapter.empty()) {
     CheckPin(source, !base_model.empty());
     const AdapterInfo info = ReadPeftConfig(source.adapter, source.config.family);
@@ -159,7 +166,7 @@ uint64_t ModelSource::Fingerprint() const {
     std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder), {});
     std::ranges::sort(files);
     for (const std::filesystem::path& file : files) {
-      if (file.extension() == ".safetensors") hasher.Add(MappedFile(file).bytes());
+      AddIfWeights(hasher, file);
     }
   }
   return hasher.digest();

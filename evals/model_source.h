@@ -46,6 +46,7 @@ struct ModelSource : ModelFolders {
   ModelConfig base_config;  // Its vocab_size differs if the adapter has added rows to the tables.
   LoraConfig lora;
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
+  MappedTable per_layer_table;      // For any model of it whose base is frozen.
 };
 
 // Makes Find refuse the adapter in `folder` if the weights in this base's folder should change.

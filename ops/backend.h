@@ -27,9 +27,9 @@
 namespace lapidary {
 
 // Back ends visit this, so one that lacks an op does not compile.
-using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, AddOp, SumOp, SumRowsOp,
-                           NormalizeOp, DropoutOp, MatmulOp, GatherOp, GatherBackwardOp, ScatterOp,
-                           RmsNormOp, RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp,
+using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, ScaleOp, AddOp, SumOp,
+                           SumRowsOp, NormalizeOp, DropoutOp, MatmulOp, GatherOp, GatherBackwardOp,
+                           ScatterOp, RmsNormOp, RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp,
                            RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp, AttentionBackwardOp,
                            PagedAttentionOp, CrossEntropyOp, SoftmaxSliceOp, SlicedLossOp,
                            DistillationOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;

@@ -203,6 +203,13 @@ void DecompressOp::Check() const {
   check.Is("output", output, input.rows, input.cols, output.dtype);
 }
 
+void ScaleOp::Check() const {
+  const Checker check(kName);
+  check.Is("input", input, input.rows, input.cols, Wide(input.dtype));
+  check.Is("factor", factor, 1, 1, input.dtype);
+  check.Like("output", output, input);
+}
+
 void AddOp::Check() const {
   const Checker check(kName);
   check.Float("input", input);

@@ -38,19 +38,37 @@ struct ConvertOp {
   void Check() const;
 };
 
+// output = factor input, with a factor that lies on the device.
+struct ScaleOp {
+  static constexpr std::string_view kName = "Scale";
+
+  Matrix input;   // [rows, cols]; wide
+  Matrix factor;  // [1, 1]; wide
+  Matrix output;  // [rows, cols]; wide. May be input.
+
+  auto Operands() const {
+    return std::to_array<Operand<ScaleOp>>({
+        {"input", &ScaleOp::input, Access::kRead},
+        {"factor", &ScaleOp::factor, Access::kRead},
+        {"output", &ScaleOp::output, Access::kWrite, &ScaleOp::input},
+    });
+  }
+  void Check() const;
+};
+
 // output = residual + input.
 struct AddOp {
   static constexpr std::string_view kName = "Add";
 
   Matrix input;     // [rows, cols]; float
   Matrix residual;  // [rows, cols]; wide
-  Matrix output;    // [rows, cols]; wide
+  Matrix output;    // [rows, cols]; wide. May be residual.
 
   auto Operands() const {
     return std::to_array<Operand<AddOp>>({
         {"input", &AddOp::input, Access::kRead},
         {"residual", &AddOp::residual, Access::kRead},
-        {"output", &AddOp::output, Access::kWrite},
+        {"output", &AddOp::output, Access::kWrite, &AddOp::residual},
     });
   }
   void Check() const;

@@ -367,7 +367,8 @@ struct LoraOptions {
     table.Add("lora_dropout", dropout, "Dropout on the adapters' input. Default: 0",
               {.range = {0, 0.99}, .binding = Binding::kByContent});
     table.Add("lora_targets", targets,
-              "The layers to adapt, such as q_proj v_proj. Default: all linear layers",
+              "The layers to adapt, such as q_proj v_proj. Default: those of attention and the "
+              "feed-forward",
               {.takes = "NAME", .binding = Binding::kByContent});
   }
 };

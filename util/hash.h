@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -11,6 +12,9 @@ namespace lapidary {
 class Hasher {
  public:
   Hasher& Add(std::span<const std::byte> bytes);
+  // The same, and calls `done` with each few megabytes once they have been read.
+  Hasher& Add(std::span<const std::byte> bytes,
+              const std::function<void(std::span<const std::byte>)>& done);
   Hasher& Add(std::string_view text) { return Add(std::as_bytes(std::span(text))); }
   Hasher& Add(uint64_t number) { return Add(std::as_bytes(std::span(&number, 1))); }
 

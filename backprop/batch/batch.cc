@@ -29,15 +29,9 @@ bool SharesTokens(const Batch& batch) {
 
 PrefixKv UploadPrefixKv(Context& context, const Batch& batch) {
   if (!SharesTokens(batch)) return {};
-  const std::vector<int32_t>& offsets = batch.document_offsets;
   std::vector<int32_t> rows;
-  for (int32_t document = 0; document < std::ssize(batch.parents); ++document) {
-    const int64_t first_key = std::ssize(rows);
-    for (int32_t part = document; part != Batch::kNoParent; part = batch.parents[part]) {
-      for (int32_t row = offsets[part + 1]; row-- > offsets[part];) rows.push_back(row);
-    }
-    std::reverse(rows.begin() + first_key, rows.end());
-  }
+  for (int32_t document = 0; document < std::ssize(batch.parents); ++document)
+    batch.ListKeys(document, rows);
   return PrefixKv::Upload(context, rows);
 }
 
@@ -108,6 +102,33 @@ void Batch::Append(const Example& example, int32_t prompt) {
   target_offsets.push_back(static_cast<int32_t>(targets.size()));
 }
 
+void Batch::ListKeys(int32_t document, std::vector<int32_t>& rows) const {
+  if (parents[document] != kNoParent) ListKeys(parents[document], rows);
+  for (int32_t row = document_offsets[document]; row < document_offsets[document + 1]; ++row)
+    rows.push_back(row);
+}
+
+TokenChoice TokenChoice::Upload(Context& context, const Batch& batch,
+                                const std::vector<int32_t>& rows) {
+  return {.rows = context.Upload(rows), .dropout_state = UploadDropoutState(context, batch, rows)};
+}
+
+Matrix TokenChoice::Choose(Context& context, const Matrix& all) const {
+  if (!present()) return all;
+  const Matrix chosen = context.Allocate(all.dtype, rows.cols, all.cols);
+  context.Run(GatherOp{.table = all, .indices = rows, .output = chosen});
+  return chosen;
+}
+
+void TokenChoice::Return(Context& context, const Matrix& d_chosen, const Matrix& d_all) const {
+  if (!present()) {
+    context.Run(ConvertOp{.input = d_chosen, .output = d_all});
+    return;
+  }
+  context.Run(FillOp{.output = d_all});
+  context.Run(ScatterOp{.input = d_chosen, .indices = rows, .table = d_all});
+}
+
 std::span<const int32_t> PromptOf(const Example& example) {
   const auto scored = std::find_if(example.labels.begin() + 1, example.labels.end(),
                                    [](int32_t label) { return label != kUnscored; });
@@ -140,8 +161,7 @@ DeviceBatch UploadBatch(Context& context, const Batch& batch, int64_t vocab_size
                      .shared = UploadPrefixKv(context, batch),
                      .dropout_state = UploadDropoutState(context, batch, Counting(0, batch.size())),
                      .longest = max_positions},
-          .scored = {.rows = context.Upload(batch.scored_rows),
-                     .dropout_state = UploadDropoutState(context, batch, batch.scored_rows)},
+          .scored = TokenChoice::Upload(context, batch, batch.scored_rows),
           .targets = context.Upload(batch.targets)};
 }
 

@@ -48,6 +48,8 @@ struct Batch {
   void Continue(std::span<const int32_t> more, int64_t cached,
                 std::span<const int32_t> successors = {});
   int64_t size() const { return std::ssize(tokens); }
+  // Adds to `rows` those of a document's ancestors and its own, which are its keys.
+  void ListKeys(int32_t document, std::vector<int32_t>& rows) const;
 };
 
 int64_t CountScored(const Example& example);
@@ -80,7 +82,13 @@ struct TokenChoice {
   Matrix rows;                 // [1, chosen]; int32, rising
   DropoutState dropout_state;  // Of those tokens
 
+  static TokenChoice Upload(Context& context, const Batch& batch, const std::vector<int32_t>& rows);
+
   bool present() const { return rows.present(); }
+  // The chosen rows of `all`, or `all` itself if no choice is present.
+  Matrix Choose(Context& context, const Matrix& all) const;
+  // Its backward pass, which overwrites `d_all`.
+  void Return(Context& context, const Matrix& d_chosen, const Matrix& d_all) const;
 };
 
 // Where a list of ids names trainable rows. Absent if it names none. All [1, uses] and int32.

@@ -12,8 +12,6 @@ namespace {
 
 // A shorter prefix saves less than copying the keys costs.
 constexpr int64_t kShortestPrefix = 8;
-// Each document gets a copy of the prefix's keys, so a batch's are limited to this many a token.
-constexpr int64_t kKeysPerToken = 4;
 
 // The tokens that every example starts with, that predict nothing, and that leave each one its own.
 std::vector<int32_t> CommonPrefix(int64_t count,
@@ -61,7 +59,7 @@ class OpenBatch {
       keys += positions + (is_shared ? 0 : std::ssize(opening));
       last_opening = opening;
     }
-    return tokens <= max_tokens && keys <= kKeysPerToken * max_tokens;
+    return tokens <= max_tokens && keys <= PrefixKv::kKeysPerToken * max_tokens;
   }
 
   void Add(const Example& example) {
@@ -125,7 +123,8 @@ void Packing::Pack(int64_t count, const std::function<Example(int64_t)>& example
 
 // Every token after the prefix is a document, is scored, and has its full share of keys.
 Batch Packing::Largest() const {
-  Batch batch = EmptyBatch(*this, std::vector<int32_t>(share_prefix ? kKeysPerToken - 1 : 0));
+  Batch batch =
+      EmptyBatch(*this, std::vector<int32_t>(share_prefix ? PrefixKv::kKeysPerToken - 1 : 0));
   const std::vector<int32_t> zeros(batch.prefix + 2);
   const Example example = {.input_ids = zeros, .labels = zeros};
   for (int64_t token = 0; token < RoundUp(max_tokens, group_size); ++token) batch.Append(example);

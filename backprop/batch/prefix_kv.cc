@@ -31,9 +31,13 @@ void PrefixKv::Collect(Context& context, const Matrix& d_by_key, const Matrix& d
   const Arena::Scope scope(context.arena());
   const Matrix sums = context.Allocate(context.wide(), d_by_token.rows, d_by_token.cols);
   context.Run(FillOp{.output = sums});
+  AddTo(context, d_by_key, sums);
+  context.Run(ConvertOp{.input = sums, .output = d_by_token});
+}
+
+void PrefixKv::AddTo(Context& context, const Matrix& d_by_key, const Matrix& sums) const {
   context.Run(
       GatherBackwardOp{.d_output = d_by_key, .indices = rows, .order = order, .d_table = sums});
-  context.Run(ConvertOp{.input = sums, .output = d_by_token});
 }
 
 }  // namespace lapidary

@@ -81,9 +81,11 @@ void CachedSequence::Rewind(int64_t length) {
 }
 
 void LayerCache::Attend(Context& context, AttentionOp op) const {
-  context.Run(ScatterOp{.input = op.key, .indices = new_rows, .table = keys});
-  context.Run(ScatterOp{.input = op.value, .indices = new_rows, .table = values});
-  if (op.query.rows == op.sequences()) {
+  if (op.key.present()) {
+    context.Run(ScatterOp{.input = op.key, .indices = new_rows, .table = keys});
+    context.Run(ScatterOp{.input = op.value, .indices = new_rows, .table = values});
+  }
+  if (new_rows.cols == op.sequences() && op.query.rows == op.sequences()) {
     context.Run(PagedAttentionOp{.query = op.query,
                                  .key = keys,
                                  .value = values,
@@ -110,7 +112,7 @@ KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& 
                  int64_t pass_tokens)
     : length_(shape.length) {
   const DType dtype = shape.dtype.value_or(context.dtype());
-  for (const LayerConfig& layer : config.layers) {
+  for (const LayerConfig& layer : std::span(config.layers).first(config.first_shared_layer())) {
     Require<UsageError>(!IsBlock(dtype) || layer.head_size % kBlockElements == 0,
                         "--kv-dtype needs heads whose size is a multiple of {}, not {}",
                         kBlockElements, layer.head_size);
@@ -124,6 +126,8 @@ KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& 
                        .values = context.Allocate(dtype, pools_[pool].rows(), cols),
                        .pool = pool});
   }
+  while (layers_.size() < config.layers.size())
+    layers_.push_back(layers_[config.DonorOf(layers_.size())]);
 }
 
 std::vector<LayerCache> KvCache::Extend(Context& context, std::span<const Growth> growths) {

@@ -97,7 +97,7 @@ struct LayerCache {
   Matrix key_offsets;  // [1, sequences + 1]; int32, into key_rows
 
   bool present() const { return keys.present(); }
-  // Stores the op's keys and values, and runs it on all that the sequences have instead.
+  // Stores any keys and values that the op has, and runs it on all that the sequences have instead.
   void Attend(Context& context, AttentionOp op) const;
 };
 

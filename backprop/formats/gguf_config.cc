@@ -7,25 +7,13 @@
 #include <utility>
 
 #include "backprop/config.h"
+#include "backprop/formats/gguf_gemma4.h"
 #include "backprop/formats/hf_classes.h"
 #include "compression/convert.h"
 #include "util/host_matrix.h"
 
 namespace lapidary {
 namespace {
-
-// The keys that start with the architecture's name.
-struct Keys {
-  int64_t Integer(const char* key, std::optional<uint32_t> fallback = {}) const {
-    return file.Get(Format("{}.{}", architecture.name, key), fallback);
-  }
-  double Real(const char* key, std::optional<float> fallback = {}) const {
-    return file.Get(Format("{}.{}", architecture.name, key), fallback);
-  }
-
-  const GgufFile& file;
-  const GgufArchitecture& architecture;
-};
 
 // A config cannot hold a factor for each frequency, so this finds the ramp that gives the same.
 RopeConfig WithFactors(const GgufFile& file, const RopeConfig& plain, int64_t pairs) {
@@ -49,7 +37,7 @@ RopeConfig WithFactors(const GgufFile& file, const RopeConfig& plain, int64_t pa
   return ramped;
 }
 
-std::vector<LayerConfig> ReadLayers(const Keys& keys) {
+std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   const auto& [file, architecture] = keys;
   const bool second = architecture.family == Family::kGemma2;
   const int64_t count = keys.Integer("block_count");
@@ -107,32 +95,76 @@ int64_t WindowPeriod(const std::vector<LayerConfig>& layers) {
   return period;
 }
 
-void RefuseInexpressible(const ModelConfig& config, const GgufArchitecture& architecture,
-                         int64_t period) {
-  const auto require = [&](bool possible, std::string_view what) {
-    Require(possible,
-            "the model cannot be written as GGUF, since llama.cpp's {} has no {}: use --format hf",
-            architecture.name, what);
-  };
+void RefuseInexpressible(const GgufConfig& gguf) {
+  const ModelConfig& config = gguf.model;
   const bool second = config.family == Family::kGemma2;
-  require(std::ssize(config.layers) <= kMostLayers, "room for so many layers (num_hidden_layers)");
-  require(config.scale_embedding == (config.activation == Activation::kGeluTanh),
-          config.scale_embedding ? "SiLU (hidden_activation)" : "GELU (hidden_act)");
-  require(config.tied_head || architecture.reads_head, "untied head (tie_word_embeddings)");
-  require(!config.output_bias || architecture.is_llama(), "attention_bias");
-  require(!second || (config.attention_softcap > 0 && config.final_softcap > 0),
-          "way to leave out attn_logit_softcapping or final_logit_softcapping");
-  require(!second || config.layers.size() > 1, "model of one layer");
-  const LayerConfig& first = config.layers.front();
-  for (const LayerConfig& layer : config.layers) {
-    require(layer.query_heads == first.query_heads && layer.kv_heads == first.kv_heads &&
-                layer.head_size == first.head_size &&
-                layer.feed_forward_size == first.feed_forward_size,
-            "layers of different sizes");
-    require(!layer.rope.ramp || architecture.is_llama(), "RoPE scaling of type llama3");
-    require(period > 0 || layer.rope == first.rope, "irregular layer_types");
+  gguf.RequireSupport(std::ssize(config.layers) <= kMostLayers,
+                      "room for so many layers (num_hidden_layers)");
+  gguf.RequireSupport(config.scale_embedding == (config.activation == Activation::kGeluTanh),
+                      config.scale_embedding ? "SiLU (hidden_activation)" : "GELU (hidden_act)");
+  gguf.RequireSupport(config.tied_head || gguf.architecture.reads_head,
+                      "untied head (tie_word_embeddings)");
+  gguf.RequireSupport(!config.output_bias || gguf.architecture.is_llama(), "attention_bias");
+  gguf.RequireSupport(!second || (config.attention_softcap > 0 && config.final_softcap > 0),
+                      "way to leave out attn_logit_softcapping or final_logit_softcapping");
+  gguf.RequireSupport(!second || config.layers.size() > 1, "model of one layer");
+}
+
+void RefuseUnevenLayers(const GgufConfig& gguf, int64_t period) {
+  const LayerConfig& first = gguf.model.layers.front();
+  for (const LayerConfig& layer : gguf.model.layers) {
+    gguf.RequireSupport(layer.query_heads == first.query_heads &&
+                            layer.kv_heads == first.kv_heads &&
+                            layer.head_size == first.head_size &&
+                            layer.feed_forward_size == first.feed_forward_size,
+                        "layers of different sizes");
+    gguf.RequireSupport(!layer.rope.ramp || gguf.architecture.is_llama(),
+                        "RoPE scaling of type llama3");
+    gguf.RequireSupport(period > 0 || layer.rope == first.rope, "irregular layer_types");
   }
-  require(period == 0 || second || first.rope.scaling == 1, "RoPE scaling in its local layers");
+  gguf.RequireSupport(
+      period == 0 || gguf.model.family == Family::kGemma2 || first.rope.scaling == 1,
+      "RoPE scaling in its local layers");
+}
+
+// For an architecture whose layers all have the same sizes.
+void DescribeEvenLayers(GgufConfig& gguf) {
+  const ModelConfig& model = gguf.model;
+  const int64_t usual_period = gguf.architecture.window_period;
+  const int64_t period = usual_period > 0 ? WindowPeriod(model.layers) : 0;
+  RefuseUnevenLayers(gguf, period);
+  const LayerConfig& first = model.layers.front();
+  const RopeConfig& rope = model.layers[std::max<int64_t>(period - 1, 0)].rope;
+  for (const LayerConfig& layer : model.layers) {
+    if (period == 0 && layer.window > 0)
+      gguf.context_length = std::min(gguf.context_length, layer.window);
+  }
+  gguf.SetInteger("feed_forward_length", first.feed_forward_size);
+  gguf.SetInteger("attention.head_count_kv", first.kv_heads);
+  for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
+    gguf.SetInteger(key, first.head_size);
+
+  if (period > 0) {
+    gguf.SetInteger("attention.sliding_window", first.window);
+    if (period != usual_period) gguf.SetInteger("attention.sliding_window_pattern", period);
+    gguf.SetReal("rope.freq_base_swa", first.rope.theta);
+  } else if (model.family == Family::kGemma2) {  // It always has a window.
+    gguf.SetInteger("attention.sliding_window", gguf.context_length);
+  }
+
+  // Ollama's own name for the same.
+  if (model.family == Family::kGemma3) gguf.SetReal("rope.local.freq_base", first.rope.theta);
+
+  gguf.SetReal("rope.freq_base", rope.theta);
+  if (rope.ramp) {
+    gguf.rope_factors = RopeFactors(rope, first.head_size / 2);
+    gguf.metadata[kRopeRampKey] = std::vector{
+        static_cast<float>(rope.scaling), static_cast<float>(rope.ramp->positions),
+        static_cast<float>(rope.ramp->low_turns), static_cast<float>(rope.ramp->high_turns)};
+  } else if (rope.scaling != 1) {
+    gguf.Set("rope.scaling.type", std::string("linear"));
+    gguf.SetReal("rope.scaling.factor", rope.scaling);
+  }
 }
 
 // GGUF's name for the type of most tensors.
@@ -156,8 +188,9 @@ const GgufArchitecture& ReadGgufArchitecture(const GgufFile& file) {
 ModelConfig ReadGgufConfig(const GgufFile& file) {
   const GgufArchitecture& architecture = ReadGgufArchitecture(file);
   const HfClass& wiring = HfClassOf(architecture.family);
-  const Keys keys = {.file = file, .architecture = architecture};
+  const GgufKeys keys = {.file = file, .architecture = architecture};
   const bool second = architecture.family == Family::kGemma2;
+  const bool fourth = architecture.is_gemma4();
   const auto has_bias = [&](const char* linear) {
     return architecture.is_llama() && file.tensors().contains(Format("blk.0.{}.bias", linear));
   };
@@ -166,15 +199,20 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
       .vocab_size = std::ssize(file.Get<std::vector<std::string>>("tokenizer.ggml.tokens")),
       .width = keys.Integer("embedding_length"),
       .max_positions = keys.Integer("context_length"),
-      .layers = ReadLayers(keys),
+      .layers = fourth ? ReadGemma4Layers(keys) : ReadLayers(keys),
+      .kv_shared_layers = fourth ? keys.Integer("attention.shared_kv_layers", 0) : 0,
+      .per_layer_input_size = fourth ? keys.Integer("embedding_length_per_layer_input") : 0,
       .query_scalar = 1,
       .attention_softcap = second ? keys.Real("attn_logit_softcapping", 50.0F) : 0,
-      .final_softcap =
-          wiring.post_norms ? keys.Real("final_logit_softcapping", second ? 30.0F : 0.0F) : 0,
+      .final_softcap = wiring.post_norms
+                           ? keys.Real("final_logit_softcapping", second || fourth ? 30.0F : 0.0F)
+                           : 0,
       .norm_epsilon = keys.Real("attention.layer_norm_rms_epsilon"),
       .norm_gain_offset = 0,
       .post_norms = wiring.post_norms,
       .qk_norm = wiring.qk_norm,
+      .value_norm = fourth,
+      .scales_blocks = fourth,
       .qkv_bias = wiring.qkv_bias || has_bias("attn_q"),
       .output_bias = has_bias("attn_output"),
       .feed_forward_bias = has_bias("ffn_up"),
@@ -194,62 +232,36 @@ GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
       dtype(weight_dtype),
       architecture(ChooseArchitecture(model)),
       context_length(model.max_positions) {
-  const int64_t period = architecture.window_period > 0 ? WindowPeriod(model.layers) : 0;
-  RefuseInexpressible(model, architecture, period);
-  const LayerConfig& first = model.layers.front();
-  const RopeConfig& rope = model.layers[std::max<int64_t>(period - 1, 0)].rope;
-  for (const LayerConfig& layer : model.layers) {
-    if (period == 0 && layer.window > 0) context_length = std::min(context_length, layer.window);
+  RefuseInexpressible(*this);
+  if (architecture.is_gemma4()) {
+    DescribeGemma4Layers(*this);
+  } else {
+    DescribeEvenLayers(*this);
   }
-
-  const std::string prefix = Format("{}.", architecture.name);
-  const auto integer = [&](const char* key, int64_t value) {
-    metadata[prefix + key] = static_cast<uint32_t>(value);
-  };
-  const auto real = [&](const char* key, double value) {
-    metadata[prefix + key] = static_cast<float>(value);
-  };
   metadata["general.architecture"] = std::string(architecture.name);
   metadata["general.file_type"] = FileType(dtype);
   metadata["general.quantization_version"] = uint32_t{2};
-  integer("vocab_size", model.vocab_size);
-  integer("context_length", context_length);
-  integer("embedding_length", model.width);
-  integer("feed_forward_length", first.feed_forward_size);
-  integer("block_count", std::ssize(model.layers));
-  integer("attention.head_count", first.query_heads);
-  integer("attention.head_count_kv", first.kv_heads);
-  for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
-    integer(key, first.head_size);
-  real("attention.layer_norm_rms_epsilon", model.norm_epsilon);
-  if (model.attention_softcap > 0) real("attn_logit_softcapping", model.attention_softcap);
-  if (model.final_softcap > 0) real("final_logit_softcapping", model.final_softcap);
+  SetInteger("vocab_size", model.vocab_size);
+  SetInteger("context_length", context_length);
+  SetInteger("embedding_length", model.width);
+  SetInteger("block_count", std::ssize(model.layers));
+  SetInteger("attention.head_count", model.layers.front().query_heads);
+  SetReal("attention.layer_norm_rms_epsilon", model.norm_epsilon);
+  if (model.attention_softcap > 0) SetReal("attn_logit_softcapping", model.attention_softcap);
+  if (model.final_softcap > 0 || architecture.is_gemma4())
+    SetReal("final_logit_softcapping", model.final_softcap);
+}
 
-  if (period > 0) {
-    integer("attention.sliding_window", first.window);
-    if (period != architecture.window_period) integer("attention.sliding_window_pattern", period);
-    real("rope.freq_base_swa", first.rope.theta);
-  } else if (model.family == Family::kGemma2) {  // It always has a window.
-    integer("attention.sliding_window", context_length);
+std::vector<float> RopeFactors(const RopeConfig& rope, int64_t pairs) {
+  std::vector<float> factors;
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    const double frequency = RopeFrequency(rope, pair, pairs);
+    factors.push_back(
+        frequency == 0
+            ? kUnturnedFactor
+            : static_cast<float>(RopeFrequency({.theta = rope.theta}, pair, pairs) / frequency));
   }
-
-  // Ollama's own name for the same.
-  if (model.family == Family::kGemma3) real("rope.local.freq_base", first.rope.theta);
-
-  real("rope.freq_base", rope.theta);
-  if (rope.ramp) {
-    const int64_t pairs = first.head_size / 2;
-    for (int64_t pair = 0; pair < pairs; ++pair) {
-      rope_factors.push_back(static_cast<float>(RopeFrequency({.theta = rope.theta}, pair, pairs) /
-                                                RopeFrequency(rope, pair, pairs)));
-    }
-    metadata[kRopeRampKey] = std::vector{
-        static_cast<float>(rope.scaling), static_cast<float>(rope.ramp->positions),
-        static_cast<float>(rope.ramp->low_turns), static_cast<float>(rope.ramp->high_turns)};
-  } else if (rope.scaling != 1) {
-    metadata[prefix + "rope.scaling.type"] = std::string("linear");
-    real("rope.scaling.factor", rope.scaling);
-  }
+  return factors;
 }
 
 bool GgufConfig::SuitsOllama() const {

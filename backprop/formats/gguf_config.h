@@ -2,7 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backprop/config.h"
@@ -22,9 +25,12 @@ struct GgufArchitecture {
   // Only "llama" reads biases other than those of q, k and v, and a factor for each RoPE frequency.
   // It also turns a head's elements 2i and 2i + 1 together, instead of i and i + head_size / 2.
   bool is_llama() const { return family == Family::kLlama; }
+  // It lists its layers' kinds and sizes, and has factors for its global layers' frequencies.
+  bool is_gemma4() const { return family == Family::kGemma4; }
 
   // No key sets it. llama.cpp knows the largest Gemmas, whose scalar differs, by their depth.
   double QueryScalar(const ModelConfig& config) const {
+    if (is_gemma4()) return 1;
     const LayerConfig& layer = config.layers.front();
     const int64_t scalar = std::ssize(config.layers) == layers_of_27b
                                ? config.width / layer.query_heads
@@ -41,6 +47,7 @@ inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
      .window_period = 2,
      .layers_of_27b = 46},
     {.name = "gemma3", .family = Family::kGemma3, .window_period = 6, .layers_of_27b = 62},
+    {.name = "gemma4", .family = Family::kGemma4},
     {.name = "llama", .family = Family::kLlama},
     {.name = "qwen2", .family = Family::kQwen2},
     {.name = "qwen3", .family = Family::kQwen3},
@@ -48,6 +55,8 @@ inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
 
 // The tensor by whose elements llama.cpp divides the RoPE frequencies.
 inline constexpr const char* kRopeFactorsTensor = "rope_freqs.weight";
+inline constexpr float kUnturnedFactor = 1e30F;
+std::vector<float> RopeFactors(const RopeConfig& rope, int64_t pairs);
 // The Llama 3 ramp that those came from, which llama.cpp does not read: scaling, positions,
 // low_turns and high_turns.
 inline constexpr const char* kRopeRampKey = "lapidary.rope_ramp";
@@ -67,8 +76,35 @@ struct GgufConfig {
   // The model's own limit, or its window where llama.cpp lacks that: within so many tokens, a
   // window hides nothing.
   int64_t context_length;
-  std::vector<float> rope_factors;  // Empty if there is no ramp.
+  std::vector<float> rope_factors;  // Empty if llama.cpp needs none.
   GgufMetadata metadata;
+
+  // These set a key that starts with the architecture's name.
+  void Set(std::string_view key, GgufValue value) {
+    metadata[Format("{}.{}", architecture.name, key)] = std::move(value);
+  }
+  void SetInteger(std::string_view key, int64_t value) { Set(key, static_cast<uint32_t>(value)); }
+  void SetReal(std::string_view key, double value) { Set(key, static_cast<float>(value)); }
+  // Throws unless it is `possible`. `what` is the thing that the architecture lacks.
+  void RequireSupport(bool possible, std::string_view what) const {
+    Require(possible,
+            "the model cannot be written as GGUF, since llama.cpp's {} has no {}: use --format hf",
+            architecture.name, what);
+  }
+};
+
+// The keys of a file that start with its architecture's name.
+struct GgufKeys {
+  std::string Name(const char* key) const { return Format("{}.{}", architecture.name, key); }
+  int64_t Integer(const char* key, std::optional<uint32_t> fallback = {}) const {
+    return file.Get(Name(key), fallback);
+  }
+  double Real(const char* key, std::optional<float> fallback = {}) const {
+    return file.Get(Name(key), fallback);
+  }
+
+  const GgufFile& file;
+  const GgufArchitecture& architecture;
 };
 
 // The model that llama.cpp runs for this file, by the keys that it reads and its defaults.

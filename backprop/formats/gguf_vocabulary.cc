@@ -71,16 +71,10 @@ std::string PreTokenizerName(const Pipeline& pipeline, const std::string& source
 }
 
 GgufMetadata ByteLevelKeys(const TokenizerDefinition& definition, const std::string& source) {
-  const std::vector<Token>& tokens = definition.vocabulary.tokens;
-  std::vector<std::string> merges;
-  merges.reserve(definition.vocabulary.merges.size());
-  for (const auto& [left, right, merged] : definition.vocabulary.merges) {
-    if (tokens[merged].is_control) continue;
-    merges.push_back(tokens[left].spelling + ' ' + tokens[right].spelling);
-  }
-  return {{"tokenizer.ggml.model", std::string("gpt2")},
-          {"tokenizer.ggml.pre", PreTokenizerName(definition.pipeline, source)},
-          {"tokenizer.ggml.merges", std::move(merges)}};
+  GgufMetadata keys = GgufMerges(definition);
+  keys["tokenizer.ggml.model"] = std::string("gpt2");
+  keys["tokenizer.ggml.pre"] = PreTokenizerName(definition.pipeline, source);
+  return keys;
 }
 
 // Like SentencePiece, llama.cpp has no list of merges: it joins any two neighbours that spell a
@@ -140,6 +134,17 @@ int32_t NamedId(const Tokenizer& tokenizer, const std::string& role) {
 }
 
 }  // namespace
+
+GgufMetadata GgufMerges(const TokenizerDefinition& definition) {
+  const std::vector<Token>& tokens = definition.vocabulary.tokens;
+  std::vector<std::string> merges;
+  merges.reserve(definition.vocabulary.merges.size());
+  for (const auto& [left, right, merged] : definition.vocabulary.merges) {
+    if (tokens[merged].is_control) continue;
+    merges.push_back(tokens[left].spelling + ' ' + tokens[right].spelling);
+  }
+  return {{"tokenizer.ggml.merges", std::move(merges)}};
+}
 
 GgufMetadata GgufVocabulary(const TokenizerDefinition& definition, int64_t rows,
                             const std::string& source, std::vector<std::string>& warnings) {

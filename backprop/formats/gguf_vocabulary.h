@@ -20,4 +20,7 @@ GgufMetadata GgufVocabulary(const TokenizerDefinition& definition, int64_t rows,
 GgufMetadata GgufTokenRoles(const Tokenizer& tokenizer, int64_t rows, std::vector<int32_t> stop_ids,
                             std::vector<std::string>& warnings);
 
+// The key that lists the merges, which GgufVocabulary gives only for a byte-level tokenizer.
+GgufMetadata GgufMerges(const TokenizerDefinition& definition);
+
 }  // namespace lapidary

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <memory>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -35,6 +37,13 @@ constexpr auto kNames = std::to_array<Renaming>({
     {"feed_forward.up", "ffn_up"},
     {"feed_forward.down", "ffn_down"},
     {"feed_forward.post_norm", "post_ffw_norm"},
+    {kPerLayerEmbedding, "per_layer_token_embd"},
+    {"per_layer_projection", "per_layer_model_proj"},
+    {"per_layer_norm", "per_layer_proj_norm"},
+    {"per_layer.input_gate", "inp_gate"},
+    {"per_layer.input_projection", "proj"},
+    {"per_layer.post_norm", "post_norm"},
+    {"scale", "layer_output_scale"},
 });
 
 // The parameter's name, less its layer and ".bias".
@@ -117,6 +126,23 @@ void WriteParameter(Context& context, const GgufConfig& config, const Parameter&
   }
 }
 
+void WriteMappedTable(Backend& backend, const GgufConfig& config, const MappedTable& table,
+                      const RowSink& sink) {
+  const int64_t entries = config.model.vocab_size;
+  const int64_t band_rows = std::max<int64_t>(1, (1 << 20) / table.rows.cols);
+  // For a band, and the two copies that rounding it takes.
+  Context context(backend, DType::kF32, 4 * BytesOf(DType::kF32, band_rows * table.rows.cols));
+  for (int64_t first = 0; first < entries; first += band_rows) {
+    const Arena::Scope scope(context.arena());
+    std::vector<int32_t> ids(std::min(band_rows, entries - first));
+    std::iota(ids.begin(), ids.end(), first);
+    Parameter band = table.AsParameter(entries);
+    band.value = context.arena().Allocate(DType::kF32, std::ssize(ids), table.rows.cols);
+    table.Gather(context, ids, band.value);
+    WriteParameter(context, config, band, sink);
+  }
+}
+
 }  // namespace
 
 Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter) {
@@ -133,9 +159,12 @@ Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter) {
 }
 
 void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parameter> parameters,
-              const std::filesystem::path& path) {
+              const std::filesystem::path& path, const MappedTable& per_layer_table) {
+  std::vector<Parameter> all(parameters.begin(), parameters.end());
+  if (per_layer_table.present())
+    all.push_back(per_layer_table.AsParameter(config.model.vocab_size));
   std::vector<TensorDescription> tensors;
-  for (const Parameter& parameter : parameters) {
+  for (const Parameter& parameter : all) {
     const Matrix& value = parameter.value;
     tensors.push_back({.name = TensorName(parameter),
                        .dtype = GgufRounding(config, parameter).dtype,
@@ -147,10 +176,24 @@ void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parame
   WriteGguf(path, config.metadata, tensors, [&](size_t index, const RowSink& sink) {
     if (index < parameters.size()) {
       WriteParameter(context, config, parameters[index], sink);
+    } else if (index < all.size()) {
+      WriteMappedTable(context.backend(), config, per_layer_table, sink);
     } else {
       sink(ViewAs(config.rope_factors, 1, factors));
     }
   });
+}
+
+MappedTable MapGgufPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& path) {
+  if (config.per_layer_input_size == 0) return {};
+  const auto file = std::make_shared<GgufFile>(path);
+  const std::string name = TensorName({.name = kPerLayerEmbedding});
+  const auto found = file->tensors().find(name);
+  Require(found != file->tensors().end() && found->second.rows == config.vocab_size &&
+              found->second.cols == config.per_layer_width(),
+          "{} lacks tensor {}, of [{}, {}]", file->source(), name, config.vocab_size,
+          config.per_layer_width());
+  return {.rows = found->second, .release = [file] { file->Release(); }};
 }
 
 void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& config,
@@ -158,7 +201,11 @@ void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& 
   const GgufArchitecture& architecture = ReadGgufArchitecture(file);
   const int64_t head_size = config.layers.front().head_size;
   std::map<std::string, Matrix> unused = file.tensors();
-  if (architecture.is_llama()) unused.erase(kRopeFactorsTensor);
+  if (architecture.is_llama() || architecture.is_gemma4()) unused.erase(kRopeFactorsTensor);
+  if (std::ranges::count(parameters, kPerLayerEmbedding, &Parameter::name) == 0 &&
+      config.per_layer_input_size > 0) {
+    unused.erase(TensorName({.name = kPerLayerEmbedding}));
+  }
   for (const Parameter& parameter : parameters) {
     const Matrix& value = parameter.value;
     const auto found = unused.extract(TensorName(parameter));

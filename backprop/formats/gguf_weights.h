@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backprop/formats/gguf_config.h"
+#include "backprop/weights/mapped_table.h"
 #include "backprop/weights/parameter.h"
 #include "backprop/weights/rounding.h"
 
@@ -14,9 +15,13 @@ namespace lapidary {
 // the last weight that the queries pass.
 Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter);
 
-// Writes the whole file from fp32 parameters, atomically and a band at a time.
+// Writes the whole file from fp32 parameters, atomically and a band at a time. A mapped
+// per-layer table goes in with them.
 void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parameter> parameters,
-              const std::filesystem::path& path);
+              const std::filesystem::path& path, const MappedTable& per_layer_table = {});
+
+// Absent if the model has no per-layer embedding.
+MappedTable MapGgufPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& path);
 
 // Fills the parameters of a model that has ReadGgufConfig's config. A tensor that is missing,
 // misshapen or left over is an error, as it is in llama.cpp.

@@ -23,11 +23,33 @@ constexpr std::string_view kLlamaLikeDefaults = R"({
     "hidden_act": "silu", "tie_word_embeddings": false,
     "pad_token_id": null, "eos_token_id": null, "bos_token_id": null})";
 
+constexpr std::string_view kGemma4Defaults = R"({
+    "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
+    "num_attention_heads": 8, "num_key_value_heads": 4, "layer_types": null,
+    "final_logit_softcapping": null, "global_head_dim": 512, "num_global_key_value_heads": null,
+    "per_layer_config": null, "attention_k_eq_v": false, "num_kv_shared_layers": 0,
+    "use_double_wide_mlp": false})";
+
+constexpr auto kGemma4Linears = [] {
+  std::array<LinearName, kLlamaLinears.size() + 2> linears = {{{.branch = "per_layer",
+                                                                .name = "input_gate",
+                                                                .hf_name = "per_layer_input_gate",
+                                                                .is_usual = false},
+                                                               {.branch = "per_layer",
+                                                                .name = "input_projection",
+                                                                .hf_name = "per_layer_projection",
+                                                                .is_usual = false}}};
+  std::ranges::copy(kLlamaLinears, linears.begin() + 2);
+  std::ranges::rotate(linears, linears.begin() + 2);
+  return linears;
+}();
+
 constexpr auto kClasses = std::to_array<HfClass>({
     {.family = Family::kGemma1,
      .model_type = "gemma",
      .architecture = "GemmaForCausalLM",
      .gemma = true,
+     .norm_gain_offset = 1,
      .own_defaults = R"({
         "vocab_size": 256000, "hidden_size": 3072, "intermediate_size": 24576,
         "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 16,
@@ -36,6 +58,7 @@ constexpr auto kClasses = std::to_array<HfClass>({
      .model_type = "gemma2",
      .architecture = "Gemma2ForCausalLM",
      .gemma = true,
+     .norm_gain_offset = 1,
      .post_norms = true,
      .own_defaults = R"({
         "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216,
@@ -47,7 +70,10 @@ constexpr auto kClasses = std::to_array<HfClass>({
     {.family = Family::kGemma3,
      .model_type = "gemma3_text",
      .architecture = "Gemma3ForCausalLM",
+     .multimodal_type = "gemma3",
+     .multimodal_architecture = "Gemma3ForConditionalGeneration",
      .gemma = true,
+     .norm_gain_offset = 1,
      .post_norms = true,
      .qk_norm = true,
      .own_defaults = R"({
@@ -56,6 +82,28 @@ constexpr auto kClasses = std::to_array<HfClass>({
         "max_position_embeddings": 131072, "query_pre_attn_scalar": 256,
         "sliding_window": 4096, "layer_types": null, "sliding_window_pattern": 6,
         "rope_theta": 1e6, "rope_local_base_freq": 1e4, "final_logit_softcapping": null})"},
+    {.family = Family::kGemma4,
+     .model_type = "gemma4_text",
+     .architecture = "Gemma4ForCausalLM",
+     .multimodal_type = "gemma4",
+     .multimodal_architecture = "Gemma4ForConditionalGeneration",
+     .gemma = true,
+     .post_norms = true,
+     .qk_norm = true,
+     .linears = kGemma4Linears,
+     .own_defaults = R"({
+        "max_position_embeddings": 131072, "sliding_window": 512,
+        "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256})"},
+    // The same without per-layer embeddings. Its text model alone is written as the class above.
+    {.family = Family::kGemma4,
+     .model_type = "gemma4_unified_text",
+     .architecture = "Gemma4UnifiedForCausalLM",
+     .multimodal_type = "gemma4_unified",
+     .multimodal_architecture = "Gemma4UnifiedForConditionalGeneration",
+     .gemma = true,
+     .post_norms = true,
+     .qk_norm = true,
+     .own_defaults = R"({"max_position_embeddings": 262144, "sliding_window": 1024})"},
     {.family = Family::kLlama,
      .model_type = "llama",
      .architecture = "LlamaForCausalLM",
@@ -89,10 +137,10 @@ constexpr auto kClasses = std::to_array<HfClass>({
 });
 
 bool IsLanguageModel(const Json& architecture) {
-  return architecture == "Gemma3ForConditionalGeneration" ||
-         std::ranges::any_of(kClasses, [&](const HfClass& known) {
-           return architecture == Json(known.architecture);
-         });
+  return std::ranges::any_of(kClasses, [&](const HfClass& known) {
+    return architecture == Json(known.architecture) ||
+           architecture == Json(known.multimodal_architecture);
+  });
 }
 
 }  // namespace
@@ -100,7 +148,8 @@ bool IsLanguageModel(const Json& architecture) {
 Json HfClass::Complete(const Json& stated) const {
   Json values = Json::object();
   for (const std::string_view defaults :
-       {kSharedDefaults, gemma ? kGemmaDefaults : kLlamaLikeDefaults, own_defaults}) {
+       {kSharedDefaults, gemma ? kGemmaDefaults : kLlamaLikeDefaults,
+        family == Family::kGemma4 ? kGemma4Defaults : "{}", own_defaults}) {
     values.update(ParseJson(defaults, model_type));
   }
   for (const auto& [key, value] : stated.items()) {
@@ -119,8 +168,16 @@ const HfClass& HfClassOf(Family family) {
   return *std::ranges::find(kClasses, family, &HfClass::family);
 }
 
+const HfClass* FindInnerClass(const Settings& settings) {
+  for (const HfClass& known : kClasses) {
+    if (!known.multimodal_type.empty() && settings.Get("model_type") == Json(known.multimodal_type))
+      return &known;
+  }
+  return nullptr;
+}
+
 const HfClass& FindHfClass(const Settings& settings) {
-  std::string known_types = kMultimodalType;
+  std::string known_types;
   for (const HfClass& known : kClasses) {
     if (settings.Get("model_type") == Json(known.model_type)) {
       const Json& architectures = settings.Get("architectures");
@@ -131,7 +188,9 @@ const HfClass& FindHfClass(const Settings& settings) {
                              known.ForClassification()));
       return known;
     }
-    known_types += Format(", {}", known.model_type);
+    for (const std::string_view type : {known.multimodal_type, known.model_type}) {
+      if (!type.empty()) known_types += Format("{}{}", known_types.empty() ? "" : ", ", type);
+    }
   }
   Fail("{}: model_type is {}, but only these are implemented: {}", settings.source(),
        Excerpt(settings.Get("model_type")), known_types);

@@ -15,9 +15,6 @@ namespace lapidary {
 inline constexpr const char* kLocalLayer = "sliding_attention";
 inline constexpr const char* kGlobalLayer = "full_attention";
 
-// Gemma 3 with a vision tower, whose config holds the text model's as `text_config`.
-inline constexpr const char* kMultimodalType = "gemma3";
-
 // Those of a block with attention and a gated feed-forward, as most families spell them.
 inline constexpr auto kLlamaLinears = std::to_array<LinearName>({
     {.branch = "attention", .name = "query", .hf_branch = "self_attn", .hf_name = "q_proj"},
@@ -34,7 +31,12 @@ struct HfClass {
   Family family;
   std::string_view model_type;
   std::string_view architecture;
-  bool gemma = false;  // Norms have a gain of 1 + w, and embeddings are scaled.
+  // Those of the same model with towers for images or sound, if there is one. Its config holds the
+  // text model's as `text_config`.
+  std::string_view multimodal_type;
+  std::string_view multimodal_architecture;
+  bool gemma = false;  // Embeddings are scaled.
+  double norm_gain_offset = 0;
   bool post_norms = false;
   bool qk_norm = false;
   bool qkv_bias = false;
@@ -49,6 +51,9 @@ struct HfClass {
 };
 
 const HfClass& HfClassOf(Family family);
+
+// The class of the text model inside, or null unless `settings` are a multimodal model's.
+const HfClass* FindInnerClass(const Settings& settings);
 
 // By model_type. Throws if that is unknown, or `architectures` is neither a causal language model
 // nor a classifier.

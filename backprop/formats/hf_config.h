@@ -27,7 +27,7 @@ ModelConfig ReadHfModelConfig(const std::filesystem::path& folder);
 // The files need not be there, nor describe a model that is implemented.
 std::vector<int32_t> ReadStatedStopIds(const std::filesystem::path& folder);
 
-// Whether the folder's model has a vision tower beside the text model that ReadHfConfig describes.
+// Whether the folder's model has towers beside the text model that ReadHfConfig describes.
 bool IsMultimodal(const std::filesystem::path& folder);
 
 // The ids that generation_config.json forbids to generate, as `suppress_tokens`.
@@ -64,5 +64,10 @@ void WriteTunedHfConfig(const ModelConfig& config, DType weight_dtype,
                         const std::filesystem::path& base_folder,
                         const std::filesystem::path& folder,
                         std::span<const int32_t> learnt_ids = {});
+
+// Writes the config.json of the multimodal model in `base_folder`, with this for its text model.
+void WriteMultimodalConfig(const ModelConfig& config, DType weight_dtype,
+                           const std::filesystem::path& base_folder,
+                           const std::filesystem::path& folder);
 
 }  // namespace lapidary

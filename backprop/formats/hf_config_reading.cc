@@ -6,18 +6,21 @@
 #include "backprop/formats/hf_classes.h"
 #include "backprop/formats/hf_classifier.h"
 #include "backprop/formats/hf_config.h"
+#include "backprop/formats/hf_gemma4.h"
 #include "backprop/formats/hf_layers.h"
 #include "util/format.h"
 
 namespace lapidary {
 namespace {
 
-// The text model's settings, which a multimodal Gemma 3 keeps partly inside text_config.
+// The text model's settings, which a multimodal model keeps partly inside text_config.
 Settings TextSettings(const Settings& file) {
-  if (file.Get("model_type") != kMultimodalType) return file;
+  const HfClass* const inner = FindInnerClass(file);
+  if (inner == nullptr) return file;
   Json text = file.Object("text_config").values();
-  text.emplace("model_type", "gemma3_text");
-  text.erase("final_logit_softcapping");  // The multimodal class never applies it.
+  text.emplace("model_type", inner->model_type);
+  // Gemma 3's multimodal class never applies it.
+  if (inner->family == Family::kGemma3) text.erase("final_logit_softcapping");
   for (const char* key : {"architectures", "bos_token_id", "eos_token_id", "pad_token_id",
                           "tie_word_embeddings", "quantization_config"}) {
     if (file.Has(key)) text[key] = file.Get(key);
@@ -26,11 +29,17 @@ Settings TextSettings(const Settings& file) {
 }
 
 void RefuseUnimplemented(const Settings& stated, Family family) {
-  stated.ExpectOnly("use_bidirectional_attention", false);
+  if (family == Family::kGemma4) {
+    stated.ExpectOnly("use_bidirectional_attention", "vision");  // Text stays causal.
+    stated.Expect(!stated.Flag("enable_moe_block"), "enable_moe_block",
+                  "false: mixtures of experts are not implemented");
+  } else {
+    stated.ExpectOnly("use_bidirectional_attention", false);
+    stated.ExpectOnly("per_layer_config", nullptr);
+  }
   stated.ExpectOnly("is_causal", true);
   stated.ExpectOnly("partial_rotary_factor", 1);
   stated.ExpectOnly("quantization_config", nullptr);
-  stated.ExpectOnly("per_layer_config", nullptr);
   // With this key, transformers takes the model for another class.
   if (family == Family::kMistral) stated.ExpectOnly("layer_types", nullptr);
 }
@@ -71,7 +80,7 @@ ModelConfig ParseHfConfig(const Settings& file) {
                         .attention_softcap = settings.NumberOr("attn_logit_softcapping", 0),
                         .final_softcap = settings.NumberOr("final_logit_softcapping", 0),
                         .norm_epsilon = settings.Number("rms_norm_eps"),
-                        .norm_gain_offset = hf_class.gemma ? 1.0 : 0.0,
+                        .norm_gain_offset = hf_class.norm_gain_offset,
                         .post_norms = hf_class.post_norms,
                         .qk_norm = hf_class.qk_norm,
                         .qkv_bias = hf_class.qkv_bias || settings.Flag("attention_bias"),
@@ -85,6 +94,7 @@ ModelConfig ParseHfConfig(const Settings& file) {
                         .bos_id = FirstTokenId(settings, "bos_token_id"),
                         .pad_id = FirstTokenId(settings, "pad_token_id"),
                         .eos_ids = settings.TokenIds("eos_token_id")};
+  if (family == Family::kGemma4) config = WithGemma4Settings(config, settings);
   if (stated.Get("architectures") == Json::array({hf_class.ForClassification()}))
     config.classifier = ReadHfClassifier(stated);
   config.Validate(file.source());
@@ -124,7 +134,7 @@ std::vector<int32_t> ReadStatedStopIds(const std::filesystem::path& folder) {
 }
 
 bool IsMultimodal(const std::filesystem::path& folder) {
-  return Settings::Read(folder / kConfigFile).Get("model_type") == kMultimodalType;
+  return FindInnerClass(Settings::Read(folder / kConfigFile)) != nullptr;
 }
 
 SamplingChoices ReadSamplingChoices(const std::filesystem::path& folder) {

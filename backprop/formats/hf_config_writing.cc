@@ -53,6 +53,9 @@ Json ToJson(const ModelConfig& config, DType weight_dtype) {
   const HfClass& hf_class = HfClassOf(config.family);
   Json json = hf_class.Complete(of_any_family);
   if (!of_any_family.contains("rope_parameters")) json.erase("rope_parameters");
+  if (config.family == Family::kGemma4) {  // Even as nulls, these would displace the other keys.
+    for (const char* key : {"rope_theta", "rope_scaling", "per_layer_config"}) json.erase(key);
+  }
   // Without a version, transformers warns that a large tokenizer may have Mistral's faulty pattern.
   json.update({{"transformers_version", "5.0.0"},
                {"model_type", hf_class.model_type},
@@ -112,6 +115,29 @@ void WriteTunedGenerationConfig(const ModelConfig& config, const std::filesystem
   allowed.insert(config.eos_ids.begin(), config.eos_ids.end());
   std::erase_if(suppressed_ids, [&](int32_t id) { return allowed.contains(id); });
   WriteGenerationFile(std::move(settings), suppressed_ids, folder);
+}
+
+void WriteMultimodalConfig(const ModelConfig& config, DType weight_dtype,
+                           const std::filesystem::path& base_folder,
+                           const std::filesystem::path& folder) {
+  Json json = Settings::Read(base_folder / kConfigFile).values();
+  Json& text = json["text_config"];
+  text["vocab_size"] = config.vocab_size;
+  if (config.per_layer_input_size > 0) text["vocab_size_per_layer_input"] = config.vocab_size;
+  text["max_position_embeddings"] = config.max_positions;
+  json["eos_token_id"] = config.eos_ids;
+  const auto set_dtype = [&](Json& part) {
+    part.erase("torch_dtype");
+    part["dtype"] = TorchName(weight_dtype);
+  };
+  set_dtype(json);
+  for (auto& [key, part] : json.get_ref<Json::object_t&>()) {
+    if (key.ends_with("_config") && part.is_object()) set_dtype(part);
+  }
+  const Settings file(json, (folder / kConfigFile).string());
+  Require(ParseHfConfig(file) == config, "cannot write {}: the base's cannot express this model",
+          file.source());
+  WriteJsonFile(folder / kConfigFile, json);
 }
 
 void WriteTunedHfConfig(const ModelConfig& config, DType weight_dtype,

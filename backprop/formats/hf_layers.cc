@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_gemma4.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -36,9 +37,23 @@ RopeConfig ParseRope(const Settings& parameters, double theta) {
   return rope;
 }
 
+// Gemma 4 has version 5's keys alone, and a type that leaves the slow pairs unturned.
+RopeConfig ReadGemma4Rope(const Settings& settings, bool local) {
+  if (!settings.Has("rope_parameters"))
+    return local ? RopeConfig{.theta = 1e4} : RopeConfig{.theta = 1e6, .turned_share = 0.25};
+  const Settings all = settings.Object("rope_parameters");
+  const Settings parameters = all.Object(local ? kLocalLayer : kGlobalLayer);
+  const double theta = parameters.Number("rope_theta");
+  if (parameters.Get("rope_type") != "proportional") return ParseRope(parameters, theta);
+  return {.theta = theta,
+          .scaling = parameters.NumberOr("factor", 1),
+          .turned_share = parameters.NumberOr("partial_rotary_factor", 1)};
+}
+
 // Version 4 has rope_theta and rope_scaling, and version 5 rope_parameters. Where a file has both,
 // version 5 lets rope_scaling win.
 RopeConfig ReadRope(const Settings& settings, Family family, bool local) {
+  if (family == Family::kGemma4) return ReadGemma4Rope(settings, local);
   const Settings scaling = settings.Object("rope_scaling");
   const Settings parameters = settings.Object("rope_parameters");
   const double theta = settings.Number("rope_theta");
@@ -57,6 +72,7 @@ RopeConfig ReadRope(const Settings& settings, Family family, bool local) {
 }
 
 bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
+  if (family == Family::kGemma4 && index + 1 == settings.Integer("num_hidden_layers")) return false;
   if (settings.Has("layer_types")) {
     const Json& types = settings.Get("layer_types");
     settings.Expect(types.is_array() && std::ssize(types) == settings.Integer("num_hidden_layers"),
@@ -67,6 +83,7 @@ bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
     return types[index] == kLocalLayer;
   }
   if (family == Family::kGemma2) return index % 2 == 0;
+  if (family == Family::kGemma4) return (index + 1) % 6 != 0;
   if (family == Family::kGemma3) {
     const int64_t period = settings.Integer("sliding_window_pattern");
     settings.Expect(period > 0, "sliding_window_pattern", "above 0");
@@ -95,6 +112,15 @@ Json ScalingToJson(const RopeConfig& rope) {
             {"high_freq_factor", rope.ramp->high_turns}};
   }
   return rope.scaling == 1 ? Json() : Json{{"rope_type", "linear"}, {"factor", rope.scaling}};
+}
+
+Json ToGemma4Json(const RopeConfig& rope) {
+  Json json = ScalingToJson(rope);
+  if (json.is_null()) json["rope_type"] = "default";
+  if (rope.turned_share != 1)
+    json.update({{"rope_type", "proportional"}, {"partial_rotary_factor", rope.turned_share}});
+  json["rope_theta"] = rope.theta;
+  return json;
 }
 
 }  // namespace
@@ -148,6 +174,11 @@ Json HfLayersToJson(const ModelConfig& config) {
                {"max_window_layers", first_local - config.layers.begin()}};
   for (const LayerConfig& layer : config.layers) {
     json["layer_types"].push_back(is_local(layer) ? kLocalLayer : kGlobalLayer);
+  }
+  if (config.family == Family::kGemma4) {
+    json.update(Gemma4ToJson(config, local, global));
+    json["rope_parameters"] = {{kLocalLayer, ToGemma4Json(local.rope)},
+                               {kGlobalLayer, ToGemma4Json(global.rope)}};
   }
   const Json local_scaling = ScalingToJson(local.rope);
   if (config.family == Family::kGemma3 && is_local(local) && !local_scaling.is_null()) {

@@ -1,5 +1,6 @@
 #include "backprop/formats/hf_names.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <map>
@@ -18,6 +19,9 @@ constexpr auto kOutsideLayers = std::to_array<Renaming>({
     {"final_norm", "model.norm.weight"},
     {"head", "lm_head.weight"},
     {"score", "score.weight"},
+    {kPerLayerEmbedding, "model.embed_tokens_per_layer.weight"},
+    {"per_layer_projection", "model.per_layer_model_projection.weight"},
+    {"per_layer_norm", "model.per_layer_projection_norm.weight"},
     // Despite their names, these replace the rows.
     {"embedding.rows", "model.embed_tokens.token_adapter.trainable_tokens_delta"},
     {"head.rows", "lm_head.token_adapter.trainable_tokens_delta"},
@@ -30,6 +34,7 @@ constexpr auto kNorms = std::to_array<Renaming>({
     {"attention.post_norm", "post_attention_layernorm"},
     {"feed_forward.pre_norm", "pre_feedforward_layernorm"},
     {"feed_forward.post_norm", "post_feedforward_layernorm"},
+    {"per_layer.post_norm", "post_per_layer_input_norm"},
 });
 
 constexpr auto kLinearParts = std::to_array<Renaming>({
@@ -52,6 +57,7 @@ std::optional<std::string> NameInLayer(const ModelConfig& config, std::string_vi
   std::string_view role = parameter.substr(Format("layers.{}", layer).size());
   if (!role.starts_with('.')) return std::nullopt;
   role.remove_prefix(1);
+  if (role == "scale") return Format("model.layers.{}.layer_scalar", layer);
   // Without post-norms, transformers names the feed-forward's norm for what it follows.
   if (!config.post_norms && role == "feed_forward.pre_norm") role = "attention.post_norm";
   for (const auto& [norm, hf_norm] : kNorms) {
@@ -67,7 +73,7 @@ std::string LinearName::Path(int64_t layer) const {
 }
 
 std::string LinearName::HfPath(int64_t layer) const {
-  return Format("layers.{}.{}.{}", layer, hf_branch, hf_name);
+  return Format("layers.{}.{}{}{}", layer, hf_branch, hf_branch.empty() ? "" : ".", hf_name);
 }
 
 std::optional<int64_t> LayerOf(std::string_view name) {
@@ -101,15 +107,34 @@ void RequireHfNames(const ModelConfig& config, std::span<const Parameter> parame
 
 std::optional<std::string> TextModelName(std::string_view stored) {
   if (stored.ends_with(".rotary_emb.inv_freq")) return std::nullopt;
-  for (const std::string_view vision : {"vision_tower.", "multi_modal_projector.",
-                                        "model.vision_tower.", "model.multi_modal_projector."}) {
-    if (stored.starts_with(vision)) return std::nullopt;
+  constexpr std::string_view kModel = "model.";
+  const std::string_view part = stored.substr(stored.starts_with(kModel) ? kModel.size() : 0);
+  for (const std::string_view tower : {"vision_tower.", "multi_modal_projector.", "audio_tower.",
+                                       "embed_vision.", "embed_audio.", "vision_embedder."}) {
+    if (part.starts_with(tower)) return std::nullopt;
   }
   for (const auto& [from, to] :
        {Renaming("language_model.", ""), Renaming("model.language_model.", "model.")}) {
     if (stored.starts_with(from)) return Format("{}{}", to, stored.substr(from.size()));
   }
   return std::string(stored);
+}
+
+std::string MultimodalName(std::string text_model_name) {
+  if (text_model_name.starts_with("model."))
+    text_model_name.insert(text_model_name.find('.') + 1, "language_model.");
+  return text_model_name;
+}
+
+bool IsDeadTensor(const ModelConfig& config, std::string_view name) {
+  const std::optional<int64_t> layer = LayerOf(name.substr(name.find('.') + 1));
+  if (!layer || std::cmp_less(*layer, config.first_shared_layer()) ||
+      *layer >= std::ssize(config.layers)) {
+    return false;
+  }
+  return std::ranges::any_of(std::array{"k_proj", "v_proj", "k_norm"}, [&](const char* module) {
+    return name.starts_with(Format("model.layers.{}.self_attn.{}.", *layer, module));
+  });
 }
 
 }  // namespace lapidary

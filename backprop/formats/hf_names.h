@@ -17,8 +17,9 @@ inline constexpr const char* kPeftPrefix = "base_model.model.";
 struct LinearName {
   std::string_view branch;
   std::string_view name;
-  std::string_view hf_branch;
+  std::string_view hf_branch;  // Empty if it belongs to the block itself.
   std::string_view hf_name;
+  bool is_usual = true;  // As a LoRA target.
 
   std::string Path(int64_t layer) const;    // layers.3.attention.query
   std::string HfPath(int64_t layer) const;  // layers.3.self_attn.q_proj
@@ -34,8 +35,14 @@ std::string HfTensorName(const ModelConfig& config, std::string_view parameter);
 // Throws unless each has such a name to itself, so that no run finds out only when it saves.
 void RequireHfNames(const ModelConfig& config, std::span<const Parameter> parameters);
 
-// The name that a stored tensor has in the text model alone. There is none for the vision half of a
+// The name that a stored tensor has in the text model alone. There is none for the towers of a
 // multimodal model, or for the RoPE frequencies that old files hold, which follow from the config.
 std::optional<std::string> TextModelName(std::string_view stored);
+// The reverse, for a multimodal model.
+std::string MultimodalName(std::string text_model_name);
+
+// Whether the text model's tensor would make keys or values in a layer that borrows them. Some
+// files have such tensors, and nothing reads them.
+bool IsDeadTensor(const ModelConfig& config, std::string_view name);
 
 }  // namespace lapidary

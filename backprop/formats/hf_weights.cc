@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -70,6 +71,27 @@ void KeepTiedHeadAsEmbedding(const ModelConfig& config, const std::filesystem::p
           folder.string(), head.key(), embedding->first, kConfigFile);
 }
 
+bool HasParameter(std::span<const Parameter> parameters, std::string_view name) {
+  return std::ranges::count(parameters, name, &Parameter::name) > 0;
+}
+
+// The base's tensors that no model here reads, under the names that they have in the result.
+std::vector<CarriedTensor> ListUnread(const ModelConfig& config, const StoredTensors& base,
+                                      bool keeps_towers) {
+  std::vector<CarriedTensor> unread;
+  for (const SafetensorsFile& file : base.files()) {
+    for (const auto& [stored, matrix] : file.tensors()) {
+      const std::optional<std::string> in_text_model = TextModelName(stored);
+      if (!(in_text_model ? IsDeadTensor(config, *in_text_model) : keeps_towers)) continue;
+      file.RequireReadable(stored);
+      unread.push_back({.name = keeps_towers ? stored : in_text_model.value_or(stored),
+                        .shape = file.ShapeOf(stored),
+                        .stored = {.file = &file, .matrix = matrix}});
+    }
+  }
+  return unread;
+}
+
 TensorNamer HfNamer(const ModelConfig& config) {
   return [&config](const Parameter& parameter) { return HfTensorName(config, parameter.name); };
 }
@@ -80,7 +102,30 @@ StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::pa
   StoredTensors stored;
   AddWeightFiles(folder, stored);
   if (config.tied_head) KeepTiedHeadAsEmbedding(config, folder, stored);
+  std::erase_if(stored.tensors(),
+                [&](const auto& named) { return IsDeadTensor(config, named.first); });
   return stored;
+}
+
+MappedTable MapPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& folder) {
+  if (config.per_layer_input_size == 0) return {};
+  const auto stored = std::make_shared<StoredTensors>(OpenHfWeights(config, folder));
+  const std::string name = HfTensorName(config, kPerLayerEmbedding);
+  const auto found = stored->tensors().find(name);
+  Require(found != stored->tensors().end() && found->second.matrix.rows == config.vocab_size &&
+              found->second.matrix.cols == config.per_layer_width(),
+          "{}: the weights lack a tensor {} of [{}, {}], which {} calls for", folder.string(), name,
+          config.vocab_size, config.per_layer_width(), kConfigFile);
+  return {.rows = found->second.matrix,
+          .release = [stored, table = found->second] { table.file->Release(table.matrix); }};
+}
+
+bool KeepsTowers(const ModelConfig& config, const std::filesystem::path& base_folder) {
+  if (config.family != Family::kGemma4 || config.classifier.present() || !IsMultimodal(base_folder))
+    return false;
+  // A run's checkpoint has the config of such a model, but only the weights that were trained.
+  const StoredTensors base = OpenHfWeights(config, base_folder);
+  return ListUnread(config, base, true).size() > ListUnread(config, base, false).size();
 }
 
 void LoadHfWeights(Context& context, const ModelConfig& config,
@@ -88,8 +133,9 @@ void LoadHfWeights(Context& context, const ModelConfig& config,
   StoredTensors stored = OpenHfWeights(config, folder);
   // A model may be given another head in place of its own.
   const char* const head = config.classifier.present() ? "score" : "head";
-  if (std::ranges::count(parameters, head, &Parameter::name) == 0)
-    stored.tensors().erase(HfTensorName(config, head));
+  if (!HasParameter(parameters, head)) stored.tensors().erase(HfTensorName(config, head));
+  if (config.per_layer_input_size > 0 && !HasParameter(parameters, kPerLayerEmbedding))
+    stored.tensors().erase(HfTensorName(config, kPerLayerEmbedding));
   std::vector<Parameter> fitted(parameters.begin(), parameters.end());
   for (Parameter& table : fitted) {
     if (table.kind != Parameter::Kind::kTable || table.value.rows == config.vocab_size) continue;
@@ -106,8 +152,24 @@ void LoadHfWeights(Context& context, const ModelConfig& config,
 
 void SaveHfWeights(Context& context, const ModelConfig& config,
                    std::span<const Parameter> parameters, DType dtype,
-                   const std::filesystem::path& folder) {
-  SaveParameters(context, parameters, HfNamer(config), dtype, folder / kWeightsFile);
+                   const std::filesystem::path& folder, const std::filesystem::path& base_folder) {
+  if (base_folder.empty() || config.family != Family::kGemma4) {
+    SaveParameters(context, parameters, HfNamer(config), dtype, folder / kWeightsFile);
+    return;
+  }
+  StoredTensors base = OpenHfWeights(config, base_folder);
+  const bool keeps_towers = KeepsTowers(config, base_folder);
+  const auto name_of = [&](const Parameter& parameter) {
+    const std::string name = HfTensorName(config, parameter.name);
+    return keeps_towers ? MultimodalName(name) : name;
+  };
+  std::vector<CarriedTensor> carried = ListUnread(config, base, keeps_towers);
+  if (config.per_layer_input_size > 0 && !HasParameter(parameters, kPerLayerEmbedding)) {
+    carried.push_back({.name = name_of({.name = kPerLayerEmbedding}),
+                       .shape = {config.vocab_size, config.per_layer_width()},
+                       .stored = base.tensors().at(HfTensorName(config, kPerLayerEmbedding))});
+  }
+  SaveParameters(context, parameters, name_of, dtype, folder / kWeightsFile, carried);
 }
 
 }  // namespace lapidary

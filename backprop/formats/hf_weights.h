@@ -6,6 +6,7 @@
 #include "backprop/config.h"
 #include "backprop/formats/hf_names.h"
 #include "backprop/formats/stored_tensors.h"
+#include "backprop/weights/mapped_table.h"
 #include "backprop/weights/parameter.h"
 #include "ops/context.h"
 
@@ -13,8 +14,8 @@ namespace lapidary {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 
-// The folder's model.safetensors, or else the shards that its index lists, without the vision half
-// of a multimodal model.
+// The folder's model.safetensors, or else the shards that its index lists, without the towers of
+// a multimodal model or any dead tensors.
 StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::path& folder);
 
 // Fills each parameter's value from those. A tensor that is missing, misshapen or left over is an
@@ -23,9 +24,18 @@ StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::pa
 void LoadHfWeights(Context& context, const ModelConfig& config,
                    std::span<const Parameter> parameters, const std::filesystem::path& folder);
 
-// Writes folder/model.safetensors atomically, one tensor in memory at a time.
+// Absent if the model has no per-layer embedding.
+MappedTable MapPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& folder);
+
+// Whether a model with this config, made from the one in `base_folder`, is saved with that one's
+// towers and under its names. Only Gemma 4's language models are.
+bool KeepsTowers(const ModelConfig& config, const std::filesystem::path& base_folder);
+
+// Writes folder/model.safetensors atomically. From a `base_folder` it carries over any towers that
+// are kept, any dead tensors, and the per-layer embedding if the parameters lack it.
 void SaveHfWeights(Context& context, const ModelConfig& config,
                    std::span<const Parameter> parameters, DType dtype,
-                   const std::filesystem::path& folder);
+                   const std::filesystem::path& folder,
+                   const std::filesystem::path& base_folder = {});
 
 }  // namespace lapidary

@@ -309,6 +309,8 @@ void LoadPeftWeights(Context& context, const ModelConfig& base,
   StoredTensors stored;
   AddAdapterFile(folder, stored);
   ExtractTables(stored);
+  std::erase_if(stored.tensors(),
+                [&](const auto& named) { return IsDeadTensor(base, named.first); });
   if (std::ranges::count(adapter_parameters, "head.rows", &Parameter::name) == 0)
     DropTiedRows(stored);
   if (std::ranges::count(adapter_parameters, "score", &Parameter::name) == 0)
@@ -337,7 +339,8 @@ std::vector<std::string> ParseLoraTargets(std::span<const std::string> words, Fa
   }
   std::vector<std::string> targets;
   for (const LinearName& linear : linears) {
-    if (wanted.empty() || wanted.contains(linear.name)) targets.emplace_back(linear.name);
+    if (wanted.empty() ? linear.is_usual : wanted.contains(linear.name))
+      targets.emplace_back(linear.name);
   }
   return targets;
 }
@@ -370,10 +373,8 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
   WriteJsonFile(folder / kAdapterConfigFile, settings);
 
   const auto name_of = [&](const Parameter& parameter) {
-    std::string name = HfTensorName(config, parameter.name);
-    if (multimodal && name.starts_with("model."))
-      name.insert(name.find('.') + 1, "language_model.");
-    return kPeftPrefix + name;
+    const std::string name = HfTensorName(config, parameter.name);
+    return kPeftPrefix + (multimodal ? MultimodalName(name) : name);
   };
   SaveParameters(context, adapter_parameters, name_of, dtype, folder / kAdapterWeightsFile);
 }

@@ -49,8 +49,8 @@ void LoadPeftTables(Context& context, const ModelConfig& base,
                     std::span<const Parameter> base_parameters,
                     const std::filesystem::path& folder);
 
-// Fills each parameter's value. Throws if the adapter does not fit them. Whatever adapts the vision
-// half of a multimodal model is skipped.
+// Fills each parameter's value. Throws if the adapter does not fit them. Whatever adapts the towers
+// of a multimodal model, or a dead tensor, is skipped.
 void LoadPeftWeights(Context& context, const ModelConfig& base,
                      std::span<const Parameter> adapter_parameters,
                      const std::filesystem::path& folder);
@@ -62,7 +62,7 @@ void SavePeftAdapter(Context& context, const AdapterInfo& info, const ModelConfi
                      const std::filesystem::path& base_folder, const std::filesystem::path& folder);
 
 // LoraConfig::targets from PEFT's words (q_proj, ..., all-linear) or ours (query, ...), which may
-// also be separated by commas. No words mean all-linear, and one that the family lacks is a
+// also be separated by commas. No words mean the usual ones, and one that the family lacks is a
 // UsageError.
 std::vector<std::string> ParseLoraTargets(std::span<const std::string> words, Family family);
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backprop/formats/hf_names.h"
+#include "compression/convert.h"
 #include "compression/float16.h"
 #include "ops/context.h"
 #include "util/error.h"
@@ -66,6 +67,14 @@ void ForEachBand(const Matrix& matrix, const Visit& visit) {
   for (int64_t first = 0; first < matrix.rows; first += band) {
     visit(first, std::min(band, matrix.rows - first));
   }
+}
+
+void CopyRows(const StoredTensors::Tensor& tensor, int64_t first, const Matrix& band) {
+  const int64_t stored = std::clamp<int64_t>(tensor.matrix.rows - first, 0, band.rows);
+  std::memset(band.Address(stored, 0), 0, (band.rows - stored) * BytesOf(band.dtype, band.cols));
+  if (stored == 0) return;
+  ConvertOnHost(tensor.matrix.Rows(first, stored), band.Rows(0, stored));
+  tensor.file->Release(tensor.matrix.Rows(first, stored));
 }
 
 }  // namespace
@@ -144,7 +153,8 @@ void StoredTensors::Upload(Context& context, std::span<const Parameter> paramete
 }
 
 void SaveParameters(Context& context, std::span<const Parameter> parameters,
-                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path) {
+                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path,
+                    std::span<const CarriedTensor> carried) {
   std::vector<TensorDescription> tensors;
   for (const Parameter& parameter : parameters) {
     const Matrix& value = parameter.value;
@@ -153,14 +163,20 @@ void SaveParameters(Context& context, std::span<const Parameter> parameters,
                        .shape = parameter.is_vector() ? std::vector{value.cols}
                                                       : std::vector{value.rows, value.cols}});
   }
-  const auto fill = [&](size_t i, const Matrix& host) {
-    context.Download(parameters[i].value, host);
+  for (const CarriedTensor& tensor : carried)
+    tensors.push_back({.name = tensor.name, .dtype = dtype, .shape = tensor.shape});
+  const auto fill = [&](size_t i, int64_t first, const Matrix& host) {
+    if (i >= parameters.size()) {
+      CopyRows(carried[i - parameters.size()].stored, first, host);
+      return;
+    }
+    context.Download(parameters[i].value.Rows(first, host.rows), host);
     if (dtype != DType::kF16) return;
     Require(std::ranges::none_of(std::span(host.Row<uint16_t>(0), host.size()),
                                  [](uint16_t code) { return std::isinf(DecodeF16(code)); }),
             "{} is too large for fp16: save it as bf16 or fp32", tensors[i].name);
   };
-  WriteSafetensors(path, tensors, {{"format", "pt"}}, fill);
+  WriteSafetensorsInBands(path, tensors, {{"format", "pt"}}, fill);
 }
 
 }  // namespace lapidary

@@ -29,6 +29,7 @@ class StoredTensors {
   // it.
   const SafetensorsFile& AddFile(const std::filesystem::path& path, std::string_view prefix = "");
 
+  const std::deque<SafetensorsFile>& files() const { return files_; }
   std::map<std::string, Tensor>& tensors() { return tensors_; }
 
   // Whether two tensors have the same type, shape and bits.
@@ -46,8 +47,16 @@ class StoredTensors {
   std::map<std::string, Tensor> tensors_;
 };
 
-// Writes the file atomically, one tensor in memory at a time.
+// A tensor that goes from one file into another. Any rows that it lacks there are zeros.
+struct CarriedTensor {
+  std::string name;
+  std::vector<int64_t> shape;
+  StoredTensors::Tensor stored;
+};
+
+// Writes the file atomically, with little of it in memory at a time.
 void SaveParameters(Context& context, std::span<const Parameter> parameters,
-                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path);
+                    const TensorNamer& name_of, DType dtype, const std::filesystem::path& path,
+                    std::span<const CarriedTensor> carried = {});
 
 }  // namespace lapidary

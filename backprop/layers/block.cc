@@ -1,81 +1,104 @@
 #include "backprop/layers/block.h"
 
+#include "util/format.h"
+
 namespace lapidary {
-namespace {
 
-Matrix ChooseRows(Context& context, const TokenChoice& choice, const Matrix& all) {
-  if (!choice.present()) return all;
-  const Matrix chosen = context.Allocate(all.dtype, choice.rows.cols, all.cols);
-  context.Run(GatherOp{.table = all, .indices = choice.rows, .output = chosen});
-  return chosen;
-}
-
-void ChooseRowsBackward(Context& context, const TokenChoice& choice, const Matrix& d_chosen,
-                        const Matrix& d_all) {
-  context.Run(FillOp{.output = d_all});
-  context.Run(ScatterOp{.input = d_chosen, .indices = choice.rows, .table = d_all});
-}
-
-}  // namespace
-
-Block Block::Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
-                     const Matrix& rope_table, const std::string& prefix,
-                     const std::string& next_norm) {
+Block Block::Declare(ParameterStore& store, const ModelConfig& config, size_t index,
+                     const Matrix& rope_table, const std::string& next_norm) {
+  const std::string prefix = Format("layers.{}.", index);
   const std::string first = prefix + "attention.";
   const std::string second = prefix + "feed_forward.";
-  return {
-      .attention = SelfAttention::Declare(store, config, layer, rope_table, first),
-      .attention_join =
-          ResidualJoin::Declare(store, config, first + "post_norm", second + "pre_norm"),
-      .feed_forward = FeedForward::Declare(store, config, layer, second),
-      .feed_forward_join = ResidualJoin::Declare(store, config, second + "post_norm", next_norm)};
+  const std::string third = prefix + "per_layer.";
+  const auto declare_last_join = [&](const std::string& branch) {
+    return ResidualJoin::Declare(store, config,
+                                 {.post_norm = branch + "post_norm",
+                                  .scale = config.scales_blocks ? prefix + "scale" : "",
+                                  .next_norm = next_norm});
+  };
+  Block block = {
+      .attention = SelfAttention::Declare(store, config, index, rope_table, first),
+      .attention_join = ResidualJoin::Declare(
+          store, config, {.post_norm = first + "post_norm", .next_norm = second + "pre_norm"}),
+      .feed_forward = FeedForward::Declare(store, config, config.layers[index], second)};
+  if (config.per_layer_input_size == 0) {
+    block.feed_forward_join = declare_last_join(second);
+    return block;
+  }
+  block.feed_forward_join =
+      ResidualJoin::Declare(store, config, {.post_norm = second + "post_norm"});
+  block.per_layer = PerLayerGate::Declare(store, config, third);
+  block.per_layer_join = declare_last_join(third);
+  return block;
 }
 
 void Block::DropAdapters() {
-  for (Linear* linear :
-       {&attention.qkv, &attention.projection, &feed_forward.gate_up, &feed_forward.down}) {
+  for (Linear* linear : {&attention.qkv, &attention.projection, &feed_forward.gate_up,
+                         &feed_forward.down, &per_layer.gate, &per_layer.projection}) {
     linear->lora = {};
   }
 }
 
 ForwardLayer Block::Forward(Context& context, const BlockInputs& inputs,
                             const Stream& output) const {
-  const auto& [input, layout, cache, wanted] = inputs;
+  const Stream& input = inputs.stream;
+  const TokenChoice& wanted = inputs.wanted;
   const DropoutState& dropout_state =
-      wanted.present() ? wanted.dropout_state : layout.dropout_state;
+      wanted.present() ? wanted.dropout_state : inputs.layout.dropout_state;
+  const auto allocate_stream = [&] {
+    return Stream::Allocate(context, output.residual.rows, output.residual.cols);
+  };
   ForwardLayer saved = {.inputs = inputs};
-  const Stream middle = Stream::Allocate(context, output.residual.rows, output.residual.cols);
-  saved.attention = attention.Forward(context, input.normed, layout, cache);
-  const Matrix branch = ChooseRows(context, wanted, saved.attention.output());
+  const Stream middle = allocate_stream();
+  saved.attention =
+      attention.Forward(context, input.normed, inputs.layout, inputs.cache, inputs.donated);
+  const Matrix branch = wanted.Choose(context, saved.attention.output());
   {
     const Arena::Scope scope(context.arena());
-    saved.attention_join = attention_join.Forward(
-        context, ChooseRows(context, wanted, input.residual), branch, middle, dropout_state);
+    saved.attention_join = attention_join.Forward(context, wanted.Choose(context, input.residual),
+                                                  branch, middle, dropout_state);
   }
 
+  const Stream late = per_layer.present() ? allocate_stream() : output;
   saved.feed_forward = feed_forward.Forward(context, middle.normed, dropout_state);
   saved.feed_forward_join = feed_forward_join.Forward(
-      context, middle.residual, saved.feed_forward.output(), output, dropout_state);
+      context, middle.residual, saved.feed_forward.output(), late, dropout_state);
+  if (!per_layer.present()) return saved;
+
+  saved.per_layer = per_layer.Forward(
+      context, late.normed, inputs.in_batch.Choose(context, inputs.per_layer_input), dropout_state);
+  saved.per_layer_join = per_layer_join.Forward(context, late.residual, saved.per_layer.output(),
+                                                output, dropout_state);
   return saved;
 }
 
 void Block::Backward(Context& context, const ForwardLayer& saved, const Stream& d_output,
-                     const Stream& d_input) const {
+                     const Stream& d_input, const SideGradients& d_side) const {
+  const Stream& d_late = d_output;
+  if (per_layer.present()) {
+    const Arena::Scope scope(context.arena());
+    const Matrix d_branch = per_layer_join.Backward(context, saved.per_layer_join, d_output);
+    const Matrix d_own = per_layer.Backward(context, saved.per_layer, d_branch, d_late.normed);
+    if (d_side.per_layer_input.present())
+      saved.inputs.in_batch.Return(context, d_own, d_side.per_layer_input);
+  }
+
   const Stream& d_middle = d_output;
   {
     const Arena::Scope scope(context.arena());
-    const Matrix d_branch = feed_forward_join.Backward(context, saved.feed_forward_join, d_output);
+    const Matrix d_branch = feed_forward_join.Backward(context, saved.feed_forward_join, d_late);
     feed_forward.Backward(context, saved.feed_forward, d_branch, d_middle.normed);
   }
+
   const Arena::Scope scope(context.arena());
   Matrix d_branch = attention_join.Backward(context, saved.attention_join, d_middle);
   if (const TokenChoice& wanted = saved.inputs.wanted; wanted.present()) {
     const Matrix d_all = context.AllocateLike(d_input.normed);
-    ChooseRowsBackward(context, wanted, d_branch, d_all);
-    ChooseRowsBackward(context, wanted, d_middle.residual, d_input.residual);
+    wanted.Return(context, d_branch, d_all);
+    wanted.Return(context, d_middle.residual, d_input.residual);
     d_branch = d_all;
   }
-  attention.Backward(context, saved.attention, d_branch, d_input.normed);
+  attention.Backward(context, saved.attention, d_branch, d_input.normed, d_side.donated);
 }
 
 }  // namespace lapidary

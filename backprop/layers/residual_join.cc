@@ -3,11 +3,15 @@
 namespace lapidary {
 
 ResidualJoin ResidualJoin::Declare(ParameterStore& store, const ModelConfig& config,
-                                   const std::string& name, const std::string& next_name) {
-  return {.post_norm = config.post_norms ? store.AddNorm(name, config.width) : Weight{},
-          .next_norm = store.AddNorm(next_name, config.width),
+                                   const Names& names) {
+  return {.post_norm = config.post_norms ? store.AddNorm(names.post_norm, config.width) : Weight{},
+          .scale = names.scale.empty()
+                       ? Weight{}
+                       : store.AddMatrix(names.scale, 1, 1, Parameter::Kind::kScale),
+          .next_norm =
+              names.next_norm.empty() ? Weight{} : store.AddNorm(names.next_norm, config.width),
           .norm = config.norm(),
-          .dropout = Dropout::At(name)};
+          .dropout = Dropout::At(names.post_norm)};
 }
 
 ResidualJoinActivations ResidualJoin::Forward(Context& context, const Matrix& residual,
@@ -30,7 +34,18 @@ ResidualJoinActivations ResidualJoin::Forward(Context& context, const Matrix& re
     join.branch = kept;
     join.branch_weight = {};
   }
-  context.Run(join);
+  if (is_fused()) {
+    context.Run(join);
+  } else {
+    const Matrix& stream = output.residual;
+    context.Run(join.branch_weight.present()
+                    ? AnyOp(join.OfBranch())
+                    : AddOp{.input = join.branch, .residual = residual, .output = stream});
+    if (scale.present())
+      context.Run(ScaleOp{.input = stream, .factor = scale.value, .output = stream});
+    context.Run(next_norm.present() ? AnyOp(join.OfStream())
+                                    : ConvertOp{.input = stream, .output = output.normed});
+  }
   return {.branch = branch, .output = output, .dropout_state = dropout_state};
 }
 
@@ -47,15 +62,23 @@ Matrix ResidualJoin::Backward(Context& context, const ResidualJoinActivations& s
                                .d_weight = next_norm.gradient,
                                .d_branch_weight = post_norm.gradient,
                                .norm = norm};
-  if (!dropout.Acts(saved.dropout_state)) {
+  const bool drops = dropout.Acts(saved.dropout_state);
+  if (is_fused() && !drops) {
     context.Run(join);
     return d_branch;
   }
   const Arena::Scope scope(context.arena());
-  context.Run(join.OfStream());
+  const Matrix& d_stream = d_output.residual;
+  context.Run(next_norm.present()
+                  ? AnyOp(join.OfStream())
+                  : AddOp{.input = d_output.normed, .residual = d_stream, .output = d_stream});
+  if (scale.present())
+    context.Run(ScaleOp{.input = d_stream, .factor = scale.value, .output = d_stream});
   RmsNormBackwardOp of_branch = join.OfBranch();
-  of_branch.d_output = context.AllocateLike(d_output.residual);
-  dropout.Apply(context, saved.dropout_state, d_output.residual, of_branch.d_output);
+  if (drops) {
+    of_branch.d_output = context.AllocateLike(d_stream);
+    dropout.Apply(context, saved.dropout_state, d_stream, of_branch.d_output);
+  }
   if (post_norm.present()) {
     context.Run(of_branch);
   } else {

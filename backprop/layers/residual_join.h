@@ -29,17 +29,27 @@ struct ResidualJoinActivations {
   DropoutState dropout_state;
 };
 
-// Writes to the residual stream, and normalises it for its next reader:
-//   output.residual = residual + dropout(post_norm(branch)), without that norm if the model has
-//   none output.normed = next_norm(output.residual)
+// Writes to the residual stream, and normalises it for its next reader. Each weight is optional:
+//   output.residual = scale (residual + dropout(post_norm(branch)))
+//   output.normed = next_norm(output.residual)
 struct ResidualJoin {
-  Weight post_norm;  // Optional: [1, width]; wide
+  // Of its weights. An empty one leaves that weight out.
+  struct Names {
+    std::string post_norm;  // Always given, but left out if the model has no such norms.
+    std::string scale;
+    std::string next_norm;
+  };
+
+  Weight post_norm;  // [1, width]; wide
+  Weight scale;      // [1, 1]; wide
   Weight next_norm;  // [1, width]; wide
   NormSettings norm;
   Dropout dropout;
 
-  static ResidualJoin Declare(ParameterStore& store, const ModelConfig& config,
-                              const std::string& name, const std::string& next_name);
+  static ResidualJoin Declare(ParameterStore& store, const ModelConfig& config, const Names& names);
+
+  // Whether JoinOp does all of it.
+  bool is_fused() const { return next_norm.present() && !scale.present(); }
 
   // The caller provides `output`, which may have to outlive this block's other activations.
   ResidualJoinActivations Forward(Context& context, const Matrix& residual, const Matrix& branch,

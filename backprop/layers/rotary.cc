@@ -25,11 +25,12 @@ Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positio
 }
 
 Rotary Rotary::Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
-                       const Matrix& table, const std::string& prefix) {
-  Rotary rotary = {.table = table, .norm = config.norm(), .key_heads = layer.kv_heads};
+                       bool has_keys, const Matrix& table, const std::string& prefix) {
+  Rotary rotary = {
+      .table = table, .norm = config.norm(), .key_heads = has_keys ? layer.kv_heads : 0};
   if (!config.qk_norm) return rotary;
-  const std::vector<ParameterStore::Part> norms = {{.name = prefix + "query_norm", .size = 1},
-                                                   {.name = prefix + "key_norm", .size = 1}};
+  std::vector<ParameterStore::Part> norms = {{.name = prefix + "query_norm", .size = 1}};
+  if (has_keys) norms.push_back({.name = prefix + "key_norm", .size = 1});
   rotary.head_norms = store.AddStacked(norms, layer.head_size, Parameter::Kind::kNorm);
   return rotary;
 }

@@ -21,13 +21,13 @@ struct RotaryActivations {
 
 // Prepares queries and keys: the QK-norm of each head, if the model has one, then RoPE.
 struct Rotary {
-  Weight head_norms;  // Optional: [2, head_size], the queries' and the keys'; wide
+  Weight head_norms;  // Optional: a row of head_size for the queries, and one for any keys; wide
   Matrix table;
   NormSettings norm;
   int64_t key_heads = 0;
 
   static Rotary Declare(ParameterStore& store, const ModelConfig& config, const LayerConfig& layer,
-                        const Matrix& table, const std::string& prefix);
+                        bool has_keys, const Matrix& table, const std::string& prefix);
 
   RotaryActivations Forward(Context& context, const Matrix& input, const Matrix& positions) const;
   // `gradient` enters as the output's and leaves as the input's.

@@ -10,11 +10,25 @@
 
 namespace lapidary {
 
+// Each [tokens, kv_heads * head_size], as attention reads them. Their gradients' sums are wide.
+struct KeysAndValues {
+  Matrix key;
+  Matrix value;
+
+  static KeysAndValues Allocate(Context& context, DType dtype, int64_t tokens,
+                                const LayerConfig& layer) {
+    return {.key = context.Allocate(dtype, tokens, layer.kv_heads * layer.head_size),
+            .value = context.Allocate(dtype, tokens, layer.kv_heads * layer.head_size)};
+  }
+  bool present() const { return key.present(); }
+};
+
 // Without the rotated queries and keys, which one cheap pass makes again.
 struct SelfAttentionActivations {
   TokenLayout layout;
-  LinearActivations qkv;         // The output's columns are the queries, the keys, then the values.
-  Matrix log_sum_exp;            // [query_heads, tokens]; wide
+  KeysAndValues donated;
+  LinearActivations qkv;  // The output's columns are the queries, then any keys, then any values.
+  Matrix log_sum_exp;     // [query_heads, tokens]; wide
   LinearActivations projection;  // The input is the heads' output.
 
   const Matrix& output() const { return projection.output; }  // [tokens, width]
@@ -26,18 +40,22 @@ struct SelfAttention {
   Rotary rotary;
   Linear projection;
   AttentionSettings settings;
-  Dropout dropout;  // On the weights.
+  Dropout dropout;       // On the weights.
+  bool has_keys = true;  // Otherwise it borrows a donor's keys and values.
+  bool values_are_keys = false;
+  bool value_norm = false;
 
-  static SelfAttention Declare(ParameterStore& store, const ModelConfig& config,
-                               const LayerConfig& layer, const Matrix& rope_table,
-                               const std::string& prefix);
+  static SelfAttention Declare(ParameterStore& store, const ModelConfig& config, size_t index,
+                               const Matrix& rope_table, const std::string& prefix);
 
-  // With a cache, the tokens' keys and values join it, and they attend to what it has.
+  // With a cache, the tokens' keys and values join it, and they attend to what it has. Without one,
+  // a donor writes them to `donated`, and a borrower reads them there.
   SelfAttentionActivations Forward(Context& context, const Matrix& input, const TokenLayout& layout,
-                                   const LayerCache& cache = {}) const;
-  // For a forward pass without a cache.
+                                   const LayerCache& cache = {},
+                                   const KeysAndValues& donated = {}) const;
+  // For a forward pass without a cache. A borrower adds to `d_donated`, and a donor uses it up.
   Matrix Backward(Context& context, const SelfAttentionActivations& saved, const Matrix& d_output,
-                  const Matrix& d_input = {}) const;
+                  const Matrix& d_input = {}, const KeysAndValues& d_donated = {}) const;
 };
 
 }  // namespace lapidary

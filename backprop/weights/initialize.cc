@@ -29,6 +29,11 @@ void FillRandom(Context& context, const Matrix& matrix, ThreadPool& pool, const 
 
 }  // namespace
 
+double NeutralGain(const ModelConfig& config, const Parameter& norm) {
+  if (!norm.name.ends_with("query_norm")) return 1;
+  return std::min(1.0, std::sqrt(config.query_scalar / static_cast<double>(norm.value.cols)));
+}
+
 void InitializeParameters(Context& context, const ModelConfig& config,
                           std::span<const Parameter> parameters, const Random& random,
                           ThreadPool& pool) {
@@ -43,10 +48,14 @@ void InitializeParameters(Context& context, const ModelConfig& config,
                    [&](int64_t index) { return config.initializer_range * stream.Normal(index); });
         break;
       case Parameter::Kind::kNorm: {
-        const double gain = parameter.name.ends_with("post_norm") ? kPostNormGain : 1;
+        const double gain =
+            parameter.name.ends_with("post_norm") ? kPostNormGain : NeutralGain(config, parameter);
         context.Run(FillOp{.output = value, .value = gain - config.norm_gain_offset});
         break;
       }
+      case Parameter::Kind::kScale:
+        context.Run(FillOp{.output = value, .value = 1});
+        break;
       case Parameter::Kind::kLoraA:  // As in PEFT.
         FillRandom(context, value, pool, [&](int64_t index) {
           return (2 * stream.Uniform(index) - 1) / std::sqrt(value.cols);

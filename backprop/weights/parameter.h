@@ -10,19 +10,25 @@ namespace lapidary {
 // One tensor of the model, as initialisation, files, the optimizer and the checker see it. The
 // names:
 //   embedding, final_norm, head (absent if tied), score (a classifier's head)
+//   per_layer_embedding, per_layer_projection, per_layer_norm
 //   layers.N.attention.{pre_norm, query, key, value, query_norm, key_norm, output, post_norm}
 //   layers.N.feed_forward.{pre_norm, gate, up, down, post_norm}
+//   layers.N.per_layer.{input_gate, input_projection, post_norm}
+//   layers.N.scale
 // After a linear layer's name come .bias, .lora_a and .lora_b, and after a table's, .rows.
 struct Parameter {
   enum class Kind : uint8_t {
     kMatrix,  // [out, in]
-    kTable,   // [vocabulary, width]: the embedding or the head
+    kTable,   // [vocabulary, any width]: an embedding or the head
     kNorm,    // [1, width]
     kBias,    // [1, out]
     kLoraA,   // [rank, in]
     kLoraB,   // [out, rank]
     kRows,    // [rows, width]: an adapter's, in place of some of a table's
     kScore,   // [labels, width]: trained and saved with any adapters
+    // [1, 1]. It never learns. Where all else does, it has a gradient that stays zero, and so it is
+    // saved and resumed with the rest.
+    kScale,
   };
 
   std::string name;
@@ -30,7 +36,10 @@ struct Parameter {
   Matrix gradient;  // Wide. Absent if the parameter is frozen.
   Kind kind = Kind::kMatrix;
 
-  bool is_vector() const { return kind == Kind::kNorm || kind == Kind::kBias; }
+  bool learns() const { return gradient.present() && kind != Kind::kScale; }
+  bool is_vector() const {
+    return kind == Kind::kNorm || kind == Kind::kBias || kind == Kind::kScale;
+  }
   bool is_adapter() const {
     return kind == Kind::kLoraA || kind == Kind::kLoraB || kind == Kind::kRows ||
            kind == Kind::kScore;
@@ -38,5 +47,6 @@ struct Parameter {
 };
 
 inline constexpr const char* kRowsSuffix = ".rows";
+inline constexpr const char* kPerLayerEmbedding = "per_layer_embedding";
 
 }  // namespace lapidary

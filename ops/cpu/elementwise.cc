@@ -32,6 +32,11 @@ void Run(const Device& device, const ConvertOp& op, Workspace /*workspace*/) {
   });
 }
 
+void Run(const Device& device, const ScaleOp& op, Workspace workspace) {
+  Run(device, ConvertOp{.input = op.input, .output = op.output, .scale = *op.factor.Row<float>(0)},
+      workspace);
+}
+
 void Run(const Device& device, const AddOp& op, Workspace /*workspace*/) {
   device.ForEachSegment(op.input, [&](Segment at) {
     device.kernels.scale_add(at.count, 1, at.In(op.input), at.In(op.residual), at.In(op.output));

@@ -14,6 +14,7 @@ void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
 void Run(const Device& device, const CompressOp& op, Workspace workspace);
 void Run(const Device& device, const DecompressOp& op, Workspace workspace);
+void Run(const Device& device, const ScaleOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumOp& op, Workspace workspace);
 void Run(const Device& device, const SumRowsOp& op, Workspace workspace);

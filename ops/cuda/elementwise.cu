@@ -30,6 +30,17 @@ struct Convert {
   }
 };
 
+struct Scale {
+  ScaleOp op;
+
+  template <bool kWhole>
+  LAPIDARY_DEVICE void Apply(const Place& at) const {
+    const Chunk input = Load<kWhole>(AsF32(op.input), at);
+    const float factor = LoadGlobal(ElementAt<float>(op.factor, 0, 0));
+    Store<kWhole>(AsF32(op.output), at, ChunkOf([&](int i) { return factor * input[i]; }));
+  }
+};
+
 struct Add {
   AddOp op;
 
@@ -64,6 +75,11 @@ void Run(const Device& device, const ConvertOp& op, Workspace /*workspace*/) {
   RefuseF64("Convert", op.input);
   LaunchForEachChunk(device, "Convert", {op.input, op.output},
                      Convert{op, static_cast<float>(op.scale)});
+}
+
+void Run(const Device& device, const ScaleOp& op, Workspace /*workspace*/) {
+  RefuseF64("Scale", op.input);
+  LaunchForEachChunk(device, "Scale", {op.input, op.output}, Scale{op});
 }
 
 void Run(const Device& device, const AddOp& op, Workspace /*workspace*/) {

@@ -10,6 +10,7 @@ namespace lapidary::cuda {
 
 void Run(const Device& device, const FillOp& op, Workspace workspace);
 void Run(const Device& device, const ConvertOp& op, Workspace workspace);
+void Run(const Device& device, const ScaleOp& op, Workspace workspace);
 void Run(const Device& device, const AddOp& op, Workspace workspace);
 void Run(const Device& device, const SumRowsOp& op, Workspace workspace);
 void Run(const Device& device, const DropoutOp& op, Workspace workspace);

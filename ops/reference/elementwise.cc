@@ -14,6 +14,14 @@ void Execute(const ConvertOp& op) {
                  op.output);
 }
 
+void Execute(const ScaleOp& op) {
+  ForEachElement(
+      [&](double factor) {
+        Execute(ConvertOp{.input = op.input, .output = op.output, .scale = factor});
+      },
+      op.factor);
+}
+
 void Execute(const AddOp& op) {
   ForEachElement([](double input, double residual, double& output) { output = residual + input; },
                  op.input, op.residual, op.output);

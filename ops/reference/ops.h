@@ -14,6 +14,7 @@ void Execute(const FillOp& op);
 void Execute(const ConvertOp& op);
 void Execute(const CompressOp& op);
 void Execute(const DecompressOp& op);
+void Execute(const ScaleOp& op);
 void Execute(const AddOp& op);
 void Execute(const SumOp& op);
 void Execute(const SumRowsOp& op);

@@ -17,7 +17,9 @@ from pathlib import Path
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
+
+USUAL_TARGETS = r"(?!.*_tower).*\.(q|k|v|o|gate|up|down)_proj"
 
 
 def parse_args() -> argparse.Namespace:
@@ -26,7 +28,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("examples", type=Path)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--dtype", choices=["fp32", "bf16"], default="bf16")
-    parser.add_argument("--lora", type=int, metavar="RANK", help="adapt every linear layer")
+    parser.add_argument("--lora", type=int, metavar="RANK", help="adapt the usual seven layers")
     return parser.parse_args()
 
 
@@ -36,15 +38,20 @@ def main() -> None:
         rows = [json.loads(line) for line in lines]
     random.Random(0).shuffle(rows)
     frozen_in_bf16 = args.lora and args.dtype == "bf16"
+    config = AutoConfig.from_pretrained(args.model).get_text_config()
+    # Later versions of transformers can keep prompts out of these layers, if attention has a mask.
+    has_shared_layers = getattr(config, "num_kv_shared_layers", 0) > 0
     model = AutoModelForCausalLM.from_pretrained(
-        args.model, dtype=torch.bfloat16 if frozen_in_bf16 else torch.float32
+        args.model,
+        dtype=torch.bfloat16 if frozen_in_bf16 else torch.float32,
+        attn_implementation="eager" if has_shared_layers else None,
     )
     trunk, head = model.model, model.lm_head
     if args.lora:
         from peft import LoraConfig, get_peft_model
 
         model = get_peft_model(
-            model, LoraConfig(r=args.lora, lora_alpha=32, target_modules="all-linear")
+            model, LoraConfig(r=args.lora, lora_alpha=32, target_modules=USUAL_TARGETS)
         )
     model.train()
     trained = [p for p in model.parameters() if p.requires_grad]
@@ -59,8 +66,11 @@ def main() -> None:
             [torch.tensor(row["labels"][1:]) for row in batch], batch_first=True, padding_value=-100
         )
         scored = labels != -100
+        wanted = ids.shape[1] - int(scored.any(dim=0).int().argmax())
+        hint = {"logits_to_keep": wanted} if has_shared_layers else {}
         with torch.autocast("cpu", torch.bfloat16, args.dtype == "bf16"):
-            logits = head(trunk(input_ids=ids, use_cache=False).last_hidden_state[scored])
+            hidden = trunk(input_ids=ids, use_cache=False, **hint).last_hidden_state
+            logits = head(hidden[:, -wanted:][scored[:, -wanted:]])
             loss = torch.nn.functional.cross_entropy(logits.float(), labels[scored])
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)

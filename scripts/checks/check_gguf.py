@@ -66,7 +66,8 @@ def run(*words: object, stdin: str = "") -> tuple[str, str]:
 def randomize(model: Path, copy: Path) -> None:
     """Training leaves norms and biases near their first values, which would hide a mix-up."""
     shutil.copytree(model, copy, ignore=shutil.ignore_patterns("generation_*", "checkpoints"))
-    offset = 1 if "gemma" in json.loads((copy / "config.json").read_text())["model_type"] else 0
+    model_type = json.loads((copy / "config.json").read_text())["model_type"]
+    offset = 1 if model_type in ("gemma", "gemma2", "gemma3_text") else 0
     weights = copy / "model.safetensors"
     data = bytearray(weights.read_bytes())
     start = 8 + int.from_bytes(data[:8], "little")
@@ -75,7 +76,7 @@ def randomize(model: Path, copy: Path) -> None:
             continue
         shape = tensor["shape"]
         mean, deviation = 0.0, 0.25 if len(shape) == 1 else shape[1] ** -0.5
-        if "norm" in name:
+        if "norm" in name or "layer_scalar" in name:
             mean = 1 - offset
         # With a large tied embedding, the model would repeat one token. The last norm makes up.
         if "embed_tokens" in name or "lm_head" in name:

@@ -281,7 +281,8 @@ TEST_P(LayerTest, PreNorm) {
 }
 
 TEST_P(LayerTest, ResidualJoin) {
-  const ResidualJoin layer = ResidualJoin::Declare(store_, config_, "weight", "next");
+  const ResidualJoin layer =
+      ResidualJoin::Declare(store_, config_, {.post_norm = "weight", .next_norm = "next"});
   const Matrix residual = RandomMatrix(tokens(), config_.width);
   ResidualJoinActivations saved;
   Check(
@@ -295,7 +296,7 @@ TEST_P(LayerTest, ResidualJoin) {
 
 TEST_P(LayerTest, Rotary) {
   const LayerConfig& heads = config_.layers[0];
-  const Rotary layer = Rotary::Declare(store_, config_, heads, RopeTable(), "");
+  const Rotary layer = Rotary::Declare(store_, config_, heads, /*has_keys=*/true, RopeTable(), "");
   RotaryActivations saved;
   Check(
       [&](const Matrix& input) {
@@ -309,7 +310,7 @@ TEST_P(LayerTest, Rotary) {
 }
 
 TEST_P(LayerTest, SelfAttention) {
-  const auto layer = SelfAttention::Declare(store_, config_, config_.layers[0], RopeTable(), "");
+  const auto layer = SelfAttention::Declare(store_, config_, 0, RopeTable(), "");
   SelfAttentionActivations saved;
   Check(
       [&](const Matrix& input) {
@@ -326,7 +327,7 @@ TEST_P(LayerTest, FeedForward) {
 }
 
 TEST_P(LayerTest, Block) {
-  const Block layer = Block::Declare(store_, config_, config_.layers[0], RopeTable(), "", "next");
+  const Block layer = Block::Declare(store_, config_, 0, RopeTable(), "next");
   const int64_t cols = 2 * config_.width;
   for (const TokenChoice& wanted : {TokenChoice{}, batch_.scored}) {
     context_.Run(FillOp{.output = gradients_});
@@ -343,7 +344,7 @@ TEST_P(LayerTest, Block) {
         [&](const Matrix& d_output) {
           const Matrix d_input =
               wanted.present() ? context_.Allocate(DType::kF64, tokens(), cols) : d_output;
-          layer.Backward(context_, saved, Halves(d_output), Halves(d_input));
+          layer.Backward(context_, saved, Halves(d_output), Halves(d_input), {});
           return d_input;
         },
         tokens(), cols);

@@ -21,6 +21,11 @@ TEST_P(ElementwiseTest, GivesWorkedValues) {
                 {{"output", {0, 0, 0, 0}}});
   ExpectResults(AddOp{.input = narrow, .residual = residual, .output = make().Like(residual)},
                 {{"output", {11, 18, -29.5, 4.25}}});
+  ExpectResults(AddOp{.input = narrow, .residual = residual, .output = residual},
+                {{"output", {11, 18, -29.5, 4.25}}});
+  ExpectResults(
+      ScaleOp{.input = residual, .factor = make().Values(wide(), 1, {-2}), .output = residual},
+      {{"output", {-20, -40, 60, -0.5}}});
   ExpectResults(SumOp{.input = residual, .total = make().Scalar(1)}, {{"total", {1.25}}});
   ExpectResults(SumOp{.input = residual, .total = make().Scalar(1), .squares = true},
                 {{"total", {1401.0625}}});
@@ -29,6 +34,9 @@ TEST_P(ElementwiseTest, GivesWorkedValues) {
 TEST_P(ElementwiseTest, MatchesReferenceInEveryShapeAndType) {
   for (const auto [rows, cols] : AwkwardShapes()) {
     const Matrix residual = make().Uniform(wide(), rows, cols);
+    ExpectMatchesReference(ScaleOp{.input = residual,
+                                   .factor = make().Uniform(wide(), 1, 1),
+                                   .output = make().Like(residual)});
     for (const DType type : NarrowAndWide()) {
       const Matrix input = make().Uniform(type, rows, cols);
       ExpectMatchesReference(FillOp{.output = input, .value = 0.1});

@@ -406,6 +406,7 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           Sgd(rows, width),
           Momentum(rows, width),
           NormalizeOp{.input = wide, .sum_of_squares = Scalar(5), .output = narrow},
+          ScaleOp{.input = wide, .factor = Values(wide.dtype, 1, {-0.75}), .output = Like(wide)},
           CountUpdateOp{.squared_norm = Scalar(7), .update_count = Scalar(3)},
           Distillation(rows, 2 * width, width, 2)};
 }

@@ -53,6 +53,8 @@ byte_level llama3-words "$(split '{1,3}'); s/\"ignore_merges\":false/\"ignore_me
 check_random gemma1 gemma1 ''
 check_random gemma2 gemma2 's/(tie_word_embeddings": )false/\1true/'
 check_random gemma3 gemma3 ''
+check_random gemma4 gemma4 ''
+check_random gemma4-larger gemma4-towers ''
 check_random llama llama '' --tokenizer "$scratch/llama3-words"
 check_random mistral gemma1 \
   's/"gemma"/"mistral", "sliding_window": 200/; s/Gemma/Mistral/; s/"gelu"/"silu"/' \

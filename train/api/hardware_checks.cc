@@ -24,7 +24,8 @@ GradCheckResult CheckGradients(const GradCheckOptions& options) {
     result.checks.push_back(std::move(check));
   };
 
-  const std::vector<std::string> generations = {"nano-gemma1", "nano-gemma2", "nano"};
+  const std::vector<std::string> generations = {"nano-gemma1", "nano-gemma2", "nano",
+                                                "nano-gemma4"};
   for (const std::string& arch : options.arch ? std::vector{*options.arch} : generations) {
     ModelConfig config = Miniature(LoadArchitecture(arch));
     if (options.label_type) {

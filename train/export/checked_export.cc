@@ -152,6 +152,13 @@ void Round(Context& context, const Model& model, const LoraConfig& lora,
   ClearAdapters(context, model, lora);  // Its trainable rows take the rounded values too.
 }
 
+// A mapped table cannot be rounded in place.
+Model WithRoundedTable(const Model& model, const ModelSource& source, const ExportFormat& format) {
+  MappedTable table = source.per_layer_table;
+  table.rounding = format.rounding(table.AsParameter(source.config.vocab_size));
+  return model.WithPerLayerTable(table);
+}
+
 // Gives a model that was loaded in fp32 the base that its adapter was trained over.
 void CompressAsTrained(Context& context, Backend& backend, const Model& model,
                        const ModelSource& source) {
@@ -188,7 +195,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
 
   const auto dry_run = [&](Context& context, const Model& model) {
     CompressAsTrained(context, backend, model, source);
-    Predict(context, model, Longest(capacity));
+    Predict(context, WithRoundedTable(model, source, format), Longest(capacity));
     MergeAdapters(context, model, source.lora);
     Round(context, model, source.lora, format);
     if (probes.empty()) Decoder::DryRun(context, model, SamplingShape(kSampledTokens, capacity));
@@ -222,7 +229,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   };
   if (!std::ranges::all_of(model.base_parameters(), is_exact)) {
     Round(context, model, source.lora, format);
-    rounded = Predict(context, model, probes);
+    rounded = Predict(context, WithRoundedTable(model, source, format), probes);
   }
   return expected;
 }
@@ -242,11 +249,14 @@ Predictions ReadBack(Backend& backend, const ModelConfig& original, const Export
 
   int64_t capacity = 0;
   for (const Probe& probe : probes) capacity = std::max(capacity, std::ssize(probe.tokens));
+  const MappedTable table = format.map_table(config);
+  const auto make_model = [&](Context& context) {
+    return Model(context, config, capacity, Model::Mode::kFrozen, {}, {}, table);
+  };
   Context context(backend, DType::kF32, Context::Plan(backend, DType::kF32, [&](Context& planning) {
-                    Predict(planning, Model(planning, config, capacity, Model::Mode::kFrozen),
-                            Longest(capacity));
+                    Predict(planning, make_model(planning), Longest(capacity));
                   }));
-  const Model model(context, config, capacity, Model::Mode::kFrozen);
+  const Model model = make_model(context);
   format.read_weights(context, model);
   return Predict(context, model, probes);
 }

@@ -29,6 +29,7 @@ struct ExportFormat {
   std::function<void(Context&, std::span<const Parameter>)> write;
   // From the written files alone.
   std::function<ModelConfig()> read_config;
+  std::function<MappedTable(const ModelConfig&)> map_table;
   std::function<void(Context&, const Model&)> read_weights;
 };
 

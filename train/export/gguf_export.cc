@@ -46,8 +46,10 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
   const fs::path file = source.tokenizer_folder() / "tokenizer.json";
   Require(fs::exists(file), "GGUF needs a vocabulary, but there is no {}: use --format hf",
           file.string());
-  metadata.merge(GgufVocabulary(ParseTokenizerJson(ReadFile(file), file.string()), rows,
-                                file.string(), warnings));
+  const TokenizerDefinition definition = ParseTokenizerJson(ReadFile(file), file.string());
+  metadata.merge(GgufVocabulary(definition, rows, file.string(), warnings));
+  // Ollama's Gemma 4 goes by these, where llama.cpp goes by the scores.
+  if (source.config.family == Family::kGemma4) metadata.merge(GgufMerges(definition));
 
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   std::vector<int32_t> stop_ids;
@@ -136,7 +138,7 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& t
   const StagingFolder staging(out);
   const fs::path staged = staging.path() / out.filename();
   const auto write = [&](Context& context, std::span<const Parameter> parameters) {
-    SaveGguf(context, config, parameters, staged);
+    SaveGguf(context, config, parameters, staged, source.per_layer_table);
   };
   const auto read_config = [&] {
     const GgufFile file(staged);
@@ -152,6 +154,7 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& t
        .rounding = [&](const Parameter& parameter) { return GgufRounding(config, parameter); },
        .write = write,
        .read_config = read_config,
+       .map_table = [&](const ModelConfig& read) { return MapGgufPerLayerEmbedding(read, staged); },
        .read_weights = read_weights});
   // A Modelfile without its model is harmless, and does not stand in the way of another try.
   if (!has_modelfile) WriteFileAtomically(modelfile_path, modelfile);

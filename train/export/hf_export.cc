@@ -22,22 +22,25 @@ ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const Mod
   const fs::path& staged = folder.staged();
 
   const auto write = [&](Context& context, std::span<const Parameter> parameters) {
-    SaveHfWeights(context, source.config, parameters, options.dtype, staged);
+    SaveHfWeights(context, source.config, parameters, options.dtype, staged, source.base.folder);
     settings.WriteTextFiles(source, staged);
     WriteTunedHfConfig(source.config, options.dtype, source.generation_folder(), staged);
+    if (KeepsTowers(source.config, source.base.folder))
+      WriteMultimodalConfig(source.config, options.dtype, source.base.folder, staged);
     if (RunFactsOf(source).trained_on_chats.value_or(false) || source.config.classifier.present())
       WriteUsage(source, {}, staged);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
     LoadHfWeights(context, model.config(), model.parameters(), staged);
   };
-  ExportReport report =
-      ExportAndCheck(backend, pool, source, options,
-                     {.context_length = source.config.max_positions,
-                      .rounding = [&](const Parameter&) { return Rounding{options.dtype}; },
-                      .write = write,
-                      .read_config = [&] { return ReadHfModelConfig(staged); },
-                      .read_weights = read_weights});
+  ExportReport report = ExportAndCheck(
+      backend, pool, source, options,
+      {.context_length = source.config.max_positions,
+       .rounding = [&](const Parameter&) { return Rounding{options.dtype}; },
+       .write = write,
+       .read_config = [&] { return ReadHfModelConfig(staged); },
+       .map_table = [&](const ModelConfig& config) { return MapPerLayerEmbedding(config, staged); },
+       .read_weights = read_weights});
   folder.Commit();
   return report;
 }

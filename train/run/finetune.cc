@@ -202,6 +202,7 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
     objective.AddTo(request);
   });
   TrainingRun run(backend, pool, options, corpus, request, communicators, clock);
+  if (lora.present()) run.Freeze(source.per_layer_table);
   const std::optional<RunRecord>& resumed = run.resumed();
   Json findings = resumed ? resumed->files : FindEos(source, codec);
   if (findings.contains(kEosKey)) codec.EndWith(findings[kEosKey].get<int32_t>());

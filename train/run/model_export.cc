@@ -57,6 +57,8 @@ void WriteTunedConfig(const ModelConfig& config, const ModelSource& source,
   WriteApart(folder, {kConfigFile}, [&](const std::filesystem::path& apart) {
     WriteTunedHfConfig(config, dtype, source.generation_folder(), apart,
                        ListIds(trained_on, config.vocab_size, /*seen=*/true));
+    if (KeepsTowers(config, source.base.folder))
+      WriteMultimodalConfig(config, dtype, source.base.folder, apart);
   });
 }
 
@@ -117,7 +119,7 @@ bool ExportTunedModel(const Learner& learner, std::span<const Parameter> masters
                  {kAdapterConfigFile, kAdapterWeightsFile});
   } else {
     WriteTunedConfig(config, source, trained_on, type, folder);
-    SaveHfWeights(learner.context(), config, masters, type, folder);
+    SaveHfWeights(learner.context(), config, masters, type, folder, source.base.folder);
   }
   return true;
 }

@@ -67,9 +67,11 @@ class TrainingRun {
   double SecondsPerToken(const ModelConfig& config, int64_t seq_len, int64_t batch_size);
 
   // Runs `work` on the main rank, and once that has claimed and filled the folder, on the other
-  // ranks. The next two methods belong in it.
+  // ranks. CheckDevice and Tokenize belong in it.
   void Prepare(const std::function<void()>& work) const;
 
+  // The model to train reads this, and has no per-layer embedding of its own.
+  void Freeze(MappedTable per_layer_table) { per_layer_table_ = std::move(per_layer_table); }
   // Refuses a model that cannot be trained here, before tokenizing, which can take hours.
   void CheckDevice(const ModelConfig& config, const LoraConfig& lora, int64_t seq_len) const;
   // The folder must have been claimed.
@@ -141,6 +143,7 @@ class TrainingRun {
   CacheShape task_shape_;  // Of the decoder that the examiner needs, if any.
   std::optional<Examiner> examiner_;
   TextCodec codec_;
+  MappedTable per_layer_table_;
   std::optional<Sample> sample_;
   RunFolder folder_;
   std::vector<TokenCache> tokens_;  // For training, then validation.

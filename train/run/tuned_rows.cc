@@ -200,7 +200,7 @@ void StartRows(Context& context, std::span<const Parameter> parameters, const Lo
       const std::vector<int32_t>& ids = lora.RowsOf(name);
       for (int64_t row = std::ssize(source.lora.RowsOf(name)); row < std::ssize(ids); ++row)
         values.Upload(context, ids[row], parameter.value.Rows(row, 1));
-    } else if (parameter.kind == Parameter::Kind::kTable) {
+    } else if (parameter.kind == Parameter::Kind::kTable && name != kPerLayerEmbedding) {
       const FirstValues values(tables, name, codec);
       for (int32_t id = 0; id < parameter.value.rows; ++id) {
         if (id >= source.base_config.vocab_size || codec.added_tokens.contains(id))

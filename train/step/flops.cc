@@ -17,9 +17,13 @@ double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, const L
       static_cast<double>(config.classifier.present() ? 0 : config.vocab_size * config.width);
   auto others =
       static_cast<double>(Model::CountParameters(config, lora) - Model::CountParameters(config));
-  for (const LayerConfig& layer : config.layers) {
-    const int64_t projections = 2 * (layer.query_heads + layer.kv_heads) * layer.head_size;
-    weights += static_cast<double>((projections + 3 * layer.feed_forward_size) * config.width);
+  for (size_t index = 0; index < config.layers.size(); ++index) {
+    const LayerConfig& layer = config.layers[index];
+    const int64_t kv_heads = layer.values_are_keys ? layer.kv_heads : 2 * layer.kv_heads;
+    const int64_t heads =
+        2 * layer.query_heads + (index < config.first_shared_layer() ? kv_heads : 0);
+    const int64_t gated = layer.feed_forward_size + config.per_layer_input_size;
+    weights += static_cast<double>((heads * layer.head_size + 3 * gated) * config.width);
     others += 2 * MeanKeysSeen(seq_len, layer.window) *
               static_cast<double>(layer.query_heads * layer.head_size);
   }

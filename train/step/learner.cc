@@ -87,7 +87,7 @@ Learner::Learner(Context& context, const StepShape& shape, const Communicators& 
       shape_(shape),
       model_(context, shape.config,
              std::max({shape.seq_len, shape.task.length, shape.sample.length}),
-             Model::Mode::kTrainable, shape.lora, shape.base_dtype),
+             Model::Mode::kTrainable, shape.lora, shape.base_dtype, shape.per_layer_table),
       optimizer_(context, model_, shape.optimizer, shape.rank_info, communicators.devices),
       totals_(context.Allocate(DType::kF64, 1, 1 + shape.objective->tallies())) {
   Require(context.planning() || communicators.hosts.rank_info().ranks == shape.rank_info.ranks,

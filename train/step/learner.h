@@ -23,6 +23,7 @@ struct StepShape {
   LoraConfig lora;
   DType dtype = DType::kF32;
   std::optional<DType> base_dtype;
+  MappedTable per_layer_table;  // Only with adapters.
   OptimizerOptions optimizer;
   double dropout = 0;   // On the embedding and on each branch.
   int64_t seq_len = 0;  // The most positions in an example.

@@ -30,6 +30,7 @@ constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr std::array kSmallFiles = {kToolUseTemplateFile,
                                     kChatTemplateFile,
                                     kProcessorTemplateFile,
+                                    kProcessorConfigFile,
                                     kGenerationConfig,
                                     "special_tokens_map.json",
                                     kTokenizerConfig,

@@ -44,7 +44,7 @@ void Append(std::string& header, const T& value) {
   } else {
     Append(header, TypeOf<typename T::value_type>());
     Append<uint64_t>(header, value.size());
-    for (const auto& element : value) Append(header, element);
+    for (const auto& element : value) Append<typename T::value_type>(header, element);
   }
 }
 
@@ -64,6 +64,8 @@ class Cursor {
   T Read() {
     if constexpr (std::is_same_v<T, std::string>) {
       return std::string(Take(Read<uint64_t>()));
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return Read<uint8_t>() != 0;
     } else {
       T value{};
       Take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
@@ -75,10 +77,11 @@ class Cursor {
     const auto type = Read<uint32_t>();
     if (type == kUint32) return Read<uint32_t>();
     if (type == kFloat) return Read<float>();
-    if (type == kBool) return Read<uint8_t>() != 0;
+    if (type == kBool) return Read<bool>();
     if (type == kString) return Read<std::string>();
     if (type == kArray) {
       const auto element_type = Read<uint32_t>();
+      if (element_type == kBool) return ReadArray<bool>();
       if (element_type == kInt32) return ReadArray<int32_t>();
       if (element_type == kFloat) return ReadArray<float>();
       if (element_type == kString) return ReadArray<std::string>();

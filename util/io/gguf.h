@@ -16,8 +16,8 @@
 // Version 3 of GGUF, llama.cpp's file format, with the types of value and tensor that exports use.
 namespace lapidary {
 
-using GgufValue = std::variant<uint32_t, float, bool, std::string, std::vector<int32_t>,
-                               std::vector<float>, std::vector<std::string>>;
+using GgufValue = std::variant<uint32_t, float, bool, std::string, std::vector<bool>,
+                               std::vector<int32_t>, std::vector<float>, std::vector<std::string>>;
 using GgufMetadata = std::map<std::string, GgufValue>;
 
 // A mapped GGUF file whose header has been checked against its size.

@@ -72,6 +72,7 @@ std::vector<int64_t> ReadSizes(const Json& entry, const char* key, const std::st
 struct StoredTensor {
   std::optional<Matrix> matrix;  // Unless its type cannot be read.
   std::span<const std::byte> bytes;
+  std::vector<int64_t> shape;
 };
 
 StoredTensor ReadTensor(const Json& entry, std::span<const std::byte> data,
@@ -93,7 +94,8 @@ StoredTensor ReadTensor(const Json& entry, std::span<const std::byte> data,
           tensor, offsets[1] - std::ssize(data));
   matrix.data = const_cast<std::byte*>(data.data() + offsets[0]);
   return {.matrix = dtype ? std::optional(matrix) : std::nullopt,
-          .bytes = data.subspan(offsets[0], offsets[1] - offsets[0])};
+          .bytes = data.subspan(offsets[0], offsets[1] - offsets[0]),
+          .shape = shape};
 }
 
 TensorMetadata ReadMetadata(const Json& entry, const std::string& source) {
@@ -114,6 +116,57 @@ bool CoverExactly(Extents extents, std::span<const std::byte> data) {
     next += bytes;
   }
   return next == data.data() + data.size();
+}
+
+Matrix FirstBand(Matrix whole, int64_t band_bytes) {
+  const int64_t row_bytes = std::max<int64_t>(1, BytesOf(whole.dtype, whole.cols));
+  whole.rows = std::min(whole.rows, std::max<int64_t>(1, band_bytes / row_bytes));
+  return whole;
+}
+
+std::unique_ptr<AtomicFile> StageInBands(
+    const std::filesystem::path& path, std::span<const TensorDescription> tensors,
+    const TensorMetadata& metadata, int64_t band_bytes,
+    const std::function<void(size_t, int64_t, const Matrix&)>& fill) {
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-SizeOf(tensors[i].dtype), i); });
+
+  Json header = {{kMetadataKey, metadata}};
+  int64_t offset = 0;
+  int64_t largest = 0;
+  for (const size_t i : order) {
+    const auto& [name, dtype, shape] = tensors[i];
+    Require(!header.contains(name), "cannot write {}: the name {} is taken", path.string(), name);
+    const int64_t end = offset + Flatten(dtype, shape).bytes();
+    header[name] = {{"dtype", std::ranges::find(kDTypeNames, dtype, &DTypeName::first)->second},
+                    {"shape", shape},
+                    {"data_offsets", {offset, end}}};
+    largest = std::max(largest, FirstBand(Flatten(dtype, shape), band_bytes).bytes());
+    offset = end;
+  }
+  std::string text = header.dump();
+  const uint64_t header_bytes = RoundUp(std::ssize(text), SizeOf(DType::kF64));
+  Require(header_bytes <= SafetensorsFile::kMaxHeaderBytes,
+          "cannot write {}: its header has {} bytes, but the limit is {}", path.string(),
+          header_bytes, SafetensorsFile::kMaxHeaderBytes);
+  text.resize(header_bytes, ' ');
+
+  auto file = std::make_unique<AtomicFile>(path);
+  file->Write(std::as_bytes(std::span(&header_bytes, 1)));
+  file->Write(text);
+  const Buffer buffer = AllocateHostMemory(largest);  // Once, since fresh pages are slow.
+  for (const size_t i : order) {
+    const Matrix whole = Flatten(tensors[i].dtype, tensors[i].shape);
+    Matrix band = FirstBand(whole, band_bytes);
+    band.data = buffer.get();
+    for (int64_t first = 0; first < whole.rows; first += band.rows) {
+      band.rows = std::min(band.rows, whole.rows - first);
+      fill(i, first, band);
+      file->Write(std::span<const std::byte>(buffer.get(), band.bytes()));
+    }
+  }
+  return file;
 }
 
 }  // namespace
@@ -141,9 +194,10 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
       metadata_ = ReadMetadata(entry, source);
       continue;
     }
-    const auto [matrix, bytes] =
+    const auto [matrix, bytes, shape] =
         ReadTensor(entry, data, Format("{}: tensor {}", source, Excerpt(name)));
     tensors_[name] = matrix.value_or(Matrix::Dense(nullptr, DType::kI32, 0, 0));
+    shapes_[name] = shape;
     if (!matrix) unreadable_types_[name] = entry.at("dtype");
     extents.emplace_back(bytes.data(), bytes.size());
   }
@@ -177,44 +231,18 @@ void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorD
   StageSafetensors(path, tensors, metadata, fill)->Commit();
 }
 
+void WriteSafetensorsInBands(const std::filesystem::path& path,
+                             std::span<const TensorDescription> tensors,
+                             const TensorMetadata& metadata,
+                             const std::function<void(size_t, int64_t, const Matrix&)>& fill) {
+  StageInBands(path, tensors, metadata, /*band_bytes=*/8 << 20, fill)->Commit();
+}
+
 std::unique_ptr<AtomicFile> StageSafetensors(
     const std::filesystem::path& path, std::span<const TensorDescription> tensors,
     const TensorMetadata& metadata, const std::function<void(size_t, const Matrix&)>& fill) {
-  std::vector<size_t> order(tensors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-SizeOf(tensors[i].dtype), i); });
-
-  Json header = {{kMetadataKey, metadata}};
-  int64_t offset = 0;
-  int64_t largest = 0;
-  for (const size_t i : order) {
-    const auto& [name, dtype, shape] = tensors[i];
-    Require(!header.contains(name), "cannot write {}: the name {} is taken", path.string(), name);
-    const int64_t end = offset + Flatten(dtype, shape).bytes();
-    header[name] = {{"dtype", std::ranges::find(kDTypeNames, dtype, &DTypeName::first)->second},
-                    {"shape", shape},
-                    {"data_offsets", {offset, end}}};
-    largest = std::max(largest, end - offset);
-    offset = end;
-  }
-  std::string text = header.dump();
-  const uint64_t header_bytes = RoundUp(std::ssize(text), SizeOf(DType::kF64));
-  Require(header_bytes <= SafetensorsFile::kMaxHeaderBytes,
-          "cannot write {}: its header has {} bytes, but the limit is {}", path.string(),
-          header_bytes, SafetensorsFile::kMaxHeaderBytes);
-  text.resize(header_bytes, ' ');
-
-  auto file = std::make_unique<AtomicFile>(path);
-  file->Write(std::as_bytes(std::span(&header_bytes, 1)));
-  file->Write(text);
-  const Buffer buffer = AllocateHostMemory(largest);  // Once, since fresh pages are slow.
-  for (const size_t i : order) {
-    Matrix host = Flatten(tensors[i].dtype, tensors[i].shape);
-    host.data = buffer.get();
-    fill(i, host);
-    file->Write(std::span<const std::byte>(buffer.get(), host.bytes()));
-  }
-  return file;
+  return StageInBands(path, tensors, metadata, INT64_MAX,
+                      [&](size_t i, int64_t /*first*/, const Matrix& whole) { fill(i, whole); });
 }
 
 }  // namespace lapidary

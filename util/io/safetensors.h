@@ -34,6 +34,7 @@ class SafetensorsFile {
   // Each is [the product of the leading dimensions, the last], read-only and perhaps unaligned.
   // One of a type that cannot be read, such as I64 or BOOL, is an empty matrix of integers.
   const std::map<std::string, Matrix>& tensors() const { return tensors_; }
+  const std::vector<int64_t>& ShapeOf(const std::string& name) const { return shapes_.at(name); }
   // Throws if the tensor is of such a type.
   void RequireReadable(const std::string& name) const;
   // Throws unless the tensor is there with that shape.
@@ -47,6 +48,7 @@ class SafetensorsFile {
   MappedFile file_;
   TensorMetadata metadata_;
   std::map<std::string, Matrix> tensors_;
+  std::map<std::string, std::vector<int64_t>> shapes_;
   std::map<std::string, std::string> unreadable_types_;  // By tensor.
 };
 
@@ -56,7 +58,13 @@ void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorD
                       const TensorMetadata& metadata,
                       const std::function<void(size_t, const Matrix&)>& fill);
 
-// The same, up to the Commit() that makes the file durable.
+// The same, a few megabytes at a time: fill(i, first, band) supplies the rows from `first` on.
+void WriteSafetensorsInBands(const std::filesystem::path& path,
+                             std::span<const TensorDescription> tensors,
+                             const TensorMetadata& metadata,
+                             const std::function<void(size_t, int64_t, const Matrix&)>& fill);
+
+// As WriteSafetensors, up to the Commit() that makes the file durable.
 std::unique_ptr<AtomicFile> StageSafetensors(
     const std::filesystem::path& path, std::span<const TensorDescription> tensors,
     const TensorMetadata& metadata, const std::function<void(size_t, const Matrix&)>& fill);

@@ -46,7 +46,45 @@ std::vector<int64_t> Sizes(const ModelConfig& config) {
 
 ::testing::Matcher<LayerConfig> IsLayer(int64_t head_size, int64_t window, const RopeConfig& rope) {
   using ::testing::_;
-  return ::testing::FieldsAre(_, _, head_size, window, rope, _);
+  return ::testing::FieldsAre(_, _, head_size, window, rope, _, _);
+}
+
+TEST(HfConfigTest, Gemma4Defaults) {
+  const ModelConfig config = Read("gemma4_text", R"("num_hidden_layers": 8)");
+  EXPECT_THAT(Sizes(config), ElementsAre(262144, 2304, 9216, 8, 4, 131072, 8));
+  EXPECT_THAT(Windows(config), ElementsAre(512, 512, 512, 512, 512, 0, 512, 0));
+  EXPECT_THAT(config.layers[0], IsLayer(256, 512, {.theta = 1e4}));
+  EXPECT_THAT(config.layers[5], IsLayer(512, 0, {.theta = 1e6, .turned_share = 0.25}));
+  EXPECT_EQ(config.per_layer_input_size, 256);
+  EXPECT_EQ(config.norm_gain_offset, 0);
+  EXPECT_EQ(Read("gemma4_unified").per_layer_input_size, 0);
+  EXPECT_EQ(Read("gemma4_unified").layers[0].window, 1024);
+}
+
+TEST(HfConfigTest, Gemma4GivesItsGlobalHeadsInEitherForm) {
+  const std::string sizes = R"("num_hidden_layers": 2, "attention_k_eq_v": true, )";
+  const ModelConfig config =
+      Read("gemma4_text", sizes + R"("global_head_dim": 64, "num_global_key_value_heads": 2)");
+  EXPECT_EQ(config.layers[1].kv_heads, 2);
+  EXPECT_EQ(
+      config,
+      Read("gemma4_text",
+           sizes + R"("per_layer_config": {"01": {"head_dim": 64, "num_key_value_heads": 2}})"));
+  EXPECT_EQ(WriteAndRead(config), config);
+  // Without attention_k_eq_v, transformers ignores the number of global heads.
+  EXPECT_EQ(Read("gemma4_text", R"("num_global_key_value_heads": 2)").layers[5].kv_heads, 4);
+}
+
+TEST(HfConfigTest, Gemma4RefusesWhatIsNotImplemented) {
+  for (const auto& [settings, cause] :
+       {std::pair(R"("enable_moe_block": true)", "experts"),
+        {R"("use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+        {R"("vocab_size_per_layer_input": 9)", "vocab_size_per_layer_input"},
+        {R"("num_kv_shared_layers": 27)", "num_kv_shared_layers"},
+        {R"("per_layer_config": {"30": {}})", "number of a layer"},
+        {R"("per_layer_config": {"5": {"sliding_window": 3}})", "sliding_window"}}) {
+    EXPECT_THAT([&] { Read("gemma4_text", settings); }, FailsWith(cause));
+  }
 }
 
 TEST(HfConfigTest, Gemma1Defaults) {
@@ -375,6 +413,8 @@ TEST(HfConfigTest, ReadsThePublishedConfigs) {
            {"gemma-3-27b-it",
             "262208 5376 21504 32 16 131072 62 | 128 1024/0 10000/1e+06x8 168 0/0 false | 2 0 1 "
             "106"},
+           {"gemma-4-e2b-it",
+            "262144 1536 12288 8 1 131072 35 | 256 512/0 10000/1e+06x1 1 0/30 false | 2 0 1 106"},
            {"qwen2.5-0.5b",
             "151936 896 4864 14 2 32768 24 | 64 0/0 1e+06/1e+06x1 64 0/0 true | 151643 -1 151643"},
            {"qwen3",
@@ -386,7 +426,7 @@ TEST(HfConfigTest, ReadsThePublishedConfigs) {
     EXPECT_TRUE(config.tied_head) << name;
     EXPECT_EQ(config.norm_epsilon, 1e-6) << name;
     EXPECT_EQ(WriteAndRead(config), config) << name;
-    EXPECT_EQ(IsMultimodal(*models / name), name == "gemma-3-27b-it");
+    EXPECT_EQ(IsMultimodal(*models / name), name == "gemma-3-27b-it" || name == "gemma-4-e2b-it");
   }
 }
 
@@ -396,7 +436,7 @@ TEST(HfConfigTest, Fuzz) {
       .words = {"null", "-", "0", "e9", ".5", "[", "{}", "\"", R"("head_dim": [],)",
                 R"("layer_types": 1,)", R"("num_attention_heads": 0,)", R"("architectures": 2,)",
                 R"("rope_scaling": {"type": "llama3"},)", R"("eos_token_id": {"a": 1},)"}};
-  for (const char* name : {"gemma3", "llama", "qwen2"}) {
+  for (const char* name : {"gemma3", "gemma4", "gemma4-towers", "llama", "qwen2"}) {
     plan.samples.push_back(ReadFile(testing::SourcePath("tests/fixtures") / name / kConfigFile));
   }
   const testing::TemporaryFolder folder;

@@ -17,8 +17,9 @@
 namespace lapidary::testing {
 namespace {
 
-constexpr auto kFixtures = std::to_array({"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3",
-                                          "qwen2-lora", "gemma2-rows", "gemma3-rows"});
+constexpr auto kFixtures =
+    std::to_array({"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3", "qwen2-lora",
+                   "gemma2-rows", "gemma3-rows", "gemma4", "gemma4-towers", "gemma4-lora"});
 
 template <typename T>
 std::vector<T> Values(const Matrix& host) {
@@ -47,7 +48,8 @@ void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
   if (adapted) config.vocab_size = ReadPeftVocabSize(folder, adapter.lora, stored);
   Context context(backend, dtype, 64 << 20);
   context.PoisonAllocations();
-  const Model model(context, config, config.max_positions, Model::Mode::kTrainable, adapter.lora);
+  const Model model(context, config, config.max_positions, Model::Mode::kTrainable, adapter.lora,
+                    {}, adapted ? MapPerLayerEmbedding(stored, base) : MappedTable());
   LoadHfWeights(context, stored, model.base_parameters(), base);
   if (adapted) LoadPeftTables(context, stored, model.base_parameters(), folder);
   if (adapted) LoadPeftWeights(context, stored, model.adapter_parameters(), folder);
@@ -64,7 +66,7 @@ void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
   double worst = 0;
   for (const Parameter& parameter : model.parameters()) {
     const auto gradient = expected.find("gradient." + HfTensorName(config, parameter.name));
-    ASSERT_EQ(parameter.gradient.present(), gradient != expected.end()) << parameter.name;
+    ASSERT_EQ(parameter.learns(), gradient != expected.end()) << parameter.name;
     if (gradient == expected.end()) continue;
     const double error = RelativeError(context.Download<double>(parameter.gradient),
                                        Values<double>(gradient->second));

@@ -116,6 +116,13 @@ TEST(CudaSlowTrainingTest, TheCheckOfAStepPassesASoundGpu) {
   }
 }
 
+TEST(CudaSlowTrainingTest, TheChecksBeforeTrainingPassWithGemma4) {
+  StepShape shape = WithRealSizes(DType::kBF16, {.rule = OptimizerOptions::Rule::kAdamW});
+  shape.config = AwkwardConfig("gemma4-towers");
+  EXPECT_NO_THROW(RequireAgreementWithCpu(shape.config, {}, *MakeCudaBackend(), shape.dtype, {}));
+  EXPECT_NO_THROW(RequireSoundStep(*MakeCudaBackend(), shape, {}));
+}
+
 TEST(CudaSlowTrainingTest, TheCheckOfAStepCoversDistillation) {
   StepShape shape = WithRealSizes(DType::kF32, {.rule = OptimizerOptions::Rule::kSgd});
   shape.config.vocab_size = 4001;

@@ -77,6 +77,7 @@ class ExportTest : public ::testing::Test {
          .rounding = [&](const Parameter& weight) { return GgufRounding(right, weight); },
          .write = [&](Context& context, auto all) { SaveGguf(context, wrong, all, out); },
          .read_config = [&] { return ReadGgufConfig(GgufFile(out)); },
+         .map_table = [&](const ModelConfig& read) { return MapGgufPerLayerEmbedding(read, out); },
          .read_weights =
              [&](Context& context, const Model& model) {
                LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
@@ -91,7 +92,8 @@ class ExportTest : public ::testing::Test {
 };
 
 TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
-  for (const char* family : {"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3"}) {
+  for (const char* family :
+       {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama", "qwen2", "qwen3"}) {
     const ExportReport report = Export(Save(Config(family), 2));
     EXPECT_EQ(report.exported.tokens, 128) << family;
     EXPECT_LT(report.exported.kl, 1e-9) << family;
@@ -112,6 +114,32 @@ TEST_F(ExportTest, NarrowerTypesDivergeMore) {
   EXPECT_EQ(file.tensors().at("token_embd.weight").dtype, DType::kQ8_0);
   EXPECT_EQ(file.tensors().at("blk.0.ffn_down.weight").dtype, DType::kF16);
   EXPECT_EQ(file.tensors().at("output_norm.weight").dtype, DType::kF32);
+}
+
+TEST_F(ExportTest, AMappedTableIsRoundedAsTheOtherTablesAre) {
+  ModelConfig config = Config("gemma4");
+  config.per_layer_input_size = 32;
+  EXPECT_GT(Export(Save(config, 2), DType::kQ4_0).exported.kl, 1e-6);
+  EXPECT_EQ(GgufFile(out_).tensors().at("per_layer_token_embd.weight").dtype, DType::kQ8_0);
+}
+
+TEST_F(ExportTest, TowersAndDeadTensorsComeThroughAMergeUnchanged) {
+  const fs::path base = FixtureFolder("gemma4-towers");
+  const fs::path out = folder_ / "merged";
+  ExportForTransformers(*backend_, pool_, ModelSource::Find(FixtureFolder("gemma4-lora"), {}, base),
+                        {.out = out, .dtype = DType::kF32});
+  EXPECT_TRUE(IsMultimodal(out));
+  const SafetensorsFile before(base / kWeightsFile);
+  const SafetensorsFile after(out / kWeightsFile);
+  ASSERT_EQ(after.tensors().size(), before.tensors().size());
+  int changed = 0;
+  for (const auto& [name, matrix] : before.tensors()) {
+    EXPECT_EQ(after.ShapeOf(name), before.ShapeOf(name)) << name;
+    if (StoredTensors::Equal({&before, matrix}, {&after, after.tensors().at(name)})) continue;
+    EXPECT_THAT(name, HasSubstr("language_model.layers"));
+    ++changed;
+  }
+  EXPECT_EQ(changed, 3 * 4 + 2);  // Two of the four layers have keys to adapt.
 }
 
 TEST_F(ExportTest, WarnsWhenRoundingErasesALightAdapter) {
@@ -156,6 +184,8 @@ TEST_F(ExportTest, RefusesWhatLlamaCppCannotComputeBeforeWriting) {
   expect_refusal("gemma2", "untied", [](auto& config) { config.tied_head = false; });
   expect_refusal("gemma2", "softcapping", [](auto& config) { config.final_softcap = 0; });
   expect_refusal("gemma1", "SiLU", [](auto& config) { config.activation = Activation::kSilu; });
+  expect_refusal("gemma4-towers", "local, then global",
+                 [](auto& config) { std::swap(config.layers[0], config.layers[1]); });
   expect_refusal("qwen3", "attention_bias", [](auto& config) { config.output_bias = true; });
   expect_refusal("qwen3", "llama3", [](auto& config) { config.layers[0].rope.ramp.emplace(); });
   expect_refusal("gemma3", "layer_types",

@@ -29,11 +29,11 @@ class TrimTest : public ::testing::Test {
   }
 
   // Saves a model in bf16 with rows to spare, and an adapter for it.
-  void Save(const std::string& tokenizer, bool is_tied) {
+  void Save(const std::string& tokenizer, bool is_tied, const char* family = "llama") {
     Json definition = ReadJsonFile(SourcePath("tests/fixtures/tokenizers/" + tokenizer + ".json"));
     if (tokenizer == "byte_level") definition["pre_tokenizer"]["use_regex"] = true;
     folder_.Write("base/tokenizer.json", definition.dump());
-    ModelConfig config = AwkwardConfig("llama");
+    ModelConfig config = AwkwardConfig(family);
     config.vocab_size = Tokenizer::Load(base_).vocab_size() + 3;
     config.tied_head = is_tied;
     const LoraConfig lora = {.rank = 2, .alpha = 2};
@@ -100,6 +100,12 @@ TEST_F(TrimTest, KeepsTheLogitsAndTheTypeWithEitherTokenizerAndHead) {
       for (const auto& [name, matrix] : file.tensors()) EXPECT_EQ(matrix.dtype, DType::kBF16);
     }
   }
+}
+
+TEST_F(TrimTest, CutsThePerLayerEmbeddingToo) {
+  Save("byte_fallback", /*is_tied=*/true, "gemma4");
+  Trim(options_);
+  EXPECT_EQ(Logits(options_.out), KeptLogits(base_));
 }
 
 TEST_F(TrimTest, MergesAnAdapterAndLeavesOnlyTheModel) {

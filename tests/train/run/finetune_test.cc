@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "backprop/formats/hf_config.h"
+#include "backprop/formats/hf_weights.h"
 #include "evals/decoder.h"
 #include "evals/generation/chat_model.h"
 #include "ops/cpu/backend.h"
@@ -80,6 +81,30 @@ class FinetuneTest : public ::testing::Test {
   FinetuneOptions options_;
   Steering steering_;
 };
+
+TEST_F(FinetuneTest, Gemma4KeepsItsTowersAndAnAdapterLeavesThemAlone) {
+  const std::filesystem::path base = FixtureFolder("gemma4-towers");
+  options_.model = base;
+  options_.data.paths = {folder_.Write("ids.jsonl", R"({"input_ids": [2, 9, 4, 7, 7, 1]})")};
+  Tune();
+  EXPECT_TRUE(IsMultimodal(options_.out));
+  const SafetensorsFile before(base / kWeightsFile);
+  const SafetensorsFile after(options_.out / kWeightsFile);
+  ASSERT_EQ(after.tensors().size(), before.tensors().size());
+  for (const auto& [name, matrix] : before.tensors()) {
+    const bool learns = name.starts_with("model.language_model.") && !name.ends_with("scalar") &&
+                        !IsDeadTensor(ReadHfConfig(base), TextModelName(name).value_or(""));
+    EXPECT_NE(StoredTensors::Equal({&before, matrix}, {&after, after.tensors().at(name)}), learns)
+        << name;
+  }
+
+  options_.out = folder_ / "adapter";
+  options_.lora.rank = 2;
+  Tune();
+  EXPECT_EQ(ReadJsonFile(options_.out / "adapter_config.json")["target_modules"],
+            R"(.*language_model.*\.(q_proj|layers.0.self_attn.k_proj|layers.1.self_attn.k_proj|)"
+            R"(layers.0.self_attn.v_proj|o_proj|gate_proj|up_proj|down_proj))");
+}
 
 using SlowFinetuneTest = FinetuneTest;
 

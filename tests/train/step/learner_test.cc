@@ -188,6 +188,29 @@ TEST_P(LearnerTest, NoBatchExceedsThePlanAllocatesOrReadsBackMidway) {
   }
 }
 
+TEST_P(LearnerTest, Gemma4LearnsWithinItsPlanAndKeepsItsScales) {
+  shape_.config = AwkwardConfig("gemma4-towers");
+  shape_.recompute = shape_.share_prefix = true;
+  shape_.optimizer.rule = OptimizerOptions::Rule::kMuon;
+  Planned planned(backend_, shape_);
+  const auto scale =
+      std::ranges::find(planned.learner.model().parameters(), "layers.1.scale", &Parameter::name);
+  const std::vector<double> before = planned.context.Download<double>(scale->value);
+  std::vector<Example> examples(3, RandomExample(30, 37, 1));
+  for (size_t index = 0; index < examples.size(); ++index) {
+    examples[index].input_ids[12] = static_cast<int32_t>(index);
+    for (size_t at = 0; at <= 30; ++at) {
+      if (at <= 12 || at % 2 == 0) examples[index].labels[at] = kUnscored;
+    }
+  }
+  const auto step = [&] {
+    return planned.learner.Step(examples, {.learning_rate = 0.01, .weight_decay = 0.1}).loss;
+  };
+  const double first_loss = step();
+  EXPECT_LT(step(), first_loss);
+  EXPECT_EQ(planned.context.Download<double>(scale->value), before);
+}
+
 TEST_P(LearnerTest, MuonTakesEachHiddenMatrixOnItsOwnAndAdamWTheRest) {
   shape_.config = AwkwardConfig("gemma2");  // Which has a head of its own.
   shape_.optimizer.rule = Optimizer::Rule::kMuon;
