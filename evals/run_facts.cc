@@ -20,6 +20,8 @@ void ForEachPlainFact(AnyFacts& facts, const Visit& visit) {
   visit("label_column", facts.label_column);
   visit("label_separator", facts.label_separator);
   visit("reference", facts.reference);
+  visit("rewards", facts.rewards);
+  visit("pattern", facts.pattern);
 }
 
 // A fine-tune has its base's template in any case, but notes it in the request only if it uses it.

@@ -31,6 +31,9 @@ struct RunFacts {
   // Of DPO and KTO. The reference is named as the base is.
   std::string reference;
   std::optional<double> beta;
+  // Of GRPO: its named rewards, and the --pattern that they went by.
+  std::vector<std::string> rewards;
+  std::string pattern;
   int64_t seq_len = 0;
   int64_t model_steps = 0;  // Those that it had taken when it last finished.
   std::string ruin;         // Why training failed, if it has spoilt the weights.

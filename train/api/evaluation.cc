@@ -238,6 +238,28 @@ std::optional<TaskData> FindQuestionsIn(const Corpus& corpus, const TaskOptions&
   }
 }
 
+bool WasRewardedForAnswers(const RunFacts& run) {
+  return std::ranges::count(run.rewards, "match") > 0;
+}
+
+TaskOptions TaskToEvaluate(TaskOptions task, const DataOptions& data, const RunFacts& run,
+                           const TaskUse& use) {
+  task.paths = data.paths;
+  if (!task.kind && TaskData::HasChoices(task, use)) task.kind = TaskKind::kChoice;
+  if (task.kind != TaskKind::kChoice && !task.pattern && WasRewardedForAnswers(run) &&
+      !run.pattern.empty())
+    task.pattern = run.pattern;
+  return task;
+}
+
+// Free text seldom matches to the letter, so it is scored only on request. Chosen replies are free
+// text even if they repeat.
+bool DeserveScores(const TaskData& questions, const Corpus& corpus, const RunFacts& run) {
+  if (WasRewardedForAnswers(run)) return true;
+  return questions.kind() != AnswerKind::kText &&
+         (questions.kind() != AnswerKind::kLabel || corpus.replies() == Replies::kGood);
+}
+
 // What the user has not said is as it was in the run. Nothing is held out.
 DataOptions DataToEvaluate(DataOptions data, const RunFacts& run) {
   if (data.paths.empty()) {
@@ -258,8 +280,6 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   const std::string system_prompt = ChooseSystemPrompt(options.system, run);
   const bool is_chat_model =
       run.trained_on_chats.value_or(false) || options.chat_template.is_given();
-  TaskOptions task = options.task;
-  task.paths = data.paths;
   const TaskUse task_use = {.seed = options.seed,
                             .reading = ReadingOf(data),
                             .parse_special = data.parse_special,
@@ -267,20 +287,20 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
 
   std::optional<TaskData> questions;
   std::optional<Corpus> corpus;
-  if (task.kind || TaskData::HasChoices(task, task_use)) {
+  const TaskOptions task = TaskToEvaluate(options.task, data, run, task_use);
+  if (task.kind) {
     Require<UsageError>(!options.reference,
                         "--reference is for pairs of replies or judged replies, without --task");
     questions.emplace(task, task_use);
   } else {
-    Require<UsageError>(!task.has_settings(),
+    Require<UsageError>(!options.task.has_settings(),
                         "--labels, --pattern, --limit and --max-tokens need --task");
     DataUse use = {.evaluating = true, .system_prompt = system_prompt};
     if (!options.kv_dtype && !data.score_prompts) use.replies.reset();
     corpus.emplace(data, use);
     questions = FindQuestionsIn(*corpus, task, task_use);
   }
-  // Free text seldom matches to the letter, so it is scored only on request.
-  const bool is_scored = questions && (!corpus || questions->kind() != AnswerKind::kText);
+  const bool is_scored = questions && (!corpus || DeserveScores(*questions, *corpus, run));
   const bool needs_answers = options.predictions || options.worst;
   Require<UsageError>(is_scored || !needs_answers,
                       "--predictions and --worst need --task, unless the answers are labels, JSON "

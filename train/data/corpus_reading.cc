@@ -30,7 +30,8 @@ std::optional<Chat> Corpus::FirstChat(Split split) const {
   std::optional<Chat> chat;
   if (!has_chats()) return chat;
   ReadWhile(split, [&](const Passage& passage) {
-    if (file(passage.file).format != DataFormat::kRunningText) chat = Parse(passage).chat;
+    if (file(passage.file).format == DataFormat::kRunningText) return true;
+    if (Record record = Parse(passage); record.verdict != false) chat = std::move(record.chat);
     return !chat;
   });
   return chat;

@@ -1,5 +1,7 @@
 #include "train/data/record_stats.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <string_view>
 #include <utility>
@@ -117,7 +119,7 @@ std::string RecordStats::DescribeDropped() const {
 void RecordStats::LogNotices(bool has_chats) const {
   if (dropped() > 0) Log("records dropped: {}", DescribeDropped());
   if (ignoring_.count > 0) Log("columns that are not used: {}", ignoring_.example);
-  if (ignoring_.example.starts_with("\"label\"") && has_chats) {
+  if (has_chats && strncasecmp(ignoring_.example.c_str(), "\"label\"", 7) == 0) {
     Log("if a label of 0 marks a bad reply, write it as false, name the column kto_tag, or "
         "fine-tune with --objective kto; to train on the labels, give --response-column label");
   }

@@ -5,6 +5,7 @@
 
 #include "backprop/objectives/policy_gradient.h"
 #include "evals/generation/chat_model.h"
+#include "evals/tasks/task_figures.h"
 #include "train/guides/frozen_model.h"
 #include "train/step/shared_work.h"
 #include "util/job.h"
@@ -73,7 +74,7 @@ class RolloutGuide final : public Guide {
       tied += AddGroup(prompt, (*groups)[index], lesson.examples) ? 0 : 1;
     }
     lesson.figures["tied_groups"] = tied / static_cast<double>(groups->size());
-    WarnIfIdle(lesson.figures);
+    WarnIfIdle(*groups, lesson.figures);
     if (reference_)
       reference_(learner, learner.shape().dtype, learner.OwnShare(std::span(lesson.examples)));
     return lesson;
@@ -170,11 +171,18 @@ class RolloutGuide final : public Guide {
   }
 
   // A model that never gets one reply right has nothing to learn from.
-  void WarnIfIdle(const WatchedFigures& figures) {
+  void WarnIfIdle(const std::vector<Json>& groups, const WatchedFigures& figures) {
     constexpr int64_t kPatientSteps = 10;
-    idle_steps_ = figures.at("tied_groups") == 1 && figures.at("reward") <= 0 ? idle_steps_ + 1 : 0;
+    const auto has_right_reply = [](const Json& group) {
+      return std::ranges::any_of(
+          group, [](const Json& reply) { return Credit(reply.at("prediction")) == 1; });
+    };
+    const bool is_idle = rewards_.kind()
+                             ? std::ranges::none_of(groups, has_right_reply)
+                             : figures.at("tied_groups") == 1 && figures.at("reward") <= 0;
+    idle_steps_ = is_idle ? idle_steps_ + 1 : 0;
     if (idle_steps_ != kPatientSteps || std::exchange(has_warned_, true)) return;
-    Log("warning: for {} steps no reply has earned a reward, so the model has learnt nothing. {}",
+    Log("warning: for {} steps no reply has been right, so the model may never learn the task. {}",
         kPatientSteps,
         figures.at("cut_replies") > 0.5 ? Format("Most were cut off: raise --reply-tokens, or "
                                                  "first fine-tune on a few good replies")

@@ -36,6 +36,9 @@ std::optional<Replies> RepliesFor(const FinetuneOptions& options) {
   const bool is_plain =
       options.teacher.model || !options.data.label_column.empty() || options.data.score_prompts;
   const std::optional<Replies> replies = RepliesFor(options.objective.kind, options.data);
+  Require<UsageError>(
+      options.data.label_column.empty() || replies != Replies::kJudged,
+      "--label-column trains a classifier. For kto, name the column of verdicts label");
   Require<UsageError>(!is_plain || replies.value_or(Replies::kGood) == Replies::kGood,
                       "--teacher, --label-column and --score-prompts go only with --objective sft");
   return is_plain ? Replies::kGood : replies;
@@ -102,7 +105,12 @@ void ChosenObjective::AddTo(Json& request) const {
 }
 
 void ChosenObjective::AddTo(RunFacts& facts) const {
-  if (!has_reference() || kind_ == ObjectiveKind::kGrpo) return;
+  if (kind_ == ObjectiveKind::kGrpo) {
+    facts.rewards = ChooseRewards(options_.objective);
+    facts.pattern = options_.task.pattern.value_or("");
+    return;
+  }
+  if (!has_reference()) return;
   facts.reference = LastingName(options_.objective.reference.value_or(options_.model));
   facts.beta = PreferenceLoss(kind_, options_.objective.beta).beta();
 }

@@ -47,6 +47,8 @@ struct RunFigure {
 std::vector<RunFigure> RunFigures() {
   std::vector<RunFigure> figures;
   figures.emplace_back("val_loss", "validation loss");
+  figures.emplace_back("val_reward_accuracy", "validation reward accuracy");
+  figures.emplace_back("val_reward", "validation reward");
   for (const auto& [key, heading] : kTaskShares)
     figures.emplace_back(Format("task_{}", key), Format("task {}", heading));
   return figures;

@@ -83,6 +83,14 @@ TEST_F(JudgedDataTest, TheDataDecidesTheObjectiveUnlessTheUserDoes) {
   EXPECT_EQ(Corpus(mixed, {.replies = std::nullopt}).replies(), Replies::kGood);
 }
 
+TEST_F(JudgedDataTest, TheSampleWantsAGoodReply) {
+  Use(R"({"prompt": "A", "completion": "Bad", "label": false})"
+      "\n"
+      R"({"prompt": "B", "completion": "Good", "label": true})");
+  Tune();
+  EXPECT_THAT(log_, ::testing::HasSubstr("wanted   Good"));
+}
+
 TEST_F(JudgedDataTest, APairIsDroppedWhole) {
   inspection_.seq_len = 40;
   const std::string chat =

@@ -108,6 +108,21 @@ TEST_F(RewardsTest, MatchValidatesAsATask) {
   EXPECT_EQ(result.val_figures.at("reward"), result.task_accuracy);
 }
 
+TEST_F(RewardsTest, EvalScoresTheAnswersByTheRunsPattern) {
+  options_.task.pattern = "(?s)^().*";  // Every reply and every answer then come to nothing.
+  Tune();
+  EvaluateOptions evaluation;
+  evaluation.model = options_.out;
+  EXPECT_EQ(Evaluate(evaluation).accuracy.value().value, 1);
+}
+
+TEST_F(RewardsTest, ARunInWhichNoReplyIsRightSaysSo) {
+  options_.hyperparameters.steps = 10;
+  Use(R"({"prompt": "Q", "answer": "Longer than any reply may be"})");
+  Tune();
+  EXPECT_THAT(log_, ::testing::HasSubstr("for 10 steps no reply has been right"));
+}
+
 TEST_F(RewardsTest, AFunctionReadsTheRecordsOtherColumns) {
   options_.data = {
       .paths = {folder_.Write("a.csv", "question,worth,label\nA?,2,true\nB?,4,false\n")},
