@@ -79,8 +79,9 @@ std::optional<Evaluation> Evaluate(const Learner& learner, const TrainingData& d
 }
 
 double ProbeLoss(const Learner& learner, const Dataset& data) {
-  constexpr int64_t kExamples = 8;
-  return ScoreSome(learner, data, std::min(data.size(), kExamples), [] { return false; }).loss();
+  constexpr int64_t kEnoughTokens = 1024;
+  const int64_t examples = std::clamp<int64_t>(kEnoughTokens / data.longest(), 2, 8);
+  return ScoreSome(learner, data, std::min(data.size(), examples), [] { return false; }).loss();
 }
 
 }  // namespace lapidary
