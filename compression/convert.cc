@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "compression/blocks.h"
+#include "compression/gguf_blocks.h"
 #include "util/error.h"
+#include "util/host_matrix.h"
 
 namespace lapidary {
 namespace {
@@ -75,17 +77,29 @@ auto* QuickConversion(DType from, DType to) {
   return from == kF32 && to == kF64 ? &ConvertRun<kF32, kF64> : nullptr;
 }
 
+void ConvertFromFileType(const Matrix& from, const Matrix& to) {
+  std::vector<float> values(from.cols);
+  for (int64_t row = 0; row < from.rows; ++row) {
+    DecodeGgufBlocks(from.dtype, from.Address(row, 0), values);
+    ConvertOnHost(ViewAs(values, 1, from.cols), to.Rows(row, 1));
+  }
+}
+
 }  // namespace
 
 void ConvertOnHost(const Matrix& from, const Matrix& to) {
   Require(from.rows == to.rows && from.cols == to.cols, "cannot copy [{}, {}] into [{}, {}]",
           from.rows, from.cols, to.rows, to.cols);
-  Require((from.dtype == DType::kI32) == (to.dtype == DType::kI32), "cannot convert {} to {}",
-          Name(from.dtype), Name(to.dtype));
+  Require((from.dtype == DType::kI32) == (to.dtype == DType::kI32) && !IsOnlyInFiles(to.dtype),
+          "cannot convert {} to {}", Name(from.dtype), Name(to.dtype));
   const bool in_blocks = IsBlock(from.dtype) || IsBlock(to.dtype);
   Require(!in_blocks || from.cols % kBlockElements == 0, "rows of {} are not whole blocks",
           from.cols);
   if (from.size() == 0) return;
+  if (IsOnlyInFiles(from.dtype)) {
+    ConvertFromFileType(from, to);
+    return;
+  }
   for (int64_t row = 0; row < from.rows; ++row) {
     if (from.dtype == to.dtype) {
       std::memcpy(to.Address(row, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));

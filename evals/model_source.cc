@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backprop/formats/gguf_folder.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
@@ -21,7 +22,7 @@ namespace fs = std::filesystem;
 namespace {
 
 void AddIfWeights(Hasher& hasher, const fs::path& path) {
-  if (path.extension() != ".safetensors") return;
+  if (path.extension() != ".safetensors" && path.filename() != kGgufLink) return;
   const MappedFile file(path);
   hasher.Add(file.bytes(), [&](std::span<const std::byte> piece) { file.Release(piece); });
 }
@@ -65,11 +66,19 @@ void CheckPin(const ModelFolders& folders, bool base_was_given) {
 struct Found {
   ModelLocation location;
   std::optional<fs::path> checkpoint;
+  std::shared_ptr<const ScratchFolder> of_gguf;
 };
 
 Found Locate(const std::string& name, ModelFiles files, const std::string& revision = "") {
-  const std::optional<fs::path> run = RunOfCheckpoint(name);
   Found found;
+  if (IsGgufFile(name)) {
+    found.of_gguf = std::make_shared<ScratchFolder>();
+    DescribeGgufInFolder(name, found.of_gguf->path());
+    found.location = {.folder = found.of_gguf->path(),
+                      .name = fs::absolute(name).lexically_normal()};
+    return found;
+  }
+  const std::optional<fs::path> run = RunOfCheckpoint(name);
   found.location = FindModel(run ? run->string() : name, files, revision);
   if (files == ModelFiles::kAll) found.checkpoint = ChooseCheckpoint(name);
   return found;
@@ -77,6 +86,7 @@ Found Locate(const std::string& name, ModelFiles files, const std::string& revis
 
 // `base_folder` is as in CheckpointModel.
 ModelLocation Open(const Found& found, const fs::path& base_folder, ModelFolders& owner) {
+  if (found.of_gguf) owner.of_gguf = found.of_gguf;
   if (!found.checkpoint) return found.location;
   owner.made.push_back(std::make_shared<CheckpointModel>(*found.checkpoint, base_folder));
   return {.folder = owner.made.back()->folder(), .name = *found.checkpoint};
@@ -84,7 +94,7 @@ ModelLocation Open(const Found& found, const fs::path& base_folder, ModelFolders
 
 Found LocateBase(const AdapterInfo& info, ModelFiles files) {
   // A base that cannot be used, such as a quantized one, is refused before its weights download.
-  if (files == ModelFiles::kAll)
+  if (files == ModelFiles::kAll && !IsGgufFile(info.base_model))
     ReadHfConfig(
         Locate(info.base_model, ModelFiles::kWithoutWeights, info.base_revision).location.folder);
   return Locate(info.base_model, files, info.base_revision);
@@ -152,6 +162,8 @@ ModelSource ModelSource::Find(const std::string& name, std::optional<DType> base
     const RunFacts facts = ReadRunFacts(source.adapter);
     source.config.max_positions = std::max(source.config.max_positions, facts.seq_len);
     if (!base_dtype) base_dtype = facts.base_dtype;
+  } else if (!base_dtype && IsQuantizedGguf(name)) {
+    base_dtype = kQuantizedGgufDType;
   }
   source.config = WithStopTokens(source.config, source.generation_folder());
   if (base_dtype && IsBlock(*base_dtype)) source.base_dtype = base_dtype;

@@ -7,6 +7,7 @@
 
 #include "backprop/model.h"
 #include "util/hub/hub.h"
+#include "util/io/temporary_folders.h"
 
 namespace lapidary {
 
@@ -14,8 +15,9 @@ class CheckpointModel;
 
 // Where a model's files are: a Hugging Face checkpoint, perhaps with a PEFT adapter on top.
 struct ModelFolders {
-  // `name` is a folder or a hub id, of a model or of an adapter, or else a run's checkpoint. A
-  // `base_model` takes the place of the one that an adapter names. Downloads what is missing.
+  // `name` is a folder or a hub id, of a model or of an adapter, or else a GGUF file or a run's
+  // checkpoint. A `base_model` takes the place of the one that an adapter names. Downloads what is
+  // missing.
   static ModelFolders Find(const std::string& name, ModelFiles files,
                            const std::string& base_model = "");
 
@@ -28,11 +30,14 @@ struct ModelFolders {
   std::filesystem::path adapter;  // Empty if there is none.
   // Keeps those of the folders that were made from checkpoints.
   std::vector<std::shared_ptr<const CheckpointModel>> made;
+  // The same, for a base that is a GGUF file. Its `name` is that file's.
+  std::shared_ptr<const ScratchFolder> of_gguf;
 };
 
 // The same, with the settings read.
 struct ModelSource : ModelFolders {
-  // By default an adapter's base is compressed as it was in training. A `base_dtype` that is not a
+  // By default an adapter's base is compressed as it was in training, and a quantized GGUF
+  // file without one stays compressed. A `base_dtype` that is not a
   // block type turns that off.
   static ModelSource Find(const std::string& name, std::optional<DType> base_dtype = {},
                           const std::string& base_model = "");
@@ -48,6 +53,9 @@ struct ModelSource : ModelFolders {
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
   MappedTable per_layer_table;      // For any model of it whose base is frozen.
 };
+
+// It holds each type of GGUF's blocks to within a small part of that type's own error.
+inline constexpr DType kQuantizedGgufDType = DType::kQ8_0;
 
 // Makes Find refuse the adapter in `folder` if the weights in this base's folder should change.
 void PinBase(const std::filesystem::path& base, const std::filesystem::path& folder);

@@ -16,9 +16,10 @@ namespace lapidary {
 
 void DeclareModel(auto& table, std::string& model, std::string& base_model) {
   table.Group("Model");
-  table.Add("model", model,
-            "A model or an adapter: its folder, its Hugging Face id, or a run's checkpoint",
-            {.takes = "DIR|HUB_ID", .binding = Binding::kByContent, .is_required = true});
+  table.Add(
+      "model", model,
+      "A model or an adapter: its folder, its Hugging Face id, a GGUF file, or a run's checkpoint",
+      {.takes = "DIR|HUB_ID", .binding = Binding::kByContent, .is_required = true});
   table.Add("base_model", base_model,
             "The model under an adapter. Default: the one that the adapter names",
             {.takes = "DIR|HUB_ID", .binding = Binding::kByContent});
@@ -28,7 +29,7 @@ void DeclareBaseDType(auto& table, std::optional<DType>& base_dtype) {
   table.Add("base_dtype", base_dtype,
             {DType::kQ8_0, DType::kQ4_0, DType::kNF4, {"none", DType::kF32}},
             "Compress the frozen weights to 8.5 or 4.5 bits each. Default: as an adapter was "
-            "trained, or else none");
+            "trained, q8_0 for a quantized GGUF file, or else none");
 }
 
 void DeclareAddTokens(auto& table, std::vector<std::string>& add_tokens) {

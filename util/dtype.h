@@ -6,8 +6,9 @@
 namespace lapidary {
 
 // Those from kQ8_0 to kVariance8 are block types, which compression/blocks.h lays out: four for
-// frozen weights and KV caches, and two for an optimizer's moments. No matrix has the last two,
-// which are ways to multiply that ops/matmul.h describes.
+// frozen weights and KV caches, and two for an optimizer's moments. No matrix has the next two,
+// which are ways to multiply that ops/matmul.h describes. The rest occur only in GGUF files, and
+// are decoded on the host, by compression/gguf_blocks.h.
 // NOLINTBEGIN(readability-identifier-naming): GGUF's names.
 enum class DType : uint8_t {
   kF64,
@@ -22,7 +23,13 @@ enum class DType : uint8_t {
   kMean8,
   kVariance8,
   kInt16,
-  kInt8
+  kInt8,
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -31,7 +38,16 @@ inline constexpr int64_t kBlockElements = 32;
 
 constexpr bool IsFloat(DType dtype) { return dtype < DType::kI32; }
 constexpr bool IsBlock(DType dtype) { return dtype > DType::kI32 && dtype <= DType::kVariance8; }
-constexpr bool IsScaledInteger(DType dtype) { return dtype >= DType::kInt16; }
+constexpr bool IsScaledInteger(DType dtype) {
+  return dtype == DType::kInt16 || dtype == DType::kInt8;
+}
+constexpr bool IsOnlyInFiles(DType dtype) { return dtype >= DType::kQ4_1; }
+
+// In a block, or 1 for a type without blocks.
+constexpr int64_t ElementsTogether(DType dtype) {
+  if (dtype >= DType::kQ4_K) return 256;
+  return IsBlock(dtype) || IsOnlyInFiles(dtype) ? kBlockElements : 1;
+}
 
 // The type that holds the weights and activations of a model that computes in `dtype`.
 constexpr DType Stored(DType dtype) {
@@ -46,6 +62,11 @@ constexpr int64_t SizeOf(DType dtype) {
 }
 
 constexpr int64_t BytesOf(DType dtype, int64_t elements) {
+  if (IsOnlyInFiles(dtype)) {
+    constexpr int64_t kBlockBytes[] = {20, 22, 24, 144, 176, 210};
+    return elements / ElementsTogether(dtype) *
+           kBlockBytes[static_cast<int>(dtype) - static_cast<int>(DType::kQ4_1)];
+  }
   if (!IsBlock(dtype)) return elements * SizeOf(dtype);
   return elements / kBlockElements * (dtype == DType::kQ4_0 || dtype == DType::kNF4 ? 18 : 34);
 }
@@ -81,6 +102,18 @@ constexpr std::string_view Name(DType dtype) {
       return "int16";
     case DType::kInt8:
       return "int8";
+    case DType::kQ4_1:
+      return "q4_1";
+    case DType::kQ5_0:
+      return "q5_0";
+    case DType::kQ5_1:
+      return "q5_1";
+    case DType::kQ4_K:
+      return "q4_k";
+    case DType::kQ5_K:
+      return "q5_k";
+    case DType::kQ6_K:
+      return "q6_k";
   }
   return "unknown";
 }

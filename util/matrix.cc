@@ -15,9 +15,9 @@ Matrix Matrix::Cols(int64_t first, int64_t count) const {
   if (!present()) return {};
   Require(first >= 0 && count >= 0 && first + count <= cols,
           "columns [{}, {}) lie outside a matrix of {} columns", first, first + count, cols);
-  Require(!IsBlock(dtype) || (first % kBlockElements == 0 && count % kBlockElements == 0),
+  Require(first % ElementsTogether(dtype) == 0 && count % ElementsTogether(dtype) == 0,
           "columns [{}, {}) cut through a block: {} needs whole blocks of {} columns", first,
-          first + count, Name(dtype), kBlockElements);
+          first + count, Name(dtype), ElementsTogether(dtype));
   return {.data = Address(0, first), .dtype = dtype, .rows = rows, .cols = count, .stride = stride};
 }
 

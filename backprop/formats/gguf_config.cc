@@ -1,6 +1,7 @@
 #include "backprop/formats/gguf_config.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -16,8 +17,15 @@ namespace lapidary {
 namespace {
 
 // A config cannot hold a factor for each frequency, so this finds the ramp that gives the same.
+// Other programs' files do not state it, and have Llama 3's, whose slowest pair shows the scaling.
 RopeConfig WithFactors(const GgufFile& file, const RopeConfig& plain, int64_t pairs) {
-  const auto numbers = file.Get<std::vector<float>>(kRopeRampKey);
+  const Matrix& stored = file.tensors().at(kRopeFactorsTensor);
+  Require(stored.size() == pairs && pairs > 0, "{}: {} does not have a factor for each pair",
+          file.source(), kRopeFactorsTensor);
+  std::vector<float> factors(pairs);
+  ConvertOnHost(stored, ViewAs(factors, 1, pairs));
+  const auto numbers =
+      file.Get<std::vector<float>>(kRopeRampKey, std::vector<float>{factors.back(), 8192, 1, 4});
   Require(numbers.size() == 4 && numbers[1] >= 1 && numbers[1] <= 0x1p24F, "{}: {} is not a ramp",
           file.source(), kRopeRampKey);
   const RopeConfig ramped = {.theta = plain.theta,
@@ -25,16 +33,31 @@ RopeConfig WithFactors(const GgufFile& file, const RopeConfig& plain, int64_t pa
                              .ramp = RopeRamp{.positions = static_cast<int64_t>(numbers[1]),
                                               .low_turns = numbers[2],
                                               .high_turns = numbers[3]}};
-  const Matrix& stored = file.tensors().at(kRopeFactorsTensor);
-  std::vector<double> factors(stored.cols);
-  ConvertOnHost(stored, ViewAs(factors, 1, pairs));
   for (int64_t pair = 0; pair < pairs; ++pair) {
     const double ratio =
         RopeFrequency(plain, pair, pairs) / factors[pair] / RopeFrequency(ramped, pair, pairs);
-    Require(std::abs(ratio - 1) < 1e-5, "{}: {} does not follow {}", file.source(),
-            kRopeFactorsTensor, kRopeRampKey);
+    Require(std::abs(ratio - 1) < 1e-5,
+            "{}: {} is not of the type llama3, and nothing else is implemented", file.source(),
+            kRopeFactorsTensor);
   }
   return ramped;
+}
+
+double ReadRopeScaling(const GgufKeys& keys) {
+  const auto type = keys.file.Get<std::string>(keys.Name("rope.scaling.type"), "linear");
+  Require(type == "linear" || type == "none", "{}: the RoPE scaling {} is not implemented",
+          keys.file.source(), type);
+  const double factor = keys.Real("rope.scaling.factor", keys.Real("rope.scale_linear", 0.0F));
+  return type == "none" || factor == 0 ? 1 : factor;
+}
+
+// The pattern is a period, or has a flag for each layer.
+bool IsLocal(const GgufKeys& keys, int64_t layer) {
+  constexpr const char* kKey = "attention.sliding_window_pattern";
+  const auto* const flags = keys.List<bool>(kKey);
+  if (flags != nullptr && layer < std::ssize(*flags)) return (*flags)[layer];
+  const int64_t period = keys.Integer(kKey, keys.architecture.window_period);
+  return period == 0 || (layer + 1) % period != 0;
 }
 
 std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
@@ -42,14 +65,17 @@ std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   const bool second = architecture.family == Family::kGemma2;
   const int64_t count = keys.Integer("block_count");
   Require(count >= 1 && count <= ModelConfig::kMaxLayers, "{} has {} layers", file.source(), count);
-  LayerConfig global = {.query_heads = keys.Integer("attention.head_count"),
-                        .kv_heads = keys.Integer("attention.head_count_kv"),
-                        .head_size = keys.Integer("attention.key_length"),
-                        .rope = {.theta = keys.Real("rope.freq_base", 1e4F),
-                                 .scaling = keys.Real("rope.scaling.factor", 1.0F)},
-                        .feed_forward_size = keys.Integer("feed_forward_length")};
-  Require(keys.Integer("attention.value_length") == global.head_size &&
-              keys.Integer("rope.dimension_count") == global.head_size,
+  const auto heads = static_cast<uint32_t>(keys.Integer("attention.head_count"));
+  const auto head_size = static_cast<uint32_t>(
+      keys.Integer("attention.key_length", keys.Integer("embedding_length") / std::max(heads, 1U)));
+  LayerConfig global = {
+      .query_heads = heads,
+      .kv_heads = keys.Integer("attention.head_count_kv", heads),
+      .head_size = head_size,
+      .rope = {.theta = keys.Real("rope.freq_base", 1e4F), .scaling = ReadRopeScaling(keys)},
+      .feed_forward_size = keys.Integer("feed_forward_length")};
+  Require(keys.Integer("attention.value_length", head_size) == head_size &&
+              keys.Integer("rope.dimension_count", head_size) == head_size,
           "{}: the sizes of keys, values and RoPE differ", file.source());
   if (architecture.is_llama() && file.tensors().contains(kRopeFactorsTensor)) {
     global.rope = WithFactors(file, global.rope, global.head_size / 2);
@@ -62,11 +88,8 @@ std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   if (local.window == 0) return layers;
   if (!second) local.rope = {};
   local.rope.theta = keys.Real("rope.freq_base_swa", static_cast<float>(local.rope.theta));
-  const int64_t period =
-      keys.Integer("attention.sliding_window_pattern", architecture.window_period);
-  Require(period >= 1 && period <= count, "{} has no global layer", file.source());
   for (int64_t index = 0; index < count; ++index) {
-    if (index % period < period - 1) layers[index] = local;
+    if (IsLocal(keys, index)) layers[index] = local;
   }
   return layers;
 }
@@ -177,11 +200,22 @@ uint32_t FileType(DType dtype) {
 
 }  // namespace
 
+double AsWritten(float value) {
+  const std::string text = Format("{}", value);
+  double wide = value;
+  std::from_chars(text.data(), text.data() + text.size(), wide);
+  return wide;
+}
+
 const GgufArchitecture& ReadGgufArchitecture(const GgufFile& file) {
   const auto name = file.Get<std::string>("general.architecture");
   const auto* const found = std::ranges::find(kGgufArchitectures, name, &GgufArchitecture::name);
-  Require(found != kGgufArchitectures.end(), "{}: the architecture {} is not implemented",
-          file.source(), name);
+  std::string known;
+  for (const GgufArchitecture& each : kGgufArchitectures)
+    known += Format("{}{}", known.empty() ? "" : ", ", each.name);
+  Require(found != kGgufArchitectures.end(),
+          "{}: the architecture is {}, but only these are implemented: {}", file.source(),
+          Excerpt(name), known);
   return *found;
 }
 
@@ -191,6 +225,8 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
   const GgufKeys keys = {.file = file, .architecture = architecture};
   const bool second = architecture.family == Family::kGemma2;
   const bool fourth = architecture.is_gemma4();
+  Require(keys.Integer("expert_count", 0) == 0, "{}: mixtures of experts are not implemented",
+          file.source());
   const auto has_bias = [&](const char* linear) {
     return architecture.is_llama() && file.tensors().contains(Format("blk.0.{}.bias", linear));
   };

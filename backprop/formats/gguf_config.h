@@ -93,6 +93,9 @@ struct GgufConfig {
   }
 };
 
+// The shortest decimal number that gives this float, as in 1e-6.
+double AsWritten(float value);
+
 // The keys of a file that start with its architecture's name.
 struct GgufKeys {
   std::string Name(const char* key) const { return Format("{}.{}", architecture.name, key); }
@@ -100,7 +103,13 @@ struct GgufKeys {
     return file.Get(Name(key), fallback);
   }
   double Real(const char* key, std::optional<float> fallback = {}) const {
-    return file.Get(Name(key), fallback);
+    return AsWritten(file.Get(Name(key), fallback));
+  }
+  // Null unless the value is such a list.
+  template <typename T>
+  const std::vector<T>* List(const char* key) const {
+    const auto found = file.metadata().find(Name(key));
+    return found == file.metadata().end() ? nullptr : std::get_if<std::vector<T>>(&found->second);
   }
 
   const GgufFile& file;

@@ -23,10 +23,7 @@ void SetByLayer(GgufConfig& gguf, const char* key, int64_t LayerConfig::* size) 
 }
 
 int64_t ReadForLayer(const GgufKeys& keys, const char* key, size_t index) {
-  const auto found = keys.file.metadata().find(keys.Name(key));
-  const auto* const sizes = found == keys.file.metadata().end()
-                                ? nullptr
-                                : std::get_if<std::vector<int32_t>>(&found->second);
+  const auto* const sizes = keys.List<int32_t>(key);
   return sizes != nullptr && index < sizes->size() ? (*sizes)[index] : keys.Integer(key);
 }
 

@@ -10,7 +10,7 @@
 namespace lapidary {
 namespace {
 
-enum TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+using enum GgufTokenType;
 
 void RequirePossible(bool possible, const std::string& source, std::string_view cause) {
   Require(possible,
@@ -39,8 +39,9 @@ bool IsReachableRun(const std::vector<Token>& tokens, int32_t id) {
   return true;
 }
 
-TokenType TypeOf(const TokenizerDefinition& definition, int32_t id) {
+GgufTokenType TypeOf(const TokenizerDefinition& definition, int32_t id) {
   const Token& token = definition.vocabulary.tokens[id];
+  if (token.is_control && IsParsedMark(token.spelling)) return kUserDefined;
   if (token.is_control) return id == definition.vocabulary.unknown_id ? kUnknown : kControl;
   if (definition.pipeline.byte_level) return token.is_added ? kUserDefined : kNormal;
   if (FallbackByte(token.spelling)) return kByte;
@@ -135,6 +136,13 @@ int32_t NamedId(const Tokenizer& tokenizer, const std::string& role) {
 
 }  // namespace
 
+bool IsParsedMark(std::string_view spelling) {
+  constexpr auto kMarks =
+      std::to_array<std::string_view>({"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                                       "<|tool_response>", "<tool_response|>", "<|\"|>"});
+  return std::ranges::count(kMarks, spelling) > 0;
+}
+
 GgufMetadata GgufMerges(const TokenizerDefinition& definition) {
   const std::vector<Token>& tokens = definition.vocabulary.tokens;
   std::vector<std::string> merges;
@@ -162,10 +170,10 @@ GgufMetadata GgufVocabulary(const TokenizerDefinition& definition, int64_t rows,
                       Format("it has no lstrip, rstrip or single_word for {}", token.spelling));
     }
     spellings.push_back(token.spelling);
-    types.push_back(TypeOf(definition, id));
+    types.push_back(static_cast<int32_t>(TypeOf(definition, id)));
   }
   while (std::ssize(spellings) < rows) spellings.push_back(Format("[PAD{}]", spellings.size()));
-  types.resize(rows, kUnused);
+  types.resize(rows, static_cast<int32_t>(kUnused));
 
   GgufMetadata keys = pipeline.byte_level ? ByteLevelKeys(definition, source)
                                           : ByteFallbackKeys(definition, rows, source, warnings);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <memory>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -61,6 +60,25 @@ std::string TensorName(const Parameter& parameter) {
                 parameter.kind == Kind::kBias ? "bias" : "weight");
 }
 
+// The reverse, with no value, and no kind but a bias's.
+std::optional<Parameter> ParameterOf(std::string_view tensor) {
+  constexpr std::string_view kBlock = "blk.";
+  std::string layer;
+  if (tensor.starts_with(kBlock)) {
+    tensor.remove_prefix(kBlock.size());
+    layer = Format("layers.{}", tensor.substr(0, tensor.find('.') + 1));
+    tensor.remove_prefix(tensor.find('.') + 1);
+  }
+  for (const auto& [role, name] : kNames) {
+    if (!tensor.starts_with(name)) continue;
+    const std::string_view ending = tensor.substr(name.size());
+    if (ending == ".weight") return Parameter{.name = Format("{}{}", layer, role)};
+    if (ending == ".bias")
+      return Parameter{.name = Format("{}{}.bias", layer, role), .kind = Kind::kBias};
+  }
+  return std::nullopt;
+}
+
 bool IsInterleaved(const GgufArchitecture& architecture, const Parameter& parameter) {
   const std::string_view role = RoleOf(parameter);
   return architecture.is_llama() && (role == "attention.query" || role == "attention.key");
@@ -71,17 +89,15 @@ Matrix ByOutput(const Matrix& matrix, const Parameter& parameter) {
   return parameter.is_vector() ? Matrix::Dense(matrix.data, matrix.dtype, matrix.cols, 1) : matrix;
 }
 
-// Reorders each head's rows, seen as a table of `table_rows` rows, into that table's transpose.
-// With 2, the two halves become pairs. With head_size / 2, the pairs become halves.
-HostMatrix TransposeHeads(const Matrix& host, const Parameter& parameter, int64_t head_size,
-                          int64_t table_rows) {
+// Puts output i of each head's half h at 2 i + h.
+HostMatrix PairHalves(const Matrix& host, const Parameter& parameter, int64_t head_size) {
   HostMatrix result(host.dtype, host.rows, host.cols);
   const Matrix from = ByOutput(host, parameter);
   const Matrix to = ByOutput(result.view(), parameter);
-  const int64_t table_cols = head_size / table_rows;
+  const int64_t half_size = head_size / 2;
   for (int64_t row = 0; row < from.rows; ++row) {
     const int64_t place = row % head_size;
-    const int64_t target = row - place + place % table_cols * table_rows + place / table_cols;
+    const int64_t target = row - place + place % half_size * 2 + place / half_size;
     std::memcpy(to.Address(target, 0), from.Address(row, 0), BytesOf(from.dtype, from.cols));
   }
   return result;
@@ -120,7 +136,7 @@ void WriteParameter(Context& context, const GgufConfig& config, const Parameter&
     Require(!OverflowsF16(band), "{} is too large for {}: use --dtype bf16 or fp32", parameter.name,
             Name(rounding.dtype));
     if (IsInterleaved(config.architecture, parameter)) {
-      band = TransposeHeads(band.view(), parameter, head_size, 2);
+      band = PairHalves(band.view(), parameter, head_size);
     }
     sink(band.view());
   }
@@ -184,51 +200,24 @@ void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parame
   });
 }
 
-MappedTable MapGgufPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& path) {
-  if (config.per_layer_input_size == 0) return {};
-  const auto file = std::make_shared<GgufFile>(path);
-  const std::string name = TensorName({.name = kPerLayerEmbedding});
-  const auto found = file->tensors().find(name);
-  Require(found != file->tensors().end() && found->second.rows == config.vocab_size &&
-              found->second.cols == config.per_layer_width(),
-          "{} lacks tensor {}, of [{}, {}]", file->source(), name, config.vocab_size,
-          config.per_layer_width());
-  return {.rows = found->second, .release = [file] { file->Release(); }};
-}
-
-void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& config,
-                     std::span<const Parameter> parameters) {
+void AddGgufTensors(const ModelConfig& config, const std::filesystem::path& path,
+                    StoredTensors& stored) {
+  const GgufFile& file = stored.AddGguf(path);
   const GgufArchitecture& architecture = ReadGgufArchitecture(file);
-  const int64_t head_size = config.layers.front().head_size;
-  std::map<std::string, Matrix> unused = file.tensors();
-  if (architecture.is_llama() || architecture.is_gemma4()) unused.erase(kRopeFactorsTensor);
-  if (std::ranges::count(parameters, kPerLayerEmbedding, &Parameter::name) == 0 &&
-      config.per_layer_input_size > 0) {
-    unused.erase(TensorName({.name = kPerLayerEmbedding}));
-  }
-  for (const Parameter& parameter : parameters) {
-    const Matrix& value = parameter.value;
-    const auto found = unused.extract(TensorName(parameter));
-    Require(!found.empty() && found.mapped().rows == value.rows &&
-                found.mapped().cols == value.cols &&
-                (!parameter.is_vector() || found.mapped().dtype == DType::kF32),
-            "{} lacks tensor {}, of [{}, {}]", file.source(), TensorName(parameter), value.rows,
-            value.cols);
-    for (int64_t first = 0; first < value.rows; first += kBandHeads * head_size) {
-      const int64_t count = std::min(kBandHeads * head_size, value.rows - first);
-      const Matrix band = found.mapped().Rows(first, count);
-      if (IsInterleaved(architecture, parameter)) {
-        context.Upload(TransposeHeads(band, parameter, head_size, head_size / 2).view(),
-                       value.Rows(first, count));
-      } else {
-        context.Upload(band, value.Rows(first, count));
-      }
-      file.Release();
-    }
-  }
-  if (!unused.empty()) {
-    Fail("{} has tensor {}, which llama.cpp's {} does not read", file.source(),
-         unused.begin()->first, architecture.name);
+  for (const auto& [name, matrix] : file.tensors()) {
+    // Ollama keeps the towers in the same file.
+    if (name.starts_with("v.") || name.starts_with("mm.") || name.starts_with("a.")) continue;
+    if (name == kRopeFactorsTensor && (architecture.is_llama() || architecture.is_gemma4()))
+      continue;
+    const std::optional<Parameter> parameter = ParameterOf(name);
+    if (!parameter) Fail("{} has tensor {}, which is not implemented", file.source(), name);
+    const bool is_norm = parameter->name.ends_with("norm");
+    stored.tensors()[HfTensorName(config, parameter->name)] = {
+        .file = &file,
+        .matrix = matrix,
+        .paired_head_size =
+            IsInterleaved(architecture, *parameter) ? config.layers.front().head_size : 0,
+        .excess = is_norm ? static_cast<float>(config.norm_gain_offset) : 0};
   }
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backprop/formats/gguf_config.h"
+#include "backprop/formats/stored_tensors.h"
 #include "backprop/weights/mapped_table.h"
 #include "backprop/weights/parameter.h"
 #include "backprop/weights/rounding.h"
@@ -20,12 +21,9 @@ Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter);
 void SaveGguf(Context& context, const GgufConfig& config, std::span<const Parameter> parameters,
               const std::filesystem::path& path, const MappedTable& per_layer_table = {});
 
-// Absent if the model has no per-layer embedding.
-MappedTable MapGgufPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& path);
-
-// Fills the parameters of a model that has ReadGgufConfig's config. A tensor that is missing,
-// misshapen or left over is an error, as it is in llama.cpp.
-void LoadGgufWeights(Context& context, const GgufFile& file, const ModelConfig& config,
-                     std::span<const Parameter> parameters);
+// Adds the text model's tensors under transformers' names, for a model with this config. One that
+// llama.cpp does not read is an error, as it is there.
+void AddGgufTensors(const ModelConfig& config, const std::filesystem::path& path,
+                    StoredTensors& stored);
 
 }  // namespace lapidary

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/settings.h"
 #include "util/error.h"
@@ -100,7 +101,13 @@ TensorNamer HfNamer(const ModelConfig& config) {
 
 StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::path& folder) {
   StoredTensors stored;
-  AddWeightFiles(folder, stored);
+  if (IsGgufFile(folder)) {
+    AddGgufTensors(config, folder, stored);
+  } else if (std::filesystem::is_symlink(folder / kGgufLink)) {
+    AddGgufTensors(config, std::filesystem::read_symlink(folder / kGgufLink), stored);
+  } else {
+    AddWeightFiles(folder, stored);
+  }
   if (config.tied_head) KeepTiedHeadAsEmbedding(config, folder, stored);
   std::erase_if(stored.tensors(),
                 [&](const auto& named) { return IsDeadTensor(config, named.first); });

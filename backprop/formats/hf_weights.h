@@ -13,9 +13,11 @@
 namespace lapidary {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
+// A link by which a folder stands for a GGUF file. No file that users make has its extension.
+inline constexpr const char* kGgufLink = "model.gguf-link";
 
 // The folder's model.safetensors, or else the shards that its index lists, without the towers of
-// a multimodal model or any dead tensors.
+// a multimodal model or any dead tensors. Here and below, a folder may also be a GGUF file.
 StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::path& folder);
 
 // Fills each parameter's value from those. A tensor that is missing, misshapen or left over is an

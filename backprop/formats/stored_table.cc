@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compression/convert.h"
+#include "util/integer.h"
 
 namespace lapidary {
 namespace {
@@ -102,7 +103,8 @@ std::vector<int32_t> StoredTable::FindTwins(std::span<const int32_t> ids, double
   std::vector<int32_t> twins;
   // These columns rule out nearly every row, so the rest are seldom read.
   const int64_t width = tensor_.matrix.cols;
-  std::vector<float> start(std::min(width, std::max<int64_t>(32, width / 16)));
+  std::vector<float> start(std::min(
+      width, RoundUp(std::max<int64_t>(32, width / 16), ElementsTogether(tensor_.matrix.dtype))));
   for (int64_t other = 0; other < rows(); ++other) {
     ConvertOnHost(tensor_.matrix.Rows(other, 1).Cols(0, std::ssize(start)),
                   ViewAs(start, 1, std::ssize(start)));

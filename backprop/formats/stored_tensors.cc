@@ -69,15 +69,45 @@ void ForEachBand(const Matrix& matrix, const Visit& visit) {
   }
 }
 
-void CopyRows(const StoredTensors::Tensor& tensor, int64_t first, const Matrix& band) {
-  const int64_t stored = std::clamp<int64_t>(tensor.matrix.rows - first, 0, band.rows);
-  std::memset(band.Address(stored, 0), 0, (band.rows - stored) * BytesOf(band.dtype, band.cols));
-  if (stored == 0) return;
-  ConvertOnHost(tensor.matrix.Rows(first, stored), band.Rows(0, stored));
-  tensor.file->Release(tensor.matrix.Rows(first, stored));
+void UploadTensor(Context& context, const StoredTensors::Tensor& tensor, const Matrix& value,
+                  Compressor* compressor) {
+  const auto upload = [&](const Matrix& host, const Matrix& device) {
+    compressor != nullptr ? compressor->Upload(host, device) : context.Upload(host, device);
+  };
+  ForEachBand(tensor.matrix, [&](int64_t first, int64_t rows) {
+    if (tensor.paired_head_size == 0 && tensor.excess == 0) {
+      upload(tensor.matrix.Rows(first, rows), value.Rows(first, rows));
+      tensor.file->Release(tensor.matrix.Rows(first, rows));
+      return;
+    }
+    const HostMatrix band(DType::kF32, rows, value.cols);
+    tensor.CopyRows(first, band.view());
+    upload(band.view(), value.Rows(first, rows));
+  });
 }
 
 }  // namespace
+
+void StoredTensors::Tensor::CopyRows(int64_t first, const Matrix& band) const {
+  // Output i of a head's half h is stored at 2 i + h.
+  const auto place_of = [&](int64_t output) {
+    if (paired_head_size == 0) return output;
+    const int64_t half_size = paired_head_size / 2;
+    const int64_t in_head = output % paired_head_size;
+    return output - in_head + in_head % half_size * 2 + in_head / half_size;
+  };
+  if (matrix.rows == 1 && (paired_head_size != 0 || excess != 0)) {
+    std::vector<float> stored(matrix.cols);
+    ConvertOnHost(matrix, ViewAs(stored, 1, matrix.cols));
+    std::vector<float> values(matrix.cols);
+    for (int64_t col = 0; col < matrix.cols; ++col) values[col] = stored.at(place_of(col)) - excess;
+    ConvertOnHost(ViewAs(values, 1, matrix.cols), band);
+    return;
+  }
+  for (int64_t row = 0; row < band.rows; ++row)
+    ConvertOnHost(matrix.Rows(place_of(first + row), 1), band.Rows(row, 1));
+  file->Release(matrix.Rows(first, band.rows));
+}
 
 const SafetensorsFile& StoredTensors::AddFile(const std::filesystem::path& path,
                                               std::string_view prefix) {
@@ -135,15 +165,8 @@ void StoredTensors::Upload(Context& context, std::span<const Parameter> paramete
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Matrix& value = parameters[i].value;
     if (IsBlock(value.dtype) && !compressor) compressor.emplace(context.backend());
-    ForEachBand(sources[i].matrix, [&](int64_t first, int64_t rows) {
-      const Matrix band = sources[i].matrix.Rows(first, rows);
-      if (IsBlock(value.dtype) && compressor) {
-        compressor->Upload(band, value.Rows(first, rows));
-      } else {
-        context.Upload(band, value.Rows(first, rows));
-      }
-      sources[i].file->Release(band);
-    });
+    UploadTensor(context, sources[i], value,
+                 IsBlock(value.dtype) && compressor ? &*compressor : nullptr);
     if (compressor) error = compressor->RelativeError();
     Require(std::isfinite(error),
             "{}: tensor {} has a value that is not finite, or too large for {}", source,
@@ -167,7 +190,10 @@ void SaveParameters(Context& context, std::span<const Parameter> parameters,
     tensors.push_back({.name = tensor.name, .dtype = dtype, .shape = tensor.shape});
   const auto fill = [&](size_t i, int64_t first, const Matrix& host) {
     if (i >= parameters.size()) {
-      CopyRows(carried[i - parameters.size()].stored, first, host);
+      const StoredTensors::Tensor& stored = carried[i - parameters.size()].stored;
+      const int64_t rows = std::clamp<int64_t>(stored.matrix.rows - first, 0, host.rows);
+      if (rows > 0) stored.CopyRows(first, host.Rows(0, rows));
+      std::memset(host.Address(rows, 0), 0, (host.rows - rows) * BytesOf(dtype, host.cols));
       return;
     }
     context.Download(parameters[i].value.Rows(first, host.rows), host);

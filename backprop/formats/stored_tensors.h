@@ -10,6 +10,7 @@
 
 #include "backprop/weights/parameter.h"
 #include "ops/context.h"
+#include "util/io/gguf.h"
 #include "util/io/safetensors.h"
 
 // Moves parameters to and from safetensors files, for models and adapters alike.
@@ -21,13 +22,24 @@ using TensorNamer = std::function<std::string(const Parameter&)>;
 class StoredTensors {
  public:
   struct Tensor {
-    const SafetensorsFile* file;
+    const TensorFile* file;
     Matrix matrix;
+    // How a GGUF file's tensor differs from transformers'. Neither applies to a table.
+    int64_t paired_head_size = 0;  // If not 0, each head's two halves of outputs are interleaved.
+    float excess = 0;              // Has been added to each element.
+
+    // Converts the rows from `first` on, as transformers has them, and then releases the file's.
+    void CopyRows(int64_t first, const Matrix& band) const;
   };
 
   // Adds the file's tensors under their TextModelName, after taking `prefix` off those that have
   // it.
   const SafetensorsFile& AddFile(const std::filesystem::path& path, std::string_view prefix = "");
+
+  // Only keeps the file open. The caller adds its tensors.
+  const GgufFile& AddGguf(const std::filesystem::path& path) {
+    return gguf_files_.emplace_back(path);
+  }
 
   const std::deque<SafetensorsFile>& files() const { return files_; }
   std::map<std::string, Tensor>& tensors() { return tensors_; }
@@ -44,6 +56,7 @@ class StoredTensors {
 
  private:
   std::deque<SafetensorsFile> files_;
+  std::deque<GgufFile> gguf_files_;
   std::map<std::string, Tensor> tensors_;
 };
 

@@ -3,7 +3,8 @@
 
 Compares the token ids of a text and of seeded random Unicode, the perplexity on that text, a greedy
 continuation and, with --chat, a chat's prompt and reply. Prints a line for each comparison, and
-exits with 1 if any fails. Needs llama.cpp's programs, and no Python package.
+exits with 1 if any fails. A model that is a GGUF file already is run as it is by both, and only its
+ids and perplexity are compared. Needs llama.cpp's programs, and no Python package.
 
     scripts/checks/check_gguf.py runs/shakespeare held_out.txt --llama-cpp ~/llama.cpp/build/bin
 """
@@ -206,7 +207,8 @@ def compare_chat(args: argparse.Namespace, ours: Lapidary, theirs: LlamaCpp) -> 
 
 
 def compare(args: argparse.Namespace, ours: Lapidary) -> list[bool]:
-    theirs = LlamaCpp(args.llama_cpp, ours.export("f32"))
+    is_gguf = args.model.endswith(".gguf")
+    theirs = LlamaCpp(args.llama_cpp, Path(args.model) if is_gguf else ours.export("f32"))
     text = args.text.read_text(encoding="utf-8-sig").strip()
     noise = "x" + "".join(random.Random(0).choices(PIECES, k=20000)) + "x"
     ids = ours.ids(text)
@@ -224,7 +226,9 @@ def compare(args: argparse.Namespace, ours: Lapidary) -> list[bool]:
         change = found / expected - 1
         agree = abs(change) <= PERPLEXITY_TOLERANCE if dtype == "f32" else math.isfinite(change)
         detail = f"lapidary {expected:.4f}, llama.cpp {found:.4f} ({change:+.4%})"
-        results.append(report(agree, f"{dtype} perplexity", detail))
+        results.append(report(agree, "perplexity" if is_gguf else f"{dtype} perplexity", detail))
+    if is_gguf:
+        return results  # llama.cpp also quantizes activations, so its likeliest token may differ.
 
     sampling = ["--temperature", 0, "--max-tokens", args.max_tokens, "--dtype", "fp32"]
     new_ids = ours.run("generate", "--raw", "--prompt", args.prompt, *sampling)["token_ids"]

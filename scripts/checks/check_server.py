@@ -160,8 +160,10 @@ def calls_of(message: Json) -> list[tuple[str, object]]:
 def as_sent(message: Json) -> Json:
     """The API has arguments as a string."""
     calls = [
-        {"type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for name, arguments in calls_of(message)
+        {**call, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for call, (name, arguments) in zip(
+            message.get("tool_calls") or [], calls_of(message), strict=True
+        )
     ]
     return {**message, "tool_calls": calls} if calls else message
 

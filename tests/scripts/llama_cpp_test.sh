@@ -72,3 +72,9 @@ echo '{"prompt": "What cuts opal?", "completion": "The wheel does."}' >"$scratch
       --steps 80 --lr 0.003 --val-fraction 0 --out "$scratch/tuned"
 } >"$scratch/log" 2>&1 || { cat "$scratch/log" && exit 1; }
 check tuned --chat "What cuts opal?" --rounded f16 bf16 q8_0 q4_0
+
+# A file that llama.cpp has quantized serves as a model.
+"$lapidary" export --model "$scratch/base" --out "$scratch/base.gguf"
+"${LAPIDARY_LLAMA_CPP:+$LAPIDARY_LLAMA_CPP/}llama-quantize" "$scratch/base.gguf" "$scratch/small.gguf" \
+  Q4_K_M >"$scratch/log" 2>&1 || { cat "$scratch/log" && exit 1; }
+check small.gguf

@@ -1,3 +1,4 @@
+#include "backprop/formats/gguf_folder.h"
 #include "evals/generation/continuation.h"
 #include "train/api/lapidary.h"
 #include "train/api/runtime.h"
@@ -84,6 +85,8 @@ void ReportSample(const Runtime& runtime, const TrainOptions& options) {
 // An adapter goes on over its base as that was compressed, unless this run began otherwise.
 std::optional<DType> ChooseBaseDType(const FinetuneOptions& options) {
   if (options.base_dtype) return IsBlock(*options.base_dtype) ? options.base_dtype : std::nullopt;
+  if (options.lora.rank.value_or(0) > 0 && IsQuantizedGguf(options.model))
+    return kQuantizedGgufDType;
   const std::optional<DType> trained = ReadRunFacts(options.model).base_dtype;
   const bool resumes = !ListCheckpoints(options.out / kCheckpointsFolder).empty();
   return trained && resumes ? ReadRunFacts(options.out).base_dtype : trained;

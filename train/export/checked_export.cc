@@ -162,7 +162,7 @@ Model WithRoundedTable(const Model& model, const ModelSource& source, const Expo
 // Gives a model that was loaded in fp32 the base that its adapter was trained over.
 void CompressAsTrained(Context& context, Backend& backend, const Model& model,
                        const ModelSource& source) {
-  if (!source.base_dtype) return;
+  if (!source.base_dtype || source.adapter.empty()) return;
   std::map<std::string, DType> dtypes;
   Context::Plan(backend, DType::kF32, [&](Context& planning) {
     const Model compressed(planning, source.config, 1, Model::Mode::kFrozen, source.lora,

@@ -5,6 +5,7 @@
 #include "backprop/formats/gguf_vocabulary.h"
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_config.h"
+#include "backprop/formats/hf_weights.h"
 #include "backprop/formats/ollama.h"
 #include "evals/generation/generation_options.h"
 #include "evals/generation/generator.h"
@@ -27,6 +28,7 @@ void AddChatFormat(const ModelSource& source, const ChatFormat& format, const To
                    Modelfile& modelfile, std::vector<std::string>& warnings) {
   const auto translation = TranslateForOllama(format, tokenizer, modelfile.system_prompt);
   modelfile.go_template = translation ? std::optional(translation->source) : std::nullopt;
+  if (source.config.family == Family::kGemma4) return;  // Ollama has code of its own for these.
   if (!translation) {
     warnings.emplace_back(
         "the chat template has no simple form in Ollama's language, so the Modelfile has no "
@@ -53,7 +55,14 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
 
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   std::vector<int32_t> stop_ids;
-  if (const auto templates = settings.Templates(source)) {
+  const auto templates = settings.Templates(source);
+  if (source.config.family == Family::kGemma4 &&
+      (!templates || templates->usual.source().find("<|turn>") == std::string::npos)) {
+    warnings.emplace_back(
+        "Ollama 0.24 prompts every Gemma 4 in Google's chat format, which is not this model's: use "
+        "llama.cpp, or send Ollama whole prompts with \"raw\": true");
+  }
+  if (templates) {
     AddChatTemplates(*templates, metadata);
     const ChatFormat format = ChatFormat::Load(source.template_folder(), tokenizer);
     stop_ids = format.stop_ids();
@@ -146,7 +155,7 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& t
     return ReadGgufConfig(file);
   };
   const auto read_weights = [&](Context& context, const Model& model) {
-    LoadGgufWeights(context, GgufFile(staged), model.config(), model.parameters());
+    LoadHfWeights(context, model.config(), model.parameters(), staged);
   };
   ExportReport report = ExportAndCheck(
       backend, pool, source, options,
@@ -154,7 +163,7 @@ ExportReport ExportGguf(Backend& backend, ThreadPool& pool, const ModelSource& t
        .rounding = [&](const Parameter& parameter) { return GgufRounding(config, parameter); },
        .write = write,
        .read_config = read_config,
-       .map_table = [&](const ModelConfig& read) { return MapGgufPerLayerEmbedding(read, staged); },
+       .map_table = [&](const ModelConfig& read) { return MapPerLayerEmbedding(read, staged); },
        .read_weights = read_weights});
   // A Modelfile without its model is harmless, and does not stand in the way of another try.
   if (!has_modelfile) WriteFileAtomically(modelfile_path, modelfile);

@@ -91,13 +91,14 @@ DType CopyWeights(Backend& backend, const ModelConfig& config, const fs::path& f
   }
   const auto fill = [&](size_t index, const Matrix& host) {
     ThrowIfStopped();
-    const auto& [file, matrix] = stored.tensors().at(tensors[index].name);
+    const StoredTensors::Tensor& tensor = stored.tensors().at(tensors[index].name);
+    const Matrix& matrix = tensor.matrix;
     const bool is_table = parameters[index].kind == Parameter::Kind::kTable;
     for (int64_t row = 0; row < host.rows; ++row) {
       std::memcpy(host.Address(row, 0), matrix.Address(is_table ? rows[row] : row, 0),
                   BytesOf(host.dtype, host.cols));
     }
-    file->Release(matrix);
+    tensor.file->Release(matrix);
   };
   WriteSafetensors(folder / kWeightsFile, tensors, {{"format", "pt"}}, fill);
   return stored.tensors().at(HfTensorName(config, "embedding")).matrix.dtype;
@@ -123,7 +124,7 @@ ModelConfig WriteTrimmedModel(Backend& backend, ThreadPool& pool, const ModelSou
   const ModelSource source = settings.Lengthened(trained);
   const StagingFolder scratch(folder / "merged");
   fs::path weights = source.base.folder;
-  if (!source.adapter.empty()) {
+  if (!source.adapter.empty() || source.of_gguf) {
     weights = scratch.path() / "model";
     ExportForTransformers(backend, pool, trained, {.out = weights});
   }

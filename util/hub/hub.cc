@@ -105,8 +105,8 @@ std::string ResolveCommit(HubClient& client, const std::string& revision) {
   // Every repository has this file, and a mirror's 404 does not say what it is that is missing.
   if (!client.Describe(revision, ".gitattributes")) client.FailAsNotFound();
   Fail(
-      "it has no {} or {}, and GGUF files cannot be read: name a repository with safetensors "
-      "weights, as transformers or PEFT saves them",
+      "it has no {} or {}: name a repository with safetensors weights, as transformers or PEFT "
+      "saves them, or download a GGUF file and name that",
       kConfig, kAdapterConfig);
 }
 
@@ -127,8 +127,8 @@ bool Fetch(HubClient& client, const HubSnapshot& snapshot, const std::string& na
             "name the folder that save_pretrained writes");
   }
   Fail(
-      "it has no safetensors weights, and other formats such as GGUF cannot be read: name the "
-      "repository that it was converted from");
+      "it has no safetensors weights: name the repository that it was converted from, or download "
+      "a GGUF file and name that");
 }
 
 void FetchWeights(HubClient& client, const HubSnapshot& snapshot) {
@@ -190,7 +190,8 @@ ModelLocation FindModel(const std::string& name, ModelFiles files, const std::st
     const std::filesystem::path folder = std::filesystem::canonical(name);
     return {.folder = folder, .name = folder.string(), .revision = ""};
   }
-  Require(!std::filesystem::exists(status), "{} is a file: name the model's folder", name);
+  Require(!std::filesystem::exists(status), "{} is a file, but not GGUF: name the model's folder",
+          name);
   const size_t at = name.find('@');
   if (at != std::string::npos && revision.empty() && IsHubId(name.substr(0, at))) {
     Require(at + 1 < name.size(), "{} names no revision after its @", name);

@@ -19,11 +19,39 @@ constexpr uint32_t kVersion = 3;
 constexpr uint32_t kAlignment = 32;
 constexpr uint64_t kMaxSize = 1 << 24;  // Of a dimension. Keeps byte counts far inside 64 bits.
 
-enum ValueType : uint8_t { kUint32 = 4, kInt32, kFloat, kBool, kString, kArray };
+enum ValueType : uint8_t {
+  kUint8,
+  kInt8,
+  kUint16,
+  kInt16,
+  kUint32,
+  kInt32,
+  kFloat,
+  kBool,
+  kString,
+  kArray,
+  kUint64,
+  kInt64,
+  kDouble
+};
 
 using TensorType = std::pair<DType, uint32_t>;
-constexpr auto kTensorTypes = std::to_array<TensorType>(
-    {{DType::kF32, 0}, {DType::kF16, 1}, {DType::kQ4_0, 2}, {DType::kQ8_0, 8}, {DType::kBF16, 30}});
+constexpr auto kTensorTypes = std::to_array<TensorType>({{DType::kF32, 0},
+                                                         {DType::kF16, 1},
+                                                         {DType::kQ4_0, 2},
+                                                         {DType::kQ4_1, 3},
+                                                         {DType::kQ5_0, 6},
+                                                         {DType::kQ5_1, 7},
+                                                         {DType::kQ8_0, 8},
+                                                         {DType::kQ4_K, 12},
+                                                         {DType::kQ5_K, 13},
+                                                         {DType::kQ6_K, 14},
+                                                         {DType::kBF16, 30}});
+
+std::string NameOfOtherType(uint32_t code) {
+  if (code == 10 || code == 11) return Format("Q{}_K", code - 8);
+  return (code >= 16 && code <= 23) || code == 29 ? "IQ" : Format("{}", code);
+}
 
 template <typename T>
 constexpr uint32_t TypeOf() {
@@ -75,16 +103,18 @@ class Cursor {
 
   GgufValue ReadValue(std::string_view key) {
     const auto type = Read<uint32_t>();
-    if (type == kUint32) return Read<uint32_t>();
+    if (IsInteger(type)) return static_cast<uint32_t>(ReadInteger(type));
     if (type == kFloat) return Read<float>();
+    if (type == kDouble) return static_cast<float>(Read<double>());
     if (type == kBool) return Read<bool>();
     if (type == kString) return Read<std::string>();
     if (type == kArray) {
       const auto element_type = Read<uint32_t>();
-      if (element_type == kBool) return ReadArray<bool>();
-      if (element_type == kInt32) return ReadArray<int32_t>();
-      if (element_type == kFloat) return ReadArray<float>();
-      if (element_type == kString) return ReadArray<std::string>();
+      if (IsInteger(element_type))
+        return ReadArray([&] { return static_cast<int32_t>(ReadInteger(element_type)); });
+      if (element_type == kBool) return ReadArray([&] { return Read<bool>(); });
+      if (element_type == kFloat) return ReadArray([&] { return Read<float>(); });
+      if (element_type == kString) return ReadArray([&] { return Read<std::string>(); });
     }
     Fail("{}: {} has a type of value that cannot be read", source_, key);
   }
@@ -92,28 +122,46 @@ class Cursor {
   // A tensor's sizes and type, without data.
   Matrix ReadShape(std::string_view name) {
     const auto dimensions = Read<uint32_t>();
-    Require(dimensions == 1 || dimensions == 2, "{}: tensor {} has {} dimensions, not 1 or 2",
+    Require(dimensions >= 1 && dimensions <= 4, "{}: tensor {} has {} dimensions, not 1 to 4",
             source_, name, dimensions);
     const auto cols = Read<uint64_t>();
-    const uint64_t rows = dimensions == 2 ? Read<uint64_t>() : 1;
+    uint64_t rows = 1;
+    for (uint32_t axis = 1; axis < dimensions; ++axis)
+      rows = std::min(rows * std::min(Read<uint64_t>(), kMaxSize + 1), kMaxSize + 1);
     Require(std::max(rows, cols) <= kMaxSize, "{}: tensor {} has a size above {}", source_, name,
             kMaxSize);
     const auto code = Read<uint32_t>();
     const auto* const type = std::ranges::find(kTensorTypes, code, &TensorType::second);
     Require(type != kTensorTypes.end(),
-            "{}: tensor {} has type {}, but only F32, F16, BF16, Q8_0 and Q4_0 can be read",
-            source_, name, code);
-    Require(!IsBlock(type->first) || cols % kBlockElements == 0,
+            "{}: tensor {} has type {}, which cannot be read: use a file of the model in Q4_K_M, "
+            "or another of the Q4, Q5, Q6 and Q8 types",
+            source_, name, NameOfOtherType(code));
+    Require(cols % ElementsTogether(type->first) == 0,
             "{}: the rows of tensor {} are not whole blocks", source_, name);
     return Matrix::Dense(nullptr, type->first, static_cast<int64_t>(rows),
                          static_cast<int64_t>(cols));
   }
 
  private:
-  template <typename T>
-  std::vector<T> ReadArray() {
-    std::vector<T> values;
-    for (auto left = Read<uint64_t>(); left > 0; --left) values.push_back(Read<T>());
+  static bool IsInteger(uint32_t type) {
+    return type <= kInt32 || type == kUint64 || type == kInt64;
+  }
+
+  // No key that is read needs more than 32 bits, so larger numbers stop there.
+  int64_t ReadInteger(uint32_t type) {
+    if (type == kUint8) return Read<uint8_t>();
+    if (type == kInt8) return Read<int8_t>();
+    if (type == kUint16) return Read<uint16_t>();
+    if (type == kInt16) return Read<int16_t>();
+    if (type == kUint32) return Read<uint32_t>();
+    if (type == kInt32) return Read<int32_t>();
+    return std::clamp<int64_t>(Read<int64_t>(), INT32_MIN, UINT32_MAX);
+  }
+
+  template <typename ReadOne>
+  std::vector<std::invoke_result_t<ReadOne>> ReadArray(const ReadOne& read_one) {
+    std::vector<std::invoke_result_t<ReadOne>> values;
+    for (auto left = Read<uint64_t>(); left > 0; --left) values.push_back(read_one());
     return values;
   }
 
@@ -156,7 +204,13 @@ std::string MakeHeader(const GgufMetadata& metadata, std::span<const TensorDescr
 
 }  // namespace
 
-GgufFile::GgufFile(const std::filesystem::path& path) : source_(path.string()), file_(path) {
+bool IsGgufFile(const std::filesystem::path& path) {
+  std::error_code unknown;
+  return std::filesystem::is_regular_file(path, unknown) &&
+         MappedFile(path).text().starts_with(kMagic);
+}
+
+GgufFile::GgufFile(const std::filesystem::path& path) : TensorFile(path), source_(path.string()) {
   const std::string_view text = file_.text();
   Require(text.starts_with(kMagic), "{} is not a GGUF file", source_);
   Cursor cursor(text.substr(kMagic.size()), source_);
@@ -183,13 +237,12 @@ GgufFile::GgufFile(const std::filesystem::path& path) : source_(path.string()), 
     if (data_bytes > std::ssize(text)) break;
   }
   const int64_t start = RoundUp(static_cast<int64_t>(text.size() - cursor.remaining()), kAlignment);
-  Require(start + data_bytes <= std::ssize(text), "{} is cut short inside its tensors", source_);
+  Require(start + data_bytes <= std::ssize(text),
+          "{} is cut short inside its tensors: fetch or copy it again", source_);
   for (const auto& [matrix, offset] : offsets) {
     matrix->data = const_cast<std::byte*>(file_.bytes().data() + start + offset);
   }
 }
-
-void GgufFile::Release() const { file_.Release(file_.bytes()); }
 
 void WriteGguf(const std::filesystem::path& path, const GgufMetadata& metadata,
                std::span<const TensorDescription> tensors,

@@ -13,22 +13,24 @@
 #include "util/error.h"
 #include "util/io/safetensors.h"
 
-// Version 3 of GGUF, llama.cpp's file format, with the types of value and tensor that exports use.
+// Version 3 of GGUF, llama.cpp's file format, which gives a tensor's sizes innermost first.
 namespace lapidary {
 
+// Numbers of other widths are read as these.
 using GgufValue = std::variant<uint32_t, float, bool, std::string, std::vector<bool>,
                                std::vector<int32_t>, std::vector<float>, std::vector<std::string>>;
 using GgufMetadata = std::map<std::string, GgufValue>;
 
+// By its first bytes, since Ollama's files have no extension.
+bool IsGgufFile(const std::filesystem::path& path);
+
 // A mapped GGUF file whose header has been checked against its size.
-class GgufFile {
+class GgufFile : public TensorFile {
  public:
   explicit GgufFile(const std::filesystem::path& path);
 
   const std::string& source() const { return source_; }
   const GgufMetadata& metadata() const { return metadata_; }
-  // Each is read-only, and a vector is [1, n].
-  const std::map<std::string, Matrix>& tensors() const { return tensors_; }
 
   // Throws if the value has another type, or is missing and has no fallback.
   template <typename T>
@@ -40,14 +42,9 @@ class GgufFile {
     return std::get<T>(found->second);
   }
 
-  // Stops the tensors read so far from counting as this process's memory. They stay readable.
-  void Release() const;
-
  private:
   std::string source_;
-  MappedFile file_;
   GgufMetadata metadata_;
-  std::map<std::string, Matrix> tensors_;
 };
 
 // Takes the next rows of a tensor: a dense host matrix of its type and width.

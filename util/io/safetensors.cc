@@ -171,7 +171,7 @@ std::unique_ptr<AtomicFile> StageInBands(
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path), file_(path) {
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : TensorFile(path) {
   const std::string source = path.string();
   const std::string_view text = file_.text();
   Require(!text.starts_with("version https://git-lfs"),
@@ -219,10 +219,6 @@ Matrix SafetensorsFile::Get(const std::string& name, int64_t rows, int64_t cols)
   Require(matrix.rows == rows && matrix.cols == cols, "{}: tensor {} is [{}, {}], not [{}, {}]",
           path_.string(), name, matrix.rows, matrix.cols, rows, cols);
   return matrix;
-}
-
-void SafetensorsFile::Release(const Matrix& rows) const {
-  file_.Release({rows.Address(0, 0), static_cast<size_t>(rows.bytes())});
 }
 
 void WriteSafetensors(const std::filesystem::path& path, std::span<const TensorDescription> tensors,

@@ -22,32 +22,43 @@ struct TensorDescription {
   std::vector<int64_t> shape;
 };
 
-// A mapped safetensors file whose header has been checked against its size.
-class SafetensorsFile {
+// What the formats for tensors have in common.
+class TensorFile {
+ public:
+  const std::filesystem::path& path() const { return path_; }
+  // Each is [the product of the leading dimensions, the last], read-only and perhaps unaligned.
+  const std::map<std::string, Matrix>& tensors() const { return tensors_; }
+  // Says that these rows of a tensor have been read, so that they stop counting as this process's
+  // memory. They stay readable.
+  void Release(const Matrix& rows) const {
+    file_.Release({rows.Address(0, 0), static_cast<size_t>(rows.bytes())});
+  }
+
+ protected:
+  explicit TensorFile(const std::filesystem::path& path) : path_(path), file_(path) {}
+
+  std::filesystem::path path_;
+  MappedFile file_;
+  std::map<std::string, Matrix> tensors_;
+};
+
+// A mapped safetensors file whose header has been checked against its size. A tensor of a type that
+// cannot be read, such as I64 or BOOL, is an empty matrix of integers.
+class SafetensorsFile : public TensorFile {
  public:
   static constexpr uint64_t kMaxHeaderBytes = 16 << 20;  // Over 100,000 tensors.
 
   explicit SafetensorsFile(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return path_; }
   const TensorMetadata& metadata() const { return metadata_; }
-  // Each is [the product of the leading dimensions, the last], read-only and perhaps unaligned.
-  // One of a type that cannot be read, such as I64 or BOOL, is an empty matrix of integers.
-  const std::map<std::string, Matrix>& tensors() const { return tensors_; }
   const std::vector<int64_t>& ShapeOf(const std::string& name) const { return shapes_.at(name); }
   // Throws if the tensor is of such a type.
   void RequireReadable(const std::string& name) const;
   // Throws unless the tensor is there with that shape.
   Matrix Get(const std::string& name, int64_t rows, int64_t cols) const;
-  // Says that these rows of a tensor have been read, so that they stop counting as this process's
-  // memory. They stay readable.
-  void Release(const Matrix& rows) const;
 
  private:
-  std::filesystem::path path_;
-  MappedFile file_;
   TensorMetadata metadata_;
-  std::map<std::string, Matrix> tensors_;
   std::map<std::string, std::vector<int64_t>> shapes_;
   std::map<std::string, std::string> unreadable_types_;  // By tensor.
 };

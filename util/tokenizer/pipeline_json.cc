@@ -41,6 +41,22 @@ std::vector<Json> Steps(const Json& component, const char* list) {
   return steps;
 }
 
+Json SpaceMarkNormalizer() {
+  return {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", kSpaceMark}};
+}
+
+Json ByteFallbackDecoder() {
+  return Json::parse(R"({"type": "Sequence", "decoders": [
+      {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+      {"type": "ByteFallback"}, {"type": "Fuse"}]})");
+}
+
+Json MarkPrepender() { return {{"type", "Prepend"}, {"prepend", kSpaceMark}}; }
+
+Json FirstSpaceStripper() {
+  return {{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
+}
+
 // Each of these takes one step into the pipeline, and says whether it is supported at that point.
 
 bool TakeNormalizer(const Json& step, Pipeline& pipeline) {
@@ -48,8 +64,7 @@ bool TakeNormalizer(const Json& step, Pipeline& pipeline) {
     pipeline.nfc = true;
   } else if (step == SpaceMarkNormalizer()) {
     pipeline.marks_spaces = true;
-  } else if (step == Json{{"type", "Prepend"}, {"prepend", kSpaceMark}} &&
-             !pipeline.prepends_mark) {
+  } else if (step == MarkPrepender() && !pipeline.prepends_mark) {
     pipeline.prepends_mark = true;
   } else {
     return false;
@@ -109,19 +124,42 @@ bool IsSupportedDecoder(const Json& step, const Pipeline& pipeline) {
   const Json& type = step.at("type");
   if (pipeline.byte_level) return type == "ByteLevel";
   return std::ranges::count(ByteFallbackDecoder()["decoders"], step) > 0 || type == "Metaspace" ||
-         step == Json{{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
+         step == FirstSpaceStripper();
 }
 
 }  // namespace
 
-Json SpaceMarkNormalizer() {
-  return {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", kSpaceMark}};
-}
-
-Json ByteFallbackDecoder() {
-  return Json::parse(R"({"type": "Sequence", "decoders": [
-      {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
-      {"type": "ByteFallback"}, {"type": "Fuse"}]})");
+Json PipelineToJson(const Pipeline& pipeline) {
+  Json tree = {{"version", "1.0"}, {"pre_tokenizer", nullptr}, {"model", {{"type", "BPE"}}}};
+  if (!pipeline.byte_level) {
+    tree["model"].update({{"fuse_unk", true}, {"byte_fallback", true}});
+    tree["normalizer"] = SpaceMarkNormalizer();
+    tree["decoder"] = ByteFallbackDecoder();
+    if (!pipeline.prepends_mark) return tree;
+    tree["normalizer"] = {{"type", "Sequence"},
+                          {"normalizers", {MarkPrepender(), SpaceMarkNormalizer()}}};
+    tree["decoder"]["decoders"].push_back(FirstSpaceStripper());
+    return tree;
+  }
+  const bool is_gpt2 = pipeline.pattern == kGpt2WordPattern;
+  Json steps = Json::array();
+  if (pipeline.digits != Pipeline::Digits::kUncut)
+    steps.push_back(
+        {{"type", "Digits"}, {"individual_digits", pipeline.digits == Pipeline::Digits::kSingle}});
+  if (!is_gpt2)
+    steps.push_back({{"type", "Split"},
+                     {"pattern", {{"Regex", pipeline.pattern}}},
+                     {"behavior", "Isolated"},
+                     {"invert", false}});
+  tree["decoder"] = {{"type", "ByteLevel"},
+                     {"add_prefix_space", false},
+                     {"trim_offsets", false},
+                     {"use_regex", is_gpt2}};
+  steps.push_back(tree["decoder"]);
+  tree["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", steps}};
+  tree["normalizer"] = pipeline.nfc ? Json{{"type", "NFC"}} : Json();
+  tree["model"]["ignore_merges"] = pipeline.ignore_merges;
+  return tree;
 }
 
 Pipeline ReadPipeline(const Json& json, std::string_view source) {

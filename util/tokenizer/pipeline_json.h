@@ -14,8 +14,7 @@ Pipeline ReadPipeline(const Json& json, std::string_view source);
 // The id that the post-processor puts before text, or null.
 Json ReadLeadingId(const Json& json, std::string_view source);
 
-// The normalizer and the decoder of Gemma's pipeline.
-Json SpaceMarkNormalizer();
-Json ByteFallbackDecoder();
+// A tokenizer.json without its tokens, for a pipeline with no Metaspace and no prefix.
+Json PipelineToJson(const Pipeline& pipeline);
 
 }  // namespace lapidary

@@ -25,12 +25,15 @@ void SplitAtMarks(const TracedText& text, const PreTokenizer::WordVisitor& on_wo
 
 }  // namespace
 
+std::string QwenWordPattern(bool digits_in_threes) {
+  return std::string(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})") +
+         (digits_in_threes ? "{1,3}" : "") +
+         R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+}
+
 bool IsKnownWordPattern(std::string_view pattern) {
-  // Qwen takes digits singly, and Llama 3 in threes.
-  const std::string before = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})";
-  const std::string after = R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   return pattern == kGpt2WordPattern || pattern == kTekkenWordPattern ||
-         pattern == before + after || pattern == before + "{1,3}" + after;
+         pattern == QwenWordPattern(false) || pattern == QwenWordPattern(true);
 }
 
 PreTokenizer::PreTokenizer(Pipeline pipeline) : pipeline_(std::move(pipeline)) {

@@ -19,6 +19,8 @@ bool IsKnownWordPattern(std::string_view pattern);
 // either side without the other.
 bool AlwaysSplitsWords(std::string_view two_characters);
 
+// With digits in threes, it is Llama 3's.
+std::string QwenWordPattern(bool digits_in_threes);
 // Of Mistral Nemo and Small. It also splits where the case changes.
 inline constexpr std::string_view kTekkenWordPattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"

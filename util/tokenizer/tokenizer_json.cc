@@ -315,16 +315,12 @@ TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view s
   }
 }
 
-std::string ToTokenizerJson(const Vocabulary& vocabulary) {
-  const int32_t bos_id = vocabulary.bos_id;
-  const Json model = {
-      {"type", "BPE"}, {"unk_token", "<unk>"}, {"fuse_unk", true}, {"byte_fallback", true}};
-  Json tree = {{"version", "1.0"},
-               {"normalizer", SpaceMarkNormalizer()},
-               {"pre_tokenizer", nullptr},
-               {"post_processor", BosTemplate(vocabulary.tokens[bos_id].spelling, bos_id)},
-               {"decoder", ByteFallbackDecoder()},
-               {"model", model}};
+std::string ToTokenizerJson(const Vocabulary& vocabulary, const Pipeline& pipeline) {
+  const auto& [tokens, merges, bos_id, unknown_id] = vocabulary;
+  Json tree = PipelineToJson(pipeline);
+  if (!pipeline.byte_level)
+    tree["model"]["unk_token"] = unknown_id < 0 ? "<unk>" : tokens[unknown_id].spelling;
+  tree["post_processor"] = bos_id < 0 ? Json() : BosTemplate(tokens[bos_id].spelling, bos_id);
   PutVocabulary(vocabulary, tree);
   return ToJsonLine(tree);
 }

@@ -17,8 +17,9 @@ struct TokenizerDefinition {
 // `source` names the file in messages.
 TokenizerDefinition ParseTokenizerJson(std::string_view text, std::string_view source);
 
-// Writes Gemma's pipeline, for a vocabulary that has <unk> and a BOS token.
-std::string ToTokenizerJson(const Vocabulary& vocabulary);
+// By default with Gemma's pipeline.
+std::string ToTokenizerJson(const Vocabulary& vocabulary,
+                            const Pipeline& pipeline = {.marks_spaces = true});
 
 // The tokenizer.json `text`, which has been read once already, with other tokens and merges.
 // `new_ids` gives the id that each of its tokens now has, or -1.

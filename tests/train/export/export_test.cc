@@ -77,10 +77,10 @@ class ExportTest : public ::testing::Test {
          .rounding = [&](const Parameter& weight) { return GgufRounding(right, weight); },
          .write = [&](Context& context, auto all) { SaveGguf(context, wrong, all, out); },
          .read_config = [&] { return ReadGgufConfig(GgufFile(out)); },
-         .map_table = [&](const ModelConfig& read) { return MapGgufPerLayerEmbedding(read, out); },
+         .map_table = [&](const ModelConfig& read) { return MapPerLayerEmbedding(read, out); },
          .read_weights =
              [&](Context& context, const Model& model) {
-               LoadGgufWeights(context, GgufFile(out), model.config(), model.parameters());
+               LoadHfWeights(context, model.config(), model.parameters(), out);
              }});
     Rename(out, folder_ / "faulty.gguf");
   }
@@ -100,6 +100,74 @@ TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
     EXPECT_EQ(report.exported.top_agreement, 1) << family;
     EXPECT_GT(report.base.value().kl, 1e-3) << family;
   }
+}
+
+TEST_F(ExportTest, AGgufFileServesAsTheModelThatItWasMadeFrom) {
+  for (const char* family :
+       {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama", "qwen3"}) {
+    SCOPED_TRACE(family);
+    const ModelSource original = Save(Config(family));
+    Export(original);
+    const ModelSource read = ModelSource::Find(out_);
+    EXPECT_FALSE(read.base_dtype.has_value());
+    const std::vector<Probe> probes = {{.tokens = RandomTokens(20, 200, 1), .scored = 20}};
+    const auto predict = [&](Context& context, const Model& model) {
+      return Predict(context, model, probes);
+    };
+    const auto logits = [&](const ModelSource& source) {
+      LoadedModel loaded(*backend_, DType::kF32, source, {.max_positions = 20, .dry_run = predict});
+      return predict(loaded.context, loaded.model);
+    };
+    EXPECT_LE(LogitError(logits(original), logits(read)), 1e-5);
+  }
+}
+
+TEST_F(ExportTest, Gemma4sQuoteMarkIsShownToLlamaCppAndReadBackAsAControlToken) {
+  Json definition = ReadJsonFile(folder_ / "base/tokenizer.json");
+  const auto id = static_cast<int32_t>(Tokenizer::Load(folder_ / "base").vocab_size());
+  definition["added_tokens"].push_back({{"id", id}, {"content", "<|\"|>"}, {"special", true}});
+  folder_.Write("base/tokenizer.json", definition.dump());
+  EXPECT_THAT(Export(Save(Config("gemma4"))).warnings,
+              ::testing::Contains(HasSubstr("Google's chat format")));
+  EXPECT_EQ(GgufFile(out_).Get<std::vector<int32_t>>("tokenizer.ggml.token_type").at(id), 4);
+  const Tokenizer read = Tokenizer::Load(ModelSource::Find(out_).tokenizer_folder());
+  EXPECT_THAT(read.Encode("<|\"|>", /*parse_special=*/true), ElementsAre(id));
+  EXPECT_GT(read.Encode("<|\"|>").size(), 1);
+}
+
+TEST_F(ExportTest, AndHasItsTokenizer) {
+  Json byte_level = ReadJsonFile(SourcePath("tests/fixtures/tokenizers/byte_level.json"));
+  byte_level["pre_tokenizer"]["use_regex"] = true;
+  const std::string text = ReadFile(SourcePath("tests/fixtures/chat/snippets.txt"));
+  for (const std::string& definition :
+       {ReadFile(folder_ / "base/tokenizer.json"), byte_level.dump()}) {
+    folder_.Write("base/tokenizer.json", definition);
+    const ModelSource source = Save(Config("llama"));
+    Export(source);
+    const Tokenizer original = Tokenizer::Load(source.tokenizer_folder());
+    const Tokenizer read = Tokenizer::Load(ModelSource::Find(out_).tokenizer_folder());
+    EXPECT_EQ(read.Encode(text), original.Encode(text));
+    EXPECT_EQ(read.bos_id(), original.bos_id());
+    EXPECT_EQ(read.vocab_size(), original.vocab_size());
+  }
+}
+
+TEST_F(ExportTest, AGgufFileThatIsNotImplementedIsRefusedByName) {
+  Export(Save(Config("llama")));
+  const GgufFile whole(out_);
+  const auto finding_with = [&](const std::string& key, const GgufValue& value) {
+    GgufMetadata metadata = whole.metadata();
+    metadata[key] = value;
+    WriteGguf(folder_ / "other", metadata, {}, {});
+    return [&] { ModelSource::Find(folder_ / "other"); };
+  };
+  using namespace std::string_literals;
+  EXPECT_THAT(finding_with("general.architecture", "mamba"s), FailsWith("mamba", "gemma4"));
+  EXPECT_THAT(finding_with("general.type", "adapter"s), FailsWith("adapter", "not a whole"));
+  EXPECT_THAT(finding_with("split.count", 2U), FailsWith("llama-gguf-split"));
+  EXPECT_THAT(finding_with("llama.expert_count", 8U), FailsWith("experts"));
+  EXPECT_THAT(finding_with("llama.rope.scaling.type", "yarn"s), FailsWith("yarn"));
+  EXPECT_THAT(finding_with("tokenizer.ggml.model", "bert"s), FailsWith("bert"));
 }
 
 TEST_F(ExportTest, NarrowerTypesDivergeMore) {

@@ -11,6 +11,8 @@
 #include "tests/support/models.h"
 #include "tests/train/steering.h"
 #include "tests/train/training_data.h"
+#include "train/api/lapidary.h"
+#include "train/export/gguf_export.h"
 #include "train/export/hf_export.h"
 #include "train/run/pretrain.h"
 #include "util/chat/chat.h"
@@ -104,6 +106,23 @@ TEST_F(FinetuneTest, Gemma4KeepsItsTowersAndAnAdapterLeavesThemAlone) {
   EXPECT_EQ(ReadJsonFile(options_.out / "adapter_config.json")["target_modules"],
             R"(.*language_model.*\.(q_proj|layers.0.self_attn.k_proj|layers.1.self_attn.k_proj|)"
             R"(layers.0.self_attn.v_proj|o_proj|gate_proj|up_proj|down_proj))");
+}
+
+TEST_F(FinetuneTest, AnAdapterTrainsOverAQuantizedGgufFileAndKnowsIfThatChanges) {
+  const std::filesystem::path file = folder_ / "base.gguf";
+  const ModelSource base = ModelSource::Find(options_.model);
+  ExportGguf(*backend_, pool_, base, {.out = file, .dtype = DType::kQ4_0});
+  options_.model = file;
+  options_.lora.rank = 2;
+  Finetune(options_);
+  EXPECT_EQ(ModelSource::Find(options_.out).base_dtype, DType::kQ8_0);
+  const ExportReport report = ExportGguf(*backend_, pool_, ModelSource::Find(options_.out),
+                                         {.out = folder_ / "tuned.gguf"});
+  EXPECT_LT(report.exported.kl, 1e-9);
+  EXPECT_GT(report.base.value().kl, 1e-6);
+
+  std::filesystem::rename(folder_ / "tuned.gguf", file);
+  EXPECT_THAT([&] { ModelSource::Find(options_.out); }, FailsWith("base.gguf", "have changed"));
 }
 
 using SlowFinetuneTest = FinetuneTest;

@@ -379,7 +379,7 @@ TEST_F(HubTest, NamesWeightsThatCannotBeRead) {
   EXPECT_THAT(Failure(), HasSubstr("only PyTorch .bin weights"));
   EmptyCache();
   files_ = {{".gitattributes", ""}, {"tiny.gguf", "GGUF"}};
-  EXPECT_THAT(Failure(), HasSubstr("GGUF files cannot be read"));
+  EXPECT_THAT(Failure(), HasSubstr("download a GGUF file"));
 }
 
 TEST_F(HubTest, RefusesNamesAndSizesThatTheServerMadeUp) {

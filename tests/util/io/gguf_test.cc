@@ -41,6 +41,7 @@ class GgufTest : public ::testing::Test {
                             {"real", 0.5F},
                             {"flag", true},
                             {"text", std::string("a\0b", 3)},
+                            {"flags", std::vector<bool>{true, false}},
                             {"ids", std::vector<int32_t>{-1, 2}},
                             {"scores", std::vector<float>{}},
                             {"words", std::vector<std::string>{"", "é"}}};
@@ -52,7 +53,7 @@ class GgufTest : public ::testing::Test {
 TEST_F(GgufTest, ReadsWhatWasWritten) {
   WriteSample();
   const GgufFile file(path_);
-  file.Release();
+  file.Release(file.tensors().at("blocks"));
   EXPECT_TRUE(file.metadata() == metadata_);
   EXPECT_EQ(Content(file.tensors().at("vector")), std::string(12, 'a'));
   EXPECT_EQ(Content(file.tensors().at("blocks")), std::string(36, 'b') + std::string(36, 'c'));
