@@ -180,7 +180,8 @@ ModelConfig Miniature(ModelConfig config) {
   // None of these is a multiple of a tile.
   config.vocab_size = std::min<int64_t>(config.vocab_size, 131);
   config.width = std::min<int64_t>(config.width, 44);
-  config.per_layer_input_size = std::min<int64_t>(config.per_layer_input_size, 12);
+  // With only a few gates, all may be nearly shut, and the norm after them then magnifies rounding.
+  if (config.per_layer_input_size > 0) config.per_layer_input_size = 52;
   config.attention_softcap = std::min(config.attention_softcap, 1.5);
   config.final_softcap = std::min(config.final_softcap, 2.5);
   config.bos_id = config.pad_id = -1;
@@ -220,7 +221,9 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
   for (const Parameter& parameter : parameters) {
     const Matrix& value = parameter.value;
     const bool is_norm = parameter.kind == Parameter::Kind::kNorm;
-    const double gain = is_norm ? NeutralGain(config, parameter) : 1;
+    double gain = is_norm ? NeutralGain(config, parameter) : 1;
+    // Such a miniature has over three times the usual branches, through which rounding would grow.
+    if (config.kv_shared_layers > 0 && parameter.name.ends_with("post_norm")) gain = 0.4;
     double mean = is_norm ? gain - config.norm_gain_offset : 0;
     if (parameter.kind == Parameter::Kind::kScale) mean = 1;
     const bool is_extra = parameter.is_vector() || parameter.kind == Parameter::Kind::kLoraB;

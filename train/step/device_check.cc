@@ -26,7 +26,7 @@ ModelConfig RoundMiniature(const ModelConfig& config) {
   ModelConfig round = OddMiniature(config);
   round.vocab_size = 256;
   round.width = 64;
-  if (round.per_layer_input_size > 0) round.per_layer_input_size = 32;
+  if (round.per_layer_input_size > 0) round.per_layer_input_size = 64;
   for (LayerConfig& layer : round.layers) {
     layer.window *= 8;
     layer.feed_forward_size = 128;
