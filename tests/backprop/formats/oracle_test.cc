@@ -62,6 +62,13 @@ void ExpectToMatch(const std::string& fixture, Backend& backend, DType dtype) {
       testing::DifferentiateTokens(context, model, batch, Keep::kEverything, scale));
   const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) * scale;
   EXPECT_NEAR(loss / Values<double>(expected.at("loss"))[0], 1, 1e-5);
+  if (!adapted) {
+    const Matrix hidden = model.Forward(context, batch, Keep::kNothing).hidden();
+    const double error =
+        RelativeError(model.head().Logits(context, hidden), Values<double>(expected.at("logits")));
+    EXPECT_LE(error, 1e-5);
+    ::testing::Test::RecordProperty(fixture + "-logits", Format("{:.1e}", error));
+  }
 
   double worst = 0;
   for (const Parameter& parameter : model.parameters()) {
