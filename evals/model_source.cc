@@ -74,10 +74,12 @@ Found Locate(const std::string& name, ModelFiles files, const std::string& revis
   if (IsGgufFile(name)) {
     found.of_gguf = std::make_shared<ScratchFolder>();
     DescribeGgufInFolder(name, found.of_gguf->path());
-    found.location = {.folder = found.of_gguf->path(),
-                      .name = fs::absolute(name).lexically_normal()};
+    found.location = {
+        .folder = found.of_gguf->path(),
+        .name = fs::canonical(fs::absolute(name).parent_path()) / fs::path(name).filename()};
     return found;
   }
+  Require(!name.ends_with(".gguf") || fs::exists(name), "there is no file {}", name);
   const std::optional<fs::path> run = RunOfCheckpoint(name);
   found.location = FindModel(run ? run->string() : name, files, revision);
   if (files == ModelFiles::kAll) found.checkpoint = ChooseCheckpoint(name);

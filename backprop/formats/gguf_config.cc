@@ -51,6 +51,34 @@ double ReadRopeScaling(const GgufKeys& keys) {
   return type == "none" || factor == 0 ? 1 : factor;
 }
 
+// Ollama's files of Gemma 3 leave out what its code assumes, or have keys of their own. In those
+// with a long context, the global layers' RoPE is scaled by 8.
+RopeConfig ReadGlobalLayersRope(const GgufKeys& keys) {
+  if (keys.architecture.family != Family::kGemma3 || keys.Has("rope.freq_base"))
+    return {.theta = keys.Real("rope.freq_base", 1e4F), .scaling = ReadRopeScaling(keys)};
+  const bool is_scaled =
+      !keys.Has("rope.scaling.factor") && keys.Integer("context_length") >= 131072;
+  return {.theta = keys.Real("rope.global.freq_base", 1e6F),
+          .scaling = is_scaled ? 8 : ReadRopeScaling(keys)};
+}
+
+double ReadFinalSoftcap(const GgufKeys& keys) {
+  const Family family = keys.architecture.family;
+  if (family == Family::kGemma2 || family == Family::kGemma4)
+    return keys.Real("final_logit_softcapping", 30.0F);
+  // Ollama's files of Gemma 3 have a cap that neither it nor Google's model applies.
+  const bool is_stray = keys.Has("attention.sliding_window") && !keys.Has("rope.freq_base_swa") &&
+                        !keys.Has("attention.sliding_window_pattern");
+  return family == Family::kGemma3 && !is_stray ? keys.Real("final_logit_softcapping", 0.0F) : 0;
+}
+
+// Some files have a token without a row.
+int64_t ReadVocabSize(const GgufFile& file) {
+  const int64_t tokens = std::ssize(file.Get<std::vector<std::string>>("tokenizer.ggml.tokens"));
+  const auto table = file.tensors().find("token_embd.weight");
+  return table == file.tensors().end() ? tokens : std::min(tokens, table->second.rows);
+}
+
 // The pattern is a period, or has a flag for each layer.
 bool IsLocal(const GgufKeys& keys, int64_t layer) {
   constexpr const char* kKey = "attention.sliding_window_pattern";
@@ -68,12 +96,11 @@ std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   const auto heads = static_cast<uint32_t>(keys.Integer("attention.head_count"));
   const auto head_size = static_cast<uint32_t>(
       keys.Integer("attention.key_length", keys.Integer("embedding_length") / std::max(heads, 1U)));
-  LayerConfig global = {
-      .query_heads = heads,
-      .kv_heads = keys.Integer("attention.head_count_kv", heads),
-      .head_size = head_size,
-      .rope = {.theta = keys.Real("rope.freq_base", 1e4F), .scaling = ReadRopeScaling(keys)},
-      .feed_forward_size = keys.Integer("feed_forward_length")};
+  LayerConfig global = {.query_heads = heads,
+                        .kv_heads = keys.Integer("attention.head_count_kv", heads),
+                        .head_size = head_size,
+                        .rope = ReadGlobalLayersRope(keys),
+                        .feed_forward_size = keys.Integer("feed_forward_length")};
   Require(keys.Integer("attention.value_length", head_size) == head_size &&
               keys.Integer("rope.dimension_count", head_size) == head_size,
           "{}: the sizes of keys, values and RoPE differ", file.source());
@@ -86,7 +113,9 @@ std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   LayerConfig local = global;
   local.window = keys.Integer("attention.sliding_window", second ? 4096 : 0);
   if (local.window == 0) return layers;
-  if (!second) local.rope = {};
+  if (!second)
+    local.rope = {.theta =
+                      keys.Has("rope.freq_base") ? 1e4 : keys.Real("rope.local.freq_base", 1e4F)};
   local.rope.theta = keys.Real("rope.freq_base_swa", static_cast<float>(local.rope.theta));
   for (int64_t index = 0; index < count; ++index) {
     if (IsLocal(keys, index)) layers[index] = local;
@@ -232,7 +261,7 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
   };
   ModelConfig config = {
       .family = architecture.family,
-      .vocab_size = std::ssize(file.Get<std::vector<std::string>>("tokenizer.ggml.tokens")),
+      .vocab_size = ReadVocabSize(file),
       .width = keys.Integer("embedding_length"),
       .max_positions = keys.Integer("context_length"),
       .layers = fourth ? ReadGemma4Layers(keys) : ReadLayers(keys),
@@ -240,10 +269,9 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
       .per_layer_input_size = fourth ? keys.Integer("embedding_length_per_layer_input") : 0,
       .query_scalar = 1,
       .attention_softcap = second ? keys.Real("attn_logit_softcapping", 50.0F) : 0,
-      .final_softcap = wiring.post_norms
-                           ? keys.Real("final_logit_softcapping", second || fourth ? 30.0F : 0.0F)
-                           : 0,
-      .norm_epsilon = keys.Real("attention.layer_norm_rms_epsilon"),
+      .final_softcap = ReadFinalSoftcap(keys),
+      .norm_epsilon = keys.Real("attention.layer_norm_rms_epsilon",
+                                wiring.gemma ? std::optional(1e-6F) : std::nullopt),
       .norm_gain_offset = 0,
       .post_norms = wiring.post_norms,
       .qk_norm = wiring.qk_norm,

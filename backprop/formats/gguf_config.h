@@ -99,6 +99,7 @@ double AsWritten(float value);
 // The keys of a file that start with its architecture's name.
 struct GgufKeys {
   std::string Name(const char* key) const { return Format("{}.{}", architecture.name, key); }
+  bool Has(const char* key) const { return file.metadata().contains(Name(key)); }
   int64_t Integer(const char* key, std::optional<uint32_t> fallback = {}) const {
     return file.Get(Name(key), fallback);
   }

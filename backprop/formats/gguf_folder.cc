@@ -43,27 +43,6 @@ void WriteTokenizer(const GgufFile& file, const TokenizerDefinition& definition,
   }
 }
 
-std::vector<int32_t> ReadStopIds(const GgufFile& file, const Vocabulary& vocabulary) {
-  std::vector<int32_t> stated;
-  for (const char* role : {"eos", "eot", "eom"})
-    stated.push_back(ReadGgufTokenId(file, role, vocabulary));
-  for (const int32_t id :
-       file.Get("tokenizer.ggml.eos_token_ids", std::optional(std::vector<int32_t>())))
-    stated.push_back(id);
-  // llama.cpp also knows some by their spelling.
-  for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    const std::string& spelling = vocabulary.tokens[id].spelling;
-    if (vocabulary.tokens[id].is_control &&
-        (spelling == "<eos>" || spelling == "<|end_of_text|>" || spelling == "<|endoftext|>"))
-      stated.push_back(id);
-  }
-  std::vector<int32_t> ids;
-  for (const int32_t id : stated) {
-    if (id >= 0 && std::ranges::count(ids, id) == 0) ids.push_back(id);
-  }
-  return ids;
-}
-
 // A file that states no temperature is greedy, as a folder without do_sample is.
 Json ReadSampling(const GgufFile& file) {
   Json settings = {{"top_k", file.Get<uint32_t>("general.sampling.top_k", 0)}};
@@ -88,11 +67,11 @@ void DescribeGgufInFolder(const fs::path& path, const fs::path& folder) {
   const GgufFile file(path);
   RequireWholeModel(file);
   ModelConfig config = ReadGgufConfig(file);
-  const TokenizerDefinition tokenizer = ReadGgufTokenizer(file);
+  const TokenizerDefinition tokenizer = ReadGgufTokenizer(file, config.vocab_size);
   config.norm_gain_offset = HfClassOf(config.family).norm_gain_offset;
   config.bos_id = ReadGgufTokenId(file, "bos", tokenizer.vocabulary);
   config.pad_id = ReadGgufTokenId(file, "padding", tokenizer.vocabulary);
-  config.eos_ids = ReadStopIds(file, tokenizer.vocabulary);
+  config.eos_ids = ReadGgufStopIds(file, tokenizer.vocabulary);
   WriteTokenizer(file, tokenizer, folder);
   WriteJsonFile(folder / kGenerationConfigFile, ReadSampling(file));
   WriteTunedHfConfig(config, DType::kF32, folder, folder);

@@ -14,6 +14,20 @@ namespace {
 using IdsBySpelling = std::unordered_map<std::string_view, int32_t>;
 using Merges = std::vector<std::array<int32_t, 3>>;
 
+// Some published files give these the type of ordinary text.
+constexpr auto kStopMarks = std::to_array<std::string_view>(
+    {"<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<|im_end|>", "<|endoftext|>",
+     "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>"});
+constexpr auto kStartMarks = std::to_array<std::string_view>(
+    {"<bos>", "<start_of_turn>", "<|turn>", "<|im_start|>", "<|begin_of_text|>",
+     "<|start_header_id|>", "<|end_header_id|>"});
+
+bool IsKnownMark(std::string_view spelling) {
+  return spelling.starts_with('<') &&
+         (std::ranges::count(kStopMarks, spelling) > 0 ||
+          std::ranges::count(kStartMarks, spelling) > 0 || IsParsedMark(spelling));
+}
+
 Pipeline ReadByteLevelPipeline(const GgufFile& file) {
   const auto name = file.Get<std::string>("tokenizer.ggml.pre", "default");
   const bool is_llama3 = name == "llama-bpe" || name == "llama3" || name == "llama-v3";
@@ -35,19 +49,19 @@ Pipeline ReadByteLevelPipeline(const GgufFile& file) {
 }
 
 // Without the tokens at the end that only stand for spare rows.
-std::vector<Token> ReadTokens(const GgufFile& file) {
+std::vector<Token> ReadTokens(const GgufFile& file, int64_t rows) {
   using enum GgufTokenType;
   const auto spellings = file.Get<std::vector<std::string>>("tokenizer.ggml.tokens");
   auto types = file.Get<std::vector<int32_t>>("tokenizer.ggml.token_type");
   Require(types.size() == spellings.size(), "{} does not have a type for each token",
           file.source());
+  types.resize(std::min(std::ssize(types), rows));
   while (!types.empty() && types.back() == static_cast<int32_t>(kUnused)) types.pop_back();
   std::vector<Token> tokens;
   for (size_t id = 0; id < types.size(); ++id) {
     const auto is = [&](GgufTokenType type) { return types[id] == static_cast<int32_t>(type); };
     const std::string& spelling = spellings[id];
-    const bool is_control =
-        is(kControl) || is(kUnknown) || (is(kUserDefined) && IsParsedMark(spelling));
+    const bool is_control = is(kControl) || is(kUnknown) || IsKnownMark(spelling);
     tokens.push_back({.spelling = spelling,
                       .is_added = is_control || is(kUserDefined),
                       .is_control = is_control});
@@ -106,8 +120,12 @@ Merges DeriveMerges(const GgufFile& file, const std::vector<Token>& tokens,
 
 }  // namespace
 
-TokenizerDefinition ReadGgufTokenizer(const GgufFile& file) {
-  const auto model = file.Get<std::string>("tokenizer.ggml.model");
+TokenizerDefinition ReadGgufTokenizer(const GgufFile& file, int64_t rows) {
+  // Ollama's files of Gemma 4 claim to have scores, which are only the ids.
+  const std::string model = file.Get<std::string>("tokenizer.ggml.pre", "") == "gemma4"
+                                ? "gemma4"
+                                : file.Get<std::string>("tokenizer.ggml.model");
+  const bool is_gemma = file.Get<std::string>("general.architecture").starts_with("gemma");
   Require(model == "gpt2" || model == "llama" || model == "gemma4",
           "{}: the tokenizer is of the kind {}, but only gpt2, llama and gemma4 are implemented",
           file.source(), Excerpt(model));
@@ -117,9 +135,9 @@ TokenizerDefinition ReadGgufTokenizer(const GgufFile& file) {
     pipeline = ReadByteLevelPipeline(file);
   } else {
     pipeline.marks_spaces = true;
-    pipeline.prepends_mark = file.Get<bool>("tokenizer.ggml.add_space_prefix", model == "llama");
+    pipeline.prepends_mark = file.Get<bool>("tokenizer.ggml.add_space_prefix", !is_gemma);
   }
-  vocabulary.tokens = ReadTokens(file);
+  vocabulary.tokens = ReadTokens(file, rows);
   const IdsBySpelling ids = IndexTokens(vocabulary.tokens);
   vocabulary.merges =
       model == "llama" ? DeriveMerges(file, vocabulary.tokens, ids) : ReadListedMerges(file, ids);
@@ -129,6 +147,21 @@ TokenizerDefinition ReadGgufTokenizer(const GgufFile& file) {
       file.Get<bool>("tokenizer.ggml.add_bos_token", model == "llama" || pipeline.ignore_merges))
     vocabulary.bos_id = ReadGgufTokenId(file, "bos", vocabulary);
   return definition;
+}
+
+std::vector<int32_t> ReadGgufStopIds(const GgufFile& file, const Vocabulary& vocabulary) {
+  std::vector<int32_t> ids;
+  const auto add = [&](int32_t id) {
+    if (id >= 0 && id < std::ssize(vocabulary.tokens) && std::ranges::count(ids, id) == 0)
+      ids.push_back(id);
+  };
+  for (const char* role : {"eos", "eot", "eom"}) add(ReadGgufTokenId(file, role, vocabulary));
+  std::ranges::for_each(
+      file.Get("tokenizer.ggml.eos_token_ids", std::optional(std::vector<int32_t>())), add);
+  for (int32_t id = 0; id < std::ssize(vocabulary.tokens); ++id) {
+    if (std::ranges::count(kStopMarks, vocabulary.tokens[id].spelling) > 0) add(id);
+  }
+  return ids;
 }
 
 int32_t ReadGgufTokenId(const GgufFile& file, std::string_view role, const Vocabulary& vocabulary) {

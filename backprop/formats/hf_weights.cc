@@ -72,6 +72,13 @@ void KeepTiedHeadAsEmbedding(const ModelConfig& config, const std::filesystem::p
           folder.string(), head.key(), embedding->first, kConfigFile);
 }
 
+// What the user knows the weights as: a folder, or the GGUF file that it stands for.
+std::filesystem::path OriginOf(const std::filesystem::path& folder) {
+  return std::filesystem::is_symlink(folder / kGgufLink)
+             ? std::filesystem::read_symlink(folder / kGgufLink)
+             : folder;
+}
+
 bool HasParameter(std::span<const Parameter> parameters, std::string_view name) {
   return std::ranges::count(parameters, name, &Parameter::name) > 0;
 }
@@ -101,10 +108,8 @@ TensorNamer HfNamer(const ModelConfig& config) {
 
 StoredTensors OpenHfWeights(const ModelConfig& config, const std::filesystem::path& folder) {
   StoredTensors stored;
-  if (IsGgufFile(folder)) {
-    AddGgufTensors(config, folder, stored);
-  } else if (std::filesystem::is_symlink(folder / kGgufLink)) {
-    AddGgufTensors(config, std::filesystem::read_symlink(folder / kGgufLink), stored);
+  if (const std::filesystem::path origin = OriginOf(folder); IsGgufFile(origin)) {
+    AddGgufTensors(config, origin, stored);
   } else {
     AddWeightFiles(folder, stored);
   }
@@ -121,8 +126,9 @@ MappedTable MapPerLayerEmbedding(const ModelConfig& config, const std::filesyste
   const auto found = stored->tensors().find(name);
   Require(found != stored->tensors().end() && found->second.matrix.rows == config.vocab_size &&
               found->second.matrix.cols == config.per_layer_width(),
-          "{}: the weights lack a tensor {} of [{}, {}], which {} calls for", folder.string(), name,
-          config.vocab_size, config.per_layer_width(), kConfigFile);
+          "{}: the weights lack a tensor {} of [{}, {}], which {} calls for",
+          OriginOf(folder).string(), name, config.vocab_size, config.per_layer_width(),
+          kConfigFile);
   return {.rows = found->second.matrix,
           .release = [stored, table = found->second] { table.file->Release(table.matrix); }};
 }
@@ -154,7 +160,8 @@ void LoadHfWeights(Context& context, const ModelConfig& config,
     if (found != stored.tensors().end() && found->second.matrix.rows == config.vocab_size)
       found->second.matrix = found->second.matrix.Rows(0, shared);
   }
-  stored.Upload(context, fitted, HfNamer(config), folder.string(), kConfigFile);
+  stored.Upload(context, fitted, HfNamer(config), OriginOf(folder).string(),
+                IsGgufFile(OriginOf(folder)) ? "its header" : kConfigFile);
 }
 
 void SaveHfWeights(Context& context, const ModelConfig& config,

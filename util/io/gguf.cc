@@ -215,7 +215,9 @@ GgufFile::GgufFile(const std::filesystem::path& path) : TensorFile(path), source
   Require(text.starts_with(kMagic), "{} is not a GGUF file", source_);
   Cursor cursor(text.substr(kMagic.size()), source_);
   const auto version = cursor.Read<uint32_t>();
-  Require(version == kVersion, "{} has version {} of GGUF, not {}", source_, version, kVersion);
+  // Version 3 only added big-endian files.
+  Require(version == 2 || version == kVersion, "{} has version {} of GGUF, not 2 or 3", source_,
+          version);
   auto tensors_left = cursor.Read<uint64_t>();
   for (auto left = cursor.Read<uint64_t>(); left > 0; --left) {
     const auto key = cursor.Read<std::string>();

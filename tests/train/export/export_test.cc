@@ -3,6 +3,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "backprop/formats/gguf_tokenizer.h"
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
@@ -152,6 +153,48 @@ TEST_F(ExportTest, AndHasItsTokenizer) {
   }
 }
 
+TEST_F(ExportTest, OllamasGemma3GetsWhatItsCodeAssumes) {
+  Export(Save(Config("gemma3")));
+  GgufMetadata metadata = GgufFile(out_).metadata();
+  std::erase_if(metadata, [](const auto& entry) {
+    const std::string& key = entry.first;
+    return key.starts_with("gemma3.rope") || key.ends_with("epsilon") || key.ends_with("pattern") ||
+           key.ends_with("space_prefix");
+  });
+  metadata["gemma3.context_length"] = 131072U;
+  metadata["gemma3.block_count"] = 6U;
+  std::get<std::vector<std::string>>(metadata["tokenizer.ggml.tokens"]).back() = "<end_of_turn>";
+  std::get<std::vector<int32_t>>(metadata["tokenizer.ggml.token_type"]).back() = 1;
+  WriteGguf(folder_ / "blob", metadata, {}, {});
+  const ModelSource source = ModelSource::Find(folder_ / "blob");
+  EXPECT_EQ(source.config.layers[0].rope, RopeConfig{.theta = 1e4});
+  EXPECT_EQ(source.config.layers[5].rope, (RopeConfig{.theta = 1e6, .scaling = 8}));
+  EXPECT_EQ(source.config.final_softcap, 0);
+  EXPECT_EQ(source.config.norm_epsilon, 1e-6);
+  EXPECT_THAT(source.config.eos_ids, ::testing::Contains(source.config.vocab_size - 1));
+  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
+  EXPECT_EQ(tokenizer.Encode("opal"), Tokenizer::Load(folder_ / "base").Encode("opal"));
+  EXPECT_EQ(tokenizer.Encode("<end_of_turn>", /*parse_special=*/true).size(), 1);
+}
+
+TEST_F(ExportTest, OllamasGemma4GoesByItsMergesAndGetsABos) {
+  const ModelSource original = Save(Config("gemma4-towers"));
+  Export(original);
+  GgufMetadata metadata = GgufFile(out_).metadata();
+  metadata["tokenizer.ggml.pre"] = std::string("gemma4");
+  metadata["tokenizer.ggml.add_bos_token"] = false;
+  auto& scores = std::get<std::vector<float>>(metadata["tokenizer.ggml.scores"]);
+  std::iota(scores.begin(), scores.end(), 0.0F);
+  WriteGguf(folder_ / "blob", metadata, {}, {});
+  const auto [pipeline, vocabulary] =
+      ReadGgufTokenizer(GgufFile(folder_ / "blob"), original.config.vocab_size);
+  const Tokenizer read({.tokenizer_json = ToTokenizerJson(vocabulary, pipeline)}, "blob");
+  const Tokenizer expected = Tokenizer::Load(original.tokenizer_folder());
+  const std::string text = ReadFile(SourcePath("tests/fixtures/chat/snippets.txt"));
+  EXPECT_EQ(read.Encode(text), expected.Encode(text));
+  EXPECT_EQ(read.bos_id(), expected.bos_id());
+}
+
 TEST_F(ExportTest, AGgufFileThatIsNotImplementedIsRefusedByName) {
   Export(Save(Config("llama")));
   const GgufFile whole(out_);
@@ -164,7 +207,7 @@ TEST_F(ExportTest, AGgufFileThatIsNotImplementedIsRefusedByName) {
   using namespace std::string_literals;
   EXPECT_THAT(finding_with("general.architecture", "mamba"s), FailsWith("mamba", "gemma4"));
   EXPECT_THAT(finding_with("general.type", "adapter"s), FailsWith("adapter", "not a whole"));
-  EXPECT_THAT(finding_with("split.count", 2U), FailsWith("llama-gguf-split"));
+  EXPECT_THAT(finding_with("split.count", 2U), FailsWith("several parts"));
   EXPECT_THAT(finding_with("llama.expert_count", 8U), FailsWith("experts"));
   EXPECT_THAT(finding_with("llama.rope.scaling.type", "yarn"s), FailsWith("yarn"));
   EXPECT_THAT(finding_with("tokenizer.ggml.model", "bert"s), FailsWith("bert"));
