@@ -17,7 +17,8 @@ namespace {
 ModelConfig OddMiniature(const ModelConfig& config) {
   ModelConfig odd = Miniature(config);
   // Sharp scores magnify rounding.
-  odd.query_scalar = static_cast<double>(odd.layers[0].head_size);
+  odd.query_scalar =
+      static_cast<double>(std::ranges::max(odd.layers, {}, &LayerConfig::head_size).head_size);
   return odd;
 }
 

@@ -118,7 +118,8 @@ TEST(CudaSlowTrainingTest, TheCheckOfAStepPassesASoundGpu) {
 
 TEST(CudaSlowTrainingTest, TheChecksBeforeTrainingPassWithGemma4) {
   StepShape shape = WithRealSizes(DType::kBF16, {.rule = OptimizerOptions::Rule::kAdamW});
-  shape.config = AwkwardConfig("gemma4-towers");
+  shape.config = LoadArchitecture("nano-gemma4");
+  shape.micro_batch_tokens = 24;
   EXPECT_NO_THROW(RequireAgreementWithCpu(shape.config, {}, *MakeCudaBackend(), shape.dtype, {}));
   EXPECT_NO_THROW(RequireSoundStep(*MakeCudaBackend(), shape, {}));
 }
