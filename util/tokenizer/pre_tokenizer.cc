@@ -33,7 +33,8 @@ std::string QwenWordPattern(bool digits_in_threes) {
 
 bool IsKnownWordPattern(std::string_view pattern) {
   return pattern == kGpt2WordPattern || pattern == kTekkenWordPattern ||
-         pattern == QwenWordPattern(false) || pattern == QwenWordPattern(true);
+         pattern == kQwen35WordPattern || pattern == QwenWordPattern(false) ||
+         pattern == QwenWordPattern(true);
 }
 
 PreTokenizer::PreTokenizer(Pipeline pipeline) : pipeline_(std::move(pipeline)) {
@@ -93,8 +94,8 @@ void PreTokenizer::SplitByPattern(const TracedText& text, const WordVisitor& on_
 }
 
 bool AlwaysSplitsWords(std::string_view two_characters) {
-  // Punctuation may lead letters or take line ends, and white space looks ahead. In Tekken's
-  // pattern, a combining mark continues a word.
+  // Punctuation may lead letters or take line ends, and white space looks ahead. In Tekken's and
+  // Qwen3.5's patterns, a combining mark continues a word.
   static const Regex boundary(
       R"(\p{L}[^\p{L}\p{M}]|\p{N}\P{N}|[^\s\p{L}\p{N}](?:\p{N}|[^\S\r\n]))");
   return boundary.MatchLength(two_characters) > 0;

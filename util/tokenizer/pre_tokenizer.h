@@ -11,7 +11,7 @@
 
 namespace lapidary {
 
-// Whether a pattern is GPT-2's, Qwen's or Llama 3's. For these it is known that PCRE2 agrees with
+// Whether a pattern is one of those below. For these it is known that PCRE2 agrees with
 // Oniguruma, that matching takes linear time, and where text can be cut.
 bool IsKnownWordPattern(std::string_view pattern);
 
@@ -21,6 +21,10 @@ bool AlwaysSplitsWords(std::string_view two_characters);
 
 // With digits in threes, it is Llama 3's.
 std::string QwenWordPattern(bool digits_in_threes);
+// Qwen2's, but a combining mark counts as a letter.
+inline constexpr std::string_view kQwen35WordPattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 // Of Mistral Nemo and Small. It also splits where the case changes.
 inline constexpr std::string_view kTekkenWordPattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"

@@ -63,7 +63,7 @@ std::string Places(const Encoding& encoding, std::string_view text) {
 
 TEST(TokenizerPipelines, GiveTheOraclesIds) {
   const std::vector<std::string> texts = Expected().at("texts");
-  ASSERT_EQ(Expected().at("variants").size(), 17);
+  ASSERT_EQ(Expected().at("variants").size(), 18);
   for (const auto& [name, variant] : Expected().at("variants").items()) {
     const Tokenizer tokenizer = From(Definition(name));
     for (size_t index = 0; index < texts.size(); ++index) {
