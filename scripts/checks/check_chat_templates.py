@@ -21,6 +21,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,7 +69,9 @@ def random_text(rng: random.Random) -> str:
     def piece() -> str:
         if rng.random() < 0.6:
             return rng.choice(PIECES)
-        return chr(rng.randrange(*rng.choice([(32, 0x600), (0x600, 0xD800), (0x10000, 0x20000)])))
+        code = rng.randrange(*rng.choice([(32, 0x600), (0x600, 0xD800), (0x10000, 0x20000)]))
+        # Python's repr escapes a character that is newer than its version of Unicode.
+        return chr(code) if unicodedata.category(chr(code)) != "Cn" else "\U0001fffe"
 
     return "".join(piece() for _ in range(rng.choice([0, 1, 5, 40])))
 
@@ -82,6 +85,7 @@ def random_chat(rng: random.Random) -> Chat:
     has_tools = rng.random() < 0.3
     if rng.random() < 0.3:
         say("system")
+        messages[-1]["content"] += rng.choice(["", "", "", "/no_think", " /think"])
     for _ in range(rng.randint(1, 3)):
         say("user")
         if has_tools and rng.random() < 0.7:
@@ -143,6 +147,39 @@ def without_calls(chat: Chat) -> Chat:
     return {**chat, "messages": [without(message, "tool_calls") for message in chat["messages"]]}
 
 
+def with_calls_written(chat: Chat, syntax: str) -> Chat:
+    """As lapidary gives a chat to a template that does not read calls."""
+    messages = []
+    for message in chat["messages"]:
+        content = message["content"]
+        calls = [call["function"] for call in message.get("tool_calls") or []]
+        if syntax == "json":
+            for call in calls:
+                text = json.dumps({k: call[k] for k in ("name", "arguments")}, ensure_ascii=False)
+                content += "\n" * bool(content.strip()) + f"<tool_call>\n{text}\n</tool_call>"
+        elif syntax == "python" and calls:
+            written = []
+            for call in calls:
+                arguments = ", ".join(f"{k}={value!r}" for k, value in call["arguments"].items())
+                written.append(f"{call['name']}({arguments})")
+            content += f"<|tool_call_start|>[{', '.join(written)}]<|tool_call_end|>"
+        messages.append({**message, "content": content})
+    return {**chat, "messages": messages}
+
+
+def syntax_of_unread_calls(tokenizer: PreTrainedTokenizerFast, template: str | None) -> str:
+    """Empty if the template writes calls itself, or lapidary does not know how to."""
+    function = {"name": "f", "arguments": {}}
+    call = {"role": "assistant", "content": "", "tool_calls": [{"function": function}]}
+    chat = {"messages": [{"role": "user", "content": "Q"}, call], "tools": [{"function": function}]}
+    text = render(tokenizer, template, chat)
+    if text is None or text != render(tokenizer, template, without_calls(chat)):
+        return ""
+    if '<tool_call>\n{"name": ' in text:
+        return "json"
+    return "python" if "<|tool_call_start|>" in tokenizer.get_vocab() else ""
+
+
 def render_replies(
     tokenizer: PreTrainedTokenizerFast, template: str | None, chat: Chat
 ) -> list[Reply] | None:
@@ -200,17 +237,19 @@ def check(lapidary: Path, model: Path, chats: list[Chat]) -> bool:
         )
         return ids
 
+    syntax = syntax_of_unread_calls(tokenizer, template)
     accepted, refused, replies, left_out = [], [], [], 0
     for chat in chats:
         if folds_system and chat["messages"][0]["role"] == "system":
             continue  # lapidary moves it into the user's turn, where transformers raises.
-        text = render(tokenizer, template, chat)
+        fitted = with_calls_written(chat, syntax)
+        text = render(tokenizer, template, fitted)
         if text is None or any(
-            less != chat and render(tokenizer, template, less) == text
-            for less in (without(chat, "tools"), without_calls(chat))
+            less != fitted and render(tokenizer, template, less) == text
+            for less in (without(fitted, "tools"), without_calls(chat))
         ):
             refused.append(chat)
-        elif (own := render_replies(tokenizer, template, chat)) is None:
+        elif (own := render_replies(tokenizer, template, fitted)) is None:
             left_out += 1
         else:
             accepted.append(chat)

@@ -11,6 +11,7 @@
 #include "util/chat/chat_preamble.h"
 #include "util/chat/chat_source.h"
 #include "util/chat/reasoning.h"
+#include "util/chat/system_switches.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/utf8.h"
@@ -112,6 +113,12 @@ OrderedJson Switches(const OrderedJson& arguments) {
       switches[argument.key()] = argument.value();
   }
   return switches;
+}
+
+std::string TagsAround(CallSyntax syntax) {
+  if (syntax == CallSyntax::kOther) return "";
+  return syntax == CallSyntax::kPython ? Format("{}{}", kPythonCallsOpen, kPythonCallsClose)
+                                       : Format("{}{}", kCallOpen, kCallClose);
 }
 
 ChatTemplates WithBos(ChatTemplates templates, const Tokenizer& tokenizer) {
@@ -237,6 +244,10 @@ bool ChatFormat::Mentions(std::string_view word) const {
          (tool_use && tool_use->source().find(word) != std::string::npos);
 }
 
+std::vector<std::string> ChatFormat::system_switches() const {
+  return FindSystemSwitches(model_->templates().usual);
+}
+
 void ChatFormat::Save(const std::filesystem::path& folder) const {
   SaveChatTemplates(model_->templates(), folder);
 }
@@ -300,7 +311,8 @@ std::vector<int32_t> ChatFormat::shown_ids() const {
   std::vector<int32_t> ids = marks != nullptr ? marks->ids() : std::vector<int32_t>();
   const ReasoningHabits habits = reasoning();
   const Tokenizer& tokenizer = model_->tokenizer();
-  for (const int32_t id : tokenizer.Encode(habits.open + habits.close, /*parse_special=*/true)) {
+  const std::string tags = habits.open + habits.close + TagsAround(call_syntax());
+  for (const int32_t id : tokenizer.Encode(tags, /*parse_special=*/true)) {
     if (tokenizer.IsControl(id)) ids.push_back(id);
   }
   return ids;
@@ -309,6 +321,11 @@ std::vector<int32_t> ChatFormat::shown_ids() const {
 std::optional<CallMarks> ChatFormat::call_marks() const {
   const CallMarks* const marks = model_->call_marks();
   return marks != nullptr ? std::optional(*marks) : std::nullopt;
+}
+
+CallSyntax ChatFormat::call_syntax() const {
+  const ChatStyle& style = model_->with_tools();
+  return style.has_frame() ? style.frame().forms.call_syntax : CallSyntax::kOther;
 }
 
 ReasoningHabits ChatFormat::reasoning() const {

@@ -11,6 +11,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "util/chat/call_marks.h"
+#include "util/chat/call_syntax.h"
 #include "util/example.h"
 #include "util/tokenizer/tokenizer.h"
 
@@ -56,6 +57,8 @@ class ChatFormat {
   bool is_default() const;
   // Whether the template's source has this word.
   bool Mentions(std::string_view word) const;
+  // The words such as "/no_think" that it obeys in the system's text.
+  std::vector<std::string> system_switches() const;
   // Makes this the template that transformers and Load() find in `folder`.
   void Save(const std::filesystem::path& folder) const;
 
@@ -75,10 +78,11 @@ class ChatFormat {
   int32_t terminator_id() const;
   // That one first, and any other that ends a call of a tool.
   std::vector<int32_t> stop_ids() const;
-  // The tokens without which a reply cannot be read, even if they are control tokens: the call
-  // marks, and the template's own tags around reasoning.
+  // The tokens without which a reply cannot be read, even if they are control tokens: the marks of
+  // a call, and the template's own tags around reasoning.
   std::vector<int32_t> shown_ids() const;
   std::optional<CallMarks> call_marks() const;
+  CallSyntax call_syntax() const;
   ReasoningHabits reasoning() const;
   // With equal tokenizers, formats with equal fingerprints give equal examples.
   uint64_t fingerprint() const;

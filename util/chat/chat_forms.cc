@@ -49,6 +49,33 @@ void ChooseCallForm(const ChatRenderer& renderer, std::string_view terminator,
   }
 }
 
+// A template that drops calls may still show their syntax: SmolLM3's spells it out for the model,
+// and LFM2's tokenizer has its marks.
+CallSyntax FindSyntaxOfDroppedCalls(const ChatProbe& probe, const Tokenizer& tokenizer) {
+  if (probe.Find(ChatPart::Kind::kTool, -1) == nullptr) return CallSyntax::kOther;
+  if (Count(probe.text.view(), Format("{}\n{{\"name\": ", kCallOpen)) > 0)
+    return CallSyntax::kJsonInTags;
+  const bool has_marks =
+      tokenizer.IdOf(kPythonCallsOpen) >= 0 && tokenizer.IdOf(kPythonCallsClose) >= 0;
+  return has_marks ? CallSyntax::kPython : CallSyntax::kOther;
+}
+
+void FindCallSyntax(const ChatRenderer& renderer, const Tokenizer& tokenizer, MessageForms& forms) {
+  const auto probe = renderer.TryProbe(ProbeMessages({"user", "call"}), false, &forms);
+  if (!probe) return;
+  const auto has = [&](std::string_view open, std::string_view call) {
+    return Count(probe->text.view(), Format("{}{}", open, call)) > 0;
+  };
+  if (probe->Find(ChatPart::Kind::kToolCall, 1) == nullptr) {
+    forms.call_syntax = FindSyntaxOfDroppedCalls(*probe, tokenizer);
+    forms.calls_go_in_content = forms.call_syntax != CallSyntax::kOther;
+  } else if (has(kCallOpen, "\n<function=f>\n<parameter=x>\nValue\n</parameter>")) {
+    forms.call_syntax = CallSyntax::kParameterTags;
+  } else if (has(kPythonCallsOpen, "[f(x=")) {
+    forms.call_syntax = CallSyntax::kPython;
+  }
+}
+
 bool ShowsMarker(const ChatRenderer& renderer, const MessageForms& forms, OrderedJson messages) {
   const auto probe = renderer.TryProbe(std::move(messages), false, &forms);
   return probe && Count(probe->text.view(), kMarker) > 0;
@@ -140,9 +167,11 @@ int64_t MarkLeaves(OrderedJson& value) {
 
 }  // namespace
 
-MessageForms FindMessageForms(const ChatRenderer& renderer, std::string_view terminator) {
+MessageForms FindMessageForms(const ChatRenderer& renderer, const Tokenizer& tokenizer,
+                              std::string_view terminator) {
   MessageForms forms;
   ChooseCallForm(renderer, terminator, forms);
+  FindCallSyntax(renderer, tokenizer, forms);
   forms.arguments_are_objects = NeedsObjectOfArguments(renderer, forms);
   FindToolForm(renderer, forms);
   FindResultForm(renderer, forms);

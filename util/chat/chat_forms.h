@@ -10,7 +10,8 @@ namespace lapidary {
 
 // All but `takes_result`. `terminator` ends a plain reply, and is empty if the template writes
 // none.
-MessageForms FindMessageForms(const ChatRenderer& renderer, std::string_view terminator);
+MessageForms FindMessageForms(const ChatRenderer& renderer, const Tokenizer& tokenizer,
+                              std::string_view terminator);
 
 // Whether the template shows all of this result of a tool, which is an object or a list.
 bool TakesResult(const ChatRenderer& renderer, MessageForms forms, const OrderedJson& result);

@@ -43,7 +43,7 @@ class FrameFinder {
 
   ReplyFrame Find() && {
     FindTerminator();
-    frame_.forms = FindMessageForms(renderer_, terminator());
+    frame_.forms = FindMessageForms(renderer_, tokenizer_, terminator());
     frame_.call_marks = FindCallMarks(renderer_, frame_.forms, tokenizer_);
     frame_.thinking_is_off = IsThinkingOff();
     // The last reply may open as the generation prompt does, with a thinking block, and others not.

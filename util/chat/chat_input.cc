@@ -8,6 +8,7 @@
 
 #include "util/chat/chat_tools.h"
 #include "util/chat/reasoning.h"
+#include "util/chat/written_calls.h"
 #include "util/error.h"
 #include "util/io/json.h"
 #include "util/io/json_values.h"
@@ -217,8 +218,20 @@ class ChatReader {
     }
   }
 
+  // Calls that cannot be written stay out, and so are refused as lost.
+  void PutCallsInContent(const Value& dict) const {
+    const Value* const calls = dict.Find("tool_calls");
+    const Value* const content = dict.Find("content");
+    const bool is_absent = content == nullptr || content->is(jinja::Type::kNone);
+    if (calls == nullptr || !(is_absent || content->is(jinja::Type::kString))) return;
+    if (auto text =
+            WithCallsWritten(is_absent ? Text() : content->text(), *calls, forms_->call_syntax))
+      dict.Set(Value::String("content"), Value(std::move(*text)));
+  }
+
   void FitReply(const OrderedJson& message, const Value& dict, ChatTurn& turn) {
     PlaceReasoning(message, dict, turn);
+    if (turn.calls > 0 && forms_->calls_go_in_content) PutCallsInContent(dict);
     if (turn.calls == 0 || !forms_->calls_have_null_content) return;
     const Value* const content = dict.Find("content");
     if (content == nullptr ||

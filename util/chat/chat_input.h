@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "util/chat/call_syntax.h"
 #include "util/chat/chat.h"
 #include "util/jinja/value.h"
 
@@ -66,6 +67,8 @@ inline constexpr const char* kHeldResultsKey = "tool_responses";
 struct MessageForms {
   ReasoningPlace reasoning;
   ReasoningPlace reasoning_with_calls;
+  CallSyntax call_syntax = CallSyntax::kOther;
+  bool calls_go_in_content = false;  // The template never reads "tool_calls".
   bool calls_have_null_content = false;
   bool arguments_are_strings = false;
   bool arguments_are_objects = false;        // A list would be lost or rejected.

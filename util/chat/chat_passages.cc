@@ -186,11 +186,17 @@ class NewestReader {
   }
 
   void FindStartByPrompt() {
-    // No model is prompted for the first message, nor for a second reply in a row.
-    if (message_ == input_.folded() || input_.IsReply(message_ - 1)) return;
+    if (message_ == input_.folded()) return;  // No model is prompted for the first message.
     const std::optional<Text> rendered = TryToRenderPrompt();
     if (!rendered) return;
     std::string_view prompt = rendered->view();
+    if (input_.IsReply(message_ - 1)) {
+      // Nor for a second reply in a row, so a template's prompt for that need not make sense.
+      ReplyRange& range = newest_.range;
+      if (text().substr(0, range.words_begin).starts_with(prompt))
+        range.begin = std::max(range.begin, prompt.size());
+      return;
+    }
     // A prompt may open reasoning after a tool's result, though not after a question.
     const std::string_view tail =
         frame_.has_own_tags() && frame_.EndsOpen(prompt) ? frame_.block_start : frame_.prompt_tail;

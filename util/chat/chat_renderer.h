@@ -41,6 +41,7 @@ class ChatRenderer {
   ChatRenderer WithTools(OrderedJson tools) const;
 
   bool needs_tools() const { return needs_tools_; }
+  const jinja::Template& chat_template() const { return template_; }
   // Of the first `count` messages.
   jinja::Text Render(const ChatInput& input, int64_t count, bool add_generation_prompt) const;
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "util/chat/chat_forms.h"
+#include "util/chat/system_switches.h"
 #include "util/error.h"
 #include "util/jinja/python_string.h"
 
@@ -33,6 +34,15 @@ void DropLeadingBos(ChatInput& input, const Tokenizer& tokenizer) {
   holder.Set(Value::String(key), Value(Text(rest, origin)));
 }
 
+// A system message of nothing but switches has its effect without being shown.
+void ExcuseSwitches(ChatInput& input, const std::vector<std::string>& switches) {
+  const Text* const text = FindText(input.messages.items()[0], "content");
+  if (input.turns[0].role != "system" || text == nullptr ||
+      !HasOnlySwitches(text->view(), switches))
+    return;
+  for (const jinja::Span& span : text->spans()) input.parts[span.origin].is_owed = false;
+}
+
 // Moves the system's text into the first user's turn, as Gemma 3's template does.
 void FoldSystem(ChatInput& input) {
   if (input.size() < 2 || input.turns[0].role != "system" || input.turns[1].role != "user") return;
@@ -48,7 +58,9 @@ void FoldSystem(ChatInput& input) {
 }  // namespace
 
 ChatStyle::ChatStyle(ChatRenderer renderer, Tokenizer tokenizer)
-    : renderer_(std::move(renderer)), tokenizer_(std::move(tokenizer)) {
+    : renderer_(std::move(renderer)),
+      tokenizer_(std::move(tokenizer)),
+      system_switches_(FindSystemSwitches(renderer_.chat_template())) {
   const auto probe = renderer_.TryProbe(ProbeMessages({"system", "user", "assistant"}));
   keeps_system_ = probe && probe->Find(ChatPart::Kind::kContent, 0) != nullptr;
   try {
@@ -71,6 +83,7 @@ ChatInput ChatStyle::Fit(const Chat& chat) const {
   ChatInput input = ReadChat(chat, &forms);
   if (renderer_.needs_tools() && input.tools.is(Type::kNone)) input.tools = Value::Sequence({});
   DropLeadingBos(input, tokenizer_);
+  ExcuseSwitches(input, system_switches_);
   if (!keeps_system_) FoldSystem(input);
   return input;
 }

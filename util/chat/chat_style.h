@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "util/chat/chat_frame.h"
 #include "util/chat/chat_renderer.h"
@@ -24,6 +25,7 @@ class ChatStyle {
  private:
   ChatRenderer renderer_;
   Tokenizer tokenizer_;
+  std::vector<std::string> system_switches_;
   ReplyFrame frame_;
   std::string frame_error_;
   bool keeps_system_;  // False where a system message is refused or lost.

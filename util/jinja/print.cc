@@ -48,22 +48,8 @@ bool AppendEscape(int32_t code_point, std::u32string_view characters, std::strin
 void PrintPythonString(const Text& text, Text& out) {
   const auto has = [&](char quote) { return text.view().find(quote) != std::string_view::npos; };
   const std::string_view quote = has('\'') && !has('"') ? "\"" : "'";
-  const Text escaped = text.Rewritten([&](int32_t code_point, size_t, std::string& run) {
-    if (AppendEscape(code_point, U"\\\n\r\t", "\\nrt", run)) return;
-    if (code_point == quote[0]) run += '\\';
-    if (IsPrintable(code_point)) {
-      AppendCharacter(code_point, run);
-    } else if (code_point < 0x100) {
-      run += Format("\\x{:02x}", code_point);
-    } else {
-      run +=
-          code_point < 0x10000 ? Format("\\u{:04x}", code_point) : Format("\\U{:08x}", code_point);
-    }
-  });
-  out.Append(quote).Append(escaped).Append(quote);
+  out.Append(quote).Append(EscapeForPython(text, quote[0])).Append(quote);
 }
-
-void PrintRepresentation(const Value& value, Text& out);
 
 void PrintItems(const Value& value, std::string_view open, std::string_view close, Text& out) {
   out.Append(open);
@@ -76,39 +62,6 @@ void PrintItems(const Value& value, std::string_view open, std::string_view clos
     PrintRepresentation(value.items()[i], out);
   }
   out.Append(close);
-}
-
-void PrintRepresentation(const Value& value, Text& out) {
-  Budget::Charge(kStepWork);
-  switch (value.type()) {
-    case Type::kUndefined:
-      out.Append("Undefined");
-      break;
-    case Type::kNone:
-      out.Append("None");
-      break;
-    case Type::kBool:
-      out.Append(value.truth() ? "True" : "False");
-      break;
-    case Type::kInt:
-    case Type::kFloat:
-      PrintNumber(value, out);
-      break;
-    case Type::kString:
-      PrintPythonString(value.text(), out);
-      break;
-    case Type::kList:
-      PrintItems(value, "[", "]", out);
-      break;
-    case Type::kTuple:
-      PrintItems(value, "(", value.Length() == 1 ? ",)" : ")", out);
-      break;
-    case Type::kDict:
-      PrintItems(value, "{", "}", out);
-      break;
-    default:
-      value.Refuse("something to print");
-  }
 }
 
 class JsonWriter {
@@ -180,6 +133,54 @@ class JsonWriter {
 };
 
 }  // namespace
+
+Text EscapeForPython(const Text& text, char quote) {
+  return text.Rewritten([&](int32_t code_point, size_t, std::string& run) {
+    if (AppendEscape(code_point, U"\\\n\r\t", "\\nrt", run)) return;
+    if (code_point == static_cast<uint8_t>(quote)) run += '\\';
+    if (IsPrintable(code_point)) {
+      AppendCharacter(code_point, run);
+    } else if (code_point < 0x100) {
+      run += Format("\\x{:02x}", code_point);
+    } else {
+      run +=
+          code_point < 0x10000 ? Format("\\u{:04x}", code_point) : Format("\\U{:08x}", code_point);
+    }
+  });
+}
+
+void PrintRepresentation(const Value& value, Text& out) {
+  Budget::Charge(kStepWork);
+  switch (value.type()) {
+    case Type::kUndefined:
+      out.Append("Undefined");
+      break;
+    case Type::kNone:
+      out.Append("None");
+      break;
+    case Type::kBool:
+      out.Append(value.truth() ? "True" : "False");
+      break;
+    case Type::kInt:
+    case Type::kFloat:
+      PrintNumber(value, out);
+      break;
+    case Type::kString:
+      PrintPythonString(value.text(), out);
+      break;
+    case Type::kList:
+      PrintItems(value, "[", "]", out);
+      break;
+    case Type::kTuple:
+      PrintItems(value, "(", value.Length() == 1 ? ",)" : ")", out);
+      break;
+    case Type::kDict:
+      PrintItems(value, "{", "}", out);
+      break;
+    default:
+      value.Refuse("something to print");
+  }
+}
 
 void Print(const Value& value, Text& out) {
   if (value.is(Type::kString)) {

@@ -10,6 +10,10 @@ namespace lapidary::jinja {
 // Python's str().
 void Print(const Value& value, Text& out);
 Text ToText(const Value& value);
+// Python's repr().
+void PrintRepresentation(const Value& value, Text& out);
+// What it puts between a string's quotes.
+Text EscapeForPython(const Text& text, char quote);
 
 struct JsonStyle {
   bool ensure_ascii = false;

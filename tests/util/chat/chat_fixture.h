@@ -61,6 +61,21 @@ inline ChatFormat Marked(const std::string& name, const char* arguments = "{}") 
       .WithArguments(OrderedJson::parse(arguments));
 }
 
+// As in LFM2's tokenizer, the marks around calls in Python are control tokens. As in Qwen3.5's and
+// SmolLM3's, the other tags are only added tokens.
+inline const Tokenizer& BytesWithCallTags() {
+  static const Tokenizer tokenizer =
+      BytesWith({"<|tool_call_start|>", "<|tool_call_end|>", "<|im_start|>", "<|im_end|>"}, true)
+          .WithTokens(
+              std::vector<std::string>{"<tool_call>", "</tool_call>", "<think>", "</think>"});
+  return tokenizer;
+}
+
+inline ChatFormat WithHabits(const std::string& name, const char* arguments = "{}") {
+  return ChatFormat::FromFile(ChatFixture("habits/" + name + ".jinja"), BytesWithCallTags())
+      .WithArguments(OrderedJson::parse(arguments));
+}
+
 inline ChatFormat Named(const std::string& name) {
   if (name == "default") return ChatFormat::Default(Bytes());
   const bool is_basic = std::filesystem::exists(ChatFixture(name));
@@ -87,6 +102,18 @@ inline Chat WithToolCall() {
       {"role": "assistant", "content": null,
        "tool_calls": [{"id": "7", "function": {"name": "f", "arguments": {"x": 1}}}]},
       {"role": "tool", "content": "R"}, {"role": "assistant", "content": "A"}])");
+}
+
+inline Chat WithTwoCalls() {
+  Chat chat = Parsed(R"([{"role": "user", "content": "Q"},
+      {"role": "assistant", "content": "So.", "tool_calls": [
+          {"function": {"name": "f", "arguments": {"a": "it's", "n": [1.5, true]}}},
+          {"function": {"name": "g", "arguments": {}}}]},
+      {"role": "tool", "content": "R"}, {"role": "tool", "content": {"k": 1}},
+      {"role": "assistant", "content": "A"},
+      {"role": "user", "content": "Q"}, {"role": "assistant", "content": "B"}])");
+  chat.tools = OrderedJson::parse(R"([{"function": {"name": "f"}}, {"function": {"name": "g"}}])");
+  return chat;
 }
 
 // Control tokens are between « and ».
@@ -129,6 +156,23 @@ inline std::vector<std::string> Scored(const ChatFormat& format, const Chat& cha
   for (const ScoredRun& run : ScoredRuns(format, chat))
     replies.push_back(Shown(run.reply, tokenizer));
   return replies;
+}
+
+// The same, and expects each reply to follow the ids with which the model would be prompted.
+inline std::vector<std::string> ScoredAsPrompted(const ChatFormat& format, const Chat& chat,
+                                                 const Tokenizer& tokenizer) {
+  std::vector<std::string> prompts;
+  Chat history = chat;
+  history.messages.clear();
+  for (const OrderedJson& message : chat.messages) {
+    if (IsScoredReply(message)) prompts.push_back(Shown(format.EncodePrompt(history), tokenizer));
+    history.messages.push_back(message);
+  }
+  std::vector<std::string> trained;
+  for (const ScoredRun& run : ScoredRuns(format, chat))
+    trained.push_back(Shown(run.prompt, tokenizer));
+  EXPECT_EQ(trained, prompts);
+  return Scored(format, chat, tokenizer);
 }
 
 }  // namespace lapidary::testing

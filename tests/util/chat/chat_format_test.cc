@@ -181,8 +181,11 @@ TEST(ChatFormatTest, RefusesWhatTheTemplateWouldLose) {
   EXPECT_THAT(Scored(format, chat), ElementsAre("A«<|end|>»"));
   chat.tools = OrderedJson::parse(R"([{"name": "f"}])");
   EXPECT_THAT([&] { format.Encode(chat, {}); }, FailsWith("leaves out the tools"));
-  EXPECT_THAT([] { Named("brackets.jinja").Encode(ChatOf({{"user", "Q"}, {"bot", "A"}}), {}); },
-              FailsWith("content of message 2 (\"bot\")"));
+  EXPECT_THAT(
+      [] {
+        Named("brackets.jinja").Encode(ChatOf({{"user", "Q"}, {"bot", "A"}}), {});
+      },
+      FailsWith("content of message 2 (\"bot\")"));
   const Chat parts = Parsed(R"([{"role": "user", "content": [{"type": "text", "text": "Q"}]}])");
   EXPECT_THAT([&] { format.Encode(parts, {}); }, FailsWith("list of parts"));
   EXPECT_EQ(Tokens(Named("default"), parts), "«<bos>»User:\nQ\n\n");
@@ -234,6 +237,51 @@ TEST(ChatFormatTest, ALongChatIsWithinTheLimits) {
   EXPECT_EQ(Scored(Named("default"), chat).size(), 1000);
 }
 
+// `call` is how the template's family writes the first reply of WithTwoCalls(), and `reasoned` the
+// answer A after the reasoning R.
+void ExpectChatMlReplies(const std::filesystem::path& file, const std::string& call,
+                         const std::string& reasoned) {
+  SCOPED_TRACE(file);
+  const Tokenizer& tokenizer = BytesWithCallTags();
+  const ChatFormat format = ChatFormat::FromFile(file, tokenizer);
+  const std::string end = "«<|im_end|>»";
+  EXPECT_EQ(Shown(format.stop_ids(), tokenizer), end);
+  for (const char* system : {"", "S", "/no_think", "S /think"}) {
+    Chat chat = WithTwoCalls();
+    AddSystemPrompt(chat, system);
+    EXPECT_THAT(ScoredAsPrompted(format, chat, tokenizer),
+                ElementsAre(call + end, "A" + end, "B" + end));
+  }
+  Chat chat = ChatOf({{"user", "Q"}, {"assistant", "A"}, {"user", "Q"}, {"assistant", "A"}});
+  chat.messages[1]["reasoning_content"] = chat.messages[3]["thinking"] = "R";
+  chat.arguments = {{"enable_thinking", true}};
+  EXPECT_THAT(ScoredAsPrompted(format, chat, tokenizer),
+              ElementsAre(reasoned + end, reasoned + end));
+}
+
+void ExpectPublishedChatMlReplies(const std::filesystem::path& models) {
+  const auto python = [](std::string_view text) {
+    return Format("So.«<|tool_call_start|>»[f(a={}, n=[1.5, True]), g()]«<|tool_call_end|>»", text);
+  };
+  const std::string block = "R\n</think>\n\nA";
+  ExpectChatMlReplies(models / "qwen3.5-0.8b/chat_template.jinja",
+                      "So.\n\n<tool_call>\n<function=f>\n<parameter=a>\nit's\n</parameter>\n"
+                      "<parameter=n>\n[1.5, true]\n</parameter>\n</function>\n</tool_call>\n"
+                      "<tool_call>\n<function=g>\n</function>\n</tool_call>",
+                      block);
+  ExpectChatMlReplies(models / "lfm2-350m/chat_template.jinja", python("\"it's\""),
+                      "<think>\n" + block);
+  ExpectChatMlReplies(models / "lfm2-350m/chat_template_lfm2.5.jinja", python("'it's'"),
+                      "<think>R</think>A");
+  ExpectChatMlReplies(models / "smollm3-3b/chat_template.jinja",
+                      "So.\n<tool_call>\n"
+                      R"({"name": "f", "arguments": {"a": "it's", "n": [1.5, true]}})"
+                      "\n</tool_call>\n<tool_call>\n"
+                      R"({"name": "g", "arguments": {}})"
+                      "\n</tool_call>",
+                      "<think>\n" + block);
+}
+
 TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
   const auto models = SharedPath("data/models");
   if (!models) GTEST_SKIP() << "needs ../shared";
@@ -247,8 +295,11 @@ TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
   for (const char* model : {"gemma-1-it", "gemma-3-270m-it"}) {
     EXPECT_THAT(scored(model, chat), ElementsAre("«<end_of_turn>»", "A«<end_of_turn>»"));
   }
-  EXPECT_THAT([&] { scored("gemma-3-270m-it", ChatOf({{"system", "S"}})); },
-              FailsWith("leaves out the content of message 1"));
+  EXPECT_THAT(
+      [&] {
+        scored("gemma-3-270m-it", ChatOf({{"system", "S"}}));
+      },
+      FailsWith("leaves out the content of message 1"));
   const std::string call =
       "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": 1}}\n</tool_call>«<|im_end|>»";
   const std::string thought = "<think>\n\n</think>\n\nA«<|im_end|>»";
@@ -256,6 +307,7 @@ TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
   EXPECT_THAT(scored("qwen3", WithToolCall()),
               ElementsAre("<think>\n\n</think>\n\n" + call, thought));
   EXPECT_THAT(scored("qwen3", chat), ElementsAre("<think>\n\n</think>\n\n«<|im_end|>»", thought));
+  ExpectPublishedChatMlReplies(*models);
 }
 
 }  // namespace
