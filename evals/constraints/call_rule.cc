@@ -75,12 +75,11 @@ ValueSyntax FindObjectSyntax(const ValueWriter& write) {
   return syntax;
 }
 
-// Of the values in an object that `write_object` writes. Also gives what writes them.
-std::pair<ValueSyntax, ValueWriter> FindMemberSyntax(const ValueWriter& write_object) {
-  const std::vector<Symbols> frame =
-      Around(write_object(UnderProbeKey(kProbeNumber)), {kProbeDigits});
+// Of the one value in whatever `write_around` writes. Also gives what writes that value alone.
+std::pair<ValueSyntax, ValueWriter> FindInnerSyntax(const ValueWriter& write_around) {
+  const std::vector<Symbols> frame = Around(write_around(kProbeNumber), {kProbeDigits});
   const ValueWriter write = [=](const OrderedJson& value) {
-    return Within(write_object(UnderProbeKey(value)), frame[0], frame[1]);
+    return Within(write_around(value), frame[0], frame[1]);
   };
   ValueSyntax syntax = FindObjectSyntax(write);
   const std::vector<Symbols> list =
@@ -99,6 +98,25 @@ std::pair<ValueSyntax, ValueWriter> FindMemberSyntax(const ValueWriter& write_ob
   syntax.no = write(false);
   syntax.null = write(nullptr);
   return {syntax, write};
+}
+
+std::pair<ValueSyntax, ValueWriter> FindMemberSyntax(const ValueWriter& write) {
+  return FindInnerSyntax([=](const OrderedJson& value) { return write(UnderProbeKey(value)); });
+}
+
+std::optional<ValueSyntax> FindItemSyntax(const ValueWriter& write) {
+  try {
+    return FindInnerSyntax([=](const OrderedJson& value) { return write(OrderedJson(1, value)); })
+        .first;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+ValueSyntax LeadingTo(ValueSyntax syntax, size_t members, size_t items) {
+  syntax.object.inner = members;
+  syntax.list.inner = items;
+  return syntax;
 }
 
 Symbols WriteProbeCalls(const CallWriter& write, const OrderedJson& arguments, size_t count) {
@@ -128,7 +146,7 @@ CallForm FindCallFrame(const CallWriter& write) {
   }
 }
 
-SyntaxByDepth WithToolName(SyntaxByDepth syntax, const std::string& name) {
+Syntaxes WithToolName(Syntaxes syntax, const std::string& name) {
   Require(!name.empty() && OrderedJson(name).dump() == '"' + name + '"',
           "its name is empty, or has a quote, a backslash or a control character");
   const Symbols stand_in = AsSymbols(kProbeName);
@@ -147,9 +165,17 @@ CallForm FindCallForm(const CallWriter& write) {
   const ValueWriter write_call = [&](const OrderedJson& arguments) {
     return Within(WriteProbeCalls(write, arguments, 1), form.lead, form.tail);
   };
-  // Many templates write an argument in their own way, and what is inside it as JSON.
+  // Many templates write an argument in their own way, and what is inside it as JSON. LFM2.5's has
+  // JSON inside an object, but Python inside a list.
   const auto [argument, write_argument] = FindMemberSyntax(write_call);
-  form.syntax = {FindObjectSyntax(write_call), argument, FindMemberSyntax(write_argument).first};
+  const ValueSyntax member = FindMemberSyntax(write_argument).first;
+  const ValueSyntax item = FindItemSyntax(write_argument).value_or(member);
+  constexpr size_t kArgument = 1;
+  constexpr size_t kMember = 2;
+  constexpr size_t kItem = 3;
+  form.syntax = {LeadingTo(FindObjectSyntax(write_call), kArgument, kArgument),
+                 LeadingTo(argument, kMember, kItem), LeadingTo(member, kMember, kMember),
+                 LeadingTo(item, kItem, kItem)};
   return form;
 }
 

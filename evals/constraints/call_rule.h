@@ -16,7 +16,7 @@ struct CallForm {
   std::optional<Symbols> between;  // Unless it takes only one call.
   Symbols tail;
   // A call is its arguments, whose punctuation holds the rest of it, with a stand-in for the name.
-  SyntaxByDepth syntax;
+  Syntaxes syntax;
 };
 
 // The reply, without its stop token, that makes a message's "tool_calls" given these tools.

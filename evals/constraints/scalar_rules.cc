@@ -189,6 +189,7 @@ RuleId CharacterRule(Grammar& grammar, char32_t end) {
     first = byte + 1;
   }
   if (!is_quoted) add(grammar.AnyOf("\t\n"));
+  if (end == '\'') add(grammar.Sequence({grammar.Literal("\\"), grammar.AnyOf("'\"\\nrt")}));
   if (end != '"') return character;
   // Half of a surrogate pair is no character.
   const RuleId d = grammar.AnyOf("dD");

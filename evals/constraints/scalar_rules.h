@@ -19,7 +19,7 @@ RuleId NumberRule(Grammar& grammar, bool is_integer, std::optional<NumberBound> 
                   std::optional<NumberBound> max);
 
 // One character of valid UTF-8, in a string that ends at `end`. If that is a double quote, it may
-// be one of JSON's escapes.
+// be one of JSON's escapes, and if a single one, one of Python's usual ones.
 RuleId CharacterRule(Grammar& grammar, char32_t end);
 
 // For "date", "time", "date-time" and "uuid". Nothing for any other format.

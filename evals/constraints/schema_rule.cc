@@ -9,12 +9,17 @@
 #include "evals/constraints/scalar_rules.h"
 #include "evals/constraints/schema.h"
 #include "util/error.h"
+#include "util/jinja/print.h"
 
 namespace lapidary {
 namespace {
 
 // What stands between the quotes of a string that ends at `end`.
 Symbols StringBody(const std::string& text, char32_t end) {
+  if (end == '\'') {
+    const jinja::Text escaped = jinja::EscapeForPython(jinja::Text(text), '\'');
+    return AsSymbols(escaped.view());
+  }
   if (end != '"') return AsSymbols(text);
   const std::string quoted = OrderedJson(text).dump();
   return AsSymbols(std::string_view(quoted).substr(1, quoted.size() - 2));
@@ -29,7 +34,7 @@ std::string SortKey(std::string name, const ValueSyntax& syntax) {
 
 class SchemaCompiler {
  public:
-  SchemaCompiler(Grammar& grammar, const OrderedJson& root, const SyntaxByDepth& syntax)
+  SchemaCompiler(Grammar& grammar, const OrderedJson& root, const Syntaxes& syntax)
       : grammar_(grammar), root_(root), syntax_(syntax) {
     const RuleId indent = grammar_.Repeat(grammar_.AnyOf(" \t"), 0, 32);
     gap_ = grammar_.Optional(grammar_.Choice(
@@ -52,13 +57,12 @@ class SchemaCompiler {
     bool is_required;
   };
 
-  size_t Inner(size_t depth) const { return std::min(depth + 1, syntax_.size() - 1); }
-
+  // `place` is an index of the syntaxes.
   // Equal schemas share a rule, which is also how a schema comes to hold itself.
-  RuleId Value(const Schema& schema, size_t depth) {
+  RuleId Value(const Schema& schema, size_t place) {
     constexpr int64_t kDeepest = 200;
     constexpr size_t kMostBytes = 32 << 20;
-    const auto [found, is_new] = values_.try_emplace({depth, schema.keywords().dump()});
+    const auto [found, is_new] = values_.try_emplace({place, schema.keywords().dump()});
     if (!is_new) return found->second;
     const RuleId choice = found->second = grammar_.Choice();
     const auto add = [&](RuleId part) { grammar_.AddToChoice(choice, part); };
@@ -66,21 +70,21 @@ class SchemaCompiler {
     bytes_ += found->first.second.size();
     Require(bytes_ <= kMostBytes, "the schema is too large once its references are followed");
     if (const auto alternatives = schema.Alternatives(root_)) {
-      for (const Schema& alternative : *alternatives) add(Value(alternative, depth));
+      for (const Schema& alternative : *alternatives) add(Value(alternative, place));
     } else if (const auto values = schema.ListedValues()) {
-      for (const OrderedJson& value : *values) add(Marks(Spell(value, depth)));
+      for (const OrderedJson& value : *values) add(Marks(Spell(value, place)));
     } else {
-      for (const std::string& type : schema.TypesToWrite()) add(OfType(type, schema, depth));
+      for (const std::string& type : schema.TypesToWrite()) add(OfType(type, schema, place));
     }
     --nesting_;
     return choice;
   }
 
-  RuleId OfType(const std::string& type, const Schema& schema, size_t depth) {
-    const ValueSyntax& syntax = syntax_[depth];
-    if (type == "object") return Object(schema, depth);
-    if (type == "array") return List(schema, depth);
-    if (type == "string") return String(schema, syntax);
+  RuleId OfType(const std::string& type, const Schema& schema, size_t place) {
+    const ValueSyntax& syntax = syntax_[place];
+    if (type == "object") return Object(schema, place);
+    if (type == "array") return List(schema, place);
+    if (type == "string") return QuotedEitherWay(schema, syntax);
     if (type == "boolean") return grammar_.Choice({Marks(syntax.yes), Marks(syntax.no)});
     if (type == "null") return Marks(syntax.null);
     return NumberRule(grammar_, type == "integer", schema.Minimum(), schema.Maximum());
@@ -98,13 +102,13 @@ class SchemaCompiler {
     return found->second = parts.size() == 1 ? parts[0] : grammar_.Sequence(parts);
   }
 
-  Symbols Key(const std::string& name, size_t depth) const {
-    const Symbols& middle = syntax_[depth].object.middle;
+  Symbols Key(const std::string& name, size_t place) const {
+    const Symbols& middle = syntax_[place].object.middle;
     return StringBody(name, middle[0]) + middle;
   }
 
-  Symbols Spell(const OrderedJson& value, size_t depth) const {
-    const ValueSyntax& syntax = syntax_[depth];
+  Symbols Spell(const OrderedJson& value, size_t place) const {
+    const ValueSyntax& syntax = syntax_[place];
     if (value.is_null()) return syntax.null;
     if (value.is_boolean()) return value == true ? syntax.yes : syntax.no;
     if (value.is_number()) return AsSymbols(value.dump());
@@ -116,8 +120,8 @@ class SchemaCompiler {
     Symbols symbols;
     for (const auto& item : value.items()) {
       symbols += symbols.empty() ? marks.open : marks.between;
-      if (value.is_object()) symbols += Key(item.key(), depth);
-      symbols += Spell(item.value(), Inner(depth));
+      if (value.is_object()) symbols += Key(item.key(), place);
+      symbols += Spell(item.value(), marks.inner);
     }
     return value.empty() ? marks.empty : symbols + marks.close;
   }
@@ -142,6 +146,13 @@ class SchemaCompiler {
                               Marks(syntax.close_quote)});
   }
 
+  // Python has two quotes, and a model takes the double one for a text with an apostrophe.
+  RuleId QuotedEitherWay(const Schema& schema, const ValueSyntax& syntax) {
+    const RuleId usual = String(schema, syntax);
+    if (syntax.open_quote != U"'") return usual;
+    return grammar_.Choice({usual, String(schema, JsonSyntax()[0])});
+  }
+
   RuleId Enclosed(const ValueSyntax::Punctuation& marks, RuleId content, bool may_be_empty) {
     const RuleId filled = grammar_.Sequence({Marks(marks.open), content, Marks(marks.close)});
     return may_be_empty ? grammar_.Choice({filled, Marks(marks.empty)}) : filled;
@@ -155,31 +166,31 @@ class SchemaCompiler {
     return grammar_.Sequence({item, more});
   }
 
-  RuleId List(const Schema& schema, size_t depth) {
-    const ValueSyntax::Punctuation& marks = syntax_[depth].list;
+  RuleId List(const Schema& schema, size_t place) {
+    const ValueSyntax::Punctuation& marks = syntax_[place].list;
     const int64_t min = schema.Count("minItems", 0);
     const int64_t max = schema.Count("maxItems", kUnlimited);
     const OrderedJson prefix = schema.keywords().value("prefixItems", OrderedJson::array());
     const int64_t fixed = std::min(std::ssize(prefix), max);
-    const RuleId item = Value(Schema(schema.keywords().value("items", anything_)), Inner(depth));
+    const RuleId item = Value(Schema(schema.keywords().value("items", anything_)), marks.inner);
     RuleId rest = Items(item, marks.between, min - fixed, max == kUnlimited ? max : max - fixed);
     for (int64_t index = fixed; index-- > 0;) {
       rest = grammar_.Sequence({Marks(marks.between), rest});
-      rest = grammar_.Sequence({Value(Schema(prefix[index]), Inner(depth)),
+      rest = grammar_.Sequence({Value(Schema(prefix[index]), marks.inner),
                                 index + 1 >= min ? grammar_.Optional(rest) : rest});
     }
     return Enclosed(marks, rest, min == 0);
   }
 
   // With keys of the model's choosing.
-  RuleId Dictionary(const OrderedJson& values, size_t depth) {
-    const ValueSyntax::Punctuation& marks = syntax_[depth].object;
+  RuleId Dictionary(const OrderedJson& values, size_t place) {
+    const ValueSyntax::Punctuation& marks = syntax_[place].object;
     const RuleId letter = grammar_.Choice({grammar_.Range('a', 'z'), grammar_.Range('A', 'Z'),
                                            grammar_.Range('0', '9'), grammar_.Literal("_")});
     const RuleId key =
         marks.middle[0] == '"' ? Text('"', 0, kUnlimited) : grammar_.Repeat(letter, 1, kUnlimited);
     const RuleId member =
-        grammar_.Sequence({key, Marks(marks.middle), Value(Schema(values), Inner(depth))});
+        grammar_.Sequence({key, Marks(marks.middle), Value(Schema(values), marks.inner)});
     return Enclosed(marks, Items(member, marks.between, 0, kUnlimited), true);
   }
 
@@ -204,18 +215,18 @@ class SchemaCompiler {
     return properties;
   }
 
-  RuleId Object(const Schema& schema, size_t depth) {
+  RuleId Object(const Schema& schema, size_t place) {
     std::vector<Property> properties = PropertiesOf(schema);
     if (properties.empty()) {
       const OrderedJson usual = schema.Find("properties") == nullptr;
-      return Dictionary(schema.keywords().value("additionalProperties", usual), depth);
+      return Dictionary(schema.keywords().value("additionalProperties", usual), place);
     }
-    if (syntax_[depth].sorts_keys) {
+    if (syntax_[place].sorts_keys) {
       std::ranges::stable_sort(properties, {}, [&](const Property& property) {
-        return SortKey(property.name, syntax_[depth]);
+        return SortKey(property.name, syntax_[place]);
       });
     }
-    const ValueSyntax::Punctuation& marks = syntax_[depth].object;
+    const ValueSyntax::Punctuation& marks = syntax_[place].object;
     // The members from some property on, if none has been written yet, and if one has.
     RuleId first = grammar_.Choice();
     RuleId later = grammar_.Sequence({});
@@ -224,7 +235,7 @@ class SchemaCompiler {
       const size_t outer = property_.size();
       property_ += (outer == 0 ? "" : ".") + name;
       const RuleId members =
-          grammar_.Sequence({Marks(Key(name, depth)), Value(Schema(*value), Inner(depth)), later});
+          grammar_.Sequence({Marks(Key(name, place)), Value(Schema(*value), marks.inner), later});
       property_.resize(outer);
       const RuleId continued = grammar_.Sequence({Marks(marks.between), members});
       first = is_required ? members : grammar_.Choice({members, first});
@@ -235,7 +246,7 @@ class SchemaCompiler {
 
   Grammar& grammar_;
   const OrderedJson& root_;
-  const SyntaxByDepth& syntax_;
+  const Syntaxes& syntax_;
   const OrderedJson anything_ = true;
   RuleId gap_;
   std::map<std::pair<size_t, std::string>, RuleId> values_;
@@ -248,12 +259,12 @@ class SchemaCompiler {
 
 }  // namespace
 
-SyntaxByDepth JsonSyntax() {
+Syntaxes JsonSyntax() {
   const auto gapped = [](Symbols symbols) {
     std::ranges::replace(symbols, U' ', kGap);
     return symbols;
   };
-  SyntaxByDepth syntax(1);
+  Syntaxes syntax(1);
   ValueSyntax& json = syntax[0];
   json.object = {gapped(U"{ \""), gapped(U"\": "), gapped(U", \""), gapped(U" }"), U"{}"};
   json.list = {gapped(U"[ "), U"", gapped(U", "), gapped(U" ]"), U"[]"};
@@ -264,7 +275,7 @@ SyntaxByDepth JsonSyntax() {
   return syntax;
 }
 
-RuleId SchemaRule(Grammar& grammar, const OrderedJson& schema, const SyntaxByDepth& syntax) {
+RuleId SchemaRule(Grammar& grammar, const OrderedJson& schema, const Syntaxes& syntax) {
   return SchemaCompiler(grammar, schema, syntax).Compile();
 }
 

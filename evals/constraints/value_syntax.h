@@ -18,6 +18,7 @@ struct ValueSyntax {
     Symbols between;
     Symbols close;
     Symbols empty;
+    size_t inner = 0;  // Which of the syntaxes the values have.
   };
 
   Punctuation object;
@@ -26,14 +27,15 @@ struct ValueSyntax {
   bool sort_ignores_case = false;  // As Jinja's dictsort does.
   Symbols open_quote;
   Symbols close_quote;
-  // A string that ends at a double quote has JSON's escapes. Any other just lacks this symbol.
+  // A string that ends at a double quote has JSON's escapes, and at a single one Python's. Any
+  // other just lacks this symbol.
   char32_t string_end = '"';
   Symbols yes;
   Symbols no;
   Symbols null;
 };
 
-// For a value, for the values in it, and so on. The last serves all deeper ones too.
-using SyntaxByDepth = std::vector<ValueSyntax>;
+// The first is for the outermost value, and leads to those for the values in it.
+using Syntaxes = std::vector<ValueSyntax>;
 
 }  // namespace lapidary

@@ -13,6 +13,7 @@
 #include "evals/generation/generator.h"
 #include "evals/tasks/json_answers.h"
 #include "evals/tasks/marked_calls.h"
+#include "evals/tasks/text_calls.h"
 #include "evals/tasks/tool_calls.h"
 #include "util/chat/chat_format.h"
 #include "util/chat/reasoning.h"
@@ -128,6 +129,8 @@ class Matcher {
         format_(format),
         replies_(tokenizer, format),
         marks_(format.call_marks()),
+        syntax_(format.call_syntax()),
+        shown_ids_(format.shown_ids()),
         rules_(std::move(rules)),
         limits_(std::move(limits)) {
     for (const MatchQuestion& question : questions) {
@@ -245,7 +248,7 @@ class Matcher {
     Completion reply;
     reply.token_ids = EncodeLastReply(std::move(chat), format_, limits_.parse_special).labels;
     std::erase(reply.token_ids, kUnscored);
-    reply.text = tokenizer_.Decode(reply.token_ids);
+    for (const int32_t id : reply.token_ids) reply.text += TextOfToken(id, tokenizer_, shown_ids_);
     return reply;
   }
 
@@ -256,17 +259,27 @@ class Matcher {
     };
   }
 
-  Json CallsIn(const Completion& reply) const {
-    return marks_ ? ReadMarkedCalls(reply.token_ids, tokenizer_, *marks_)
-                  : FindJsonCalls(reply.text);
+  bool has_parser() const {
+    return marks_ || syntax_ == CallSyntax::kParameterTags || syntax_ == CallSyntax::kPython;
+  }
+
+  Json CallsIn(const Completion& reply, const Turn& turn) const {
+    if (!has_parser()) return FindJsonCalls(reply.text);
+    if (marks_) return ReadMarkedCalls(reply.token_ids, tokenizer_, *marks_);
+    return syntax_ == CallSyntax::kPython
+               ? ReadPythonCalls(reply.text)
+               : ReadTaggedCalls(reply.text, NamesAndArguments(turn.calls));
   }
 
   Json JudgeCallsIn(const Completion& reply, const Turn& turn) const {
-    if (!marks_)
+    if (!has_parser())
       return JudgeCalls(reply.text, turn.calls, call_opening_.value_or(""), RendererFor(turn));
-    // The record's calls are read back too, since a template may write true as it does "true".
-    const Completion wanted = turn.calls.is_null() ? Completion() : WriteCalls(turn, turn.calls);
-    return JudgeCalls(CallsIn(wanted), CallsIn(reply));
+    const Json found = CallsIn(reply, turn);
+    Json judged = JudgeCalls(NamesAndArguments(turn.calls), found);
+    if (turn.calls.is_null() || judged.at("calls_correct") == true) return judged;
+    // What training teaches is right too, though a template may write true as it does "true", or
+    // leave out a string's escapes.
+    return JudgeCalls(CallsIn(WriteCalls(turn, turn.calls), turn), found);
   }
 
   Json Judge(const Turn& turn, const std::optional<Completion>& given) const {
@@ -287,7 +300,7 @@ class Matcher {
       return judged;
     }
     Json prediction;
-    if (given) prediction = CallsIn(*given);
+    if (given) prediction = CallsIn(*given, turn);
     if (given && prediction.empty()) prediction = Trimmed(given->text);
     judged["answer"] = NamesAndArguments(turn.calls);
     judged["prediction"] = prediction;
@@ -299,6 +312,8 @@ class Matcher {
   ChatFormat format_;
   ReasonedReplies replies_;
   std::optional<CallMarks> marks_;
+  CallSyntax syntax_;
+  std::vector<int32_t> shown_ids_;
   MatchRules rules_;
   TaskLimits limits_;
   std::optional<std::string> call_opening_;  // If any turn calls a tool.

@@ -11,6 +11,7 @@
 #include "evals/generation/chat_model.h"
 #include "evals/generation/continuation.h"
 #include "evals/tasks/marked_calls.h"
+#include "evals/tasks/text_calls.h"
 #include "evals/tasks/tool_calls.h"
 #include "ops/cpu/backend.h"
 #include "tests/evals/schema_validator.h"
@@ -344,6 +345,58 @@ TEST_F(HeldRepliesTest, CallsBetweenMarksReadBackAsValidAndShowTheirMarks) {
       for (const Json& call : calls)
         EXPECT_TRUE(IsValid(call["arguments"], Json(tools[0]["parameters"]), {})) << reply.text;
     }
+  }
+}
+
+TEST_F(HeldRepliesTest, CallsInTagsAndInPythonReadBackAsValid) {
+  const auto tools = OrderedJson::parse(R"([{"name": "go", "parameters": {
+      "required": ["to", "via", "how"], "properties": {
+          "to": {"type": "string", "minLength": 1, "maxLength": 9},
+          "via": {"type": "array", "maxItems": 2, "items": {"enum": ["it's", true, null]}},
+          "how": {"required": ["by"], "properties": {"by": {"enum": ["a\\b", false]}}}}}}])");
+  const Json wanted = Json::parse(R"([{"name": "go", "arguments": {"to": ""}}])");
+  options_.tools = tools.dump();
+  options_.require_call = true;
+  options_.max_tokens = 250;
+  UseTemplate("");
+  tokenizer = BytesWithCallTags();
+  for (const char* name : {"parameter_tags", "python_calls", "unread_calls"}) {
+    format_ = WithHabits(name);
+    for (const Completion& reply : Replies(16)) {
+      const Json calls = format_->call_syntax() == CallSyntax::kPython
+                             ? ReadPythonCalls(reply.text)
+                             : ReadTaggedCalls(reply.text, wanted);
+      ASSERT_FALSE(calls.empty()) << reply.text;
+      for (const Json& call : calls)
+        EXPECT_TRUE(IsValid(call["arguments"], Json(tools[0]["parameters"]), {})) << reply.text;
+    }
+  }
+}
+
+TEST_F(HeldRepliesTest, AHeldCallMayBeWhatTrainingTeaches) {
+  options_.require_call = true;
+  UseTemplate("");
+  tokenizer = BytesWithCallTags();
+  chat_.tools = OrderedJson::parse(R"([{"function": {"name": "f", "parameters": {
+      "properties": {"a": {"type": "string"}, "l": {}, "o": {}}}}}])");
+  for (const auto& [name, text] :
+       {std::pair("parameter_tags", "it's\n"), std::pair("python_calls", "a \"b\""),
+        std::pair("unread_calls", "it's"), std::pair("unread_calls", "'\"\\\n"),
+        std::pair("system_switches", "<'\"\n")}) {
+    format_ = WithHabits(name);
+    const OrderedJson nested = OrderedJson::parse(R"([true, "s", {"k": [null, "t"]}])");
+    const OrderedJson call = {
+        {"function",
+         {{"name", "f"}, {"arguments", {{"a", text}, {"l", nested}, {"o", {{"k", nested}}}}}}}};
+    Chat chat = chat_;
+    chat.messages.push_back({{"role", "assistant"}, {"content", ""}, {"tool_calls", {call, call}}});
+    std::vector<int32_t> ids = ScoredRuns(*format_, chat).at(0).reply;
+    ids.pop_back();
+    Automaton automaton(
+        ReplyRules(options_, source_, tokenizer, format_).ToAnswer(chat_).constraint);
+    Automaton::StateId state = automaton.start();
+    for (const int32_t id : ids) state = automaton.After(state, id);
+    EXPECT_TRUE(automaton.MayEnd(state)) << Shown(ids, tokenizer);
   }
 }
 
