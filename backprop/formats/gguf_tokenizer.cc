@@ -30,13 +30,15 @@ bool IsKnownMark(std::string_view spelling) {
 
 Pipeline ReadByteLevelPipeline(const GgufFile& file) {
   const auto name = file.Get<std::string>("tokenizer.ggml.pre", "default");
-  const bool is_llama3 = name == "llama-bpe" || name == "llama3" || name == "llama-v3";
+  const bool is_llama3 =
+      name == "llama-bpe" || name == "llama3" || name == "llama-v3" || name == "lfm2";
   Pipeline pipeline = {.byte_level = true, .ignore_merges = is_llama3 || name == "tekken"};
   if (name == "gpt-2" || name == "smollm") {
     pipeline.pattern = kGpt2WordPattern;
     if (name == "smollm") pipeline.digits = Pipeline::Digits::kSingle;
-  } else if (name == "qwen2" || name == "deepseek-r1-qwen") {
-    pipeline.pattern = QwenWordPattern(/*digits_in_threes=*/false);
+  } else if (name == "qwen2" || name == "deepseek-r1-qwen" || name == "qwen35") {
+    pipeline.pattern = name == "qwen35" ? std::string(kQwen35WordPattern)
+                                        : QwenWordPattern(/*digits_in_threes=*/false);
     pipeline.nfc = true;  // The file does not say so, but the models were trained with it.
   } else if (is_llama3 || name == "smaug-bpe") {
     pipeline.pattern = QwenWordPattern(/*digits_in_threes=*/true);
@@ -125,7 +127,8 @@ TokenizerDefinition ReadGgufTokenizer(const GgufFile& file, int64_t rows) {
   const std::string model = file.Get<std::string>("tokenizer.ggml.pre", "") == "gemma4"
                                 ? "gemma4"
                                 : file.Get<std::string>("tokenizer.ggml.model");
-  const bool is_gemma = file.Get<std::string>("general.architecture").starts_with("gemma");
+  const auto architecture = file.Get<std::string>("general.architecture");
+  const bool is_gemma = architecture.starts_with("gemma");
   Require(model == "gpt2" || model == "llama" || model == "gemma4",
           "{}: the tokenizer is of the kind {}, but only gpt2, llama and gemma4 are implemented",
           file.source(), Excerpt(model));
@@ -146,6 +149,10 @@ TokenizerDefinition ReadGgufTokenizer(const GgufFile& file, int64_t rows) {
   if (model == "gemma4" ||
       file.Get<bool>("tokenizer.ggml.add_bos_token", model == "llama" || pipeline.ignore_merges))
     vocabulary.bos_id = ReadGgufTokenId(file, "bos", vocabulary);
+  // SmolLM3 was trained with Llama 3's tokenizer. Its published files name another only because
+  // that one adds no BOS.
+  if (architecture == "smollm3" && file.Get<std::string>("tokenizer.ggml.pre", "") == "smaug-bpe")
+    pipeline.ignore_merges = true;
   return definition;
 }
 

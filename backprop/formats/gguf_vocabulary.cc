@@ -68,6 +68,7 @@ std::string PreTokenizerName(const Pipeline& pipeline, const std::string& source
   RequirePossible(pipeline.digits == Pipeline::Digits::kUncut, source,
                   "it has Digits only as individual_digits, and with GPT-2's pattern");
   if (is_llama3) return pipeline.ignore_merges ? "llama-bpe" : "smaug-bpe";
+  if (pipeline.pattern == kQwen35WordPattern) return "qwen35";
   return is_gpt2 ? "gpt-2" : "qwen2";
 }
 

@@ -86,8 +86,9 @@ std::vector<std::string> Stage(std::string_view plot, OrderedJson& messages) {
 // What a template prints around the parts of chats.
 class Layout {
  public:
-  Layout(const ChatFormat& format, const Tokenizer& tokenizer)
-      : format_(&format), tokenizer_(&tokenizer) {
+  // With a `fixed_system`, only of the chats that have that system message.
+  Layout(const ChatFormat& format, const Tokenizer& tokenizer, std::string fixed_system)
+      : format_(&format), tokenizer_(&tokenizer), fixed_system_(std::move(fixed_system)) {
     // As in training, a system message that the template cannot take starts the user's turn.
     folds_system_ = !Layout(*this).Learn("u", /*with_system=*/true, 0);
   }
@@ -95,9 +96,11 @@ class Layout {
   // False if the template refuses one of these chats, loses a part, or breaks its own pattern.
   bool Learn(std::span<const std::string_view> plots, size_t tools) {
     return std::ranges::all_of(plots, [&](std::string_view plot) {
-      return Learn(plot, false, tools) && Learn(plot, true, tools);
+      return Learn(plot, false, tools) && (!takes_system() || Learn(plot, true, tools));
     });
   }
+
+  bool takes_system() const { return fixed_system_.empty(); }
 
   // All that comes before the user's first words, in Go.
   std::optional<std::string> Head(bool with_system, bool with_tools) const {
@@ -146,6 +149,7 @@ class Layout {
     const std::vector<std::string> markers = Stage(plot, chat.messages);
     if (with_system && folds_system_)
       chat.messages[0]["content"] = Format("{}\n\n{}", kSystemMarker, markers[0]);
+    AddSystemPrompt(chat, fixed_system_);
     std::string text;
     try {
       text = format_->Render(chat, /*add_generation_prompt=*/true);
@@ -171,12 +175,14 @@ class Layout {
 
   const ChatFormat* format_;
   const Tokenizer* tokenizer_;
+  std::string fixed_system_;
   bool folds_system_ = false;
   std::map<std::pair<bool, size_t>, std::string> heads_;  // By system message and count of tools.
   std::map<std::pair<char, char>, std::string> gaps_;     // By the parts on either side.
 };
 
 std::optional<std::string> Heads(const Layout& layout, bool with_tools) {
+  if (!layout.takes_system()) return layout.Head(false, with_tools);
   const auto with_system = layout.Head(true, with_tools);
   const auto without = layout.Head(false, with_tools);
   if (!with_system || !without) return std::nullopt;
@@ -213,6 +219,25 @@ std::string Messages(const Layout& layout, bool with_tools) {
   return source + "\n{{- end }}{{ end }}" + layout.Enter('.');
 }
 
+// `start` gives $system its value.
+std::optional<OllamaTemplate> TranslateLayout(Layout plain, const std::string& start) {
+  if (!plain.Learn(kPlainPlots, 0)) return std::nullopt;
+  const std::string plain_head = Heads(plain, false).value();
+
+  Layout full = plain;
+  if (full.Learn(kToolPlots, 1) && full.Learn(kToolPlots, 2)) {
+    const auto tools_head = Heads(full, true);
+    const auto opening = CallOpening(full);
+    if (tools_head && opening) {
+      return OllamaTemplate{.source = kSpacedJsonDefinition + *opening + start +
+                                      "\n{{- if .Tools }}" + *tools_head + "\n{{- else }}" +
+                                      plain_head + "{{ end }}" + Messages(full, true),
+                            .has_tools = true};
+    }
+  }
+  return OllamaTemplate{.source = start + plain_head + Messages(plain, false)};
+}
+
 // A Modelfile's own strings have no escapes.
 bool CanQuote(std::string_view text) {
   return !text.empty() && std::ranges::none_of(text, [](char byte) {
@@ -233,25 +258,22 @@ bool CanQuoteBlock(std::string_view text) {
 std::optional<OllamaTemplate> TranslateForOllama(const ChatFormat& format,
                                                  const Tokenizer& tokenizer,
                                                  std::string_view system_prompt) {
-  Layout plain(format, tokenizer);
-  if (!plain.Learn(kPlainPlots, 0)) return std::nullopt;
   const std::string start = system_prompt.empty()
                                 ? "{{ $system := .System }}"
                                 : "{{ $system := or .System " + Quote(system_prompt) + " }}";
-  const std::string plain_head = Heads(plain, false).value();
-
-  Layout full = plain;
-  if (full.Learn(kToolPlots, 1) && full.Learn(kToolPlots, 2)) {
-    const auto tools_head = Heads(full, true);
-    const auto opening = CallOpening(full);
-    if (tools_head && opening) {
-      return OllamaTemplate{.source = kSpacedJsonDefinition + *opening + start +
-                                      "\n{{- if .Tools }}" + *tools_head + "\n{{- else }}" +
-                                      plain_head + "{{ end }}" + Messages(full, true),
-                            .has_tools = true};
-    }
-  }
-  return OllamaTemplate{.source = start + plain_head + Messages(plain, false)};
+  std::optional<OllamaTemplate> translation = TranslateLayout(Layout(format, tokenizer, ""), start);
+  const auto is_in_prompt = [&](const std::string& word) {
+    return system_prompt.find(word) != std::string_view::npos;
+  };
+  if (!translation || std::ranges::none_of(format.system_switches(), is_in_prompt))
+    return translation;
+  // Ollama's language cannot search a text, but it can recognise the model's own system prompt.
+  const auto own = TranslateLayout(Layout(format, tokenizer, std::string(system_prompt)), "");
+  // One with tools starts with a definition, which cannot stand in a branch.
+  if (!own || own->has_tools || translation->has_tools) return std::nullopt;
+  translation->source = "{{ if or (not .System) (eq .System " + Quote(system_prompt) + ") }}" +
+                        own->source + "\n{{- else }}" + translation->source + "{{ end }}";
+  return translation;
 }
 
 std::string Modelfile::Text() const {

@@ -1,10 +1,12 @@
 #include <gmock/gmock.h>
 
+#include "backprop/formats/gguf_tokenizer.h"
 #include "backprop/formats/gguf_vocabulary.h"
 #include "backprop/formats/ollama.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "util/io/json.h"
+#include "util/tokenizer/pre_tokenizer.h"
 
 namespace lapidary::testing {
 namespace {
@@ -79,6 +81,27 @@ TEST_F(GgufVocabularyTest, WarnsWhereOnlyUnusualTextDiffers) {
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("space"), HasSubstr("NFC")));
 }
 
+TEST_F(GgufVocabularyTest, NamesAndReadsThePatternsOfQwen35Lfm2AndSmolLm3) {
+  definition_ = Fixture("byte_level");
+  definition_.pipeline.pattern = kQwen35WordPattern;
+  GgufMetadata keys = Convert();
+  EXPECT_EQ(std::get<std::string>(keys.at("tokenizer.ggml.pre")), "qwen35");
+  keys["tokenizer.ggml.bos_token_id"] = uint32_t{0};
+  const TemporaryFolder folder;
+  const auto read = [&](const std::string& architecture, const std::string& name) {
+    keys["general.architecture"] = architecture;
+    keys["tokenizer.ggml.pre"] = name;
+    WriteGguf(folder / architecture, keys, {}, {});
+    const auto [pipeline, vocabulary] = ReadGgufTokenizer(GgufFile(folder / architecture), 999);
+    return std::tuple(pipeline.pattern, pipeline.nfc, pipeline.ignore_merges, vocabulary.bos_id);
+  };
+  const std::string llama3 = QwenWordPattern(/*digits_in_threes=*/true);
+  EXPECT_EQ(read("qwen35", "qwen35"), std::tuple(std::string(kQwen35WordPattern), true, false, -1));
+  EXPECT_EQ(read("lfm2", "lfm2"), std::tuple(llama3, false, true, 0));
+  EXPECT_EQ(read("smollm3", "smaug-bpe"), std::tuple(llama3, false, true, -1));
+  EXPECT_EQ(read("llama", "smaug-bpe"), std::tuple(llama3, false, false, -1));
+}
+
 class GgufChatTest : public ::testing::Test {
  protected:
   std::optional<std::string> Translate(const std::string& jinja) const {
@@ -111,6 +134,19 @@ TEST_F(GgufChatTest, ASystemMessageThatIsRefusedStartsTheUsersTurn) {
 {{- if eq .Role "user" }}{{ if eq $last "a" }}{{ "<|end|>\n<|user|>\n" }}{{ end }}{{ .Content }}{{ $last = "u" }}
 {{- else if eq .Role "assistant" }}{{ if eq $last "u" }}{{ "<|end|>\n<|model|>\n" }}{{ end }}{{ .Content }}{{ $last = "a" }}
 {{- end }}{{ end }}{{ if eq $last "u" }}{{ "<|end|>\n<|model|>\n" }}{{ end }})")));
+}
+
+TEST_F(GgufChatTest, TheModelsOwnSystemPromptMayHoldASwitch) {
+  const ChatFormat format = ChatFormat::FromFile(
+      SourcePath("tests/fixtures/chat/habits/system_switches.jinja"), tokenizer_);
+  EXPECT_THAT(TranslateForOllama(format, tokenizer_, "Hi.").value().source,
+              Not(HasSubstr("<think>")));
+  const std::string source = TranslateForOllama(format, tokenizer_, "Hi. /no_think").value().source;
+  EXPECT_THAT(source, ::testing::StartsWith(
+                          R"({{ if or (not .System) (eq .System "Hi. /no_think") }})"
+                          R"({{ "<|start|>system\n26 July 2024\nHi.\n<|start|>user\n" }})"));
+  EXPECT_THAT(source, HasSubstr(R"(assistant\n<think>\n\n</think>\n" }}{{ end }}
+{{- else }}{{ $system := )"));
 }
 
 TEST_F(GgufChatTest, ToolsAreCoveredWhereTheyAreJson) {
