@@ -75,6 +75,14 @@ ValueSyntax FindObjectSyntax(const ValueWriter& write) {
   return syntax;
 }
 
+// Empty unless the text starts with one such as </parameter>.
+Symbols TagAtStart(const Symbols& text) {
+  const size_t last = text.find_first_of(U"<>", 1);
+  if (!text.starts_with(U"</") || last == Symbols::npos || text[last] != '>') return {};
+  const Symbols tag = text.substr(0, last + 1);
+  return std::ranges::max(tag) < 0x80 ? tag : Symbols();
+}
+
 // Of the one value in whatever `write_around` writes. Also gives what writes that value alone.
 std::pair<ValueSyntax, ValueWriter> FindInnerSyntax(const ValueWriter& write_around) {
   const std::vector<Symbols> frame = Around(write_around(kProbeNumber), {kProbeDigits});
@@ -94,6 +102,8 @@ std::pair<ValueSyntax, ValueWriter> FindInnerSyntax(const ValueWriter& write_aro
       end != Symbols::npos &&
       (after[end] >= kFirstControl || AsSymbols(kDelimiters).find(after[end]) != Symbols::npos));
   syntax.string_end = after[end];
+  syntax.closing_tag = TagAtStart(after.substr(end));
+  syntax.lacks_escapes = syntax.string_end == '\'' && write("'") == quotes[0] + U"'" + quotes[1];
   syntax.yes = write(true);
   syntax.no = write(false);
   syntax.null = write(nullptr);

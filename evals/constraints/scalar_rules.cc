@@ -146,6 +146,28 @@ RuleId TimeRule(Grammar& grammar) {
                            grammar.Choice({grammar.Literal("Z"), offset})});
 }
 
+// A choice that has no control character but the tab and the line break.
+RuleId CharacterOtherThan(Grammar& grammar, const Symbols& excluded) {
+  // Unicode's table of well-formed UTF-8.
+  const RuleId character = ShapeRule(grammar,
+                                     "[\xC2-\xDF][\x80-\xBF]|"
+                                     "\xE0[\xA0-\xBF][\x80-\xBF]|"
+                                     "[\xE1-\xEC][\x80-\xBF][\x80-\xBF]|"
+                                     "\xED[\x80-\x9F][\x80-\xBF]|"
+                                     "[\xEE-\xEF][\x80-\xBF][\x80-\xBF]|"
+                                     "\xF0[\x90-\xBF][\x80-\xBF][\x80-\xBF]|"
+                                     "[\xF1-\xF3][\x80-\xBF][\x80-\xBF][\x80-\xBF]|"
+                                     "\xF4[\x80-\x8F][\x80-\xBF][\x80-\xBF]");
+  char32_t first = '\t';
+  for (char32_t byte = first; byte <= 0x80; ++byte) {
+    const bool is_control = byte > '\n' && byte < ' ';
+    if (byte != 0x80 && !is_control && excluded.find(byte) == Symbols::npos) continue;
+    if (first < byte) grammar.AddToChoice(character, grammar.Range(first, byte - 1));
+    first = byte + 1;
+  }
+  return character;
+}
+
 }  // namespace
 
 RuleId NumberRule(Grammar& grammar, bool is_integer, std::optional<NumberBound> min,
@@ -170,25 +192,10 @@ RuleId NumberRule(Grammar& grammar, bool is_integer, std::optional<NumberBound> 
 }
 
 RuleId CharacterRule(Grammar& grammar, char32_t end) {
-  // Unicode's table of well-formed UTF-8.
-  const RuleId character = ShapeRule(grammar,
-                                     "[\xC2-\xDF][\x80-\xBF]|"
-                                     "\xE0[\xA0-\xBF][\x80-\xBF]|"
-                                     "[\xE1-\xEC][\x80-\xBF][\x80-\xBF]|"
-                                     "\xED[\x80-\x9F][\x80-\xBF]|"
-                                     "[\xEE-\xEF][\x80-\xBF][\x80-\xBF]|"
-                                     "\xF0[\x90-\xBF][\x80-\xBF][\x80-\xBF]|"
-                                     "[\xF1-\xF3][\x80-\xBF][\x80-\xBF][\x80-\xBF]|"
-                                     "\xF4[\x80-\x8F][\x80-\xBF][\x80-\xBF]");
-  const auto add = [&](RuleId part) { grammar.AddToChoice(character, part); };
   const bool is_quoted = end == '"' || end == '\'';
-  char32_t first = ' ';
-  for (char32_t byte = first; byte <= 0x80; ++byte) {
-    if (byte != 0x80 && byte != end && (byte != '\\' || !is_quoted)) continue;
-    add(grammar.Range(first, byte - 1));
-    first = byte + 1;
-  }
-  if (!is_quoted) add(grammar.AnyOf("\t\n"));
+  const RuleId character =
+      CharacterOtherThan(grammar, is_quoted ? Symbols{end, '\\', '\t', '\n'} : Symbols{end});
+  const auto add = [&](RuleId part) { grammar.AddToChoice(character, part); };
   if (end == '\'') add(grammar.Sequence({grammar.Literal("\\"), grammar.AnyOf("'\"\\nrt")}));
   if (end != '"') return character;
   // Half of a surrogate pair is no character.
@@ -201,6 +208,29 @@ RuleId CharacterRule(Grammar& grammar, char32_t end) {
       grammar.Choice({grammar.AnyOf("\"\\/bfnrt"), grammar.Sequence({grammar.Literal("u"), code})});
   add(grammar.Sequence({grammar.Literal("\\"), escape}));
   return character;
+}
+
+RuleId TextBeforeTagRule(Grammar& grammar, const Symbols& tag) {
+  // A start of the tag may be followed by another start, and then by what breaks it off.
+  const RuleId starts = grammar.Choice();
+  const RuleId broken = grammar.Choice();
+  for (size_t length = 1; length < tag.size(); ++length) {
+    const RuleId start = grammar.Literal(tag.substr(0, length));
+    grammar.AddToChoice(starts, start);
+    grammar.AddToChoice(
+        broken, grammar.Sequence({start, CharacterOtherThan(grammar, {tag[0], tag[length]})}));
+  }
+  return grammar.Choice({CharacterOtherThan(grammar, {tag[0]}),
+                         grammar.Sequence({grammar.Repeat(starts, 0, kUnlimited), broken})});
+}
+
+RuleId UnescapedTextRule(Grammar& grammar) {
+  const RuleId apostrophe = grammar.Sequence(
+      {ShapeRule(grammar, "'|' "), ShapeRule(grammar, "[a-z]|[A-Z]|#|[\xC3-\xDF][\x80-\xBF]")});
+  // These would hide the closing quote, or start an escape that may be malformed.
+  const RuleId backslash =
+      grammar.Sequence({grammar.Literal("\\"), CharacterOtherThan(grammar, U"'xuU")});
+  return grammar.Choice({CharacterOtherThan(grammar, U"'\\"), apostrophe, backslash});
 }
 
 std::optional<RuleId> FormatRule(Grammar& grammar, std::string_view format) {

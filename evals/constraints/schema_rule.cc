@@ -131,6 +131,16 @@ class SchemaCompiler {
     return grammar_.Text(characters_[end], min, max);
   }
 
+  RuleId FreeText(const ValueSyntax& syntax, int64_t min, int64_t max) {
+    const Symbols& tag = syntax.closing_tag;
+    if (max != kUnlimited || (tag.empty() && !syntax.lacks_escapes))
+      return Text(syntax.string_end, min, max);
+    const auto [found, is_new] = pieces_.try_emplace(tag);
+    if (is_new)
+      found->second = tag.empty() ? UnescapedTextRule(grammar_) : TextBeforeTagRule(grammar_, tag);
+    return grammar_.Text(found->second, min, max);
+  }
+
   RuleId String(const Schema& schema, const ValueSyntax& syntax) {
     constexpr int64_t kShortestFormat = 9;
     constexpr int64_t kLongestFormat = 36;
@@ -142,7 +152,7 @@ class SchemaCompiler {
     Require(!formatted || (min <= kShortestFormat && max >= kLongestFormat),
             R"("minLength" and "maxLength" are not supported beside this "format": remove them)");
     return grammar_.Sequence({Marks(syntax.open_quote),
-                              formatted ? *formatted : Text(syntax.string_end, min, max),
+                              formatted ? *formatted : FreeText(syntax, min, max),
                               Marks(syntax.close_quote)});
   }
 
@@ -252,7 +262,8 @@ class SchemaCompiler {
   std::map<std::pair<size_t, std::string>, RuleId> values_;
   std::map<Symbols, RuleId> marks_;
   std::map<char32_t, RuleId> characters_;
-  std::string property_;  // The one at hand, as "address.city".
+  std::map<Symbols, RuleId> pieces_;  // Of strings of unlimited length, by their closing tag.
+  std::string property_;              // The one at hand, as "address.city".
   int64_t nesting_ = 0;
   size_t bytes_ = 0;
 };

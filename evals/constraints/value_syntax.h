@@ -30,6 +30,9 @@ struct ValueSyntax {
   // A string that ends at a double quote has JSON's escapes, and at a single one Python's. Any
   // other just lacks this symbol.
   char32_t string_end = '"';
+  // Where one of these applies, a string of unlimited length may have that symbol all the same.
+  Symbols closing_tag;         // Which starts with it.
+  bool lacks_escapes = false;  // Though it is a single quote.
   Symbols yes;
   Symbols no;
   Symbols null;

@@ -350,11 +350,11 @@ TEST_F(HeldRepliesTest, CallsBetweenMarksReadBackAsValidAndShowTheirMarks) {
 
 TEST_F(HeldRepliesTest, CallsInTagsAndInPythonReadBackAsValid) {
   const auto tools = OrderedJson::parse(R"([{"name": "go", "parameters": {
-      "required": ["to", "via", "how"], "properties": {
-          "to": {"type": "string", "minLength": 1, "maxLength": 9},
+      "required": ["to", "via", "how", "why"], "properties": {
+          "to": {"type": "string", "minLength": 1, "maxLength": 9}, "why": {"type": "string"},
           "via": {"type": "array", "maxItems": 2, "items": {"enum": ["it's", true, null]}},
           "how": {"required": ["by"], "properties": {"by": {"enum": ["a\\b", false]}}}}}}])");
-  const Json wanted = Json::parse(R"([{"name": "go", "arguments": {"to": ""}}])");
+  const Json wanted = Json::parse(R"([{"name": "go", "arguments": {"to": "", "why": ""}}])");
   options_.tools = tools.dump();
   options_.require_call = true;
   options_.max_tokens = 250;
@@ -373,21 +373,17 @@ TEST_F(HeldRepliesTest, CallsInTagsAndInPythonReadBackAsValid) {
   }
 }
 
-TEST_F(HeldRepliesTest, AHeldCallMayBeWhatTrainingTeaches) {
+TEST_F(HeldRepliesTest, AHeldCallMayBeWhatTrainingTeachesUnlessThatWouldBeMisread) {
   options_.require_call = true;
   UseTemplate("");
   tokenizer = BytesWithCallTags();
-  chat_.tools = OrderedJson::parse(R"([{"function": {"name": "f", "parameters": {
-      "properties": {"a": {"type": "string"}, "l": {}, "o": {}}}}}])");
-  for (const auto& [name, text] :
-       {std::pair("parameter_tags", "it's\n"), std::pair("python_calls", "a \"b\""),
-        std::pair("unread_calls", "it's"), std::pair("unread_calls", "'\"\\\n"),
-        std::pair("system_switches", "<'\"\n")}) {
+  chat_.tools = OrderedJson::parse(R"([{"function": {"name": "f", "parameters": {"properties": {
+      "a": {"type": "string"}, "b": {"type": "string", "maxLength": 3}, "l": {}, "o": {}}}}}])");
+  const auto allows = [&](const char* name, const char* text, const char* key = "a") {
     format_ = WithHabits(name);
     const OrderedJson nested = OrderedJson::parse(R"([true, "s", {"k": [null, "t"]}])");
-    const OrderedJson call = {
-        {"function",
-         {{"name", "f"}, {"arguments", {{"a", text}, {"l", nested}, {"o", {{"k", nested}}}}}}}};
+    OrderedJson call = {{"function", {{"name", "f"}}}};
+    call["function"]["arguments"] = {{key, text}, {"l", nested}, {"o", {{"k", nested}}}};
     Chat chat = chat_;
     chat.messages.push_back({{"role", "assistant"}, {"content", ""}, {"tool_calls", {call, call}}});
     std::vector<int32_t> ids = ScoredRuns(*format_, chat).at(0).reply;
@@ -396,8 +392,17 @@ TEST_F(HeldRepliesTest, AHeldCallMayBeWhatTrainingTeaches) {
         ReplyRules(options_, source_, tokenizer, format_).ToAnswer(chat_).constraint);
     Automaton::StateId state = automaton.start();
     for (const int32_t id : ids) state = automaton.After(state, id);
-    EXPECT_TRUE(automaton.MayEnd(state)) << Shown(ids, tokenizer);
+    return automaton.MayEnd(state);
+  };
+  for (const char* name : {"parameter_tags", "python_calls", "unread_calls", "system_switches"}) {
+    for (const char* text : {"it's", "l'été, \"kids' toys\"\n\\d", "<p>a << b</p></param<é<."})
+      EXPECT_TRUE(allows(name, text)) << name << text;
+    EXPECT_TRUE(allows(name, "abc", "b")) << name;
+    EXPECT_FALSE(allows(name, "<a'b", "b")) << name;
   }
+  EXPECT_FALSE(allows("parameter_tags", "<</parameter>"));
+  for (const char* text : {"a', z='b", "a' , z='b", "a')", "a\\"})
+    EXPECT_FALSE(allows("python_calls", text)) << text;
 }
 
 TEST_F(HeldRepliesTest, ACallClosesTheReasoningThatThePromptOpensAfterAResult) {
