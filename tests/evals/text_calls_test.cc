@@ -56,8 +56,8 @@ TEST(TextCallsTest, PythonsValuesAreReadInEverySpelling) {
         InPython("[f(a=" + std::string(100'000, '[')), std::string("<|tool_call_start|>[f()]")}) {
     const Json calls = ReadPythonCalls(malformed);
     ASSERT_EQ(calls.size(), 1) << malformed.substr(0, 80);
-    EXPECT_EQ(calls[0]["name"], "f");
-    EXPECT_TRUE(calls[0]["arguments"].is_string()) << calls;
+    EXPECT_EQ(calls[0].at("name"), "f");
+    EXPECT_TRUE(calls[0].at("arguments").is_string()) << calls;
   }
 }
 
@@ -90,11 +90,11 @@ TEST(TextCallsTest, RepliesAreJudgedByTheirValues) {
     const ChatFormat format = WithHabits(name);
     const Json judged = JudgedText(good, format, chat);
     EXPECT_EQ(Credit(judged), 1);
-    EXPECT_EQ(judged["prediction"], judged["answer"]);
+    EXPECT_EQ(judged.at("prediction"), judged.at("answer"));
     const Json faulty = JudgedText(bad, format, chat);
-    EXPECT_EQ(faulty["correct"], false);
-    EXPECT_EQ(faulty["fields"], (Json{{"f.a", false}, {"f.n", true}}));
-    EXPECT_EQ(faulty["extra_fields"], Json{"f.z"});
+    EXPECT_EQ(faulty.at("correct"), false);
+    EXPECT_EQ(faulty.at("fields"), (Json{{"f.a", false}, {"f.n", true}}));
+    EXPECT_EQ(faulty.at("extra_fields"), Json{"f.z"});
     EXPECT_EQ(JudgedText(good, format, in_words)["calls_correct"], false);
     EXPECT_EQ(JudgedText("No f(a=1).", format, in_words)["calls_correct"], true);
   }
@@ -120,10 +120,10 @@ TEST(TextCallsTest, WhatTrainingTeachesIsRight) {
         if (id != kUnscored) text += TextOfToken(id, BytesWithCallTags(), format.shown_ids());
       }
       const Json judged = JudgedText(text, format, chat);
-      EXPECT_EQ(judged["correct"], true) << text;
+      EXPECT_EQ(judged.at("correct"), true) << text;
       // Only a string without its escapes may be read as another.
       if (name != std::string_view("python_calls")) {
-        EXPECT_EQ(judged["prediction"], judged["answer"]) << text;
+        EXPECT_EQ(judged.at("prediction"), judged.at("answer")) << text;
       }
     }
   }
