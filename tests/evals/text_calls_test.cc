@@ -3,11 +3,14 @@
 #include <gmock/gmock.h>
 
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "evals/generation/chat_model.h"
 #include "evals/tasks/match_task.h"
 #include "evals/tasks/task_figures.h"
 #include "tests/util/chat/chat_fixture.h"
+#include "util/format.h"
 #include "util/random.h"
 
 namespace lapidary::testing {

@@ -181,11 +181,8 @@ TEST(ChatFormatTest, RefusesWhatTheTemplateWouldLose) {
   EXPECT_THAT(Scored(format, chat), ElementsAre("A«<|end|>»"));
   chat.tools = OrderedJson::parse(R"([{"name": "f"}])");
   EXPECT_THAT([&] { format.Encode(chat, {}); }, FailsWith("leaves out the tools"));
-  EXPECT_THAT(
-      [] {
-        Named("brackets.jinja").Encode(ChatOf({{"user", "Q"}, {"bot", "A"}}), {});
-      },
-      FailsWith("content of message 2 (\"bot\")"));
+  EXPECT_THAT([] { Named("brackets.jinja").Encode(ChatOf({{"user", "Q"}, {"bot", "A"}}), {}); },
+              FailsWith("content of message 2 (\"bot\")"));
   const Chat parts = Parsed(R"([{"role": "user", "content": [{"type": "text", "text": "Q"}]}])");
   EXPECT_THAT([&] { format.Encode(parts, {}); }, FailsWith("list of parts"));
   EXPECT_EQ(Tokens(Named("default"), parts), "«<bos>»User:\nQ\n\n");
@@ -295,11 +292,8 @@ TEST(ChatFormatTest, PublishedTemplatesScoreTheirReplies) {
   for (const char* model : {"gemma-1-it", "gemma-3-270m-it"}) {
     EXPECT_THAT(scored(model, chat), ElementsAre("«<end_of_turn>»", "A«<end_of_turn>»"));
   }
-  EXPECT_THAT(
-      [&] {
-        scored("gemma-3-270m-it", ChatOf({{"system", "S"}}));
-      },
-      FailsWith("leaves out the content of message 1"));
+  EXPECT_THAT([&] { scored("gemma-3-270m-it", ChatOf({{"system", "S"}})); },
+              FailsWith("leaves out the content of message 1"));
   const std::string call =
       "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": 1}}\n</tool_call>«<|im_end|>»";
   const std::string thought = "<think>\n\n</think>\n\nA«<|im_end|>»";
