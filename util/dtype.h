@@ -61,14 +61,18 @@ constexpr int64_t SizeOf(DType dtype) {
   return dtype == DType::kF16 || dtype == DType::kBF16 ? 2 : 4;
 }
 
+// For a type that IsBlock. Kernels call this, since the table below would go on their stack.
+constexpr int64_t BytesOfBlocks(DType dtype, int64_t elements) {
+  return elements / kBlockElements * (dtype == DType::kQ4_0 || dtype == DType::kNF4 ? 18 : 34);
+}
+
 constexpr int64_t BytesOf(DType dtype, int64_t elements) {
   if (IsOnlyInFiles(dtype)) {
     constexpr int64_t kBlockBytes[] = {20, 22, 24, 144, 176, 210};
     return elements / ElementsTogether(dtype) *
            kBlockBytes[static_cast<int>(dtype) - static_cast<int>(DType::kQ4_1)];
   }
-  if (!IsBlock(dtype)) return elements * SizeOf(dtype);
-  return elements / kBlockElements * (dtype == DType::kQ4_0 || dtype == DType::kNF4 ? 18 : 34);
+  return IsBlock(dtype) ? BytesOfBlocks(dtype, elements) : elements * SizeOf(dtype);
 }
 
 // The type that sums of `dtype` are kept in: the residual stream, statistics and weight gradients.

@@ -8,7 +8,8 @@ namespace lapidary::cuda {
 
 // The scale of the block that holds an element. The codes follow it.
 LAPIDARY_DEVICE uint16_t* BlockOf(const Matrix& matrix, int64_t row, int64_t col) {
-  return static_cast<uint16_t*>(matrix.data) + BytesOf(matrix.dtype, row * matrix.stride + col) / 2;
+  return static_cast<uint16_t*>(matrix.data) +
+         BytesOfBlocks(matrix.dtype, row * matrix.stride + col) / 2;
 }
 
 // `factor` times a chunk of a matrix of blocks.
