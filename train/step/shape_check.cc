@@ -40,6 +40,7 @@ class PlannedOps : public ForwardingBackend {
   int64_t WorkspaceBytes(const AnyOp& op) const override {
     if (const auto* product = std::get_if<MatmulOp>(&op)) {
       MatmulOp decoded = *product;
+      decoded.integers.reset();        // They would not give exact sums.
       if (IsBlock(decoded.b.dtype)) {  // Blocks are multiplied once decoded into the workspace.
         decoded.b.dtype = decoded.a.dtype;
         decoded.b.data = std::bit_cast<void*>(Arena::kAlignment);

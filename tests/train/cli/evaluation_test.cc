@@ -186,16 +186,19 @@ TEST_F(SlowEvaluationTest, TheFiguresFollowFromTheAnswers) {
 
 TEST_F(SlowEvaluationTest, AFineTuneChoosesItsModelByTheTaskThatItBeganWith) {
   RunForJson({"train", "--data", text_, "--out", "base", "--steps", "1", "--seq-len", "64"});
-  // The held-out reply contradicts what is learnt, so the loss soon rises while the task improves.
-  const std::string learnt =
-      folder_.Write("learnt.csv", "prompt,response\nopal,wheel\nstone,cuts\nthe,cuts\n");
-  const std::string held = folder_.Write("held.csv", "prompt,response\nopal,cuts wheel\n");
+  // The loss falls to the end. The task contradicts the one rare reply, so it is done rightly only
+  // early on, while the model gives the common reply to everything.
+  const std::string learnt = folder_.Write(
+      "learnt.csv",
+      "prompt,response\nopal,wheel\nstone,cuts\nthe,cuts\nturns,cuts\nwheel,cuts\ncuts,cuts\n"
+      "the stone,cuts\nthe wheel,cuts\n");
   const auto tune = [&](const std::string& out) {
     return Words{"finetune", "--model", "base",  "--data",       learnt, "--val-data",
-                 held,       "--out",   out,     "--steps",      "60",   "--batch-size",
-                 "3",        "--lr",    "0.003", "--eval-every", "2"};
+                 learnt,     "--out",   out,     "--steps",      "60",   "--batch-size",
+                 "8",        "--lr",    "0.001", "--eval-every", "2"};
   };
-  const Words task = {"--task-data", learnt};
+  const Words task = {"--task-data",
+                      folder_.Write("asked.csv", "prompt,response\nopal,cuts\nstone,cuts\n")};
   const Json by_loss = RunForJson(tune("plain"));
   const Json by_task = RunForJson(tune("asked") + task);
   EXPECT_EQ(by_task.at("task_macro_f1"), 1);
