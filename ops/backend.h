@@ -9,7 +9,9 @@
 
 #include "ops/attention.h"
 #include "ops/compress.h"
+#include "ops/convolution.h"
 #include "ops/cross_entropy.h"
+#include "ops/delta_rule.h"
 #include "ops/distillation.h"
 #include "ops/dropout.h"
 #include "ops/elementwise.h"
@@ -32,7 +34,8 @@ using AnyOp = std::variant<FillOp, ConvertOp, CompressOp, DecompressOp, ScaleOp,
                            ScatterOp, RmsNormOp, RmsNormBackwardOp, JoinOp, JoinBackwardOp, RopeOp,
                            RopeBackwardOp, GateOp, GateBackwardOp, AttentionOp, AttentionBackwardOp,
                            PagedAttentionOp, CrossEntropyOp, SoftmaxSliceOp, SlicedLossOp,
-                           DistillationOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp>;
+                           DistillationOp, AdamWOp, SgdOp, MomentumOp, CountUpdateOp, ConvolutionOp,
+                           ConvolutionBackwardOp, DeltaRuleOp, DeltaRuleBackwardOp>;
 
 // What a device is like. Known without running anything on it.
 struct DeviceTraits {

@@ -169,6 +169,31 @@ void CheckAttention(const Checker& check, const AttentionOp& op) {
 }
 
 template <typename Op>
+void CheckConvolutionInputs(const Checker& check, const Op& op) {
+  check.Float("input", op.input);
+  check.Is("weight", op.weight, op.input.cols, op.weight.cols, Wide(op.input.dtype));
+  check.That(op.weight.cols >= 1 && op.weight.cols <= kMaxTaps, "there must be 1 to 4 taps");
+  if (op.bias.present()) check.Is("bias", op.bias, 1, op.input.cols, op.input.dtype);
+  check.Is("positions", op.positions, 1, op.input.rows, DType::kI32);
+}
+
+template <typename Op>
+void CheckDeltaRuleInputs(const Checker& check, const Op& op) {
+  const auto& [key_heads, value_heads, key_size, value_size] = op.heads;
+  check.That(key_heads > 0 && value_heads > 0 && value_heads % key_heads == 0,
+             "value_heads must be a multiple of key_heads");
+  check.That(
+      std::min(key_size, value_size) >= 1 && std::max(key_size, value_size) <= DeltaHeads::kMaxSize,
+      "a head's sizes must be from 1 to 256");
+  check.Float("input", op.input);
+  check.Is("input", op.input, op.input.rows, op.heads.input_cols(), op.input.dtype);
+  check.Is("gates", op.gates, op.input.rows, 2 * value_heads, op.input.dtype);
+  check.Is("log_rate", op.log_rate, 1, value_heads, Wide(op.input.dtype));
+  check.Like("step_bias", op.step_bias, op.log_rate);
+  check.Is("offsets", op.offsets, 1, std::max<int64_t>(op.offsets.cols, 1), DType::kI32);
+}
+
+template <typename Op>
 void CheckUpdate(const Checker& check, const Op& op) {
   check.Is("gradient", op.gradient, op.gradient.rows, op.gradient.cols, Wide(op.gradient.dtype));
   check.Scalar("squared_norm", op.squared_norm);
@@ -412,6 +437,39 @@ void PagedAttentionOp::Check() const {
   check.Is("key_rows", key_rows, 1, key_rows.cols, DType::kI32);
   check.Is("key_offsets", key_offsets, 1, query.rows + 1, DType::kI32);
   check.Is("output", output, query.rows, query_heads * value_size(), query.dtype);
+}
+
+void ConvolutionOp::Check() const {
+  const Checker check(kName);
+  CheckConvolutionInputs(check, *this);
+  check.Like("output", output, input);
+}
+
+void ConvolutionBackwardOp::Check() const {
+  const Checker check(kName);
+  CheckConvolutionInputs(check, *this);
+  check.Like("d_output", d_output, input);
+  check.Like("d_input", d_input, input);
+  if (d_weight.present()) check.Like("d_weight", d_weight, weight);
+}
+
+void DeltaRuleOp::Check() const {
+  const Checker check(kName);
+  CheckDeltaRuleInputs(check, *this);
+  check.Is("output", output, input.rows, heads.output_cols(), input.dtype);
+  if (!states.present() && !state_rows.present()) return;
+  check.Is("states", states, states.rows, heads.value_heads * heads.state_size(), log_rate.dtype);
+  check.Is("state_rows", state_rows, 1, offsets.cols - 1, DType::kI32);
+}
+
+void DeltaRuleBackwardOp::Check() const {
+  const Checker check(kName);
+  CheckDeltaRuleInputs(check, *this);
+  check.Is("d_output", d_output, input.rows, heads.output_cols(), input.dtype);
+  check.Like("d_input", d_input, input);
+  check.Like("d_gates", d_gates, gates);
+  check.Is("d_log_rates", d_log_rates, input.rows, heads.value_heads, log_rate.dtype);
+  check.NotNegative("longest", static_cast<double>(longest));
 }
 
 void CrossEntropyOp::Check() const {

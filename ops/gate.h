@@ -9,6 +9,8 @@ namespace lapidary {
 enum class Activation : uint8_t {
   kGeluTanh,  // f(x) = x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2
   kSilu,      // f(x) = x / (1 + exp(-x))
+  kSigmoid,   // f(x) = 1 / (1 + exp(-x))
+  kIdentity,  // f(x) = x
 };
 
 // output = f(gate) up.

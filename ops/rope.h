@@ -19,7 +19,7 @@ struct RopeOp {
   Matrix norm_weight;  // Optional: [1, head_size], with a second row if there are key heads; wide
   Matrix positions;    // [1, tokens]; int32, each a row of table
   Matrix table;        // [max positions, head_size]: h cosines, then h sines; wide
-  Matrix output;       // The shape and type of input
+  Matrix output;       // The shape and type of input; may be input
   NormSettings norm;
   int64_t key_heads = 0;
 
@@ -32,7 +32,7 @@ struct RopeOp {
         {"norm_weight", &RopeOp::norm_weight, Access::kRead},
         {"positions", &RopeOp::positions, Access::kRead},
         {"table", &RopeOp::table, Access::kRead},
-        {"output", &RopeOp::output, Access::kWrite},
+        {"output", &RopeOp::output, Access::kWrite, &RopeOp::input},
     });
   }
   void Check() const;

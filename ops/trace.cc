@@ -27,6 +27,7 @@ void AppendSettings(std::string& line, const Settings& settings) {
   LAPIDARY_APPEND(learning_rate) LAPIDARY_APPEND(weight_decay) LAPIDARY_APPEND(max_norm)
   LAPIDARY_APPEND(beta) LAPIDARY_APPEND(beta1) LAPIDARY_APPEND(beta2) LAPIDARY_APPEND(key_heads)
   LAPIDARY_APPEND(teacher_softcap) LAPIDARY_APPEND(teacher_weight) LAPIDARY_APPEND(temperature)
+  LAPIDARY_APPEND(silu) LAPIDARY_APPEND(value_heads)
   // clang-format on
 #undef LAPIDARY_APPEND
 }
@@ -54,8 +55,11 @@ std::string LineOf(const Op& op) {
     if (op.integers) line += Format(" integers={}", Name(*op.integers));
     if (op.sparse_error > 0) line += Format(" sparse_error={}", op.sparse_error);
   }
-  if constexpr (requires { op.activation; })
-    line += op.activation == Activation::kSilu ? " activation=silu" : " activation=gelu_tanh";
+  if constexpr (requires { op.activation; }) {
+    constexpr std::array kNames = {"gelu_tanh", "silu", "sigmoid", "identity"};
+    line += Format(" activation={}", kNames.at(static_cast<size_t>(op.activation)));
+  }
+  if constexpr (requires { op.heads; }) AppendSettings(line, op.heads);
   return line;
 }
 

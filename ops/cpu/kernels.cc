@@ -14,7 +14,9 @@
 
 #include "ops/cpu/simd/attention-inl.h"
 #include "ops/cpu/simd/blocks-inl.h"
+#include "ops/cpu/simd/convolution-inl.h"
 #include "ops/cpu/simd/cross_entropy-inl.h"
+#include "ops/cpu/simd/delta_rule-inl.h"
 #include "ops/cpu/simd/distillation-inl.h"
 #include "ops/cpu/simd/dropout-inl.h"
 #include "ops/cpu/simd/elementwise-inl.h"
@@ -61,6 +63,9 @@ Kernels MakeKernels() {
       .rotate = Rotate,
       .gate = Gate,
       .gate_backward = GateBackward,
+      .convolve = Convolve,
+      .convolve_backward = ConvolveBackward,
+      .delta_step = DeltaStep,
       .cap_logit = CapLogit,
       .exponentiate = Exponentiate,
       .sum_taught_row = SumTaughtRow,

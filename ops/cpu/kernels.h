@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "compression/float16.h"
+#include "ops/convolution.h"
+#include "ops/delta_rule.h"
 #include "ops/dropout.h"
 #include "ops/gate.h"
 #include "util/integer.h"
@@ -78,6 +80,23 @@ struct Norm {
   const float* weight;
   float epsilon;
   float gain_offset;
+};
+
+// The terms of one row of a convolution: its sum is bias + the sum of weights[i] rows[i].
+struct Taps {
+  int64_t count = 0;
+  std::array<const float*, kMaxTaps> weights{};
+  std::array<Floats, kMaxTaps> rows;
+  Floats bias;  // May be absent.
+};
+
+// One row of DeltaRuleOp for one value head.
+struct DeltaRow {
+  const float* q;
+  const float* k;
+  Floats value;
+  float decay;  // exp(g)
+  float beta;
 };
 
 // A logit after the soft cap, and the cap's derivative there.
@@ -271,6 +290,12 @@ struct Kernels {
   void (*gate_backward)(int64_t count, Activation activation, Floats gate, Floats up,
                         Floats d_output, Floats d_gate, Floats d_up, Floats output);
 
+  void (*convolve)(int64_t count, const Taps& taps, bool silu, Floats output);
+  // Writes d_sum, and adds d_sum rows[i] to the `count` elements from d_weights + i count on,
+  // unless d_weights is null.
+  void (*convolve_backward)(int64_t count, const Taps& taps, bool silu, Floats d_output,
+                            float* d_sum, float* d_weights);
+  void (*delta_step)(const DeltaRow& row, const Matrix& state, Floats output);
   Capped (*cap_logit)(float logit, float softcap);
   // Raises `largest` to cover every z, and returns the sum of exp(z - largest). `terms`, which may
   // be absent, gets each of those times its slope.

@@ -35,6 +35,10 @@ void Run(const Device& device, const GateBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionOp& op, Workspace workspace);
 void Run(const Device& device, const AttentionBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const PagedAttentionOp& op, Workspace workspace);
+void Run(const Device& device, const ConvolutionOp& op, Workspace workspace);
+void Run(const Device& device, const ConvolutionBackwardOp& op, Workspace workspace);
+void Run(const Device& device, const DeltaRuleOp& op, Workspace workspace);
+void Run(const Device& device, const DeltaRuleBackwardOp& op, Workspace workspace);
 void Run(const Device& device, const CrossEntropyOp& op, Workspace workspace);
 void Run(const Device& device, const SoftmaxSliceOp& op, Workspace workspace);
 void Run(const Device& device, const SlicedLossOp& op, Workspace workspace);
@@ -60,6 +64,10 @@ int64_t WorkspaceBytes(const Device& device, const RopeBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const AttentionOp& op);
 int64_t WorkspaceBytes(const Device& device, const AttentionBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const PagedAttentionOp& op);
+int64_t WorkspaceBytes(const Device& device, const ConvolutionOp& op);
+int64_t WorkspaceBytes(const Device& device, const ConvolutionBackwardOp& op);
+int64_t WorkspaceBytes(const Device& device, const DeltaRuleOp& op);
+int64_t WorkspaceBytes(const Device& device, const DeltaRuleBackwardOp& op);
 int64_t WorkspaceBytes(const Device& device, const CrossEntropyOp& op);
 
 }  // namespace lapidary::cpu

@@ -141,6 +141,14 @@ LAPIDARY_DEVICE void Store(const Matrix& matrix, const Place& at, const Chunk& c
   }
 }
 
+LAPIDARY_DEVICE float LoadElement(const Matrix& matrix, int64_t row, int64_t col) {
+  return Load<false>(matrix, {row, col, 1})[0];
+}
+
+LAPIDARY_DEVICE void StoreElement(const Matrix& matrix, int64_t row, int64_t col, float value) {
+  Store<false>(matrix, {row, col, 1}, Chunk{value});
+}
+
 LAPIDARY_DEVICE Chunk LoadSharedChunk(uint32_t offset) {
   return Decode(DType::kF32,
                 {LoadShared<Access16>(offset), LoadShared<Access16>(offset + kAccessBytes)});

@@ -1,42 +1,14 @@
-#include <numbers>
-
 #include "ops/cuda/each_chunk.cuh"
+#include "ops/cuda/gate_functions.cuh"
 #include "ops/cuda/ops.h"
 
 namespace lapidary::cuda {
 namespace {
 
-// Both are f(x) = x sigmoid(u) with u = linear x + cubic x^3, as (1 + tanh(y)) / 2 = sigmoid(2 y).
-struct GateFunction {
-  float linear = 1;
-  float cubic = 0;
-
-  static GateFunction Of(Activation activation) {
-    if (activation == Activation::kSilu) return {};
-    constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return {static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715)};
-  }
-
-  struct Result {
-    float value;
-    float slope;
-  };
-
-  LAPIDARY_DEVICE Result operator()(float x) const {
-    const float cubic_term = cubic * x * x;
-    const float u = x * (linear + cubic_term);
-    // sigmoid(|u|) and sigmoid(-|u|), so that nothing overflows or cancels.
-    const float e = Exp2(-std::numbers::log2e_v<float> * fabsf(u));
-    const float larger = Reciprocal(1 + e);
-    const float smaller = e * larger;
-    const float sigmoid = u < 0 ? smaller : larger;
-    return {x * sigmoid, sigmoid + x * (smaller * larger) * (linear + 3 * cubic_term)};
-  }
-};
-
+template <typename Function>
 struct Gate {
   GateOp op;
-  GateFunction function;
+  Function function;
 
   template <bool kWhole>
   LAPIDARY_DEVICE void Apply(const Place& at) const {
@@ -47,9 +19,10 @@ struct Gate {
   }
 };
 
+template <typename Function>
 struct GateBackward {
   GateBackwardOp op;
-  GateFunction function;
+  Function function;
 
   template <bool kWhole>
   LAPIDARY_DEVICE void Apply(const Place& at) const {
@@ -63,7 +36,7 @@ struct GateBackward {
     Chunk output;
     LAPIDARY_UNROLL
     for (int i = 0; i < kChunk; ++i) {
-      const GateFunction::Result f = function(gate[i]);
+      const Sloped f = function(gate[i]);
       d_gate[i] = d_output[i] * up[i] * f.slope;
       d_up[i] = d_output[i] * f.value;
       output[i] = f.value * up[i];
@@ -74,19 +47,29 @@ struct GateBackward {
   }
 };
 
+// Launches Body<the activation's function>.
+template <template <typename> typename Body, typename Op>
+void LaunchGate(const Device& device, const char* name, std::initializer_list<Matrix> operands,
+                const Op& op) {
+  RefuseF64(name, op.gate);
+  if (op.activation == Activation::kGeluTanh || op.activation == Activation::kSilu) {
+    LaunchForEachChunk(device, name, operands,
+                       Body<GateFunction>{op, GateFunction::Of(op.activation)});
+  } else {
+    LaunchForEachChunk(device, name, operands,
+                       Body<PlainGateFunction>{op, {op.activation == Activation::kSigmoid}});
+  }
+}
+
 }  // namespace
 
 void Run(const Device& device, const GateOp& op, Workspace /*workspace*/) {
-  RefuseF64("Gate", op.gate);
-  LaunchForEachChunk(device, "Gate", {op.gate, op.up, op.output},
-                     Gate{op, GateFunction::Of(op.activation)});
+  LaunchGate<Gate>(device, "Gate", {op.gate, op.up, op.output}, op);
 }
 
 void Run(const Device& device, const GateBackwardOp& op, Workspace /*workspace*/) {
-  RefuseF64("GateBackward", op.gate);
-  LaunchForEachChunk(device, "GateBackward",
-                     {op.gate, op.up, op.d_output, op.d_gate, op.d_up, op.output},
-                     GateBackward{op, GateFunction::Of(op.activation)});
+  LaunchGate<GateBackward>(device, "GateBackward",
+                           {op.gate, op.up, op.d_output, op.d_gate, op.d_up, op.output}, op);
 }
 
 }  // namespace lapidary::cuda

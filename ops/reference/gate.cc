@@ -12,8 +12,11 @@ struct ValueAndSlope {
 };
 
 ValueAndSlope Activate(Activation activation, double x) {
-  if (activation == Activation::kSilu) {
+  if (activation == Activation::kIdentity) return {.value = x, .slope = 1};
+  if (activation != Activation::kGeluTanh) {
     const double sigmoid = 1 / (1 + std::exp(-x));
+    if (activation == Activation::kSigmoid)
+      return {.value = sigmoid, .slope = sigmoid / (1 + std::exp(x))};
     return {.value = x * sigmoid, .slope = sigmoid + x * sigmoid * (1 - sigmoid)};
   }
   constexpr double kCubic = 0.044715;

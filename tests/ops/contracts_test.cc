@@ -44,7 +44,8 @@ TEST(ContractsTest, AMissingOperandIsNamedUnlessItIsOptional) {
                  "RopeBackward.d_norm_weight", "Join.branch_weight", "JoinBackward.d_weight",
                  "JoinBackward.d_branch_weight", "GateBackward.output", "CrossEntropy.d_logits",
                  "CrossEntropy.weights", "SlicedLoss.weights", "Compress.error", "AdamW.rounded",
-                 "Sgd.rounded", "Distillation.d_logits"})) {
+                 "Sgd.rounded", "Distillation.d_logits", "Convolution.bias",
+                 "ConvolutionBackward.bias", "ConvolutionBackward.d_weight"})) {
       EXPECT_NO_THROW(Checking(op)());
     } else {
       EXPECT_THAT(Checking(op), FailsWith(Format("{}: {} is missing", NameOf(op), operand.name)));
@@ -85,10 +86,12 @@ TEST(ContractsTest, WhatMustBeWideCannotBeNarrow) {
 TEST(ContractsTest, AMissingRowOrColumnIsRefused) {
   for (const auto dimension : {&Matrix::rows, &Matrix::cols}) {
     ForEachOperand([&](AnyOp& op, const OperandRef& operand) {
-      const bool is_table = operand.name.ends_with("table");
+      const bool is_table = operand.name.ends_with("table") || operand.name == "states";
       if (IsOneOf(op, operand, {"Fill.output", "Sum.input"})) return;
       if (IsOneOf(op, operand, {"SumRows.input"}) && dimension == &Matrix::rows) return;
-      const bool has_any_columns = operand.name == "key_rows" || operand.name == "teacher_logits";
+      const bool has_any_columns =
+          operand.name == "key_rows" || operand.name == "teacher_logits" ||
+          IsOneOf(op, operand, {"Convolution.weight", "DeltaRuleBackward.offsets"});
       if (has_any_columns && dimension == &Matrix::cols) return;
       if (is_table && dimension == &Matrix::rows) return;
       // A slice has any number of entries, and nothing else there has the width.

@@ -5,7 +5,8 @@
 namespace lapidary::testing {
 namespace {
 
-constexpr std::array kActivations = {Activation::kGeluTanh, Activation::kSilu};
+constexpr std::array kActivations = {Activation::kGeluTanh, Activation::kSilu, Activation::kSigmoid,
+                                     Activation::kIdentity};
 
 using GateTest = OpTest;
 
@@ -48,7 +49,8 @@ TEST_P(GateTest, TinyAndHugeGatesStayAccurate) {
       GateOp op = make().Gate(3, 45, activation);
       op.gate = make().Uniform(dtype(), 3, 45, -largest, largest);
       ExpectMatchesReference(op);
-      ExpectMatchesReference(make().Backward(op));
+      // All the slopes of a sigmoid may lie below the range of fp32.
+      ExpectMatchesReference(make().Backward(op), {.least_rms = 1e-30});
     }
   }
 }

@@ -187,6 +187,60 @@ GateBackwardOp OpMaker::Backward(const GateOp& forward) {
           .activation = forward.activation};
 }
 
+ConvolutionOp OpMaker::Convolution(const std::vector<int32_t>& lengths, int64_t channels,
+                                   int64_t taps) {
+  std::vector<int32_t> positions;
+  for (const int32_t length : lengths) {
+    for (int32_t position = 0; position < length; ++position) positions.push_back(position);
+  }
+  return {.input = Uniform(dtype_, std::ssize(positions), channels, -2, 2),
+          .weight = Uniform(wide_, channels, taps),
+          .bias = Uniform(dtype_, 1, channels),
+          .positions = Indices(positions),
+          .output = Zeros(dtype_, std::ssize(positions), channels),
+          .silu = true};
+}
+
+ConvolutionBackwardOp OpMaker::Backward(const ConvolutionOp& forward) {
+  return {.input = forward.input,
+          .weight = forward.weight,
+          .bias = forward.bias,
+          .positions = forward.positions,
+          .d_output = Like(forward.output),
+          .d_input = Like(forward.input),
+          .d_weight = Like(forward.weight),
+          .silu = forward.silu};
+}
+
+DeltaRuleOp OpMaker::DeltaRule(const std::vector<int32_t>& lengths, const DeltaHeads& heads) {
+  const int64_t rows = std::reduce(lengths.begin(), lengths.end());
+  // In reverse, and with a row that no document has.
+  std::vector<int32_t> state_rows(lengths.size());
+  std::iota(state_rows.rbegin(), state_rows.rend(), 1);
+  return {.input = Uniform(dtype_, rows, heads.input_cols(), -1, 2),
+          .gates = Uniform(dtype_, rows, 2 * heads.value_heads, -3, 3),
+          .log_rate = Uniform(wide_, 1, heads.value_heads, -4, 0),
+          .step_bias = Uniform(wide_, 1, heads.value_heads),
+          .offsets = Offsets(lengths),
+          .output = Zeros(dtype_, rows, heads.output_cols()),
+          .states = Uniform(wide_, std::ssize(lengths) + 1, heads.value_heads * heads.state_size()),
+          .state_rows = Indices(state_rows),
+          .heads = heads};
+}
+
+DeltaRuleBackwardOp OpMaker::Backward(const DeltaRuleOp& forward) {
+  return {.input = forward.input,
+          .gates = forward.gates,
+          .log_rate = forward.log_rate,
+          .step_bias = forward.step_bias,
+          .offsets = forward.offsets,
+          .d_output = Like(forward.output),
+          .d_input = Like(forward.input),
+          .d_gates = Like(forward.gates),
+          .d_log_rates = Uniform(wide_, forward.input.rows, forward.heads.value_heads),
+          .heads = forward.heads};
+}
+
 AttentionOp OpMaker::Attention(const AttentionForm& form) {
   const std::vector<int32_t>& key_lengths = form.keys.empty() ? form.queries : form.keys;
   const int64_t queries = std::reduce(form.queries.begin(), form.queries.end());
@@ -361,6 +415,10 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
   const auto first = static_cast<int32_t>(rows / 3);
   const AttentionOp attention =
       Attention({.queries = {first, static_cast<int32_t>(rows) - first}, .head_size = width});
+  const std::vector lengths = {first, static_cast<int32_t>(rows) - first};
+  const ConvolutionOp convolution = Convolution(lengths, width, 3);
+  const DeltaRuleOp delta_rule =
+      DeltaRule(lengths, {.key_heads = 1, .value_heads = 2, .key_size = 4, .value_size = 3});
   const Matrix narrow = Uniform(dtype_, rows, width);
   const Matrix wide = Uniform(wide_, rows, width);
   const auto weighted = [&](auto loss) {
@@ -408,7 +466,11 @@ std::vector<AnyOp> OpMaker::EveryOp(int64_t rows, int64_t width) {
           NormalizeOp{.input = wide, .sum_of_squares = Scalar(5), .output = narrow},
           ScaleOp{.input = wide, .factor = Values(wide.dtype, 1, {-0.75}), .output = Like(wide)},
           CountUpdateOp{.squared_norm = Scalar(7), .update_count = Scalar(3)},
-          Distillation(rows, 2 * width, width, 2)};
+          Distillation(rows, 2 * width, width, 2),
+          convolution,
+          Backward(convolution),
+          delta_rule,
+          Backward(delta_rule)};
 }
 
 }  // namespace lapidary::testing

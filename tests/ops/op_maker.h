@@ -59,6 +59,9 @@ class OpMaker {
   JoinOp Join(int64_t rows, int64_t width);
   RopeOp Rope(int64_t tokens, int64_t heads, int64_t head_size, int64_t key_heads = 0);
   GateOp Gate(int64_t rows, int64_t width, Activation activation);
+  // Both take the length of each document.
+  ConvolutionOp Convolution(const std::vector<int32_t>& lengths, int64_t channels, int64_t taps);
+  DeltaRuleOp DeltaRule(const std::vector<int32_t>& lengths, const DeltaHeads& heads);
   AttentionOp Attention(const AttentionForm& form);
   // Gives the op a mask of that layout, int32 or wide, which hides about a third of the keys.
   void AddMask(AttentionOp& op, DType type, const MaskLayout& layout, int64_t rows, int64_t cols);
@@ -80,6 +83,8 @@ class OpMaker {
   JoinBackwardOp Backward(const JoinOp& forward);  // With the reference's stream.
   RopeBackwardOp Backward(const RopeOp& forward);
   GateBackwardOp Backward(const GateOp& forward);
+  ConvolutionBackwardOp Backward(const ConvolutionOp& forward);
+  DeltaRuleBackwardOp Backward(const DeltaRuleOp& forward);  // As if it had no states.
   AttentionBackwardOp Backward(const AttentionOp& forward);  // With the reference's outputs.
 
   // Every kind of op, over `rows` tokens. Other dimensions are multiples of `width`, which is even,

@@ -28,11 +28,13 @@ class Gradients {
     Add(gather, make_.Backward(gather), {"table"});
     AddNorms();
     AddJoins();
-    for (const Activation activation : {Activation::kGeluTanh, Activation::kSilu}) {
+    for (const Activation activation :
+         {Activation::kGeluTanh, Activation::kSilu, Activation::kSigmoid, Activation::kIdentity}) {
       const GateOp gate = make_.Gate(3, 7, activation);
       Add(gate, make_.Backward(gate), {"gate", "up"});
     }
     AddAttention();
+    AddRecurrences();
     for (const double softcap : {0.0, 2.0}) {
       const CrossEntropyOp op = make_.CrossEntropy(3, 7, softcap);
       all_.push_back({"CrossEntropy d_logits",
@@ -111,6 +113,24 @@ class Gradients {
                                .accumulate = true};
     all_.push_back(
         {"Matmul dW", Numeric(linear, linear.b, "c", ValuesOf(d_y)), Analytic(d_weight, "c")});
+  }
+
+  void AddRecurrences() {
+    ConvolutionOp convolution = make_.Convolution({5, 1, 2}, 3, 3);
+    for (const bool silu : {true, false}) {
+      convolution.silu = silu;
+      Add(convolution, make_.Backward(convolution), {"input", "weight"});
+    }
+    DeltaRuleOp rule =
+        make_.DeltaRule({5, 1}, {.key_heads = 2, .value_heads = 4, .key_size = 3, .value_size = 2});
+    rule.states = rule.state_rows = {};
+    const DeltaRuleBackwardOp backward = make_.Backward(rule);
+    Add(rule, backward, {"input", "gates"});
+    const std::vector<double> shares = Analytic(backward, "d_log_rates");
+    std::vector<double> sums(4);
+    for (size_t index = 0; index < shares.size(); ++index) sums[index % 4] += shares[index];
+    all_.push_back({"DeltaRule d_log_rates",
+                    Numeric(rule, rule.log_rate, "output", ValuesOf(backward.d_output)), sums});
   }
 
   void AddNorms() {

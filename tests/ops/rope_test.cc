@@ -59,6 +59,12 @@ TEST_P(RopeTest, KeyHeadsHaveAWeightOfTheirOwn) {
   for (const int64_t key_heads : {1, 2, 3}) CheckEveryForm(make().Rope(37, 3, 32, key_heads));
 }
 
+TEST_P(RopeTest, TurnsInPlace) {
+  RopeOp op = make().Rope(9, 3, 20, 1);
+  op.output = op.input;
+  ExpectMatchesReference(op);
+}
+
 TEST_P(RopeTest, RandomShapes) {
   for (int trial = 0; trial < 8; ++trial) {
     const int64_t tokens = make().Between(1, 40);

@@ -12,7 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lapidary::cpu::HWY_NAMESPACE {
 
-// Both are f(x) = x sigmoid(u) with u = linear x + cubic x^3, as (1 + tanh(y)) / 2 = sigmoid(2 y).
+// GELU and SiLU are f(x) = x sigmoid(u) with u = linear x + cubic x^3, as (1 + tanh(y)) / 2 =
+// sigmoid(2 y).
 class GateFunction {
  public:
   explicit GateFunction(Activation activation) {
@@ -53,6 +54,41 @@ class GateFunction {
   float cubic_ = 0;
 };
 
+// The sigmoid, or the identity.
+struct PlainGateFunction {
+  template <bool kBf16>
+  HWY_INLINE Vector Value(Vector x) const {
+    Vector slope;
+    return ValueAndSlope<kBf16>(x, slope);
+  }
+
+  template <bool kBf16>
+  HWY_INLINE Vector ValueAndSlope(Vector x, Vector& slope) const {
+    slope = Splat(1);
+    if (!is_sigmoid) return x;
+    // sigmoid(|x|) and sigmoid(-|x|), so that nothing overflows or cancels.
+    const Vector odds = ExpFor<kBf16>(hn::Neg(hn::Abs(x)));
+    const Vector larger = hn::Div(Splat(1), hn::Add(Splat(1), odds));
+    const Vector smaller = hn::Mul(odds, larger);
+    slope = hn::Mul(smaller, larger);
+    return hn::IfThenElse(hn::Lt(x, Splat(0)), smaller, larger);
+  }
+
+  bool is_sigmoid;
+};
+
+// Calls body(function, bf16), with whether `gate` is bf16 as a constant.
+template <typename Body>
+HWY_INLINE void WithFunction(Activation activation, Floats gate, const Body& body) {
+  WithType(gate, [&](auto bf16) HWY_ATTR {
+    if (activation == Activation::kGeluTanh || activation == Activation::kSilu) {
+      body(GateFunction(activation), bf16);
+    } else {
+      body(PlainGateFunction{.is_sigmoid = activation == Activation::kSigmoid}, bf16);
+    }
+  });
+}
+
 // The CPU's own fetching starts anew on each page, and the arithmetic here leaves it too little
 // lead.
 template <typename... Rows>
@@ -64,11 +100,10 @@ HWY_INLINE void FetchAhead(int64_t index, Rows... rows) {
 }
 
 inline void Gate(int64_t count, Activation activation, Floats gate, Floats up, Floats output) {
-  const GateFunction function(activation);
-  WithType(gate, [&](auto bf16) HWY_ATTR {
+  WithFunction(activation, gate, [&](const auto function, auto bf16) HWY_ATTR {
     ForEachVector(0, count, [&](auto at) HWY_ATTR {
       FetchAhead(at.index, Typed<bf16>(gate), Typed<bf16>(up), Typed<bf16>(output));
-      const Vector value = function.Value<bf16>(at.Load(Typed<bf16>(gate)));
+      const Vector value = function.template Value<bf16>(at.Load(Typed<bf16>(gate)));
       at.Store(hn::Mul(value, at.Load(Typed<bf16>(up))), Typed<bf16>(output));
     });
   });
@@ -76,13 +111,12 @@ inline void Gate(int64_t count, Activation activation, Floats gate, Floats up, F
 
 inline void GateBackward(int64_t count, Activation activation, Floats gate, Floats up,
                          Floats d_output, Floats d_gate, Floats d_up, Floats output) {
-  const GateFunction function(activation);
-  WithType(gate, [&](auto bf16) HWY_ATTR {
+  WithFunction(activation, gate, [&](const auto function, auto bf16) HWY_ATTR {
     ForEachVector(0, count, [&](auto at) HWY_ATTR {
       FetchAhead(at.index, Typed<bf16>(gate), Typed<bf16>(up), Typed<bf16>(d_output),
                  Typed<bf16>(d_gate), Typed<bf16>(d_up));
       Vector slope;
-      const Vector value = function.ValueAndSlope<bf16>(at.Load(Typed<bf16>(gate)), slope);
+      const Vector value = function.template ValueAndSlope<bf16>(at.Load(Typed<bf16>(gate)), slope);
       const Vector d_y = at.Load(Typed<bf16>(d_output));
       const Vector factor = at.Load(Typed<bf16>(up));
       at.Store(hn::Mul(hn::Mul(d_y, factor), slope), Typed<bf16>(d_gate));
