@@ -23,6 +23,7 @@ ModelConfig StoppingAfterReplies(ModelConfig config, const ChatFormat& format) {
 
 GenerationSettings ForReplies(GenerationSettings settings, const ChatFormat& format) {
   for (const int32_t id : format.stop_ids()) settings.stop_ids.push_back(id);
+  std::ranges::copy(format.stop_strings(), std::back_inserter(settings.stop_strings));
   settings.shown_ids = format.shown_ids();
   settings.is_reply = true;
   return settings;

@@ -306,6 +306,11 @@ std::vector<int32_t> ChatFormat::stop_ids() const {
   return ids;
 }
 
+std::vector<std::string> ChatFormat::stop_strings() const {
+  const std::string& tag = model_->usual().frame().plain_terminator;
+  return tag.empty() ? std::vector<std::string>() : std::vector{tag};
+}
+
 std::vector<int32_t> ChatFormat::shown_ids() const {
   const CallMarks* const marks = model_->call_marks();
   std::vector<int32_t> ids = marks != nullptr ? marks->ids() : std::vector<int32_t>();

@@ -78,6 +78,8 @@ class ChatFormat {
   int32_t terminator_id() const;
   // That one first, and any other that ends a call of a tool.
   std::vector<int32_t> stop_ids() const;
+  // Any tag that ends a reply before that, since the tokenizer has no control token for it.
+  std::vector<std::string> stop_strings() const;
   // The tokens without which a reply cannot be read, even if they are control tokens: the marks of
   // a call, and the template's own tags around reasoning.
   std::vector<int32_t> shown_ids() const;

@@ -101,6 +101,9 @@ class FrameFinder {
               "no token can end a reply: the chat template writes none, and the tokenizer has no "
               "EOS; name an \"eos_token\" in tokenizer_config.json");
       frame_.terminator_ids = {tokenizer_.eos_id()};
+      const std::string_view tag = Trimmed(exchange_.After(1));
+      if (tag.size() > 2 && tag.starts_with('<') && tag.ends_with('>'))
+        frame_.plain_terminator = tag;
     }
   }
 

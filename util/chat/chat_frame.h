@@ -26,6 +26,8 @@ struct ReplyFrame {
   std::optional<CallMarks> call_marks;
   // The first ends a plain reply. If the template writes none, it is EOS, for us to add.
   std::vector<int32_t> terminator_ids;
+  // The tag that it writes after a reply instead, if the tokenizer takes that for ordinary text.
+  std::string plain_terminator;
   std::vector<Lead> leads;  // The usual ones, which spare a rendering of the prompt.
 
   // The end of the generation prompt that the template leaves out of finished replies: the start of

@@ -319,17 +319,19 @@ class PassageFinder {
   std::optional<ReplyRange> FindWhole(int64_t message) const {
     if (!open_ || input_.turns[message].loose_reasoning.size() > 0) return std::nullopt;
     const std::optional<ReplyRange>& range = open_->ranges[message];
-    const bool is_whole = range && HasEnd(*range) &&
+    const bool is_whole = range && HasEnd(message, *range) &&
                           open_->losses.OfReply(input_, open_->text, message, *range).empty();
     return is_whole ? range : std::nullopt;
   }
 
-  bool HasEnd(const ReplyRange& range) const {
-    return range.is_terminated || !style_.frame().writes_terminator();
+  // Without a terminator a reply ends with its words, but a call goes on in the template's text.
+  bool HasEnd(int64_t message, const ReplyRange& range) const {
+    return range.is_terminated ||
+           (!style_.frame().writes_terminator() && input_.turns[message].calls == 0);
   }
 
   bool Covers(const Newest& newest) const {
-    return open_ && HasEnd(newest.range) &&
+    return open_ && HasEnd(newest.rendering.count - 1, newest.range) &&
            open_->text.view().starts_with(newest.rendering.text.view().substr(0, newest.range.end));
   }
 

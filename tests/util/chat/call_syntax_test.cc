@@ -42,6 +42,19 @@ TEST(CallSyntaxTest, ACallThatIsWrittenKeepsItsReasoningAndMakesNoControlToken) 
             "«<|tool_call_end|>»«<|end|>»");
 }
 
+TEST(CallSyntaxTest, ACallIsLearnedToItsEndWhereTheTemplatesMarksAreOnlyText) {
+  const ChatFormat format = FromSource(
+      "{% for turn in messages %}{{ turn.role }}: {{ turn.content or '' }}"
+      "{% for call in turn.tool_calls %}"
+      "[{{ call.function.name }}({{ call.function.arguments.x }})]"
+      "{% endfor %}<over>\n{% endfor %}{{ 'assistant: ' if add_generation_prompt }}");
+  const std::string eos = Shown(std::array{Bytes().eos_id()});
+  EXPECT_THAT(ScoredAsPrompted(format, WithToolCall(), Bytes()),
+              ElementsAre("[f(1)]<over>\n" + eos, "A<over>\n" + eos));
+  EXPECT_THAT(format.stop_strings(), ElementsAre("<over>"));
+  EXPECT_THAT(WithHabits("python_calls").stop_strings(), ElementsAre());
+}
+
 TEST(CallSyntaxTest, CallsThatCannotBeWrittenAreRefused) {
   EXPECT_THAT([] { Scored(Named("unread_calls.jinja"), WithToolCall()); },
               FailsWith("leaves out the tool calls of message 2"));
