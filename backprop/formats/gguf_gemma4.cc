@@ -13,6 +13,7 @@ namespace {
 // One number if the layers agree, as Ollama expects, and otherwise a list.
 void SetByLayer(GgufConfig& gguf, const char* key, int64_t LayerConfig::* size) {
   std::vector<int32_t> sizes;
+  sizes.reserve(gguf.model.layers.size());
   for (const LayerConfig& layer : gguf.model.layers)
     sizes.push_back(static_cast<int32_t>(layer.*size));
   if (std::ranges::count(sizes, sizes.front()) == std::ssize(sizes)) {

@@ -12,7 +12,7 @@ namespace lapidary {
 // StoredTensors that it comes from must outlive it.
 class StoredTable {
  public:
-  explicit StoredTable(const StoredTensors::Tensor& tensor) : tensor_(tensor) {}
+  explicit StoredTable(StoredTensors::Tensor tensor) : tensor_(std::move(tensor)) {}
 
   int64_t rows() const { return tensor_.matrix.rows; }
   std::vector<float> Row(int64_t id) const;

@@ -12,10 +12,10 @@ namespace {
 
 // The loss, and then the tallies. Each side has three: its replies, their rewards, and their S.
 enum PreferenceResult : uint8_t {
-  kPreferenceLoss,
-  kGroups,
-  kRightlyRanked,
-  kChosenSide,
+  kPreferenceLoss = 0,
+  kGroups = 1,
+  kRightlyRanked = 2,
+  kChosenSide = 3,
   kRejectedSide = kChosenSide + 3,
   kPreferenceResults = kRejectedSide + 3
 };

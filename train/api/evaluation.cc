@@ -94,7 +94,7 @@ Figures EvaluateLoss(Runtime& runtime, const ModelSource& source, const Corpus& 
 }
 
 std::optional<std::string> ReferenceOfRun(const std::string& model) {
-  const std::string reference = ReadRunFacts(model).reference;
+  std::string reference = ReadRunFacts(model).reference;
   if (reference.empty()) return std::nullopt;
   if (!reference.starts_with('/') || std::filesystem::exists(reference)) return reference;
   Log("there are no rewards, since the run's reference {} is gone: name it with --reference",
@@ -272,14 +272,16 @@ DataOptions DataToEvaluate(DataOptions data, const RunFacts& run) {
   return WithColumnsAsTrained(run, Undivided(data));
 }
 
+bool IsChatModel(const RunFacts& run, const EvaluateOptions& options) {
+  return run.trained_on_chats.value_or(false) || options.chat_template.is_given();
+}
+
 EvaluateResult EvaluateModels(const EvaluateOptions& options) {
   const RunFacts run = ReadRunFacts(options.model);
   const DataOptions data = DataToEvaluate(options.data, run);
   if (!data.label_column.empty() || !run.label_column.empty())
     return EvaluateClassifiers(options, data, run);
   const std::string system_prompt = ChooseSystemPrompt(options.system, run);
-  const bool is_chat_model =
-      run.trained_on_chats.value_or(false) || options.chat_template.is_given();
   const TaskUse task_use = {.seed = options.seed,
                             .reading = ReadingOf(data),
                             .parse_special = data.parse_special,
@@ -320,9 +322,11 @@ EvaluateResult EvaluateModels(const EvaluateOptions& options) {
 
   if (!is_scored) questions->KeepFewToShow();
   try {
-    std::optional<Answers> before;
-    if (baseline) before = AskQuestions(runtime, *baseline, *questions, options, is_chat_model);
-    const Answers answers = AskQuestions(runtime, source, *questions, options, is_chat_model);
+    const auto ask = [&](const ModelSource& model) {
+      return AskQuestions(runtime, model, *questions, options, IsChatModel(run, options));
+    };
+    const std::optional<Answers> before = baseline ? std::optional(ask(*baseline)) : std::nullopt;
+    const Answers answers = ask(source);
     if (is_scored) {
       ReportAnswers(answers, before, options, result);
     } else if (before) {

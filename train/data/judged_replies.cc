@@ -47,10 +47,9 @@ std::vector<Example> EncodeJudgedReplies(const Record& record, const Tokenizer* 
       examples.push_back({.input_ids = side->input_ids, .labels = side->labels});
       continue;
     }
-    const OrderedJson& first = record.chat->messages;
-    const OrderedJson& last = sides.back()->chat.value().messages;
-    const int64_t common =
-        std::mismatch(first.begin(), first.end(), last.begin(), last.end()).first - first.begin();
+    const auto& first = record.chat->messages.get_ref<const OrderedJson::array_t&>();
+    const auto& last = sides.back()->chat.value().messages.get_ref<const OrderedJson::array_t&>();
+    const int64_t common = std::ranges::mismatch(first, last).in1 - first.begin();
     examples.push_back(EncodeRepliesFrom(side->chat.value(), common, *format, parse_special));
   }
   return examples;

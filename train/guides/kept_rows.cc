@@ -41,9 +41,9 @@ void ForEachKeptExample(const MappedFile& file, const Visit& visit) {
 
 }  // namespace
 
-KeptRows::KeptRows(const GuideInputs& inputs, std::string name, RowSource source,
-                   ExamplesOf examples_of, bool may_keep)
-    : inputs_(inputs),
+KeptRows::KeptRows(GuideInputs inputs, std::string name, RowSource source, ExamplesOf examples_of,
+                   bool may_keep)
+    : inputs_(std::move(inputs)),
       name_(std::move(name)),
       source_(std::move(source)),
       examples_of_(std::move(examples_of)),

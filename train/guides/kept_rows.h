@@ -22,7 +22,7 @@ class KeptRows {
   using ExamplesOf = std::function<std::vector<Example>(int64_t step, const Batching&)>;
 
   // `name` starts the files' names. Unless it `may_keep` them, rows are computed in every epoch.
-  KeptRows(const GuideInputs& inputs, std::string name, RowSource source, ExamplesOf examples_of,
+  KeptRows(GuideInputs inputs, std::string name, RowSource source, ExamplesOf examples_of,
            bool may_keep = true);
 
   // As Guide::Prepare. Only this rank's share of the examples have rows.

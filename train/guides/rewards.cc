@@ -57,11 +57,11 @@ std::vector<std::string> ChooseRewards(const ObjectiveOptions& options) {
 }
 
 Rewards::Rewards(const ObjectiveOptions& options, const std::optional<std::string>& pattern,
-                 const Corpus& corpus, const Tokenizer& tokenizer, const ChatFormat& format,
+                 const Corpus& corpus, Tokenizer tokenizer, ChatFormat format,
                  std::span<const Dataset* const> splits)
     : corpus_(corpus),
-      tokenizer_(tokenizer),
-      format_(format),
+      tokenizer_(std::move(tokenizer)),
+      format_(std::move(format)),
       functions_(options.reward_functions),
       names_(ChooseRewards(options)) {
   if (pattern) rules_.pattern.emplace(*pattern, /*anchored=*/false);

@@ -20,7 +20,7 @@ class Rewards {
   // Reads every prompt's record, and throws if the rewards cannot judge one. The corpus must
   // outlive this.
   Rewards(const ObjectiveOptions& options, const std::optional<std::string>& pattern,
-          const Corpus& corpus, const Tokenizer& tokenizer, const ChatFormat& format,
+          const Corpus& corpus, Tokenizer tokenizer, ChatFormat format,
           std::span<const Dataset* const> splits);
 
   const std::vector<std::string>& names() const { return names_; }

@@ -151,6 +151,13 @@ ModelConfig TunedConfig(const ModelSource& source, const TextCodec& codec) {
   return config;
 }
 
+void SaveTextFiles(const ModelSource& source, const TextCodec& codec,
+                   const std::filesystem::path& folder) {
+  CopyTextFiles(source, folder);
+  if (codec.tokenizer) codec.tokenizer->Save(folder);
+  if (codec.format) codec.format->Save(folder);
+}
+
 }  // namespace
 
 LoraConfig ResolveLora(const LoraOptions& options, Family family, const LoraConfig& existing) {
@@ -218,9 +225,7 @@ RunResult Finetune(Backend& backend, ThreadPool& pool, const FinetuneOptions& op
     run.CheckDevice(config, lora, 1);
     run.folder().Claim();
     if (!resumed && communicators.hosts.rank_info().is_main()) {
-      CopyTextFiles(source, options.out);
-      if (codec.tokenizer) codec.tokenizer->Save(options.out);
-      if (codec.format) codec.format->Save(options.out);
+      SaveTextFiles(source, codec, options.out);
     }
     run.Tokenize(codec);
   });

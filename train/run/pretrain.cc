@@ -237,6 +237,12 @@ TextCodec MakeCodec(const TrainOptions& options, const Corpus& corpus,
   return codec;
 }
 
+void CheckArch(const TrainOptions& options) {
+  if (!options.arch) return;
+  WarnOfUnusedWeights(*options.arch);
+  LoadArchitecture(*options.arch);
+}
+
 }  // namespace
 
 RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& given,
@@ -244,10 +250,7 @@ RunResult Pretrain(Backend& backend, ThreadPool& pool, const TrainOptions& given
   // Whatever can be refused is refused before the folder is touched.
   Teacher teacher(given.teacher, communicators.hosts);
   const TrainOptions options = WithTeachersTokenizer(given, teacher);
-  if (options.arch) {
-    WarnOfUnusedWeights(*options.arch);
-    LoadArchitecture(*options.arch);
-  }
+  CheckArch(options);
   std::optional<Tokenizer> given_tokenizer;
   if (options.tokenizer) given_tokenizer = Tokenizer::Load(*options.tokenizer);
   const Corpus corpus = ReadCorpus(options, communicators.hosts, /*pretraining=*/true);

@@ -132,11 +132,12 @@ TEST_F(JudgedDataTest, RepliesToOnePromptStayOnOneSideOfTheSplit) {
   for (const auto& [name, records] : files) {
     const Corpus corpus({.paths = {folder_.Write(name + ".jsonl", records)}, .val_fraction = 0.3},
                         {.replies = std::nullopt});
+    const char* const key = name == "ids" ? "prompt_ids" : "prompt";
     std::map<Split, std::set<std::string>> prompts;
     for (const Split split : {Split::kTrain, Split::kValidation}) {
       corpus.Read(split, [&](const Passage& passage) {
         const Json record = ParseJson(passage.content, "");
-        prompts[split].insert(record.at(name == "ids" ? "prompt_ids" : "prompt").dump());
+        prompts[split].insert(record.at(key).dump());
       });
     }
     EXPECT_EQ(prompts[Split::kTrain].size(), 7) << name;
