@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/convolution.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -22,6 +23,26 @@ void ValidateSharing(const ModelConfig& config, std::string_view source) {
         "and values that fit it",
         source, index);
   }
+}
+
+void ValidateMixers(const ModelConfig& config, std::string_view source) {
+  if (!config.is_recurrent()) return;
+  Require(config.kv_shared_layers == 0, "{}: only attention can share keys and values", source);
+  Require(config.convolution_taps >= 2 && config.convolution_taps <= kMaxTaps,
+          "{}: the convolution (linear_conv_kernel_dim or conv_L_cache) has {} taps, but must have "
+          "from 2 to {}",
+          source, config.convolution_taps, kMaxTaps);
+  if (std::ranges::count(config.layers, Mixer::kDeltaNet, &LayerConfig::mixer) == 0) return;
+  const auto& [key_heads, value_heads, key_size, value_size] = config.delta_heads;
+  Require(
+      key_heads >= 1 && value_heads >= 1 && value_heads <= 1 << 10 && value_heads % key_heads == 0,
+      "{}: linear_num_value_heads ({}) must be a multiple of linear_num_key_heads ({}), and at "
+      "most 1024",
+      source, value_heads, key_heads);
+  Require(
+      std::min(key_size, value_size) >= 1 && std::max(key_size, value_size) <= DeltaHeads::kMaxSize,
+      "{}: linear_key_head_dim ({}) and linear_value_head_dim ({}) must be from 1 to {}", source,
+      key_size, value_size, DeltaHeads::kMaxSize);
 }
 
 }  // namespace
@@ -69,6 +90,10 @@ void ModelConfig::Validate(std::string_view source) const {
     Require(layer.rope.turned_share >= 0 && layer.rope.turned_share <= 1,
             "{}: partial_rotary_factor is {}, but must be from 0 to 1", source,
             layer.rope.turned_share);
+    const int64_t rotated = layer.rope.rotated_size;
+    Require(rotated >= 0 && rotated < layer.head_size && rotated % 2 == 0,
+            "{}: partial_rotary_factor must leave an even part of head_dim, but leaves {}", source,
+            rotated);
     Require(!layer.values_are_keys || value_norm, "{}: values that are keys need a norm", source);
     if (const std::optional<RopeRamp>& ramp = layer.rope.ramp) {
       size("original_max_position_embeddings", ramp->positions, 1 << 24);
@@ -77,6 +102,7 @@ void ModelConfig::Validate(std::string_view source) const {
     }
   }
   ValidateSharing(*this, source);
+  ValidateMixers(*this, source);
   if (per_layer_input_size != 0) size("hidden_size_per_layer_input", per_layer_input_size, 1 << 12);
   positive("query_pre_attn_scalar", query_scalar);
   if (attention_softcap != 0) positive("attn_logit_softcapping", attention_softcap);

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/delta_rule.h"
 #include "ops/gate.h"
 #include "ops/rms_norm.h"
 
@@ -22,7 +23,10 @@ enum class Family : uint8_t {
   kMistral,
   kQwen2,
   kQwen3,
-  kGemma4
+  kGemma4,
+  kQwen35,
+  kLfm2,
+  kSmolLm3
 };
 
 // Llama 3 scales only the slow pairs. One that makes fewer than low_turns full turns in `positions`
@@ -42,11 +46,16 @@ struct RopeConfig {
   double scaling = 1;
   std::optional<RopeRamp> ramp;
   double turned_share = 1;
+  // If not 0, only so many of a head's first elements turn, as if they were the whole head.
+  int64_t rotated_size = 0;
 
   bool operator==(const RopeConfig&) const = default;
 };
 
-// All that can differ from one block to the next.
+// What lets a block's tokens read earlier ones.
+enum class Mixer : uint8_t { kAttention, kDeltaNet, kConvolution };
+
+// All that can differ from one block to the next. One with another mixer has attention's sizes too.
 struct LayerConfig {
   int64_t query_heads = 0;
   int64_t kv_heads = 0;
@@ -55,6 +64,7 @@ struct LayerConfig {
   RopeConfig rope;
   int64_t feed_forward_size = 0;
   bool values_are_keys = false;  // The keys' projection serves both.
+  Mixer mixer = Mixer::kAttention;
 
   bool operator==(const LayerConfig&) const = default;
 };
@@ -89,6 +99,9 @@ struct ModelConfig {
   int64_t kv_shared_layers = 0;
   // If not 0, each block also gets so many numbers from a second embedding of the token.
   int64_t per_layer_input_size = 0;
+  // For the blocks with other mixers than attention. Both kinds have a convolution.
+  DeltaHeads delta_heads;
+  int64_t convolution_taps = 0;
 
   double query_scalar = 0;       // Scores are scaled by its inverse square root.
   double attention_softcap = 0;  // 0 for none.
@@ -97,12 +110,14 @@ struct ModelConfig {
   double norm_gain_offset = 1;
   bool post_norms = true;  // Whether a branch is normalised again before it joins the residual.
   bool qk_norm = true;
-  bool value_norm = false;     // Of each head, without a gain.
-  bool scales_blocks = false;  // Each block ends by multiplying the stream by a fixed number.
+  bool value_norm = false;       // Of each head, without a gain.
+  bool scales_blocks = false;    // Each block ends by multiplying the stream by a fixed number.
+  bool gated_attention = false;  // Each query comes with a gate for its head's output.
   bool qkv_bias = false;
   bool output_bias = false;  // Of attention's last projection.
   bool feed_forward_bias = false;
-  bool scale_embedding = true;  // By sqrt(width).
+  bool convolution_bias = false;  // In all three parts of a gated convolution.
+  bool scale_embedding = true;    // By sqrt(width).
   bool tied_head = true;
   Activation activation = Activation::kGeluTanh;
   ClassifierConfig classifier;
@@ -115,6 +130,10 @@ struct ModelConfig {
 
   NormSettings norm() const { return {.epsilon = norm_epsilon, .gain_offset = norm_gain_offset}; }
   int64_t per_layer_width() const { return std::ssize(layers) * per_layer_input_size; }
+  // Whether any block keeps a state in place of keys and values.
+  bool is_recurrent() const {
+    return std::ranges::count(layers, Mixer::kAttention, &LayerConfig::mixer) < std::ssize(layers);
+  }
   size_t first_shared_layer() const { return layers.size() - kv_shared_layers; }
   // The layer whose keys and values this one attends to. For a shared layer, that is the last
   // unshared one with its window, if there is any. For others, it is the layer itself.

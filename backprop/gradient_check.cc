@@ -182,6 +182,13 @@ ModelConfig Miniature(ModelConfig config) {
   config.width = std::min<int64_t>(config.width, 44);
   // With only a few gates, all may be nearly shut, and the norm after them then magnifies rounding.
   if (config.per_layer_input_size > 0) config.per_layer_input_size = 52;
+  if (DeltaHeads& heads = config.delta_heads; heads.key_heads > 0) {
+    const int64_t key_heads = std::min<int64_t>(heads.key_heads, 2);
+    heads = {.key_heads = key_heads,
+             .value_heads = key_heads * std::min<int64_t>(heads.group(), 3),
+             .key_size = std::min<int64_t>(heads.key_size, 28),
+             .value_size = std::min<int64_t>(heads.value_size, 20)};
+  }
   config.attention_softcap = std::min(config.attention_softcap, 1.5);
   config.final_softcap = std::min(config.final_softcap, 2.5);
   config.bos_id = config.pad_id = -1;
@@ -224,8 +231,9 @@ void RandomizeParameters(Context& context, const ModelConfig& config,
     double gain = is_norm ? NeutralGain(config, parameter) : 1;
     // Such a miniature has over three times the usual branches, through which rounding would grow.
     if (config.kv_shared_layers > 0 && parameter.name.ends_with("post_norm")) gain = 0.4;
-    double mean = is_norm ? gain - config.norm_gain_offset : 0;
+    double mean = is_norm ? gain - GainOffset(config, parameter) : 0;
     if (parameter.kind == Parameter::Kind::kScale) mean = 1;
+    if (parameter.kind == Parameter::Kind::kRate) mean = -1;  // A state lasts for many tokens.
     const bool is_extra = parameter.is_vector() || parameter.kind == Parameter::Kind::kLoraB;
     const double deviation = is_extra ? 0.25 * gain : 1 / std::sqrt(value.cols);
     const std::vector<float> values =

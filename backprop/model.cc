@@ -136,6 +136,7 @@ BlockInputs Model::InputsOf(const ForwardPass& pass, size_t block) const {
   const size_t first_shared = config_.first_shared_layer();
   const bool is_shared = block >= first_shared;
   BlockInputs inputs = {.layout = is_shared ? pass.late.layout : pass.batch.layout,
+                        .histories = pass.histories,
                         .per_layer_input = per_layer_.SliceOf(pass.per_layer.output, block)};
   if (block + 1 == blocks_.size()) {
     inputs.wanted = is_shared ? pass.late.scored : pass.batch.scored;
@@ -177,6 +178,8 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
     pass.late =
         LateTokens::Upload(context, batch, pass.batch, caches.empty() ? uncached : kToTheEnd);
   }
+  if (config_.is_recurrent() && caches.empty())
+    pass.histories = Histories::Upload(context, batch, pass.batch.layout);
   const std::vector<KeysAndValues> donations =
       caches.empty() ? AllocateDonations(context, context.dtype(), batch.size())
                      : std::vector<KeysAndValues>(blocks_.size());

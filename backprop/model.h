@@ -27,7 +27,8 @@ enum class Keep : uint8_t {
 struct ForwardPass {
   Keep kept = Keep::kNothing;
   DeviceBatch batch;
-  LateTokens late;  // Only if layers share keys and values.
+  LateTokens late;      // Only if layers share keys and values.
+  Histories histories;  // Only for recurrent layers without a cache.
   EmbeddingActivations embedding;
   PerLayerEmbeddingActivations per_layer;
   PreNormActivations first_norm;

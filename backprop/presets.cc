@@ -30,6 +30,8 @@ constexpr auto kPresets = std::to_array<Preset>({
     {"nano-gemma1", Family::kGemma1, 1024, 128, 384, 4, 2, 1, 64, 1},
     {"nano-gemma2", Family::kGemma2, 1024, 128, 384, 4, 2, 1, 64, 2},
     {"nano-gemma4", Family::kGemma4, 1024, 128, 256, 4, 2, 1, 64, 2},
+    {"nano-qwen3.5", Family::kQwen35, 1024, 128, 384, 4, 2, 1, 64, 2},
+    {"nano-lfm2", Family::kLfm2, 1024, 128, 384, 4, 2, 1, 64, 2},
     {"micro", Family::kGemma3, 1024, 192, 576, 4, 3, 1, 64, 2},
     {"gemma-7m", Family::kGemma3, 4096, 256, 1024, 6, 4, 1, 64, 6},
     {"gemma-30m", Family::kGemma3, 8192, 512, 1536, 8, 8, 2, 64, 6},
@@ -55,6 +57,25 @@ ModelConfig AsGemma4(ModelConfig config) {
     if (layer.window > 0) continue;
     layer.head_size *= 2;
     layer.rope = {.theta = 1e6, .turned_share = 0.25};
+  }
+  return config;
+}
+
+// Each local layer has the family's recurrent mixer instead.
+ModelConfig AsHybrid(ModelConfig config) {
+  const bool is_qwen = config.family == Family::kQwen35;
+  config.qk_norm = true;
+  config.scale_embedding = false;
+  config.activation = Activation::kSilu;
+  config.norm_gain_offset = is_qwen ? 1 : 0;
+  config.gated_attention = is_qwen;
+  config.convolution_taps = is_qwen ? 4 : 3;
+  if (is_qwen)
+    config.delta_heads = {.key_heads = 2, .value_heads = 4, .key_size = 32, .value_size = 32};
+  for (LayerConfig& layer : config.layers) {
+    if (layer.window > 0) layer.mixer = is_qwen ? Mixer::kDeltaNet : Mixer::kConvolution;
+    layer.window = 0;
+    if (is_qwen) layer.rope.rotated_size = layer.head_size / 4;
   }
   return config;
 }
@@ -85,6 +106,7 @@ ModelConfig ToConfig(const Preset& preset) {
                              .rope = {.theta = global ? global_theta : local_theta},
                              .feed_forward_size = preset.feed_forward_size});
   }
+  if (preset.family == Family::kQwen35 || preset.family == Family::kLfm2) return AsHybrid(config);
   return preset.family == Family::kGemma4 ? AsGemma4(config) : config;
 }
 

@@ -381,7 +381,7 @@ struct GradCheckOptions : ComputeOptions {
   uint64_t seed = 0;
 
   void Declare(auto& table) {
-    DeclareArch(table, arch, ". Default: a model of each Gemma generation");
+    DeclareArch(table, arch, ". Default: a model of each Gemma generation, Qwen3.5 and LFM2");
     DeclareLabelType(table, label_type, "Check it as a classifier, with such labels");
     DeclareObjective(table, objective, "Check this loss. Default: sft");
     table.Add("distill", distill, "Check the loss of distillation, from a random teacher",

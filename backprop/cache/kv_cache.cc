@@ -73,9 +73,10 @@ void PageList::Rewind(int64_t length) {
 }
 
 void CachedSequence::Rewind(int64_t length) {
+  const bool loses_state = slot_ && length < length_;
   length_ = std::min(length, length_);
-  if (!std::ranges::all_of(by_window_,
-                           [&](const PageList& list) { return list.CanRewind(length_); }))
+  if (loses_state || !std::ranges::all_of(
+                         by_window_, [&](const PageList& list) { return list.CanRewind(length_); }))
     *this = {};
   for (PageList& list : by_window_) list.Rewind(length_);
 }
@@ -110,7 +111,7 @@ void LayerCache::Attend(Context& context, AttentionOp op) const {
 
 KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& shape,
                  int64_t pass_tokens)
-    : length_(shape.length) {
+    : length_(shape.length), states_(context, config, shape.sequences + 1) {
   const DType dtype = shape.dtype.value_or(context.dtype());
   for (const LayerConfig& layer : std::span(config.layers).first(config.first_shared_layer())) {
     Require<UsageError>(!IsBlock(dtype) || layer.head_size % kBlockElements == 0,
@@ -120,6 +121,10 @@ KvCache::KvCache(Context& context, const ModelConfig& config, const CacheShape& 
     if (pool == windows_.size()) {
       windows_.push_back(layer.window);
       pools_.emplace_back(PagesFor(shape, layer.window, pass_tokens));
+    }
+    if (layer.mixer != Mixer::kAttention) {
+      layers_.push_back({.pool = pool});
+      continue;
     }
     const int64_t cols = layer.kv_heads * layer.head_size;
     layers_.push_back({.keys = context.Allocate(dtype, pools_[pool].rows(), cols),
@@ -153,17 +158,21 @@ std::vector<LayerCache> KvCache::Extend(Context& context, std::span<const Growth
                        .key_rows = context.Upload(key_rows),
                        .key_offsets = context.Upload(key_offsets)});
   }
+  std::vector<StateCache::Growth> slots;
   // Only a later pass can take these pages, and a device runs passes in order.
   for (const auto& [sequence, tokens] : growths) {
+    slots.push_back({.slot = &sequence->slot_, .tokens = tokens});
     sequence->length_ += tokens;
     for (PageList& pages : sequence->by_window_) pages.DropUnseen();
   }
 
+  const std::vector<LayerState> states = states_.Extend(context, slots);
   std::vector<LayerCache> caches;
   for (const Layer& layer : layers_) {
     LayerCache& cache = caches.emplace_back(by_pool[layer.pool]);
     cache.keys = layer.keys;
     cache.values = layer.values;
+    cache.state = states[caches.size() - 1];
   }
   return caches;
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "backprop/cache/state_cache.h"
 #include "backprop/config.h"
 #include "ops/context.h"
 
@@ -72,7 +73,7 @@ class CachedSequence {
  public:
   int64_t length() const { return length_; }
   // Forgets the positions from `length` on. If a window has already moved past what the next query
-  // would see, it forgets them all.
+  // would see, or the model has recurrent layers, it forgets them all.
   void Rewind(int64_t length);
 
  private:
@@ -80,6 +81,7 @@ class CachedSequence {
 
   int64_t length_ = 0;
   std::vector<PageList> by_window_;
+  StateCache::Slot slot_;
 };
 
 struct CacheShape {
@@ -95,6 +97,7 @@ struct LayerCache {
   Matrix new_rows;     // [1, tokens]; int32: where the pass's keys and values go
   Matrix key_rows;     // [1, keys]; int32: those that each sequence's queries see, in order
   Matrix key_offsets;  // [1, sequences + 1]; int32, into key_rows
+  LayerState state;    // A recurrent layer has this, and no keys.
 
   bool present() const { return keys.present(); }
   // Stores any keys and values that the op has, and runs it on all that the sequences have instead.
@@ -118,6 +121,9 @@ class KvCache {
   // LayerCache for each layer, with its indices in the arena.
   std::vector<LayerCache> Extend(Context& context, std::span<const Growth> growths);
 
+  // Whether Rewind always empties a sequence. One more than shape.sequences may then be alive, if
+  // all the others are copies of it that have grown.
+  bool is_recurrent() const { return states_.present(); }
   int64_t PagesInUse(size_t layer) const { return pools_[layers_[layer].pool].in_use(); }
 
  private:
@@ -131,6 +137,7 @@ class KvCache {
   std::vector<int64_t> windows_;
   std::vector<PagePool> pools_;  // One for each window.
   std::vector<Layer> layers_;
+  StateCache states_;
 };
 
 }  // namespace lapidary

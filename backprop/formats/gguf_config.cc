@@ -9,7 +9,9 @@
 
 #include "backprop/config.h"
 #include "backprop/formats/gguf_gemma4.h"
+#include "backprop/formats/gguf_hybrids.h"
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_hybrids.h"
 #include "compression/convert.h"
 #include "util/host_matrix.h"
 
@@ -88,6 +90,12 @@ bool IsLocal(const GgufKeys& keys, int64_t layer) {
   return period == 0 || (layer + 1) % period != 0;
 }
 
+// llama.cpp's smollm3 leaves it out of every fourth layer, and no key can change that.
+RopeConfig RopeInLayer(Family family, RopeConfig rope, int64_t layer) {
+  if (family == Family::kSmolLm3) rope.turned_share = (layer + 1) % 4 == 0 ? 0 : 1;
+  return rope;
+}
+
 std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   const auto& [file, architecture] = keys;
   const bool second = architecture.family == Family::kGemma2;
@@ -96,18 +104,23 @@ std::vector<LayerConfig> ReadLayers(const GgufKeys& keys) {
   const auto heads = static_cast<uint32_t>(keys.Integer("attention.head_count"));
   const auto head_size = static_cast<uint32_t>(
       keys.Integer("attention.key_length", keys.Integer("embedding_length") / std::max(heads, 1U)));
-  LayerConfig global = {.query_heads = heads,
-                        .kv_heads = keys.Integer("attention.head_count_kv", heads),
-                        .head_size = head_size,
-                        .rope = ReadGlobalLayersRope(keys),
-                        .feed_forward_size = keys.Integer("feed_forward_length")};
+  const bool lists_kv_heads = architecture.family == Family::kLfm2;
+  LayerConfig global = {
+      .query_heads = heads,
+      .kv_heads = lists_kv_heads ? heads : keys.Integer("attention.head_count_kv", heads),
+      .head_size = head_size,
+      .rope = ReadGlobalLayersRope(keys),
+      .feed_forward_size = keys.Integer("feed_forward_length")};
   Require(keys.Integer("attention.value_length", head_size) == head_size &&
-              keys.Integer("rope.dimension_count", head_size) == head_size,
+              (architecture.family == Family::kQwen35 ||
+               keys.Integer("rope.dimension_count", head_size) == head_size),
           "{}: the sizes of keys, values and RoPE differ", file.source());
   if (architecture.is_llama() && file.tensors().contains(kRopeFactorsTensor)) {
     global.rope = WithFactors(file, global.rope, global.head_size / 2);
   }
   std::vector<LayerConfig> layers(count, global);
+  for (int64_t index = 0; index < count; ++index)
+    layers[index].rope = RopeInLayer(architecture.family, global.rope, index);
   if (architecture.window_period == 0) return layers;
 
   LayerConfig local = global;
@@ -157,6 +170,7 @@ void RefuseInexpressible(const GgufConfig& gguf) {
   gguf.RequireSupport(config.tied_head || gguf.architecture.reads_head,
                       "untied head (tie_word_embeddings)");
   gguf.RequireSupport(!config.output_bias || gguf.architecture.is_llama(), "attention_bias");
+  gguf.RequireSupport(!config.feed_forward_bias || gguf.architecture.is_llama(), "mlp_bias");
   gguf.RequireSupport(!second || (config.attention_softcap > 0 && config.final_softcap > 0),
                       "way to leave out attn_logit_softcapping or final_logit_softcapping");
   gguf.RequireSupport(!second || config.layers.size() > 1, "model of one layer");
@@ -172,7 +186,10 @@ void RefuseUnevenLayers(const GgufConfig& gguf, int64_t period) {
                         "layers of different sizes");
     gguf.RequireSupport(!layer.rope.ramp || gguf.architecture.is_llama(),
                         "RoPE scaling of type llama3");
-    gguf.RequireSupport(period > 0 || layer.rope == first.rope, "irregular layer_types");
+    const Family family = gguf.model.family;
+    gguf.RequireSupport(
+        period > 0 || layer.rope == RopeInLayer(family, first.rope, &layer - &first),
+        family == Family::kSmolLm3 ? "no_rope_layers but every fourth" : "irregular layer_types");
   }
   gguf.RequireSupport(
       period == 0 || gguf.model.family == Family::kGemma2 || first.rope.scaling == 1,
@@ -286,6 +303,7 @@ ModelConfig ReadGgufConfig(const GgufFile& file) {
       .bos_id = -1,
       .pad_id = -1,
       .eos_ids = {}};
+  if (IsHybrid(config.family)) config = WithGgufMixers(config, keys);
   config.Validate(file.source());
   config.query_scalar = architecture.QueryScalar(config);
   return config;
@@ -302,6 +320,7 @@ GgufConfig::GgufConfig(ModelConfig config, DType weight_dtype)
   } else {
     DescribeEvenLayers(*this);
   }
+  if (IsHybrid(model.family)) DescribeMixers(*this);
   metadata["general.architecture"] = std::string(architecture.name);
   metadata["general.file_type"] = FileType(dtype);
   metadata["general.quantization_version"] = uint32_t{2};

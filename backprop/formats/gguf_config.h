@@ -23,8 +23,9 @@ struct GgufArchitecture {
   int64_t layers_of_27b = 0;
 
   // Only "llama" reads biases other than those of q, k and v, and a factor for each RoPE frequency.
-  // It also turns a head's elements 2i and 2i + 1 together, instead of i and i + head_size / 2.
   bool is_llama() const { return family == Family::kLlama; }
+  // Whether a head's elements 2i and 2i + 1 turn together, instead of i and i + head_size / 2.
+  bool turns_neighbours() const { return is_llama() || family == Family::kSmolLm3; }
   // It lists its layers' kinds and sizes, and has factors for its global layers' frequencies.
   bool is_gemma4() const { return family == Family::kGemma4; }
 
@@ -48,9 +49,12 @@ inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
      .layers_of_27b = 46},
     {.name = "gemma3", .family = Family::kGemma3, .window_period = 6, .layers_of_27b = 62},
     {.name = "gemma4", .family = Family::kGemma4},
+    {.name = "lfm2", .family = Family::kLfm2},
     {.name = "llama", .family = Family::kLlama},
     {.name = "qwen2", .family = Family::kQwen2},
     {.name = "qwen3", .family = Family::kQwen3},
+    {.name = "qwen35", .family = Family::kQwen35},
+    {.name = "smollm3", .family = Family::kSmolLm3},
 });
 
 // The tensor by whose elements llama.cpp divides the RoPE frequencies.

@@ -11,9 +11,9 @@
 
 namespace lapidary {
 
-// Vectors stay fp32, and rows that are not whole blocks become fp16. Under q4_0 the embedding and
-// the head, which suffer most, get q8_0. A query scalar that llama.cpp lacks becomes a factor on
-// the last weight that the queries pass.
+// Vectors and filters stay fp32, and rows that are not whole blocks become fp16. Under q4_0 the
+// embedding and the head, which suffer most, get q8_0. A query scalar that llama.cpp lacks becomes
+// a factor on the last weight that the queries pass.
 Rounding GgufRounding(const GgufConfig& config, const Parameter& parameter);
 
 // Writes the whole file from fp32 parameters, atomically and a band at a time. A mapped

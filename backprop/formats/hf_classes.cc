@@ -30,19 +30,37 @@ constexpr std::string_view kGemma4Defaults = R"({
     "per_layer_config": null, "attention_k_eq_v": false, "num_kv_shared_layers": 0,
     "use_double_wide_mlp": false})";
 
-constexpr auto kGemma4Linears = [] {
-  std::array<LinearName, kLlamaLinears.size() + 2> linears = {{{.branch = "per_layer",
-                                                                .name = "input_gate",
-                                                                .hf_name = "per_layer_input_gate",
-                                                                .is_usual = false},
-                                                               {.branch = "per_layer",
-                                                                .name = "input_projection",
-                                                                .hf_name = "per_layer_projection",
-                                                                .is_usual = false}}};
-  std::ranges::copy(kLlamaLinears, linears.begin() + 2);
-  std::ranges::rotate(linears, linears.begin() + 2);
+template <size_t kCount>
+constexpr auto AfterLlamaLinears(const std::array<LinearName, kCount>& more) {
+  std::array<LinearName, kLlamaLinears.size() + kCount> linears;
+  std::ranges::copy(more, std::ranges::copy(kLlamaLinears, linears.begin()).out);
   return linears;
-}();
+}
+
+constexpr auto kGemma4Linears = AfterLlamaLinears(std::to_array<LinearName>({
+    {"per_layer", "input_gate", "", "per_layer_input_gate", false},
+    {"per_layer", "input_projection", "", "per_layer_projection", false},
+}));
+
+constexpr auto kQwen35Linears = AfterLlamaLinears(std::to_array<LinearName>({
+    {"delta_net", "qkv", "linear_attn", "in_proj_qkv"},
+    {"delta_net", "strength", "linear_attn", "in_proj_b", false},
+    {"delta_net", "decay", "linear_attn", "in_proj_a", false},
+    {"delta_net", "output_gate", "linear_attn", "in_proj_z"},
+    {"delta_net", "delta_output", "linear_attn", "out_proj"},
+}));
+
+constexpr auto kLfm2Linears = std::to_array<LinearName>({
+    {"attention", "query", "self_attn", "q_proj"},
+    {"attention", "key", "self_attn", "k_proj"},
+    {"attention", "value", "self_attn", "v_proj"},
+    {"attention", "output", "self_attn", "out_proj"},
+    {"convolution", "convolution_input", "conv", "in_proj"},
+    {"convolution", "convolution_output", "conv", "out_proj"},
+    {"feed_forward", "gate", "feed_forward", "w1"},
+    {"feed_forward", "up", "feed_forward", "w3"},
+    {"feed_forward", "down", "feed_forward", "w2"},
+});
 
 constexpr auto kClasses = std::to_array<HfClass>({
     {.family = Family::kGemma1,
@@ -134,6 +152,43 @@ constexpr auto kClasses = std::to_array<HfClass>({
         "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
         "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
         "max_window_layers": 28, "layer_types": null, "head_dim": 128, "attention_bias": false})"},
+    {.family = Family::kQwen35,
+     .model_type = "qwen3_5_text",
+     .architecture = "Qwen3_5ForCausalLM",
+     .multimodal_type = "qwen3_5",
+     .multimodal_architecture = "Qwen3_5ForConditionalGeneration",
+     .norm_gain_offset = 1,
+     .qk_norm = true,
+     .linears = kQwen35Linears,
+     .own_defaults = R"({
+        "vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16,
+        "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
+        "attention_bias": false, "partial_rotary_factor": 0.25, "layer_types": null,
+        "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})"},
+    {.family = Family::kLfm2,
+     .model_type = "lfm2",
+     .architecture = "Lfm2ForCausalLM",
+     .qk_norm = true,
+     .linears = kLfm2Linears,
+     .own_defaults = R"({
+        "vocab_size": 65536, "hidden_size": 2560, "intermediate_size": 12288,
+        "num_key_value_heads": 8, "max_position_embeddings": 128000, "norm_eps": 1e-5,
+        "rope_theta": 1e6, "tie_word_embeddings": true, "tie_embedding": null,
+        "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "layer_types": null,
+        "full_attn_idxs": null, "conv_L_cache": 3, "conv_bias": false, "block_ff_dim": null,
+        "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1, "block_multiple_of": 256})"},
+    {.family = Family::kSmolLm3,
+     .model_type = "smollm3",
+     .architecture = "SmolLM3ForCausalLM",
+     .own_defaults = R"({
+        "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 11008,
+        "num_hidden_layers": 36, "num_attention_heads": 16, "num_key_value_heads": 4,
+        "max_position_embeddings": 32768, "rope_theta": 2e6, "tie_word_embeddings": true,
+        "attention_bias": false, "mlp_bias": false, "use_sliding_window": false,
+        "sliding_window": null, "layer_types": null, "no_rope_layers": null,
+        "no_rope_layer_interval": 4,
+        "pad_token_id": 128004, "bos_token_id": 128000, "eos_token_id": 128001})"},
 });
 
 bool IsLanguageModel(const Json& architecture) {
@@ -159,9 +214,10 @@ Json HfClass::Complete(const Json& stated) const {
 }
 
 std::string HfClass::ForClassification() const {
-  const std::string_view name =
-      family == Family::kGemma3 ? "Gemma3Text" : architecture.substr(0, architecture.find("For"));
-  return Format("{}ForSequenceClassification", name);
+  // Where the plain name is the multimodal model's.
+  const bool says_text = family == Family::kGemma3 || family == Family::kQwen35;
+  return Format("{}{}ForSequenceClassification", architecture.substr(0, architecture.find("For")),
+                says_text ? "Text" : "");
 }
 
 const HfClass& HfClassOf(Family family) {

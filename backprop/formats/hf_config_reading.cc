@@ -7,6 +7,7 @@
 #include "backprop/formats/hf_classifier.h"
 #include "backprop/formats/hf_config.h"
 #include "backprop/formats/hf_gemma4.h"
+#include "backprop/formats/hf_hybrids.h"
 #include "backprop/formats/hf_layers.h"
 #include "util/format.h"
 
@@ -38,7 +39,7 @@ void RefuseUnimplemented(const Settings& stated, Family family) {
     stated.ExpectOnly("per_layer_config", nullptr);
   }
   stated.ExpectOnly("is_causal", true);
-  stated.ExpectOnly("partial_rotary_factor", 1);
+  if (family != Family::kQwen35) stated.ExpectOnly("partial_rotary_factor", 1);
   stated.ExpectOnly("quantization_config", nullptr);
   // With this key, transformers takes the model for another class.
   if (family == Family::kMistral) stated.ExpectOnly("layer_types", nullptr);
@@ -95,6 +96,7 @@ ModelConfig ParseHfConfig(const Settings& file) {
                         .pad_id = FirstTokenId(settings, "pad_token_id"),
                         .eos_ids = settings.TokenIds("eos_token_id")};
   if (family == Family::kGemma4) config = WithGemma4Settings(config, settings);
+  if (IsHybrid(family)) config = WithHybridSettings(config, settings);
   if (stated.Get("architectures") == Json::array({hf_class.ForClassification()}))
     config.classifier = ReadHfClassifier(stated);
   config.Validate(file.source());

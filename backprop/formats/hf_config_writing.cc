@@ -53,7 +53,8 @@ Json ToJson(const ModelConfig& config, DType weight_dtype) {
   const HfClass& hf_class = HfClassOf(config.family);
   Json json = hf_class.Complete(of_any_family);
   if (!of_any_family.contains("rope_parameters")) json.erase("rope_parameters");
-  if (config.family == Family::kGemma4) {  // Even as nulls, these would displace the other keys.
+  if (config.family == Family::kGemma4 || config.family == Family::kQwen35) {
+    // Even as nulls, these would displace the other keys.
     for (const char* key : {"rope_theta", "rope_scaling", "per_layer_config"}) json.erase(key);
   }
   // Without a version, transformers warns that a large tokenizer may have Mistral's faulty pattern.

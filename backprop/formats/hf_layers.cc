@@ -6,6 +6,7 @@
 
 #include "backprop/formats/hf_classes.h"
 #include "backprop/formats/hf_gemma4.h"
+#include "backprop/formats/hf_hybrids.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -58,7 +59,13 @@ RopeConfig ReadRope(const Settings& settings, Family family, bool local) {
   const Settings parameters = settings.Object("rope_parameters");
   const double theta = settings.Number("rope_theta");
   if (family != Family::kGemma3) {
-    return ParseRope(scaling.values().empty() ? parameters : scaling, theta);
+    const Settings& given = scaling.values().empty() ? parameters : scaling;
+    Json values = given.values();
+    // The first is read with Qwen3.5's other keys, and the rest are for images.
+    for (const char* key : {"partial_rotary_factor", "mrope_section", "mrope_interleaved"}) {
+      if (family == Family::kQwen35) values.erase(key);
+    }
+    return ParseRope({values, given.source()}, theta);
   }
   for (const auto& [key, value] : parameters.values().items()) {
     settings.Expect(key == kLocalLayer || key == kGlobalLayer, "rope_parameters",
@@ -71,7 +78,22 @@ RopeConfig ReadRope(const Settings& settings, Family family, bool local) {
   return scaling.values().empty() ? global : ParseRope(scaling, global.theta);
 }
 
+// Despite its name, SmolLM3's list has a 1 where there is RoPE.
+bool HasRope(const Settings& settings, Family family, int64_t index) {
+  if (family != Family::kSmolLm3) return true;
+  if (!settings.Has("no_rope_layers")) {
+    const int64_t period = settings.Integer("no_rope_layer_interval");
+    settings.Expect(period > 0, "no_rope_layer_interval", "above 0");
+    return (index + 1) % period != 0;
+  }
+  const Json& flags = settings.Get("no_rope_layers");
+  settings.Expect(flags.is_array() && index < std::ssize(flags) && flags[index].is_number(),
+                  "no_rope_layers", "a list with a 0 or 1 for each layer");
+  return flags[index] != 0;
+}
+
 bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
+  if (IsHybrid(family)) return false;
   if (family == Family::kGemma4 && index + 1 == settings.Integer("num_hidden_layers")) return false;
   if (settings.Has("layer_types")) {
     const Json& types = settings.Get("layer_types");
@@ -90,6 +112,8 @@ bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
     return (index + 1) % period != 0;
   }
   if (!settings.Has("sliding_window")) return false;
+  if (family == Family::kSmolLm3)
+    return settings.Flag("use_sliding_window") && !HasRope(settings, family, index);
   return family == Family::kMistral ||
          (settings.Flag("use_sliding_window") && index >= settings.Integer("max_window_layers"));
 }
@@ -143,6 +167,7 @@ std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family) {
     const bool local = IsLocalLayer(settings, family, index);
     layer.window = local ? ReadWindow(settings) : 0;
     layer.rope = local ? local_rope : global_rope;
+    if (!HasRope(settings, family, index)) layer.rope.turned_share = 0;
     layers.push_back(layer);
   }
   return layers;
@@ -174,7 +199,9 @@ Json HfLayersToJson(const ModelConfig& config) {
                {"max_window_layers", first_local - config.layers.begin()}};
   for (const LayerConfig& layer : config.layers) {
     json["layer_types"].push_back(is_local(layer) ? kLocalLayer : kGlobalLayer);
+    json["no_rope_layers"].push_back(layer.rope.turned_share == 0 ? 0 : 1);
   }
+  if (IsHybrid(config.family)) json.update(HybridToJson(config, ScalingToJson(global.rope)));
   if (config.family == Family::kGemma4) {
     json.update(Gemma4ToJson(config, local, global));
     json["rope_parameters"] = {{kLocalLayer, ToGemma4Json(local.rope)},

@@ -27,14 +27,29 @@ constexpr auto kOutsideLayers = std::to_array<Renaming>({
     {"head.rows", "lm_head.token_adapter.trainable_tokens_delta"},
 });
 
-constexpr auto kNorms = std::to_array<Renaming>({
-    {"attention.pre_norm", "input_layernorm"},
-    {"attention.query_norm", "self_attn.q_norm"},
-    {"attention.key_norm", "self_attn.k_norm"},
-    {"attention.post_norm", "post_attention_layernorm"},
-    {"feed_forward.pre_norm", "pre_feedforward_layernorm"},
-    {"feed_forward.post_norm", "post_feedforward_layernorm"},
-    {"per_layer.post_norm", "post_per_layer_input_norm"},
+// All but the linear layers.
+constexpr auto kInLayers = std::to_array<Renaming>({
+    {"attention.pre_norm", "input_layernorm.weight"},
+    {"attention.query_norm", "self_attn.q_norm.weight"},
+    {"attention.key_norm", "self_attn.k_norm.weight"},
+    {"attention.post_norm", "post_attention_layernorm.weight"},
+    {"feed_forward.pre_norm", "pre_feedforward_layernorm.weight"},
+    {"feed_forward.post_norm", "post_feedforward_layernorm.weight"},
+    {"per_layer.post_norm", "post_per_layer_input_norm.weight"},
+    {"scale", "layer_scalar"},
+    {"delta_net.filter", "linear_attn.conv1d.weight"},
+    {"delta_net.log_rate", "linear_attn.A_log"},
+    {"delta_net.step_bias", "linear_attn.dt_bias"},
+    {"delta_net.head_norm", "linear_attn.norm.weight"},
+});
+
+constexpr auto kInLfm2Layers = std::to_array<Renaming>({
+    {"attention.pre_norm", "operator_norm.weight"},
+    {"attention.query_norm", "self_attn.q_layernorm.weight"},
+    {"attention.key_norm", "self_attn.k_layernorm.weight"},
+    {"feed_forward.pre_norm", "ffn_norm.weight"},
+    {"convolution.filter", "conv.conv.weight"},
+    {"convolution.filter.bias", "conv.conv.bias"},
 });
 
 constexpr auto kLinearParts = std::to_array<Renaming>({
@@ -57,11 +72,14 @@ std::optional<std::string> NameInLayer(const ModelConfig& config, std::string_vi
   std::string_view role = parameter.substr(Format("layers.{}", layer).size());
   if (!role.starts_with('.')) return std::nullopt;
   role.remove_prefix(1);
-  if (role == "scale") return Format("model.layers.{}.layer_scalar", layer);
-  // Without post-norms, transformers names the feed-forward's norm for what it follows.
-  if (!config.post_norms && role == "feed_forward.pre_norm") role = "attention.post_norm";
-  for (const auto& [norm, hf_norm] : kNorms) {
-    if (role == norm) return Format("model.layers.{}.{}.weight", layer, hf_norm);
+  std::span<const Renaming> names = kInLayers;
+  if (config.family == Family::kLfm2) {
+    names = kInLfm2Layers;
+  } else if (!config.post_norms && role == "feed_forward.pre_norm") {
+    role = "attention.post_norm";  // transformers then names that norm for what it follows.
+  }
+  for (const auto& [name, hf_name] : names) {
+    if (role == name) return Format("model.layers.{}.{}", layer, hf_name);
   }
   return std::nullopt;
 }
@@ -76,6 +94,12 @@ std::string LinearName::HfPath(int64_t layer) const {
   return Format("layers.{}.{}{}{}", layer, hf_branch, hf_branch.empty() ? "" : ".", hf_name);
 }
 
+bool LinearName::SuitsMixer(Mixer mixer) const {
+  constexpr std::array kBranches = {"attention", "delta_net", "convolution"};  // In Mixer's order.
+  return std::ranges::count(kBranches, branch) == 0 ||
+         branch == kBranches.at(static_cast<size_t>(mixer));
+}
+
 std::optional<int64_t> LayerOf(std::string_view name) {
   constexpr std::string_view kLayers = "layers.";
   if (!name.starts_with(kLayers)) return std::nullopt;
@@ -86,6 +110,8 @@ std::optional<int64_t> LayerOf(std::string_view name) {
 }
 
 std::string HfTensorName(const ModelConfig& config, std::string_view parameter) {
+  if (config.family == Family::kLfm2 && parameter == "final_norm")
+    return "model.embedding_norm.weight";
   for (const auto& [name, hf_name] : kOutsideLayers) {
     if (parameter == name) return std::string(hf_name);
   }
@@ -109,8 +135,9 @@ std::optional<std::string> TextModelName(std::string_view stored) {
   if (stored.ends_with(".rotary_emb.inv_freq")) return std::nullopt;
   constexpr std::string_view kModel = "model.";
   const std::string_view part = stored.substr(stored.starts_with(kModel) ? kModel.size() : 0);
-  for (const std::string_view tower : {"vision_tower.", "multi_modal_projector.", "audio_tower.",
-                                       "embed_vision.", "embed_audio.", "vision_embedder."}) {
+  for (const std::string_view tower :
+       {"vision_tower.", "multi_modal_projector.", "audio_tower.", "embed_vision.", "embed_audio.",
+        "vision_embedder.", "visual.", "mtp."}) {
     if (part.starts_with(tower)) return std::nullopt;
   }
   for (const auto& [from, to] :

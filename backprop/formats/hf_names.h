@@ -23,6 +23,8 @@ struct LinearName {
 
   std::string Path(int64_t layer) const;    // layers.3.attention.query
   std::string HfPath(int64_t layer) const;  // layers.3.self_attn.q_proj
+  // False if it belongs to another mixer.
+  bool SuitsMixer(Mixer mixer) const;
 };
 
 // The number N of a name that starts with "layers.N".
@@ -36,7 +38,8 @@ std::string HfTensorName(const ModelConfig& config, std::string_view parameter);
 void RequireHfNames(const ModelConfig& config, std::span<const Parameter> parameters);
 
 // The name that a stored tensor has in the text model alone. There is none for the towers of a
-// multimodal model, or for the RoPE frequencies that old files hold, which follow from the config.
+// multimodal model, for Qwen3.5's head that predicts further tokens, or for the RoPE frequencies
+// that old files hold, which follow from the config.
 std::optional<std::string> TextModelName(std::string_view stored);
 // The reverse, for a multimodal model.
 std::string MultimodalName(std::string text_model_name);

@@ -100,6 +100,10 @@ std::vector<CarriedTensor> ListUnread(const ModelConfig& config, const StoredTen
   return unread;
 }
 
+bool CarriesTensors(Family family) {
+  return family == Family::kGemma4 || family == Family::kQwen35;
+}
+
 TensorNamer HfNamer(const ModelConfig& config) {
   return [&config](const Parameter& parameter) { return HfTensorName(config, parameter.name); };
 }
@@ -134,7 +138,7 @@ MappedTable MapPerLayerEmbedding(const ModelConfig& config, const std::filesyste
 }
 
 bool KeepsTowers(const ModelConfig& config, const std::filesystem::path& base_folder) {
-  if (config.family != Family::kGemma4 || config.classifier.present() || !IsMultimodal(base_folder))
+  if (!CarriesTensors(config.family) || config.classifier.present() || !IsMultimodal(base_folder))
     return false;
   // A run's checkpoint has the config of such a model, but only the weights that were trained.
   const StoredTensors base = OpenHfWeights(config, base_folder);
@@ -167,7 +171,7 @@ void LoadHfWeights(Context& context, const ModelConfig& config,
 void SaveHfWeights(Context& context, const ModelConfig& config,
                    std::span<const Parameter> parameters, DType dtype,
                    const std::filesystem::path& folder, const std::filesystem::path& base_folder) {
-  if (base_folder.empty() || config.family != Family::kGemma4) {
+  if (base_folder.empty() || !CarriesTensors(config.family)) {
     SaveParameters(context, parameters, HfNamer(config), dtype, folder / kWeightsFile);
     return;
   }

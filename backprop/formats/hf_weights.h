@@ -30,7 +30,7 @@ void LoadHfWeights(Context& context, const ModelConfig& config,
 MappedTable MapPerLayerEmbedding(const ModelConfig& config, const std::filesystem::path& folder);
 
 // Whether a model with this config, made from the one in `base_folder`, is saved with that one's
-// towers and under its names. Only Gemma 4's language models are.
+// towers and under its names. Only the language models of Gemma 4 and Qwen3.5 are.
 bool KeepsTowers(const ModelConfig& config, const std::filesystem::path& base_folder);
 
 // Writes folder/model.safetensors atomically. From a `base_folder` it carries over any towers that

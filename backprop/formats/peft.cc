@@ -194,20 +194,29 @@ void Upload(Context& context, const ModelConfig& base, const StoredTensors& stor
                 "the base model");
 }
 
-// The endings of the adapted modules' names: "q_proj" if every layer has it, else each in full.
+// The endings of the adapted modules' names: "q_proj" if all of that name are, else each in full.
 std::vector<std::string> ModuleEndings(const ModelConfig& config,
                                        std::span<const Parameter> parameters) {
-  const int64_t layers = std::ssize(config.layers);
   std::set<std::string> names;
   for (const Parameter& parameter : parameters) names.insert(parameter.name);
-  std::vector<std::string> endings;
-  for (const LinearName& linear : HfClassOf(config.family).linears) {
-    std::vector<std::string> paths;
-    for (int64_t layer = 0; layer < layers; ++layer) {
-      if (names.contains(linear.Path(layer) + ".lora_a")) paths.push_back(linear.HfPath(layer));
+  const std::span<const LinearName> linears = HfClassOf(config.family).linears;
+  std::set<std::string_view> partly_adapted;
+  std::vector<std::pair<const LinearName*, int64_t>> adapted;
+  for (const LinearName& linear : linears) {
+    for (int64_t layer = 0; layer < std::ssize(config.layers); ++layer) {
+      if (names.contains(linear.Path(layer) + ".lora_a")) {
+        adapted.emplace_back(&linear, layer);
+      } else if (linear.SuitsMixer(config.layers[layer].mixer)) {
+        partly_adapted.insert(linear.hf_name);
+      }
     }
-    if (std::ssize(paths) == layers) paths = {std::string(linear.hf_name)};
-    endings.insert(endings.end(), paths.begin(), paths.end());
+  }
+  std::vector<std::string> endings;
+  for (const auto& [linear, layer] : adapted) {
+    const std::string ending = partly_adapted.contains(linear->hf_name)
+                                   ? linear->HfPath(layer)
+                                   : std::string(linear->hf_name);
+    if (std::ranges::count(endings, ending) == 0) endings.push_back(ending);
   }
   return endings;
 }
@@ -322,7 +331,8 @@ std::vector<std::string> ParseLoraTargets(std::span<const std::string> words, Fa
   const std::span<const LinearName> linears = HfClassOf(family).linears;
   std::string choices;
   for (const LinearName& linear : linears)
-    choices += Format("{}{}", choices.empty() ? "" : ", ", linear.hf_name);
+    if (&linear == &*std::ranges::find(linears, linear.hf_name, &LinearName::hf_name))
+      choices += Format("{}{}", choices.empty() ? "" : ", ", linear.hf_name);
   std::set<std::string_view> wanted;
   for (const std::string& list : words) {
     for (const auto piece : std::views::split(list, ',')) {

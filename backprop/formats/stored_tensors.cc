@@ -75,7 +75,7 @@ void UploadTensor(Context& context, const StoredTensors::Tensor& tensor, const M
     compressor != nullptr ? compressor->Upload(host, device) : context.Upload(host, device);
   };
   ForEachBand(tensor.matrix, [&](int64_t first, int64_t rows) {
-    if (tensor.paired_head_size == 0 && tensor.excess == 0) {
+    if (!tensor.order.present() && !tensor.restore) {
       upload(tensor.matrix.Rows(first, rows), value.Rows(first, rows));
       tensor.file->Release(tensor.matrix.Rows(first, rows));
       return;
@@ -89,23 +89,19 @@ void UploadTensor(Context& context, const StoredTensors::Tensor& tensor, const M
 }  // namespace
 
 void StoredTensors::Tensor::CopyRows(int64_t first, const Matrix& band) const {
-  // Output i of a head's half h is stored at 2 i + h.
-  const auto place_of = [&](int64_t output) {
-    if (paired_head_size == 0) return output;
-    const int64_t half_size = paired_head_size / 2;
-    const int64_t in_head = output % paired_head_size;
-    return output - in_head + in_head % half_size * 2 + in_head / half_size;
-  };
-  if (matrix.rows == 1 && (paired_head_size != 0 || excess != 0)) {
-    std::vector<float> stored(matrix.cols);
-    ConvertOnHost(matrix, ViewAs(stored, 1, matrix.cols));
-    std::vector<float> values(matrix.cols);
-    for (int64_t col = 0; col < matrix.cols; ++col) values[col] = stored.at(place_of(col)) - excess;
-    ConvertOnHost(ViewAs(values, 1, matrix.cols), band);
-    return;
+  const bool edits_rows = restore || order.of_columns;
+  std::vector<float> stored(edits_rows ? matrix.cols : 0);
+  std::vector<float> values(stored.size());
+  for (int64_t row = 0; row < band.rows; ++row) {
+    Matrix source = matrix.Rows(order.RowAt(first + row), 1);
+    if (edits_rows) {
+      ConvertOnHost(source, ViewAs(stored, 1, matrix.cols));
+      for (int64_t col = 0; col < matrix.cols; ++col) values[col] = stored.at(order.ColAt(col));
+      if (restore) std::ranges::transform(values, values.begin(), restore);
+      source = ViewAs(values, 1, matrix.cols);
+    }
+    ConvertOnHost(source, band.Rows(row, 1));
   }
-  for (int64_t row = 0; row < band.rows; ++row)
-    ConvertOnHost(matrix.Rows(place_of(first + row), 1), band.Rows(row, 1));
   file->Release(matrix.Rows(first, band.rows));
 }
 
@@ -175,16 +171,20 @@ void StoredTensors::Upload(Context& context, std::span<const Parameter> paramete
   if (compressor) Log("weights  compressed, with a relative RMS error of {:.2f}%", 100 * error);
 }
 
+DType SavedType(const Parameter& parameter, DType dtype) {
+  const bool is_delicate =
+      parameter.kind == Parameter::Kind::kRate || parameter.name.ends_with(kHeadNorm);
+  return is_delicate ? Wide(dtype) : dtype;
+}
+
 void SaveParameters(Context& context, std::span<const Parameter> parameters,
                     const TensorNamer& name_of, DType dtype, const std::filesystem::path& path,
                     std::span<const CarriedTensor> carried) {
   std::vector<TensorDescription> tensors;
   for (const Parameter& parameter : parameters) {
-    const Matrix& value = parameter.value;
     tensors.push_back({.name = name_of(parameter),
-                       .dtype = dtype,
-                       .shape = parameter.is_vector() ? std::vector{value.cols}
-                                                      : std::vector{value.rows, value.cols}});
+                       .dtype = SavedType(parameter, dtype),
+                       .shape = parameter.shape()});
   }
   for (const CarriedTensor& tensor : carried)
     tensors.push_back({.name = tensor.name, .dtype = dtype, .shape = tensor.shape});
@@ -197,7 +197,7 @@ void SaveParameters(Context& context, std::span<const Parameter> parameters,
       return;
     }
     context.Download(parameters[i].value.Rows(first, host.rows), host);
-    if (dtype != DType::kF16) return;
+    if (host.dtype != DType::kF16) return;
     Require(std::ranges::none_of(std::span(host.Row<uint16_t>(0), host.size()),
                                  [](uint16_t code) { return std::isinf(DecodeF16(code)); }),
             "{} is too large for fp16: save it as bf16 or fp32", tensors[i].name);

@@ -18,6 +18,16 @@ namespace lapidary {
 
 using TensorNamer = std::function<std::string(const Parameter&)>;
 
+// Row i of a matrix, or column i, is stored at places[i]. If there are none, it is stored at i.
+struct Reordering {
+  std::vector<int64_t> places;
+  bool of_columns = false;
+
+  bool present() const { return !places.empty(); }
+  int64_t RowAt(int64_t row) const { return present() && !of_columns ? places.at(row) : row; }
+  int64_t ColAt(int64_t col) const { return present() && of_columns ? places.at(col) : col; }
+};
+
 // A text model's tensors, from one or more files.
 class StoredTensors {
  public:
@@ -25,8 +35,8 @@ class StoredTensors {
     const TensorFile* file;
     Matrix matrix;
     // How a GGUF file's tensor differs from transformers'. Neither applies to a table.
-    int64_t paired_head_size = 0;  // If not 0, each head's two halves of outputs are interleaved.
-    float excess = 0;              // Has been added to each element.
+    Reordering order;
+    std::function<float(float)> restore;  // If set, it gives each element's own value.
 
     // Converts the rows from `first` on, as transformers has them, and then releases the file's.
     void CopyRows(int64_t first, const Matrix& band) const;
@@ -66,6 +76,9 @@ struct CarriedTensor {
   std::vector<int64_t> shape;
   StoredTensors::Tensor stored;
 };
+
+// The type that a parameter has in a file of `dtype`. Qwen3.5's published files keep a few in fp32.
+DType SavedType(const Parameter& parameter, DType dtype);
 
 // Writes the file atomically, with little of it in memory at a time.
 void SaveParameters(Context& context, std::span<const Parameter> parameters,

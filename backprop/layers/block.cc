@@ -3,6 +3,27 @@
 #include "util/format.h"
 
 namespace lapidary {
+namespace {
+
+Matrix Mix(Context& context, const Block& block, ForwardLayer& saved) {
+  const BlockInputs& inputs = saved.inputs;
+  const Matrix& normed = inputs.stream.normed;
+  if (block.mixer == Mixer::kDeltaNet) {
+    saved.delta_net = block.delta_net.Forward(context, normed, inputs.layout, inputs.histories,
+                                              inputs.cache.state);
+    return saved.delta_net.output();
+  }
+  if (block.mixer == Mixer::kConvolution) {
+    saved.convolution = block.convolution.Forward(context, normed, inputs.layout, inputs.histories,
+                                                  inputs.cache.state);
+    return saved.convolution.output();
+  }
+  saved.attention =
+      block.attention.Forward(context, normed, inputs.layout, inputs.cache, inputs.donated);
+  return saved.attention.output();
+}
+
+}  // namespace
 
 Block Block::Declare(ParameterStore& store, const ModelConfig& config, size_t index,
                      const Matrix& rope_table, const std::string& next_norm) {
@@ -16,11 +37,17 @@ Block Block::Declare(ParameterStore& store, const ModelConfig& config, size_t in
                                   .scale = config.scales_blocks ? prefix + "scale" : "",
                                   .next_norm = next_norm});
   };
-  Block block = {
-      .attention = SelfAttention::Declare(store, config, index, rope_table, first),
-      .attention_join = ResidualJoin::Declare(
-          store, config, {.post_norm = first + "post_norm", .next_norm = second + "pre_norm"}),
-      .feed_forward = FeedForward::Declare(store, config, config.layers[index], second)};
+  Block block = {.mixer = config.layers[index].mixer};
+  if (block.mixer == Mixer::kDeltaNet) {
+    block.delta_net = DeltaNet::Declare(store, config, prefix + "delta_net.");
+  } else if (block.mixer == Mixer::kConvolution) {
+    block.convolution = GatedConvolution::Declare(store, config, prefix + "convolution.");
+  } else {
+    block.attention = SelfAttention::Declare(store, config, index, rope_table, first);
+  }
+  block.attention_join = ResidualJoin::Declare(
+      store, config, {.post_norm = first + "post_norm", .next_norm = second + "pre_norm"});
+  block.feed_forward = FeedForward::Declare(store, config, config.layers[index], second);
   if (config.per_layer_input_size == 0) {
     block.feed_forward_join = declare_last_join(second);
     return block;
@@ -33,8 +60,10 @@ Block Block::Declare(ParameterStore& store, const ModelConfig& config, size_t in
 }
 
 void Block::DropAdapters() {
-  for (Linear* linear : {&attention.qkv, &attention.projection, &feed_forward.gate_up,
-                         &feed_forward.down, &per_layer.gate, &per_layer.projection}) {
+  for (Linear* linear :
+       {&attention.qkv, &attention.projection, &delta_net.input, &delta_net.projection,
+        &convolution.input, &convolution.projection, &feed_forward.gate_up, &feed_forward.down,
+        &per_layer.gate, &per_layer.projection}) {
     linear->lora = {};
   }
 }
@@ -50,9 +79,7 @@ ForwardLayer Block::Forward(Context& context, const BlockInputs& inputs,
   };
   ForwardLayer saved = {.inputs = inputs};
   const Stream middle = allocate_stream();
-  saved.attention =
-      attention.Forward(context, input.normed, inputs.layout, inputs.cache, inputs.donated);
-  const Matrix branch = wanted.Choose(context, saved.attention.output());
+  const Matrix branch = wanted.Choose(context, Mix(context, *this, saved));
   {
     const Arena::Scope scope(context.arena());
     saved.attention_join = attention_join.Forward(context, wanted.Choose(context, input.residual),
@@ -98,7 +125,13 @@ void Block::Backward(Context& context, const ForwardLayer& saved, const Stream& 
     wanted.Return(context, d_middle.residual, d_input.residual);
     d_branch = d_all;
   }
-  attention.Backward(context, saved.attention, d_branch, d_input.normed, d_side.donated);
+  if (mixer == Mixer::kDeltaNet) {
+    delta_net.Backward(context, saved.delta_net, d_branch, d_input.normed);
+  } else if (mixer == Mixer::kConvolution) {
+    convolution.Backward(context, saved.convolution, d_branch, d_input.normed);
+  } else {
+    attention.Backward(context, saved.attention, d_branch, d_input.normed, d_side.donated);
+  }
 }
 
 }  // namespace lapidary

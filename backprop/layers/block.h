@@ -2,7 +2,9 @@
 
 #include <string>
 
+#include "backprop/layers/delta_net.h"
 #include "backprop/layers/feed_forward.h"
+#include "backprop/layers/gated_convolution.h"
 #include "backprop/layers/per_layer_gate.h"
 #include "backprop/layers/residual_join.h"
 #include "backprop/layers/self_attention.h"
@@ -14,8 +16,9 @@ namespace lapidary {
 struct BlockInputs {
   Stream stream;
   TokenLayout layout;
-  LayerCache cache;  // Only in decoding.
-  // If present, the output has only these tokens, and the rest stop at attention.
+  Histories histories;  // For a recurrent mixer, unless there is a cache.
+  LayerCache cache;     // Only in decoding.
+  // If present, the output has only these tokens, and the rest stop at the mixer.
   TokenChoice wanted;
   KeysAndValues donated;   // For a donor or a borrower, unless there is a cache.
   Matrix per_layer_input;  // Optional: [the batch's tokens, size],
@@ -30,7 +33,10 @@ struct SideGradients {
 
 struct ForwardLayer {
   BlockInputs inputs;
+  // Of the one mixer that the block has.
   SelfAttentionActivations attention;
+  DeltaNetActivations delta_net;
+  GatedConvolutionActivations convolution;
   ResidualJoinActivations attention_join;
   FeedForwardActivations feed_forward;
   ResidualJoinActivations feed_forward_join;
@@ -42,7 +48,10 @@ struct ForwardLayer {
 // branch's pre-norm is part of the join before it, so a block ends with the next block's, or the
 // final norm.
 struct Block {
+  Mixer mixer = Mixer::kAttention;  // Which of the next three it has.
   SelfAttention attention;
+  DeltaNet delta_net;
+  GatedConvolution convolution;
   ResidualJoin attention_join;
   FeedForward feed_forward;
   ResidualJoin feed_forward_join;

@@ -11,6 +11,8 @@ namespace lapidary {
 
 // RopeOp's table for positions 0 to positions - 1. The angles are computed in fp64: in fp32 they
 // are off by 0.002 at position 32,767.
+// If only a part of each head turns, a table that turns nothing comes first, and the part's beside
+// it.
 Matrix MakeRopeTable(Context& context, const LayerConfig& layer, int64_t positions);
 
 struct RotaryActivations {
@@ -23,6 +25,7 @@ struct RotaryActivations {
 struct Rotary {
   Weight head_norms;  // Optional: a row of head_size for the queries, and one for any keys; wide
   Matrix table;
+  Matrix part_table;  // Optional. It turns the start of each head, once `table` has turned nothing.
   NormSettings norm;
   int64_t key_heads = 0;
 

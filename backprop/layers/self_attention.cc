@@ -22,6 +22,50 @@ struct QkvColumns {
   Matrix value;  // The keys' columns, if the values have none of their own.
 };
 
+// The output of the qkv layer, or its gradient, with any gates apart from the rest.
+struct GatesApart {
+  // Without gates, it is `stored` itself.
+  static GatesApart Allocate(Context& context, const SelfAttention& layer, const Matrix& stored) {
+    if (!layer.is_gated) return {.stored = stored, .qkv = stored};
+    const int64_t head_size = layer.rotary.table.cols;
+    const int64_t gate_cols = layer.settings.query_heads * head_size;
+    return {.stored = stored,
+            .qkv = context.Allocate(stored.dtype, stored.rows, stored.cols - gate_cols),
+            .gates = context.Allocate(stored.dtype, stored.rows, gate_cols),
+            .head_size = head_size};
+  }
+
+  static GatesApart Of(Context& context, const SelfAttention& layer, const Matrix& stored) {
+    const GatesApart apart = Allocate(context, layer, stored);
+    apart.ForEachPiece([&](const Matrix& in_stored, const Matrix& own) {
+      context.Run(ConvertOp{.input = in_stored, .output = own});
+    });
+    return apart;
+  }
+
+  void PutBack(Context& context) const {
+    ForEachPiece([&](const Matrix& in_stored, const Matrix& own) {
+      context.Run(ConvertOp{.input = own, .output = in_stored});
+    });
+  }
+
+  template <typename Copy>
+  void ForEachPiece(const Copy& copy) const {
+    if (!gates.present()) return;
+    for (int64_t col = 0; col < gates.cols; col += head_size) {
+      copy(stored.Cols(2 * col, head_size), qkv.Cols(col, head_size));
+      copy(stored.Cols(2 * col + head_size, head_size), gates.Cols(col, head_size));
+    }
+    const int64_t rest = qkv.cols - gates.cols;
+    copy(stored.Cols(2 * gates.cols, rest), qkv.Cols(gates.cols, rest));
+  }
+
+  Matrix stored;
+  Matrix qkv;
+  Matrix gates;
+  int64_t head_size = 0;
+};
+
 // Calls run(op, first column) with the norm of each head of `values`, which has no gain.
 template <typename Run>
 void ForEachValueNorm(Context& context, const Rotary& rotary, const Matrix& values,
@@ -39,9 +83,9 @@ void ForEachValueNorm(Context& context, const Rotary& rotary, const Matrix& valu
 
 // Those that the layer attends to, given its `rotated` queries and keys.
 KeysAndValues FinishKeysAndValues(Context& context, const SelfAttention& layer,
-                                  const SelfAttentionActivations& saved, const Matrix& rotated) {
-  if (!layer.has_keys) return saved.donated;
-  const QkvColumns columns(saved.qkv.output, layer);
+                                  const QkvColumns& columns, const KeysAndValues& donated,
+                                  const Matrix& rotated) {
+  if (!layer.has_keys) return donated;
   if (!layer.value_norm) return {.key = columns.Key(rotated), .value = columns.value};
   const Matrix normed = context.AllocateLike(columns.value);
   ForEachValueNorm(context, layer.rotary, columns.value, [&](RmsNormOp op, int64_t col) {
@@ -74,7 +118,8 @@ SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& c
   const bool has_keys = index < config.first_shared_layer();
   const int64_t query_size = layer.query_heads * layer.head_size;
   const int64_t kv_size = layer.kv_heads * layer.head_size;
-  std::vector<ParameterStore::Part> parts = {{.name = prefix + "query", .size = query_size}};
+  std::vector<ParameterStore::Part> parts = {
+      {.name = prefix + "query", .size = config.gated_attention ? 2 * query_size : query_size}};
   if (has_keys) parts.push_back({.name = prefix + "key", .size = kv_size});
   if (has_keys && !layer.values_are_keys)
     parts.push_back({.name = prefix + "value", .size = kv_size});
@@ -90,7 +135,8 @@ SelfAttention SelfAttention::Declare(ParameterStore& store, const ModelConfig& c
           .dropout = Dropout::At(prefix + "weights", config.attention_dropout),
           .has_keys = has_keys,
           .values_are_keys = layer.values_are_keys,
-          .value_norm = has_keys && config.value_norm};
+          .value_norm = has_keys && config.value_norm,
+          .is_gated = config.gated_attention};
 }
 
 SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& input,
@@ -99,15 +145,17 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
   const int64_t tokens = input.rows;
   SelfAttentionActivations saved = {.layout = layout, .donated = donated};
   saved.qkv = qkv.Forward(context, input, layout.dropout_state);
-  const QkvColumns columns(saved.qkv.output, *this);
 
-  const Matrix attended = context.AllocateLike(columns.Query(columns.query_key));
+  saved.attended = context.Allocate(input.dtype, tokens, projection.weight.value.cols);
+  const Matrix gated = is_gated ? context.AllocateLike(saved.attended) : saved.attended;
   // Never padded, or a smaller batch could need more than the plan's.
   saved.log_sum_exp = context.arena().Allocate(context.wide(), settings.query_heads, tokens);
   {
     const Arena::Scope scope(context.arena());
+    const GatesApart apart = GatesApart::Of(context, *this, saved.qkv.output);
+    const QkvColumns columns(apart.qkv, *this);
     const Matrix rotated = rotary.Forward(context, columns.query_key, layout.positions).output;
-    const auto [key, value] = FinishKeysAndValues(context, *this, saved, rotated);
+    const auto [key, value] = FinishKeysAndValues(context, *this, columns, donated, rotated);
     if (has_keys && donated.present()) {
       context.Run(ConvertOp{.input = key, .output = donated.key});
       context.Run(ConvertOp{.input = value, .output = donated.value});
@@ -117,7 +165,7 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
                             .value = layout.shared.Spread(context, value),
                             .query_offsets = layout.query_offsets,
                             .key_offsets = layout.key_offsets,
-                            .output = attended,
+                            .output = saved.attended,
                             .log_sum_exp = saved.log_sum_exp,
                             .settings = ForBatch(settings, dropout, layout)};
     if (cache.present()) {
@@ -125,26 +173,44 @@ SelfAttentionActivations SelfAttention::Forward(Context& context, const Matrix& 
     } else {
       context.Run(op);
     }
+    if (is_gated) {
+      context.Run(GateOp{.gate = apart.gates,
+                         .up = saved.attended,
+                         .output = gated,
+                         .activation = Activation::kSigmoid});
+    }
   }
-  saved.projection = projection.Forward(context, attended, layout.dropout_state);
+  saved.projection = projection.Forward(context, gated, layout.dropout_state);
   return saved;
 }
 
 Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations& saved,
                                const Matrix& d_output, const Matrix& d_input,
                                const KeysAndValues& d_donated) const {
-  const Matrix d_attended = projection.Backward(context, saved.projection, d_output);
+  const Matrix d_gated = projection.Backward(context, saved.projection, d_output);
 
   const Matrix d_qkv = context.AllocateLike(saved.qkv.output);
   {
     const Arena::Scope scope(context.arena());
-    const QkvColumns columns(saved.qkv.output, *this);
-    const QkvColumns gradients(d_qkv, *this);
+    const GatesApart apart = GatesApart::Of(context, *this, saved.qkv.output);
+    const GatesApart d_apart = GatesApart::Allocate(context, *this, d_qkv);
+    const Matrix d_attended = is_gated ? context.AllocateLike(d_gated) : d_gated;
+    if (is_gated) {
+      context.Run(GateBackwardOp{.gate = apart.gates,
+                                 .up = saved.attended,
+                                 .d_output = d_gated,
+                                 .d_gate = d_apart.gates,
+                                 .d_up = d_attended,
+                                 .activation = Activation::kSigmoid});
+    }
+    const QkvColumns columns(apart.qkv, *this);
+    const QkvColumns gradients(d_apart.qkv, *this);
     const Matrix d_key = gradients.Key(gradients.query_key);
     const Matrix d_value = value_norm ? context.AllocateLike(gradients.value) : gradients.value;
     const RotaryActivations rotated =
         rotary.Forward(context, columns.query_key, saved.layout.positions);
-    const auto [key, value] = FinishKeysAndValues(context, *this, saved, rotated.output);
+    const auto [key, value] =
+        FinishKeysAndValues(context, *this, columns, saved.donated, rotated.output);
     const PrefixKv& shared = saved.layout.shared;
     const AttentionBackwardOp op = {
         .query = columns.Query(rotated.output),
@@ -152,7 +218,7 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
         .value = shared.Spread(context, value),
         .query_offsets = saved.layout.query_offsets,
         .key_offsets = saved.layout.key_offsets,
-        .output = saved.projection.input,
+        .output = saved.attended,
         .log_sum_exp = saved.log_sum_exp,
         .d_output = d_attended,
         .d_query = gradients.Query(gradients.query_key),
@@ -180,6 +246,7 @@ Matrix SelfAttention::Backward(Context& context, const SelfAttentionActivations&
                                       .accumulate = values_are_keys});
       });
     }
+    d_apart.PutBack(context);
   }
   return qkv.Backward(context, saved.qkv, d_qkv, d_input);
 }

@@ -27,9 +27,11 @@ struct KeysAndValues {
 struct SelfAttentionActivations {
   TokenLayout layout;
   KeysAndValues donated;
-  LinearActivations qkv;  // The output's columns are the queries, then any keys, then any values.
-  Matrix log_sum_exp;     // [query_heads, tokens]; wide
-  LinearActivations projection;  // The input is the heads' output.
+  // The output's columns are the queries, each with any gate, then any keys, then any values.
+  LinearActivations qkv;
+  Matrix attended;     // The heads' output, before any gate.
+  Matrix log_sum_exp;  // [query_heads, tokens]; wide
+  LinearActivations projection;
 
   const Matrix& output() const { return projection.output; }  // [tokens, width]
 };
@@ -44,6 +46,7 @@ struct SelfAttention {
   bool has_keys = true;  // Otherwise it borrows a donor's keys and values.
   bool values_are_keys = false;
   bool value_norm = false;
+  bool is_gated = false;  // Each head's output is multiplied by the sigmoid of its gate.
 
   static SelfAttention Declare(ParameterStore& store, const ModelConfig& config, size_t index,
                                const Matrix& rope_table, const std::string& prefix);

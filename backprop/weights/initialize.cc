@@ -34,6 +34,10 @@ double NeutralGain(const ModelConfig& config, const Parameter& norm) {
   return std::min(1.0, std::sqrt(config.query_scalar / static_cast<double>(norm.value.cols)));
 }
 
+double GainOffset(const ModelConfig& config, const Parameter& norm) {
+  return norm.name.ends_with(kHeadNorm) ? 0 : config.norm_gain_offset;
+}
+
 void InitializeParameters(Context& context, const ModelConfig& config,
                           std::span<const Parameter> parameters, const Random& random,
                           ThreadPool& pool) {
@@ -50,12 +54,17 @@ void InitializeParameters(Context& context, const ModelConfig& config,
       case Parameter::Kind::kNorm: {
         const double gain =
             parameter.name.ends_with("post_norm") ? kPostNormGain : NeutralGain(config, parameter);
-        context.Run(FillOp{.output = value, .value = gain - config.norm_gain_offset});
+        context.Run(FillOp{.output = value, .value = gain - GainOffset(config, parameter)});
         break;
       }
       case Parameter::Kind::kScale:
         context.Run(FillOp{.output = value, .value = 1});
         break;
+      case Parameter::Kind::kRate:  // Some heads then remember one token, and some hundreds.
+        FillRandom(context, value, pool,
+                   [&](int64_t index) { return 3 * stream.Uniform(index) - 2.5; });
+        break;
+      case Parameter::Kind::kFilter:
       case Parameter::Kind::kLoraA:  // As in PEFT.
         FillRandom(context, value, pool, [&](int64_t index) {
           return (2 * stream.Uniform(index) - 1) / std::sqrt(value.cols);

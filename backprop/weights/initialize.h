@@ -14,6 +14,9 @@ namespace lapidary {
 // that does not divide its scores by the root of the head's size.
 double NeutralGain(const ModelConfig& config, const Parameter& norm);
 
+// What is added to a norm's weight to make its gain.
+double GainOffset(const ModelConfig& config, const Parameter& norm);
+
 // Gives the parameters their values before any training. Each element depends only on
 // `random`, the parameter's name and its index, so every device and thread count starts alike.
 void InitializeParameters(Context& context, const ModelConfig& config,

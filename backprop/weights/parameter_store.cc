@@ -22,7 +22,9 @@ void Weight::AddGradient(Context& context, const Matrix& d_output, const Matrix&
 }
 
 Weight ParameterStore::Allocate(Kind kind, int64_t rows, int64_t cols) {
-  DType dtype = kind == Kind::kNorm || kind == Kind::kScale ? Wide(dtype_) : dtype_;
+  const bool is_wide =
+      kind == Kind::kNorm || kind == Kind::kScale || kind == Kind::kFilter || kind == Kind::kRate;
+  DType dtype = is_wide ? Wide(dtype_) : dtype_;
   if ((kind == Kind::kMatrix || kind == Kind::kTable) && cols % kBlockElements == 0)
     dtype = base_dtype_.value_or(dtype);
   Weight weight = {.value = arena_.Allocate(dtype, rows, cols)};

@@ -99,6 +99,7 @@ Generator::Job Generator::Start(Slot& slot, size_t index, const Prompt& prompt) 
   const int64_t common =
       std::ranges::mismatch(slot.tokens, prompt.tokens).in1 - slot.tokens.begin();
   slot.sequence.Rewind(std::min(common, std::max<int64_t>(length - 1, 0)));
+  if (slot.sequence.length() < opening_.sequence.length()) slot.sequence = opening_.sequence;
   slot.tokens = prompt.tokens;
   Job job = {.slot = &slot,
              .index = index,
@@ -175,14 +176,17 @@ void Generator::Step(std::vector<Job>& jobs, const TextSink& on_text) {
 
 void Generator::CacheOpening(std::span<const Prompt> prompts) {
   std::span<const int32_t> opening = prompts.front().tokens;
+  opening = opening.first(std::min(std::ssize(opening), decoder_.shape().length));
   for (const Prompt& prompt : prompts) {
     const auto fed = std::span(prompt.tokens).first(std::max<size_t>(prompt.tokens.size(), 1) - 1);
     opening = opening.first(std::ranges::mismatch(opening, fed).in1 - opening.begin());
   }
+  ResetCache();
   Slot slot = {.tokens = {opening.begin(), opening.end()}};
   const std::vector<int32_t> unscored(opening.size(), kUnscored);
   decoder_.Score({{{.sequence = &slot.sequence, .tokens = opening, .successors = unscored}}});
   slots_.assign(slots_.size(), slot);
+  if (decoder_.cache().is_recurrent()) opening_ = slot;
 }
 
 std::vector<Completion> Generator::GenerateGroups(std::span<const Prompt> prompts) {
@@ -192,7 +196,6 @@ std::vector<Completion> Generator::GenerateGroups(std::span<const Prompt> prompt
   for (int64_t waves = DivideRoundingUp(std::ssize(prompts), std::ssize(slots_)); waves > 0;
        --waves) {
     const auto wave = prompts.first(DivideRoundingUp(std::ssize(prompts), waves));
-    ResetCache();
     CacheOpening(wave);
     Generate(wave, [&](size_t /*index*/, Completion completion) {
       completions.push_back(std::move(completion));
@@ -207,6 +210,10 @@ std::vector<Completion> Generator::GenerateGroups(std::span<const Prompt> prompt
 void Generator::Generate(std::span<const Prompt> prompts,
                          const std::function<void(size_t, Completion)>& on_done,
                          const TextSink& on_text) {
+  if (!shares_prompts_ && decoder_.cache().is_recurrent()) {
+    opening_ = {};
+    if (prompts.size() > 1) CacheOpening(prompts);
+  }
   std::vector<Slot*> idle;
   idle.reserve(slots_.size());
   for (Slot& slot : slots_) idle.push_back(&slot);

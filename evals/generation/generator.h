@@ -94,7 +94,10 @@ class Generator {
   std::vector<Completion> GenerateGroups(std::span<const Prompt> prompts);
 
   // Empties the cache.
-  void ResetCache() { slots_.assign(slots_.size(), {}); }
+  void ResetCache() {
+    opening_ = {};
+    slots_.assign(slots_.size(), {});
+  }
 
  private:
   struct Slot {
@@ -114,6 +117,7 @@ class Generator {
   Tokenizer tokenizer_;
   GenerationSettings settings_;
   std::vector<Slot> slots_;
+  Slot opening_;  // For a cache that cannot be rewound to it.
   bool shares_prompts_ = false;
   std::shared_ptr<Automaton> automaton_;  // Of the last constraint, which most prompts share.
 };

@@ -19,7 +19,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM
 
-USUAL_TARGETS = r"(?!.*_tower).*\.(q|k|v|o|gate|up|down)_proj"
+USUAL_TARGETS = r"(?!.*_tower).*\.((q|k|v|o|gate|up|down|in|out)_proj|in_proj_(qkv|z)|w[123])"
 
 
 def parse_args() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("examples", type=Path)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--dtype", choices=["fp32", "bf16"], default="bf16")
-    parser.add_argument("--lora", type=int, metavar="RANK", help="adapt the usual seven layers")
+    parser.add_argument("--lora", type=int, metavar="RANK", help="adapt the usual layers")
     return parser.parse_args()
 
 

@@ -48,7 +48,8 @@ TEST_P(ClassificationTest, GradientsAgreeWithFiniteDifferencesAndOnTheCpu) {
 }
 
 TEST_P(ClassificationTest, EveryFamilysConfigComesBackWithItsLabels) {
-  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "llama", "qwen2", "qwen3"}) {
+  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "llama", "qwen2", "qwen3",
+                             "qwen3.5", "lfm2", "smollm3"}) {
     const ModelConfig config = WithHead(ReadHfConfig(SourcePath("tests/fixtures") / family));
     const TemporaryFolder folder;
     WriteHfConfig(config, DType::kF32, folder.path());

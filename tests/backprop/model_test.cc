@@ -182,7 +182,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, DeviceModelTest, ::testing::ValuesIn(TestDevic
                          TestDeviceName);
 
 TEST_P(DeviceModelTest, RecomputationChangesNoBit) {
-  for (const char* generation : {"gemma1", "gemma2", "gemma3", "gemma4"}) {
+  for (const char* generation : {"gemma1", "gemma2", "gemma3", "gemma4", "qwen3.5", "lfm2"}) {
     const ModelConfig config = AwkwardConfig(generation);
     EXPECT_EQ(Make(config).Differentiate(AwkwardBatch(config), Keep::kBlockInputs),
               Make(config).Differentiate(AwkwardBatch(config), Keep::kEverything));

@@ -123,6 +123,17 @@ TEST(PackingTest, SharedPromptsChangeNeitherLossesNorGradientsWhateverTheirShape
   }
 }
 
+TEST(PackingTest, AndSoWhereAStateGoesFromThePromptIntoEachReply) {
+  for (const char* family : {"qwen3.5", "lfm2"}) {
+    TestModel test(MakeReferenceBackend(), DType::kF64, AwkwardConfig(family));
+    for (uint64_t seed = 0; seed < 6; ++seed) {
+      SCOPED_TRACE(seed);
+      ExpectSharingToChangeNothing(test, RepliesToPrompts(8, seed % 2 == 0 ? 0 : 11, 12, seed),
+                                   SharingPrompts(70, 2), 1e-11);
+    }
+  }
+}
+
 TEST(PackingTest, APromptIsComputedOnceForItsRunOfReplies) {
   const auto reply_to = [](int64_t prompt, int32_t reply) {
     Example example = Prompted(10, 8, 0, prompt);

@@ -65,7 +65,8 @@ void ExpectFullLogitsFromRandomUse(TestModel& test, const CacheShape& shape, int
 }
 
 TEST(DecoderTest, SharedRewoundAndBatchedSequencesGiveTheFullForwardsLogits) {
-  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "qwen2"}) {
+  for (const char* family :
+       {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "qwen2", "qwen3.5", "lfm2"}) {
     TestModel test(WithShortPasses(MakeReferenceBackend(), 15), DType::kF64, AwkwardConfig(family));
     ExpectFullLogitsFromRandomUse(test, {.sequences = 3, .length = 45}, 40, 1e-12);
   }
@@ -111,7 +112,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, DeviceDecoderTest, ::testing::ValuesIn(TestDev
                          TestDeviceName);
 
 TEST_P(DeviceDecoderTest, GivesTheFullForwardsLogitsAcrossWindowEdges) {
-  for (const char* generation : {"gemma1", "gemma2", "gemma3", "gemma4"}) {
+  for (const char* generation : {"gemma1", "gemma2", "gemma3", "gemma4", "qwen3.5", "lfm2"}) {
     TestModel test(WithShortPasses(GetParam().make(pool_), 3), GetParam().dtype,
                    AwkwardConfig(generation));
     const std::vector<int32_t> tokens = RandomTokens(13, test.model.config().vocab_size, 1);

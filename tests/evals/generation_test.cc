@@ -231,6 +231,23 @@ TEST_F(GeneratorTest, GroupsComputeTheirOpeningAndEachPromptOnceAndFitAFullCache
   EXPECT_THAT(generator.GenerateGroups({}), ::testing::IsEmpty());
 }
 
+TEST_F(GeneratorTest, AStateThatCannotBeRewoundStillComputesTheOpeningOnce) {
+  ModelConfig config = AwkwardConfig("qwen3.5");
+  config.vocab_size = tokenizer.vocab_size();
+  test.model = Model(test.context, config, 30, Model::Mode::kFrozen);
+  RandomizeParameters(test.context, config, test.model.parameters(), Random(1));
+  std::vector<Prompt> prompts;
+  for (int32_t index = 0; index < 5; ++index) {
+    prompts.push_back(
+        {.tokens = RandomTokens(17, 200, 0), .max_tokens = 4, .random = Random(index)});
+    prompts.back().tokens.insert(prompts.back().tokens.end(), 2, index);
+  }
+  const std::vector<Completion> together = Generate(prompts, 2);
+  EXPECT_EQ(computed_tokens, 17 + 5 * (2 + 3));
+  for (size_t index = 0; index < prompts.size(); ++index)
+    EXPECT_EQ(together[index].token_ids, Generate({prompts[index]}, 1)[0].token_ids);
+}
+
 TEST_F(GeneratorTest, TheTrainerGivesASampledTokenTheProbabilityThatItWasDrawnWith) {
   constexpr double kTemperature = 0.7;
   settings.sampling.temperature = kTemperature;

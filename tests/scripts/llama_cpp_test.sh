@@ -62,6 +62,11 @@ check_random mistral gemma1 \
 check_random qwen2 qwen2 's/(head_dim": )6/\116/; s/(attention_heads": )6/\14/; s/(window": )5/\1200/' \
   --tokenizer "$scratch/qwen-words"
 check_random qwen3 qwen3 '' --tokenizer "$scratch/gpt2-words"
+check_random qwen3.5 qwen3.5 's/(linear_(key|value)_head_dim": )[57]/\116/; s/("head_dim": )6/\116/; s/(factor": )0.7/\10.5/' \
+  --tokenizer "$scratch/qwen-words"
+check_random lfm2 lfm2 's/(conv_bias": )true/\1false/; s/(head_dim": )6/\116/; s/(attention_heads": )6/\14/' \
+  --tokenizer "$scratch/llama3-words"
+check_random smollm3 smollm3 's/"no_rope_layers"/"unread"/' --tokenizer "$scratch/llama3-words"
 
 # A model from scratch, with an adapter that learns one answer in the default chat template.
 echo '{"prompt": "What cuts opal?", "completion": "The wheel does."}' >"$scratch/chat.jsonl"

@@ -20,7 +20,7 @@ cat "$root"/ops/*.h >"$scratch/train.txt"
 } >"$scratch/check.txt"
 # The fixtures' configs cover each family as lapidary writes it. After only a few steps, a greedy
 # continuation would repeat one token and prove little.
-for arch in nano "$root"/tests/fixtures/gemma{1,2,3,4}; do
+for arch in nano "$root"/tests/fixtures/{gemma{1,2,3,4},lfm2,smollm3} nano-qwen3.5; do
   models+=("$scratch/$(basename "$arch")")
   "$lapidary" train --data "$scratch/train.txt" --out "${models[-1]}" --arch "$arch" --steps 100 \
     --vocab-size 1024

@@ -24,8 +24,8 @@ GradCheckResult CheckGradients(const GradCheckOptions& options) {
     result.checks.push_back(std::move(check));
   };
 
-  const std::vector<std::string> generations = {"nano-gemma1", "nano-gemma2", "nano",
-                                                "nano-gemma4"};
+  const std::vector<std::string> generations = {"nano-gemma1", "nano-gemma2",  "nano",
+                                                "nano-gemma4", "nano-qwen3.5", "nano-lfm2"};
   for (const std::string& arch : options.arch ? std::vector{*options.arch} : generations) {
     ModelConfig config = Miniature(LoadArchitecture(arch));
     if (options.label_type) {

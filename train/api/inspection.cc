@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backprop/formats/hf_config.h"
+#include "evals/run_facts.h"
 #include "train/api/lapidary.h"
 #include "train/api/runtime.h"
 #include "train/data/dataset.h"
@@ -76,8 +77,9 @@ InspectResult InspectData(const InspectOptions& options, const ItemSink<Inspecte
     tokens.RequireIdsBelow(std::max(config->vocab_size, may_grow ? tokenizer->vocab_size() : 0));
 
   InspectResult result;
-  result.seq_len =
-      options.seq_len.value_or(DefaultSeqLen(tokens, config ? config->max_positions : kMaxSeqLen));
+  const int64_t limit =
+      config ? std::max(config->max_positions, ReadRunFacts(folders.adapter).seq_len) : kMaxSeqLen;
+  result.seq_len = options.seq_len.value_or(DefaultSeqLen(tokens, limit));
   const Dataset dataset(tokens, result.seq_len);
   const int64_t count = std::min(dataset.size(), options.limit.value_or(dataset.size()));
   for (int64_t index = 0; index < count; ++index) {

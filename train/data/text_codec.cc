@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 
 // Relative to the folder.
 std::vector<fs::path> ListTextFiles(const fs::path& folder) {
-  std::vector<fs::path> files = {kChatTemplateFile, kProcessorTemplateFile, kToolUseTemplateFile,
-                                 kProcessorConfigFile};
+  std::vector<fs::path> files = {kChatTemplateFile,    kProcessorTemplateFile, kToolUseTemplateFile,
+                                 kProcessorConfigFile, kImageProcessorFile,    kVideoProcessorFile};
   files.insert(files.end(), kTokenizerFileNames.begin(), kTokenizerFileNames.end());
   std::erase_if(files, [&](const fs::path& file) { return !fs::exists(folder / file); });
   return files;

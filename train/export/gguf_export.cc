@@ -33,11 +33,17 @@ void AddChatFormat(const ModelSource& source, const ChatFormat& format, const To
     warnings.emplace_back(
         "the chat template has no simple form in Ollama's language, so the Modelfile has no "
         "TEMPLATE: add one before using Ollama");
-  } else if (!translation->has_tools && format.Mentions("tool_calls")) {
+  } else if (!translation->has_tools &&
+             (format.Mentions("tool_calls") || format.call_syntax() != CallSyntax::kOther)) {
     warnings.push_back(Format(
         "the tools of the chat template in {} have no simple form in Ollama's language, so Ollama "
         "0.24 refuses requests that have tools; llama-server takes them",
         source.template_folder().string()));
+  }
+  if (translation && !format.system_switches().empty()) {
+    warnings.emplace_back(
+        "Ollama obeys a switch such as /no_think only in the model's own system prompt, and not in "
+        "a request's");
   }
 }
 
@@ -53,6 +59,12 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
   // Ollama's Gemma 4 goes by these, where llama.cpp goes by the scores.
   if (source.config.family == Family::kGemma4) metadata.merge(GgufMerges(definition));
 
+  if (source.config.is_recurrent() && !definition.pipeline.byte_level) {
+    warnings.emplace_back(
+        "Ollama 0.24 runs Qwen3.5 and LFM2 rightly only with a byte-level tokenizer, as the "
+        "published models have, and this one is not: use llama.cpp, or train with such a "
+        "--tokenizer");
+  }
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   std::vector<int32_t> stop_ids;
   const auto templates = settings.Templates(source);
@@ -66,6 +78,13 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
     AddChatTemplates(*templates, metadata);
     const ChatFormat format = ChatFormat::Load(source.template_folder(), tokenizer);
     stop_ids = format.stop_ids();
+    modelfile.stop_strings = format.stop_strings();
+    for (const std::string& tag : modelfile.stop_strings) {
+      warnings.push_back(Format(
+          "the chat template ends replies with {}, which is no control token of this tokenizer: "
+          "give it to llama.cpp as a stop string",
+          tag));
+    }
     AddChatFormat(source, format, tokenizer, modelfile, warnings);
   }
   for (const int32_t id : source.config.eos_ids) {

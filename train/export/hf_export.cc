@@ -36,7 +36,10 @@ ExportReport ExportForTransformers(Backend& backend, ThreadPool& pool, const Mod
   ExportReport report = ExportAndCheck(
       backend, pool, source, options,
       {.context_length = source.config.max_positions,
-       .rounding = [&](const Parameter&) { return Rounding{options.dtype}; },
+       .rounding =
+           [&](const Parameter& parameter) {
+             return Rounding{SavedType(parameter, options.dtype)};
+           },
        .write = write,
        .read_config = [&] { return ReadHfModelConfig(staged); },
        .map_table = [&](const ModelConfig& config) { return MapPerLayerEmbedding(config, staged); },

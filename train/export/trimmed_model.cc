@@ -85,9 +85,8 @@ DType CopyWeights(Backend& backend, const ModelConfig& config, const fs::path& f
     tensor.name = HfTensorName(config, parameter.name);
     const Matrix& matrix = stored.tensors().at(tensor.name).matrix;
     tensor.dtype = matrix.dtype;
-    if (!parameter.is_vector())
-      tensor.shape = {parameter.kind == Parameter::Kind::kTable ? std::ssize(rows) : matrix.rows};
-    tensor.shape.push_back(matrix.cols);
+    tensor.shape = parameter.shape();
+    if (parameter.kind == Parameter::Kind::kTable) tensor.shape[0] = std::ssize(rows);
   }
   const auto fill = [&](size_t index, const Matrix& host) {
     ThrowIfStopped();

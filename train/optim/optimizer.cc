@@ -38,6 +38,7 @@ Optimizer::Optimizer(Context& context, const Model& model, const OptimizerOption
     if (!parameter.gradient.present()) continue;
     const bool is_hidden = !parameter.is_vector() && parameter.kind != Parameter::Kind::kTable &&
                            parameter.kind != Parameter::Kind::kRows &&
+                           parameter.kind != Parameter::Kind::kFilter &&
                            parameter.kind != Parameter::Kind::kScore;
     Slot slot = {.parameter = &parameter,
                  .rows = sharding_.OwnRowsOf(parameter.name),

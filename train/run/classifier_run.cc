@@ -65,7 +65,7 @@ void CheckClassifierOptions(const FinetuneOptions& options, const ModelSource& s
   Require<UsageError>(!source.lora.has_rows(),
                       "--model is an adapter with rows for some tokens: merge it first with "
                       "lapidary export");
-  Require<UsageError>(source.config.family != Family::kGemma3 ||
+  Require<UsageError>(source.config.family == Family::kGemma4 ||
                           !IsMultimodal(source.base.folder) || options.lora.rank.value_or(0) == 0,
                       "transformers cannot load a classifier's adapter onto a multimodal model: "
                       "make a text model of it first with lapidary export");

@@ -25,6 +25,10 @@ ModelConfig Read(std::string_view model_type, std::string_view settings = R"("un
   return ReadHfConfig(folder.path());
 }
 
+auto Reading(std::string_view model_type, std::string_view settings) {
+  return [=] { Read(model_type, settings); };
+}
+
 ModelConfig WriteAndRead(const ModelConfig& config) {
   const testing::TemporaryFolder folder;
   WriteHfConfig(config, DType::kBF16, folder.path());
@@ -46,7 +50,7 @@ std::vector<int64_t> Sizes(const ModelConfig& config) {
 
 ::testing::Matcher<LayerConfig> IsLayer(int64_t head_size, int64_t window, const RopeConfig& rope) {
   using ::testing::_;
-  return ::testing::FieldsAre(_, _, head_size, window, rope, _, _);
+  return ::testing::FieldsAre(_, _, head_size, window, rope, _, _, _);
 }
 
 TEST(HfConfigTest, Gemma4Defaults) {
@@ -83,7 +87,54 @@ TEST(HfConfigTest, Gemma4RefusesWhatIsNotImplemented) {
         {R"("num_kv_shared_layers": 27)", "num_kv_shared_layers"},
         {R"("per_layer_config": {"30": {}})", "number of a layer"},
         {R"("per_layer_config": {"5": {"sliding_window": 3}})", "sliding_window"}}) {
-    EXPECT_THAT([&] { Read("gemma4_text", settings); }, FailsWith(cause));
+    EXPECT_THAT(Reading("gemma4_text", settings), FailsWith(cause));
+  }
+}
+
+std::vector<int> AttendingLayers(const ModelConfig& config) {
+  std::vector<int> layers;
+  for (int index = 0; index < std::ssize(config.layers); ++index) {
+    if (config.layers[index].mixer == Mixer::kAttention) layers.push_back(index);
+  }
+  return layers;
+}
+
+TEST(HfConfigTest, Qwen35Defaults) {
+  const ModelConfig config = Read("qwen3_5_text", R"("num_hidden_layers": 9)");
+  EXPECT_THAT(Sizes(config), ElementsAre(248320, 4096, 12288, 16, 4, 32768, 9));
+  EXPECT_THAT(AttendingLayers(config), ElementsAre(3, 7));
+  EXPECT_THAT(config.layers[3], IsLayer(256, 0, {.theta = 1e4, .rotated_size = 64}));
+  EXPECT_THAT(config.delta_heads, ::testing::FieldsAre(16, 32, 128, 128));
+  EXPECT_EQ(WriteAndRead(config), config);
+}
+
+TEST(HfConfigTest, Lfm2GivesItsFeedForwardSizeByEitherKey) {
+  for (const char* key : {"block_ff_dim", "intermediate_size"}) {
+    const ModelConfig config = Read("lfm2", Format(R"("{}": 6656, "full_attn_idxs": [2, 5])", key));
+    EXPECT_THAT(Sizes(config), ElementsAre(65536, 2560, 4608, 32, 8, 128000, 32));
+    EXPECT_THAT(AttendingLayers(config), ElementsAre(2, 5));
+    EXPECT_EQ(config.norm_epsilon, 1e-5);
+    EXPECT_EQ(WriteAndRead(config), config);
+  }
+  EXPECT_FALSE(Read("lfm2", R"("tie_embedding": false, "tie_word_embeddings": true)").tied_head);
+}
+
+TEST(HfConfigTest, SmolLm3LeavesEveryFourthLayerUnturned) {
+  const ModelConfig config = Read("smollm3");
+  EXPECT_THAT(Sizes(config), ElementsAre(128256, 2048, 11008, 16, 4, 32768, 36));
+  EXPECT_THAT(config.layers[2], IsLayer(128, 0, {.theta = 2e6}));
+  EXPECT_THAT(config.layers[3], IsLayer(128, 0, {.theta = 2e6, .turned_share = 0}));
+  EXPECT_EQ(WriteAndRead(config), config);
+}
+
+TEST(HfConfigTest, HybridsRefuseWhatIsNotImplemented) {
+  for (const auto& [settings, cause] :
+       {std::pair(R"("linear_conv_kernel_dim": 5)", "5 taps"),
+        {R"("linear_num_value_heads": 24)", "linear_num_value_heads"},
+        {R"("linear_key_head_dim": 512)", "linear_key_head_dim"},
+        {R"("partial_rotary_factor": 0.1)", "partial_rotary_factor"},
+        {R"("num_hidden_layers": 1, "layer_types": ["conv"])", "linear_attention"}}) {
+    EXPECT_THAT(Reading("qwen3_5_text", settings), FailsWith(cause));
   }
 }
 
@@ -436,7 +487,8 @@ TEST(HfConfigTest, Fuzz) {
       .words = {"null", "-", "0", "e9", ".5", "[", "{}", "\"", R"("head_dim": [],)",
                 R"("layer_types": 1,)", R"("num_attention_heads": 0,)", R"("architectures": 2,)",
                 R"("rope_scaling": {"type": "llama3"},)", R"("eos_token_id": {"a": 1},)"}};
-  for (const char* name : {"gemma3", "gemma4", "gemma4-towers", "llama", "qwen2"}) {
+  for (const char* name :
+       {"gemma3", "gemma4", "gemma4-towers", "llama", "qwen2", "qwen3.5", "lfm2", "smollm3"}) {
     plan.samples.push_back(ReadFile(testing::SourcePath("tests/fixtures") / name / kConfigFile));
   }
   const testing::TemporaryFolder folder;

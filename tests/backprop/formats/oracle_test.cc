@@ -19,7 +19,8 @@ namespace {
 
 constexpr auto kFixtures =
     std::to_array({"gemma1", "gemma2", "gemma3", "llama", "qwen2", "qwen3", "qwen2-lora",
-                   "gemma2-rows", "gemma3-rows", "gemma4", "gemma4-towers", "gemma4-lora"});
+                   "gemma2-rows", "gemma3-rows", "gemma4", "gemma4-towers", "gemma4-lora",
+                   "qwen3.5", "qwen3.5-lora", "lfm2", "lfm2-lora", "smollm3"});
 
 template <typename T>
 std::vector<T> Values(const Matrix& host) {

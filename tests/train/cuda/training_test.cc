@@ -116,6 +116,13 @@ TEST(CudaSlowTrainingTest, TheCheckOfAStepPassesASoundGpu) {
   }
 }
 
+TEST(CudaSlowTrainingTest, TheSmallModelsOfRecurrentFamiliesAgreeWithTheCpu) {
+  for (const char* preset : {"nano-qwen3.5", "nano-lfm2"}) {
+    EXPECT_NO_THROW(RequireAgreementWithCpu(LoadArchitecture(preset), {}, *MakeCudaBackend(),
+                                            DType::kBF16, {}));
+  }
+}
+
 TEST(CudaSlowTrainingTest, TheChecksBeforeTrainingPassWithGemma4) {
   StepShape shape = WithRealSizes(DType::kBF16, {.rule = OptimizerOptions::Rule::kAdamW});
   shape.config = LoadArchitecture("nano-gemma4");

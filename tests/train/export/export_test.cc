@@ -42,6 +42,17 @@ class ExportTest : public ::testing::Test {
     config.width = 32;
     config.vocab_size = Tokenizer::Load(folder_ / "base").vocab_size() + 3;
     config.tied_head = config.tied_head || family == "gemma2";
+    // The rest is what llama.cpp needs of the newer families.
+    config.delta_heads.key_size = config.delta_heads.value_size;
+    config.convolution_bias = false;
+    for (size_t index = 0; index < config.layers.size(); ++index) {
+      LayerConfig& layer = config.layers[index];
+      if (family == "smollm3") layer.rope.turned_share = index == 3 ? 0 : 1;
+      if (family != "lfm2") continue;
+      layer.query_heads = 4;
+      layer.head_size = 8;
+      config.query_scalar = 8;
+    }
     return config;
   }
 
@@ -93,8 +104,8 @@ class ExportTest : public ::testing::Test {
 };
 
 TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
-  for (const char* family :
-       {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama", "qwen2", "qwen3"}) {
+  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama",
+                             "qwen2", "qwen3", "qwen3.5", "lfm2", "smollm3"}) {
     const ExportReport report = Export(Save(Config(family), 2));
     EXPECT_EQ(report.exported.tokens, 128) << family;
     EXPECT_LT(report.exported.kl, 1e-9) << family;
@@ -104,8 +115,8 @@ TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
 }
 
 TEST_F(ExportTest, AGgufFileServesAsTheModelThatItWasMadeFrom) {
-  for (const char* family :
-       {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama", "qwen3"}) {
+  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama",
+                             "qwen3", "qwen3.5", "lfm2", "smollm3"}) {
     SCOPED_TRACE(family);
     const ModelSource original = Save(Config(family));
     Export(original);
@@ -253,6 +264,63 @@ TEST_F(ExportTest, TowersAndDeadTensorsComeThroughAMergeUnchanged) {
   EXPECT_EQ(changed, 3 * 4 + 2);  // Two of the four layers have keys to adapt.
 }
 
+TEST_F(ExportTest, Qwen35KeepsEveryNameAndShapeThroughAMerge) {
+  const fs::path base = FixtureFolder("qwen3.5");
+  const fs::path out = folder_ / "merged";
+  ExportForTransformers(*backend_, pool_,
+                        ModelSource::Find(FixtureFolder("qwen3.5-lora"), {}, base),
+                        {.out = out, .dtype = DType::kBF16});
+  const SafetensorsFile before(base / kWeightsFile);
+  const SafetensorsFile after(out / kWeightsFile);
+  ASSERT_TRUE(before.tensors().contains("mtp.fc.weight"));
+  ASSERT_EQ(after.tensors().size(), before.tensors().size());
+  for (const auto& [name, matrix] : before.tensors())
+    EXPECT_EQ(after.ShapeOf(name), before.ShapeOf(name)) << name;
+  const std::string rates = "model.language_model.layers.0.linear_attn.A_log";
+  EXPECT_TRUE(StoredTensors::Equal({&before, before.tensors().at(rates)},
+                                   {&after, after.tensors().at(rates)}));
+}
+
+TEST_F(ExportTest, OnlyTheBlocksThatAQwen35DeclaresForFurtherTokensAreSkipped) {
+  Export(Save(Config("qwen3.5")));
+  const GgufFile whole(out_);
+  const auto loading_with = [&](GgufMetadata metadata) {
+    metadata.insert(whole.metadata().begin(), whole.metadata().end());
+    std::vector<TensorDescription> tensors;
+    for (const auto& [name, matrix] : whole.tensors())
+      tensors.push_back({.name = name, .shape = {matrix.rows, matrix.cols}});
+    WriteGguf(folder_ / "other", metadata, tensors, [&](size_t index, const RowSink& sink) {
+      sink(whole.tensors().at(tensors[index].name));
+    });
+    return [&] {
+      LoadedModel(*backend_, DType::kF32, ModelSource::Find(folder_ / "other"),
+                  {.max_positions = 4, .dry_run = [](Context&, const Model&) {}});
+    };
+  };
+  EXPECT_NO_THROW(loading_with({{"qwen35.nextn_predict_layers", 1U}})());
+  EXPECT_THAT(loading_with({{"qwen35.block_count", 3U}}), FailsWith("layers.3", "no place"));
+  EXPECT_THAT(
+      loading_with({{"qwen35.full_attention_interval", 1U}, {"qwen35.ssm.group_count", 9U}}),
+      FailsWith("lack tensor"));
+}
+
+TEST_F(ExportTest, WarnsOfATokenizerAndATerminatorThatServersMishandle) {
+  folder_.Write("base/chat_template.jinja",
+                "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}<over>{% endfor %}");
+  EXPECT_THAT(Export(Save(Config("lfm2"))).warnings,
+              ::testing::IsSupersetOf({HasSubstr("byte-level"), HasSubstr("with <over>")}));
+  EXPECT_THAT(ReadFile(ModelfilePath(out_)), HasSubstr("stop \"<over>\""));
+}
+
+TEST_F(ExportTest, ValueHeadsChangePlacesInWholeBlocksOrNotInBlocks) {
+  ModelConfig config = Config("qwen3.5");
+  for (const auto& [size, dtype] : {std::pair(32, DType::kQ8_0), {16, DType::kF16}}) {
+    config.delta_heads.key_size = config.delta_heads.value_size = size;
+    EXPECT_LT(Export(Save(config), DType::kQ8_0).exported.kl, 1e-2);
+    EXPECT_EQ(GgufFile(out_).tensors().at("blk.0.ssm_out.weight").dtype, dtype);
+  }
+}
+
 TEST_F(ExportTest, WarnsWhenRoundingErasesALightAdapter) {
   const ModelSource light = Save(Config("llama"), 2e-3);
   const auto warnings = [&](const ModelSource& source, DType dtype, const char* out) {
@@ -297,6 +365,13 @@ TEST_F(ExportTest, RefusesWhatLlamaCppCannotComputeBeforeWriting) {
   expect_refusal("gemma1", "SiLU", [](auto& config) { config.activation = Activation::kSilu; });
   expect_refusal("gemma4-towers", "local, then global",
                  [](auto& config) { std::swap(config.layers[0], config.layers[1]); });
+  expect_refusal("smollm3", "no_rope_layers",
+                 [](auto& config) { std::swap(config.layers[2], config.layers[3]); });
+  expect_refusal("lfm2", "conv_bias", [](auto& config) { config.convolution_bias = true; });
+  expect_refusal("qwen3.5", "linear_value_head_dim",
+                 [](auto& config) { config.delta_heads.key_size = 3; });
+  expect_refusal("qwen3.5", "layer_types",
+                 [](auto& config) { config.layers[3] = config.layers[2]; });
   expect_refusal("qwen3", "attention_bias", [](auto& config) { config.output_bias = true; });
   expect_refusal("qwen3", "llama3", [](auto& config) { config.layers[0].rope.ramp.emplace(); });
   expect_refusal("gemma3", "layer_types",

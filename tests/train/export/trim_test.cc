@@ -108,6 +108,16 @@ TEST_F(TrimTest, CutsThePerLayerEmbeddingToo) {
   EXPECT_EQ(Logits(options_.out), KeptLogits(base_));
 }
 
+TEST_F(TrimTest, KeepsAFiltersThreeDimensions) {
+  Save("byte_fallback", /*is_tied=*/true, "lfm2");
+  Trim(options_);
+  EXPECT_EQ(Logits(options_.out), KeptLogits(base_));
+  EXPECT_EQ(SafetensorsFile(options_.out / kWeightsFile)
+                .ShapeOf("model.layers.0.conv.conv.weight")
+                .size(),
+            3);
+}
+
 TEST_F(TrimTest, MergesAnAdapterAndLeavesOnlyTheModel) {
   Save("byte_level", /*is_tied=*/false);
   options_.model = folder_ / "adapter";

@@ -211,6 +211,22 @@ TEST_P(LearnerTest, Gemma4LearnsWithinItsPlanAndKeepsItsScales) {
   EXPECT_EQ(planned.context.Download<double>(scale->value), before);
 }
 
+TEST_P(LearnerTest, RecurrentFamiliesLearnWithinTheirPlansOverASharedPrefix) {
+  shape_.recompute = shape_.share_prefix = true;
+  shape_.optimizer.rule = OptimizerOptions::Rule::kMuon;
+  std::vector<Example> examples(8, RandomExample(30, 37, 1));
+  for (size_t index = 0; index < examples.size(); ++index) {
+    examples[index].input_ids[26] = static_cast<int32_t>(index);
+    std::fill_n(examples[index].labels.begin(), 28, kUnscored);
+  }
+  for (const char* family : {"qwen3.5", "lfm2"}) {
+    shape_.config = AwkwardConfig(family);
+    Planned planned(backend_, shape_);
+    const double first_loss = planned.learner.Step(examples, {.learning_rate = 0.01}).loss;
+    EXPECT_LT(planned.learner.Step(examples, {.learning_rate = 0.01}).loss, first_loss) << family;
+  }
+}
+
 TEST_P(LearnerTest, MuonTakesEachHiddenMatrixOnItsOwnAndAdamWTheRest) {
   shape_.config = AwkwardConfig("gemma2");  // Which has a head of its own.
   shape_.optimizer.rule = Optimizer::Rule::kMuon;
