@@ -182,12 +182,13 @@ ModelConfig Miniature(ModelConfig config) {
   config.width = std::min<int64_t>(config.width, 44);
   // With only a few gates, all may be nearly shut, and the norm after them then magnifies rounding.
   if (config.per_layer_input_size > 0) config.per_layer_input_size = 52;
+  // Short queries and keys are often nearly at right angles, and the norm of a head that then reads
+  // next to nothing magnifies rounding. Likewise, the gradients of only a few rates may all cancel.
   if (DeltaHeads& heads = config.delta_heads; heads.key_heads > 0) {
-    const int64_t key_heads = std::min<int64_t>(heads.key_heads, 2);
-    heads = {.key_heads = key_heads,
-             .value_heads = key_heads * std::min<int64_t>(heads.group(), 3),
-             .key_size = std::min<int64_t>(heads.key_size, 28),
-             .value_size = std::min<int64_t>(heads.value_size, 20)};
+    heads = {.key_heads = 6,
+             .value_heads = heads.group() > 1 ? 12 : 6,
+             .key_size = 124,
+             .value_size = 12};
   }
   config.attention_softcap = std::min(config.attention_softcap, 1.5);
   config.final_softcap = std::min(config.final_softcap, 2.5);

@@ -28,8 +28,8 @@ ModelConfig RoundMiniature(const ModelConfig& config) {
   round.vocab_size = 256;
   round.width = 64;
   if (round.per_layer_input_size > 0) round.per_layer_input_size = 64;
-  if (round.delta_heads.key_heads > 0)
-    round.delta_heads.key_size = round.delta_heads.value_size = 32;
+  round.delta_heads.key_size = 128;
+  round.delta_heads.value_size = 16;
   for (LayerConfig& layer : round.layers) {
     layer.window *= 8;
     layer.feed_forward_size = 128;
