@@ -97,9 +97,9 @@ std::string_view RoleOf(const Parameter& parameter) {
 
 std::string GgufTensorName(Family family, const Parameter& parameter) {
   const std::optional<int64_t> layer = LayerOf(parameter.name);
+  const std::string_view wanted = WithoutLayer(parameter.name);
   for (const auto& [role, name] : ListGgufNames(family)) {
-    if (role == WithoutLayer(parameter.name))
-      return layer ? Format("blk.{}.{}", *layer, name) : name;
+    if (role == wanted) return layer ? Format("blk.{}.{}", *layer, name) : name;
   }
   Fail("GGUF has no name for the parameter {}", parameter.name);
 }

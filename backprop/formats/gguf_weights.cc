@@ -56,13 +56,13 @@ void WriteParameter(Context& context, const GgufConfig& config, const Parameter&
   const Rounding rounding = GgufRounding(config, parameter);
   const Reordering order = GgufOrder(config.architecture, config.model, parameter);
   const Matrix& value = parameter.value;
-  if (parameter.kind == Kind::kNorm || IsLogRate(parameter)) {
+  const bool is_log_rate = IsLogRate(parameter);
+  if (parameter.kind == Kind::kNorm || is_log_rate) {
+    const auto offset = GainOffset(config.model, parameter);
     std::vector<float> values = context.Download<float>(value);
     for (float& element : values) {
-      element = IsLogRate(parameter)
-                    ? -std::exp(element)
-                    : static_cast<float>((element + GainOffset(config.model, parameter)) *
-                                         rounding.factor);
+      element = is_log_rate ? -std::exp(element)
+                            : static_cast<float>((element + offset) * rounding.factor);
     }
     sink(Reorder(ViewAs(values, 1, value.cols), order).view());
     return;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backprop/formats/hf_classes.h"
+#include "backprop/formats/hf_layers.h"
 #include "util/error.h"
 #include "util/integer.h"
 
@@ -14,15 +15,8 @@ const char* RecurrentLayerType(Family family) {
 }
 
 bool HasAttention(const Settings& settings, Family family, int64_t index) {
-  if (settings.Has("layer_types")) {
-    const Json& types = settings.Get("layer_types");
-    settings.Expect(types.is_array() && std::ssize(types) == settings.Integer("num_hidden_layers"),
-                    "layer_types", "a list of num_hidden_layers entries");
-    Require(types[index] == kGlobalLayer || types[index] == RecurrentLayerType(family),
-            "{}: layer_types has {}, but only {} and {} are implemented", settings.source(),
-            Excerpt(types[index]), RecurrentLayerType(family), kGlobalLayer);
-    return types[index] == kGlobalLayer;
-  }
+  if (settings.Has("layer_types"))
+    return IsListedAsGlobal(settings, index, RecurrentLayerType(family));
   if (family == Family::kLfm2) {
     return !settings.Has("full_attn_idxs") ||
            std::ranges::count(settings.TokenIds("full_attn_idxs"), index) > 0;

@@ -95,15 +95,7 @@ bool HasRope(const Settings& settings, Family family, int64_t index) {
 bool IsLocalLayer(const Settings& settings, Family family, int64_t index) {
   if (IsHybrid(family)) return false;
   if (family == Family::kGemma4 && index + 1 == settings.Integer("num_hidden_layers")) return false;
-  if (settings.Has("layer_types")) {
-    const Json& types = settings.Get("layer_types");
-    settings.Expect(types.is_array() && std::ssize(types) == settings.Integer("num_hidden_layers"),
-                    "layer_types", "a list of num_hidden_layers entries");
-    Require(types[index] == kLocalLayer || types[index] == kGlobalLayer,
-            "{}: layer_types has {}, but only {} and {} are implemented", settings.source(),
-            Excerpt(types[index]), kLocalLayer, kGlobalLayer);
-    return types[index] == kLocalLayer;
-  }
+  if (settings.Has("layer_types")) return !IsListedAsGlobal(settings, index, kLocalLayer);
   if (family == Family::kGemma2) return index % 2 == 0;
   if (family == Family::kGemma4) return (index + 1) % 6 != 0;
   if (family == Family::kGemma3) {
@@ -148,6 +140,16 @@ Json ToGemma4Json(const RopeConfig& rope) {
 }
 
 }  // namespace
+
+bool IsListedAsGlobal(const Settings& settings, int64_t index, const char* other_type) {
+  const Json& types = settings.Get("layer_types");
+  settings.Expect(types.is_array() && std::ssize(types) == settings.Integer("num_hidden_layers"),
+                  "layer_types", "a list of num_hidden_layers entries");
+  Require(types[index] == other_type || types[index] == kGlobalLayer,
+          "{}: layer_types has {}, but only {} and {} are implemented", settings.source(),
+          Excerpt(types[index]), other_type, kGlobalLayer);
+  return types[index] == kGlobalLayer;
+}
 
 std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family) {
   const int32_t heads = settings.Integer("num_attention_heads");

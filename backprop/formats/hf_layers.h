@@ -8,6 +8,9 @@
 // The part of config.json that can differ by layer: sizes, windows and RoPE.
 namespace lapidary {
 
+// Reads entry `index` of layer_types, which must be global attention or `other_type`.
+bool IsListedAsGlobal(const Settings& settings, int64_t index, const char* other_type);
+
 // `settings` are those that HfClass::Complete gives.
 std::vector<LayerConfig> ReadHfLayers(const Settings& settings, Family family);
 

@@ -3,7 +3,6 @@
 #include <numbers>
 #include <numeric>
 
-#include "backprop/formats/gguf_tokenizer.h"
 #include "backprop/formats/gguf_weights.h"
 #include "backprop/formats/hf_weights.h"
 #include "backprop/formats/peft.h"
@@ -13,6 +12,7 @@
 #include "ops/cpu/backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/models.h"
+#include "tests/train/export/export_fixture.h"
 #include "train/export/gguf_export.h"
 #include "train/export/hf_export.h"
 #include "util/chat/chat.h"
@@ -29,80 +29,6 @@ namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-class ExportTest : public ::testing::Test {
- protected:
-  ExportTest() {
-    folder_.Write("base/tokenizer.json",
-                  ReadFile(SourcePath("tests/fixtures/tokenizers/byte_fallback.json")));
-  }
-
-  // Some rows are whole blocks, and the embedding has rows to spare.
-  ModelConfig Config(const std::string& family) const {
-    ModelConfig config = AwkwardConfig(family);
-    config.width = 32;
-    config.vocab_size = Tokenizer::Load(folder_ / "base").vocab_size() + 3;
-    config.tied_head = config.tied_head || family == "gemma2";
-    // The rest is what llama.cpp needs of the newer families.
-    config.delta_heads.key_size = config.delta_heads.value_size;
-    config.convolution_bias = false;
-    for (size_t index = 0; index < config.layers.size(); ++index) {
-      LayerConfig& layer = config.layers[index];
-      if (family == "smollm3") layer.rope.turned_share = index == 3 ? 0 : 1;
-      if (family != "lfm2") continue;
-      layer.query_heads = 4;
-      layer.head_size = 8;
-      config.query_scalar = 8;
-    }
-    return config;
-  }
-
-  // Saves random weights, which are exact in bf16, and an adapter if `alpha` is not 0.
-  ModelSource Save(const ModelConfig& config, double alpha = 0) {
-    const LoraConfig lora = {.rank = alpha == 0 ? 0 : 3, .alpha = alpha};
-    TestModel test(MakeCpuBackend(pool_), DType::kF32, config, lora);
-    const fs::path base = folder_ / "base";
-    WriteHfConfig(config, DType::kF32, base);
-    SaveHfWeights(test.context, config, test.model.base_parameters(), DType::kF32, base);
-    if (alpha == 0) return ModelSource::Find(base);
-    CreateFolder(folder_ / "adapter");
-    SavePeftAdapter(test.context, {.lora = lora, .base_model = base}, config,
-                    test.model.adapter_parameters(), DType::kF32, base, folder_ / "adapter");
-    return ModelSource::Find(folder_ / "adapter");
-  }
-
-  ExportReport Export(const ModelSource& source, DType dtype = DType::kF32) {
-    fs::remove_all(out_.parent_path());
-    return ExportGguf(*backend_, pool_, source, {.out = out_, .dtype = dtype});
-  }
-
-  // Exports with a fault between the config and the file.
-  void ExportWith(const ModelSource& source, const std::function<void(GgufConfig&)>& fault) {
-    const GgufConfig right(source.config, DType::kQ4_0);
-    GgufConfig wrong = right;
-    wrong.metadata["tokenizer.ggml.tokens"] = std::vector<std::string>(source.config.vocab_size);
-    fault(wrong);
-    const StagingFolder staging(folder_ / "faulty.gguf");
-    const fs::path out = staging.path() / "faulty.gguf";
-    ExportAndCheck(
-        *backend_, pool_, source, {.out = out, .dtype = right.dtype},
-        {.context_length = right.context_length,
-         .rounding = [&](const Parameter& weight) { return GgufRounding(right, weight); },
-         .write = [&](Context& context, auto all) { SaveGguf(context, wrong, all, out); },
-         .read_config = [&] { return ReadGgufConfig(GgufFile(out)); },
-         .map_table = [&](const ModelConfig& read) { return MapPerLayerEmbedding(read, out); },
-         .read_weights =
-             [&](Context& context, const Model& model) {
-               LoadHfWeights(context, model.config(), model.parameters(), out);
-             }});
-    Rename(out, folder_ / "faulty.gguf");
-  }
-
-  TemporaryFolder folder_;
-  fs::path out_ = folder_ / "out/model.gguf";
-  ThreadPool pool_{1};
-  std::unique_ptr<Backend> backend_ = MakeCpuBackend(pool_);
-};
-
 TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
   for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama",
                              "qwen2", "qwen3", "qwen3.5", "lfm2", "smollm3"}) {
@@ -112,116 +38,6 @@ TEST_F(ExportTest, EveryFamilyComputesAsItsAdapterDoes) {
     EXPECT_EQ(report.exported.top_agreement, 1) << family;
     EXPECT_GT(report.base.value().kl, 1e-3) << family;
   }
-}
-
-TEST_F(ExportTest, AGgufFileServesAsTheModelThatItWasMadeFrom) {
-  for (const char* family : {"gemma1", "gemma2", "gemma3", "gemma4", "gemma4-towers", "llama",
-                             "qwen3", "qwen3.5", "lfm2", "smollm3"}) {
-    SCOPED_TRACE(family);
-    const ModelSource original = Save(Config(family));
-    Export(original);
-    const ModelSource read = ModelSource::Find(out_);
-    EXPECT_FALSE(read.base_dtype.has_value());
-    const std::vector<Probe> probes = {{.tokens = RandomTokens(20, 200, 1), .scored = 20}};
-    const auto predict = [&](Context& context, const Model& model) {
-      return Predict(context, model, probes);
-    };
-    const auto logits = [&](const ModelSource& source) {
-      LoadedModel loaded(*backend_, DType::kF32, source, {.max_positions = 20, .dry_run = predict});
-      return predict(loaded.context, loaded.model);
-    };
-    EXPECT_LE(LogitError(logits(original), logits(read)), 1e-5);
-  }
-}
-
-TEST_F(ExportTest, Gemma4sQuoteMarkIsShownToLlamaCppAndReadBackAsAControlToken) {
-  Json definition = ReadJsonFile(folder_ / "base/tokenizer.json");
-  const auto id = static_cast<int32_t>(Tokenizer::Load(folder_ / "base").vocab_size());
-  definition["added_tokens"].push_back({{"id", id}, {"content", "<|\"|>"}, {"special", true}});
-  folder_.Write("base/tokenizer.json", definition.dump());
-  EXPECT_THAT(Export(Save(Config("gemma4"))).warnings,
-              ::testing::Contains(HasSubstr("Google's chat format")));
-  EXPECT_EQ(GgufFile(out_).Get<std::vector<int32_t>>("tokenizer.ggml.token_type").at(id), 4);
-  const Tokenizer read = Tokenizer::Load(ModelSource::Find(out_).tokenizer_folder());
-  EXPECT_THAT(read.Encode("<|\"|>", /*parse_special=*/true), ElementsAre(id));
-  EXPECT_GT(read.Encode("<|\"|>").size(), 1);
-}
-
-TEST_F(ExportTest, AndHasItsTokenizer) {
-  Json byte_level = ReadJsonFile(SourcePath("tests/fixtures/tokenizers/byte_level.json"));
-  byte_level["pre_tokenizer"]["use_regex"] = true;
-  const std::string text = ReadFile(SourcePath("tests/fixtures/chat/snippets.txt"));
-  for (const std::string& definition :
-       {ReadFile(folder_ / "base/tokenizer.json"), byte_level.dump()}) {
-    folder_.Write("base/tokenizer.json", definition);
-    const ModelSource source = Save(Config("llama"));
-    Export(source);
-    const Tokenizer original = Tokenizer::Load(source.tokenizer_folder());
-    const Tokenizer read = Tokenizer::Load(ModelSource::Find(out_).tokenizer_folder());
-    EXPECT_EQ(read.Encode(text), original.Encode(text));
-    EXPECT_EQ(read.bos_id(), original.bos_id());
-    EXPECT_EQ(read.vocab_size(), original.vocab_size());
-  }
-}
-
-TEST_F(ExportTest, OllamasGemma3GetsWhatItsCodeAssumes) {
-  Export(Save(Config("gemma3")));
-  GgufMetadata metadata = GgufFile(out_).metadata();
-  std::erase_if(metadata, [](const auto& entry) {
-    const std::string& key = entry.first;
-    return key.starts_with("gemma3.rope") || key.ends_with("epsilon") || key.ends_with("pattern") ||
-           key.ends_with("space_prefix");
-  });
-  metadata["gemma3.context_length"] = 131072U;
-  metadata["gemma3.block_count"] = 6U;
-  std::get<std::vector<std::string>>(metadata["tokenizer.ggml.tokens"]).back() = "<end_of_turn>";
-  std::get<std::vector<int32_t>>(metadata["tokenizer.ggml.token_type"]).back() = 1;
-  WriteGguf(folder_ / "blob", metadata, {}, {});
-  const ModelSource source = ModelSource::Find(folder_ / "blob");
-  EXPECT_EQ(source.config.layers[0].rope, RopeConfig{.theta = 1e4});
-  EXPECT_EQ(source.config.layers[5].rope, (RopeConfig{.theta = 1e6, .scaling = 8}));
-  EXPECT_EQ(source.config.final_softcap, 0);
-  EXPECT_EQ(source.config.norm_epsilon, 1e-6);
-  EXPECT_THAT(source.config.eos_ids, ::testing::Contains(source.config.vocab_size - 1));
-  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
-  EXPECT_EQ(tokenizer.Encode("opal"), Tokenizer::Load(folder_ / "base").Encode("opal"));
-  EXPECT_EQ(tokenizer.Encode("<end_of_turn>", /*parse_special=*/true).size(), 1);
-}
-
-TEST_F(ExportTest, OllamasGemma4GoesByItsMergesAndGetsABos) {
-  const ModelSource original = Save(Config("gemma4-towers"));
-  Export(original);
-  GgufMetadata metadata = GgufFile(out_).metadata();
-  metadata["tokenizer.ggml.pre"] = std::string("gemma4");
-  metadata["tokenizer.ggml.add_bos_token"] = false;
-  auto& scores = std::get<std::vector<float>>(metadata["tokenizer.ggml.scores"]);
-  std::iota(scores.begin(), scores.end(), 0.0F);
-  WriteGguf(folder_ / "blob", metadata, {}, {});
-  const auto [pipeline, vocabulary] =
-      ReadGgufTokenizer(GgufFile(folder_ / "blob"), original.config.vocab_size);
-  const Tokenizer read({.tokenizer_json = ToTokenizerJson(vocabulary, pipeline)}, "blob");
-  const Tokenizer expected = Tokenizer::Load(original.tokenizer_folder());
-  const std::string text = ReadFile(SourcePath("tests/fixtures/chat/snippets.txt"));
-  EXPECT_EQ(read.Encode(text), expected.Encode(text));
-  EXPECT_EQ(read.bos_id(), expected.bos_id());
-}
-
-TEST_F(ExportTest, AGgufFileThatIsNotImplementedIsRefusedByName) {
-  Export(Save(Config("llama")));
-  const GgufFile whole(out_);
-  const auto finding_with = [&](const std::string& key, const GgufValue& value) {
-    GgufMetadata metadata = whole.metadata();
-    metadata[key] = value;
-    WriteGguf(folder_ / "other", metadata, {}, {});
-    return [&] { ModelSource::Find(folder_ / "other"); };
-  };
-  using namespace std::string_literals;
-  EXPECT_THAT(finding_with("general.architecture", "mamba"s), FailsWith("mamba", "gemma4"));
-  EXPECT_THAT(finding_with("general.type", "adapter"s), FailsWith("adapter", "not a whole"));
-  EXPECT_THAT(finding_with("split.count", 2U), FailsWith("several parts"));
-  EXPECT_THAT(finding_with("llama.expert_count", 8U), FailsWith("experts"));
-  EXPECT_THAT(finding_with("llama.rope.scaling.type", "yarn"s), FailsWith("yarn"));
-  EXPECT_THAT(finding_with("tokenizer.ggml.model", "bert"s), FailsWith("bert"));
 }
 
 TEST_F(ExportTest, NarrowerTypesDivergeMore) {
@@ -279,29 +95,6 @@ TEST_F(ExportTest, Qwen35KeepsEveryNameAndShapeThroughAMerge) {
   const std::string rates = "model.language_model.layers.0.linear_attn.A_log";
   EXPECT_TRUE(StoredTensors::Equal({&before, before.tensors().at(rates)},
                                    {&after, after.tensors().at(rates)}));
-}
-
-TEST_F(ExportTest, OnlyTheBlocksThatAQwen35DeclaresForFurtherTokensAreSkipped) {
-  Export(Save(Config("qwen3.5")));
-  const GgufFile whole(out_);
-  const auto loading_with = [&](GgufMetadata metadata) {
-    metadata.insert(whole.metadata().begin(), whole.metadata().end());
-    std::vector<TensorDescription> tensors;
-    for (const auto& [name, matrix] : whole.tensors())
-      tensors.push_back({.name = name, .shape = {matrix.rows, matrix.cols}});
-    WriteGguf(folder_ / "other", metadata, tensors, [&](size_t index, const RowSink& sink) {
-      sink(whole.tensors().at(tensors[index].name));
-    });
-    return [&] {
-      LoadedModel(*backend_, DType::kF32, ModelSource::Find(folder_ / "other"),
-                  {.max_positions = 4, .dry_run = [](Context&, const Model&) {}});
-    };
-  };
-  EXPECT_NO_THROW(loading_with({{"qwen35.nextn_predict_layers", 1U}})());
-  EXPECT_THAT(loading_with({{"qwen35.block_count", 3U}}), FailsWith("layers.3", "no place"));
-  EXPECT_THAT(
-      loading_with({{"qwen35.full_attention_interval", 1U}, {"qwen35.ssm.group_count", 9U}}),
-      FailsWith("lack tensor"));
 }
 
 TEST_F(ExportTest, WarnsOfATokenizerAndATerminatorThatServersMishandle) {
