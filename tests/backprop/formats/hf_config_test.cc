@@ -436,13 +436,14 @@ TEST(HfConfigTest, ReadsTheWorkloads) {
 }
 
 // Sizes, then head size, windows, RoPE bases, scalar, caps, q/k/v bias, and bos, pad and eos ids.
-std::string Summary(const ModelConfig& config) {
+// Each pair is of the first layer and of one that attends to everything.
+std::string Summary(const ModelConfig& config, size_t global_layer) {
   std::string text;
   for (const int64_t size : Sizes(config)) text += Format("{} ", size);
   const LayerConfig& first = config.layers[0];
-  const LayerConfig& sixth = config.layers[5];
+  const LayerConfig& global = config.layers[global_layer];
   text += Format("| {} {}/{} {}/{}x{} {} {}/{} {} | {} {}", first.head_size, first.window,
-                 sixth.window, first.rope.theta, sixth.rope.theta, sixth.rope.scaling,
+                 global.window, first.rope.theta, global.rope.theta, global.rope.scaling,
                  config.query_scalar, config.attention_softcap, config.final_softcap,
                  config.qkv_bias, config.bos_id, config.pad_id);
   for (const int32_t id : config.eos_ids) text += Format(" {}", id);
@@ -473,7 +474,8 @@ TEST(HfConfigTest, ReadsThePublishedConfigs) {
             "151645"},
        }) {
     const ModelConfig config = ReadHfModelConfig(*models / name);
-    EXPECT_EQ(Summary(config), summary);
+    // Every fifth layer of E2B is global, and every sixth of Gemma 3.
+    EXPECT_EQ(Summary(config, name == "gemma-4-e2b-it" ? 4 : 5), summary);
     EXPECT_TRUE(config.tied_head) << name;
     EXPECT_EQ(config.norm_epsilon, 1e-6) << name;
     EXPECT_EQ(WriteAndRead(config), config) << name;
