@@ -1,5 +1,6 @@
-# The transformers and PEFT in which .ci/run has the tests load models and adapters. The generic
-# build of PyTorch does without MKL, which is several times its size.
+# The transformers and PEFT in which .ci/run has the tests load models and adapters, and what the
+# tests of the Python package use. The generic build of PyTorch does without MKL, which is several
+# times its size.
 name: lapidary-python
 channels:
   - conda-forge
@@ -8,3 +9,9 @@ dependencies:
   - pytorch-cpu=2.13=cpu_generic*
   - transformers=5.17
   - peft=0.18
+  - datasets=5
+  - pandas=3
+  - pytest=9
+  - nbclient=0.11
+  - ipykernel=7
+  - pip

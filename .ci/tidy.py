@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 COMMON_HEADERS = ["chrono", "filesystem", "format", "nlohmann/json.hpp", "gmock/gmock.h"]
 # Each of these must be as it was for the precompiled header, and none matters to a check.
-LEFT_OUT = re.compile(r"-O.|-fPI[CE]|-pthread|--param=.*")
+LEFT_OUT = re.compile(r"-O.|-fPI[CE]|-fno-semantic-interposition|-pthread|--param=.*")
 # A change to the macros makes readability-duplicate-include forget what it has seen.
 SEPARATOR = "#undef LAPIDARY_NEXT_FILE\n"
 

@@ -123,6 +123,18 @@ Model Model::WithPerLayerTable(MappedTable table) const {
   return other;
 }
 
+Model Model::WithPositions(Context& context, int64_t max_positions) const {
+  Model other = *this;
+  other.max_positions_ = max_positions;
+  const std::vector<Matrix> tables = MakeRopeTables(context, config_, max_positions);
+  for (size_t index = 0; index < blocks_.size(); ++index) {
+    Rotary& rotary = other.blocks_[index].attention.rotary;
+    rotary.table = tables[index].Cols(0, rotary.table.cols);
+    rotary.part_table = tables[index].Cols(rotary.table.cols, rotary.part_table.cols);
+  }
+  return other;
+}
+
 int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora) {
   Arena nowhere = Arena::ForPlanning();
   ParameterStore store(nowhere, DType::kF32, {}, lora);

@@ -73,6 +73,8 @@ class Model {
   Model WithoutAdapters() const;
   // Likewise, with another table in place of the one that is mapped.
   Model WithPerLayerTable(MappedTable table) const;
+  // Likewise for documents of another length, with new RoPE tables in this context's arena.
+  Model WithPositions(Context& context, int64_t max_positions) const;
 
   // `caches` is empty, or what KvCache::Extend gave for the sequences that the batch continues.
   ForwardPass Forward(Context& context, const Batch& batch, Keep keep,

@@ -37,8 +37,8 @@ install(CODE [[
   file(CREATE_LINK ../lib/lapidary/lapidary "${root}/bin/lapidary" SYMBOLIC)
 ]])
 
-install(TARGETS lapidary_train lapidary_evals lapidary_backprop lapidary_cuda lapidary_ops
-  lapidary_compression lapidary_util DESTINATION ${home})
+install(TARGETS lapidary_cli lapidary_train lapidary_evals lapidary_backprop lapidary_cuda
+  lapidary_ops lapidary_compression lapidary_util DESTINATION ${home})
 if(LAPIDARY_CUDA)
   find_file(LAPIDARY_CUDA_RUNTIME libcudart_static.a REQUIRED NO_DEFAULT_PATH
     PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CUDAToolkit_LIBRARY_DIR})
@@ -55,8 +55,8 @@ endif()
 install(FILES train/api/lapidary.h DESTINATION include/lapidary)
 install(CODE "set(sources \"${PROJECT_SOURCE_DIR}\")")
 install(CODE [[
-  set(unread train/api/lapidary.h train/memory_plan.h backprop/presets.h
-    backprop/multi_head_attention.h ops/cpu/backend.h ops/cuda/backend.h util/random.h)
+  set(unread train/api/lapidary.h train/api/commands.h train/cli/program.h train/memory_plan.h
+    backprop/presets.h backprop/multi_head_attention.h ops/cpu/backend.h ops/cuda/backend.h util/random.h)
   set(headers "")
   while(unread)
     list(POP_FRONT unread header)
@@ -99,8 +99,9 @@ install(CODE "
 install(CODE [[
   execute_process(COMMAND "${collect_licences}" "${root}" ${binaries} -- ${compiled_in}
     RESULT_VARIABLE failed ERROR_VARIABLE reason)
-  # An archive is for handing on, which needs every licence. A user's own installation does not.
-  if(failed AND root MATCHES "/_CPack_Packages/")
+  # An archive or a wheel is for handing on, which needs every licence. A user's own installation
+  # does not.
+  if(failed AND (root MATCHES "/_CPack_Packages/" OR DEFINED ENV{LAPIDARY_FOR_OTHER_HOSTS}))
     message(FATAL_ERROR "${reason}")
   endif()
 ]])

@@ -57,6 +57,13 @@ function(lapidary_optimise_lightly target)
   endforeach()
 endfunction()
 
+# Lets a shared library, such as Python's module, take these in. Calls within them stay direct.
+function(lapidary_position_independent)
+  set_target_properties(${ARGN} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_property(TARGET ${ARGN} APPEND
+    PROPERTY COMPILE_OPTIONS $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+endfunction()
+
 # Makes the library lapidary_NAME from the .cc files in the current folder and in FOLDERS.
 function(lapidary_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
@@ -66,4 +73,5 @@ function(lapidary_library name)
   target_include_directories(lapidary_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(lapidary_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   lapidary_unity(lapidary_${name})
+  lapidary_position_independent(lapidary_${name})
 endfunction()

@@ -9,13 +9,18 @@
 namespace lapidary {
 namespace {
 
+Model FrozenModel(Context& context, const ModelSource& source, int64_t max_positions) {
+  if (source.loaded) return source.loaded->model.WithPositions(context, max_positions);
+  return {context,     source.config,     max_positions,         Model::Mode::kFrozen,
+          source.lora, source.base_dtype, source.per_layer_table};
+}
+
 int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
                   const LoadedModel::Job& job) {
   int64_t weights = 0;
   const int64_t bytes = Context::Plan(backend, dtype, [&](Context& context) {
     context.MultiplyIn(dtype);
-    const Model model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
-                      source.base_dtype, source.per_layer_table);
+    const Model model = FrozenModel(context, source, job.max_positions);
     weights = context.arena().used();
     job.dry_run(context, model);
   });
@@ -29,9 +34,8 @@ int64_t PlanBytes(Backend& backend, DType dtype, const ModelSource& source,
 
 LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& source, const Job& job)
     : context(backend, dtype, PlanBytes(backend, dtype, source, job)),
-      model(context, source.config, job.max_positions, Model::Mode::kFrozen, source.lora,
-            source.base_dtype, source.per_layer_table) {
-  source.Load(context, model);
+      model(FrozenModel(context, source, job.max_positions)) {
+  if (!source.loaded) source.Load(context, model);
   context.MultiplyIn(dtype);
   constexpr int64_t kHarmlessExcess = 32;
   const int64_t known = source.config.max_positions;
@@ -40,6 +44,15 @@ LoadedModel::LoadedModel(Backend& backend, DType dtype, const ModelSource& sourc
         "far past that",
         job.max_positions, known);
   }
+}
+
+void KeepLoaded(Backend& backend, DType dtype, ModelSource& source) {
+  if (source.loaded) return;
+  source.loaded = std::make_shared<LoadedModel>(
+      backend, dtype, source,
+      LoadedModel::Job{.max_positions = 1,
+                       .dry_run = [](Context& /*context*/, const Model& /*model*/) {},
+                       .remedy = Format("use --base-dtype q8_0 or q4_0")});
 }
 
 LoadedDecoder::LoadedDecoder(Backend& backend, DType dtype, const ModelSource& source,

@@ -9,7 +9,8 @@
 
 namespace lapidary {
 
-// A frozen model on a device, in an arena with room for one job.
+// A frozen model on a device, in an arena with room for one job. If the source is loaded
+// already, the arena has only that room, and the source must outlive this.
 struct LoadedModel {
   struct Job {
     int64_t max_positions = 0;
@@ -24,6 +25,9 @@ struct LoadedModel {
   Context context;
   Model model;
 };
+
+// Loads the weights as `source.loaded`, for any number of jobs on this back end and in this type.
+void KeepLoaded(Backend& backend, DType dtype, ModelSource& source);
 
 // The same, for any use of a decoder.
 struct LoadedDecoder : LoadedModel {

@@ -12,6 +12,7 @@
 namespace lapidary {
 
 class CheckpointModel;
+struct LoadedModel;
 
 // Where a model's files are: a Hugging Face checkpoint, perhaps with a PEFT adapter on top.
 struct ModelFolders {
@@ -52,6 +53,8 @@ struct ModelSource : ModelFolders {
   LoraConfig lora;
   std::optional<DType> base_dtype;  // A block type to compress the base to, as it is loaded.
   MappedTable per_layer_table;      // For any model of it whose base is frozen.
+  // If set, the weights are on a device already, and each LoadedModel there uses those.
+  std::shared_ptr<const LoadedModel> loaded;
 };
 
 // It holds each type of GGUF's blocks to within a small part of that type's own error.

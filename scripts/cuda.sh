@@ -95,14 +95,14 @@ use_toolkit() {
 }
 
 # Sets $architectures and $nvcc, both to nothing if CUDA is not to be compiled, and $cuda_note to
-# what the user should know about the choice. With $for_another_host set, GPUs here do not count
-# and only the newest release will do.
+# what the user should know about the choice. With $LAPIDARY_FOR_OTHER_HOSTS set, GPUs here do not
+# count and only the newest release will do.
 use_cuda() {
   architectures='' nvcc='' cuda_note=''
   local asked=${LAPIDARY_CUDA:-} found driver obstacle version releases=("${cuda_releases[0]}")
   [[ $asked == @(|0|1) ]] || fail "LAPIDARY_CUDA is $asked: set it to 1 or 0, or unset it"
   [[ $asked != 0 ]] || return 0
-  if [[ -z ${for_another_host:-} ]]; then
+  if [[ -z ${LAPIDARY_FOR_OTHER_HOSTS:-} ]]; then
     find_gpus
     find_releases
   fi

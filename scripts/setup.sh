@@ -69,6 +69,10 @@ holds() { [[ -f $1 && $(<"$1") == "$2" ]]; }
 
 # Puts the build tools on PATH and sets $compiler: those of environment.yml, or else the system's.
 use_toolchain() {
+  # Packages for this glibc, rather than for the host's newer one, give programs that older hosts run.
+  if [[ $(getconf GNU_LIBC_VERSION 2>/dev/null) =~ \ 2\.([0-9]+) ]] && ((BASH_REMATCH[1] > 34)); then
+    local -x CONDA_OVERRIDE_GLIBC=2.34
+  fi
   use_environment .env environment.yml
   if [[ -n $prefix ]]; then
     # An activated environment would bring in its own headers and libraries through these.

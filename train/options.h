@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,12 +16,15 @@
 // The options of each job. docs/reference/options.md is generated from their declarations.
 namespace lapidary {
 
-void DeclareModel(auto& table, std::string& model, std::string& base_model) {
+struct TextModel;
+
+void DeclareModel(auto& table, std::string& model, std::string& base_model,
+                  bool is_required = true) {
   table.Group("Model");
   table.Add(
       "model", model,
       "A model or an adapter: its folder, its Hugging Face id, a GGUF file, or a run's checkpoint",
-      {.takes = "DIR|HUB_ID", .binding = Binding::kByContent, .is_required = true});
+      {.takes = "DIR|HUB_ID", .binding = Binding::kByContent, .is_required = is_required});
   table.Add("base_model", base_model,
             "The model under an adapter. Default: the one that the adapter names",
             {.takes = "DIR|HUB_ID", .binding = Binding::kByContent});
@@ -125,24 +130,40 @@ struct FinetuneOptions : RunOptions {
   }
 };
 
-// What the jobs that run a trained model share.
-struct InferenceOptions : ComputeOptions {
+// Which trained model to run, and on what.
+struct LoadOptions : ComputeOptions {
   std::string model;
   std::string base_model;
   std::optional<DType> base_dtype;
+
+  void DeclareSource(auto& table, bool is_required = true) {
+    DeclareModel(table, model, base_model, is_required);
+    DeclareBaseDType(table, base_dtype);
+  }
+  void Declare(auto& table) {
+    DeclareSource(table);
+    ComputeOptions::Declare(table);
+  }
+};
+
+// What the jobs that run a trained model share.
+struct InferenceOptions : LoadOptions {
   std::optional<std::string> system;
   ChatTemplateChoice chat_template;
 
-  void DeclareSource(auto& table) {
-    DeclareModel(table, model, base_model);
-    DeclareBaseDType(table, base_dtype);
-  }
   void DeclareChats(auto& table) {
     chat_template.Declare(table);
     table.Add("system", system,
               "The system message, or '' for none. Default: the one that all training chats had",
               {.takes = "TEXT"});
   }
+};
+
+// What those share that can use a model which is loaded already.
+struct PromptingOptions : InferenceOptions {
+  std::shared_ptr<TextModel> loaded;  // No option. From Load, in place of all the LoadOptions.
+
+  void DeclareSource(auto& table) { LoadOptions::DeclareSource(table, /*is_required=*/!loaded); }
 };
 
 struct EvaluateOptions : InferenceOptions {
@@ -180,7 +201,7 @@ struct EvaluateOptions : InferenceOptions {
   }
 };
 
-struct GenerateOptions : InferenceOptions {
+struct GenerateOptions : PromptingOptions {
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> prompts;
   std::string prompt_column;
@@ -219,11 +240,13 @@ struct GenerateOptions : InferenceOptions {
   }
 };
 
-struct PredictOptions : InferenceOptions {
+struct PredictOptions : PromptingOptions {
   std::vector<std::filesystem::path> data;
   std::string prompt_column;
   std::vector<std::string> exclude;
   std::filesystem::path out;
+  // No option. It gets each row, with its prediction, and then `out` may be empty.
+  std::function<void(const nlohmann::ordered_json& row)> on_row;
   bool probabilities = false;
   bool drop_unfinished = false;
   std::optional<int64_t> seq_len;
@@ -248,7 +271,7 @@ struct PredictOptions : InferenceOptions {
                   "if that is more");
     table.Group("Output");
     table.Add("out", out, "A new file, whose name ends in .csv, .tsv or .jsonl",
-              {.takes = "FILE", .is_required = true});
+              {.takes = "FILE", .is_required = !on_row});
     table.Add("probabilities", probabilities,
               "Also give the probability of each of a classifier's labels");
     table.Add("drop_unfinished", drop_unfinished,
@@ -264,7 +287,7 @@ struct PredictOptions : InferenceOptions {
   }
 };
 
-struct ChatOptions : InferenceOptions {
+struct ChatOptions : PromptingOptions {
   std::optional<int64_t> seq_len;
   GenerationOptions generation;
 

@@ -32,6 +32,10 @@ struct Callbacks {
   std::function<void(std::string_view status)> on_progress;
   // How messages name an option. By default, base_dtype is `base_dtype`.
   std::function<std::string(std::string_view key)> spell_option;
+  // Records that have no file of their own, as JSON lines or an Arrow stream. Each key is a name
+  // that the options give as a data path, such as "<data>". Its value is where the job can open the
+  // bytes, such as /proc/self/fd/5.
+  std::map<std::string, std::string> held_records;
 };
 
 // Ends a job that was asked to stop. It is no Error, so nothing takes it for bad input.

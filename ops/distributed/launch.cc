@@ -53,10 +53,15 @@ ProcessGroup& JoinMpi(const Launch& launch, double timeout) {
   if (loaded == nullptr) {
     Fail(
         "{} says that {} processes were started, but this build has no MPI to join them ({}): "
-        "build with scripts/run, or start only one",
+        "install Open MPI (with pip, as lapidary[mpi]), build with scripts/run, or start only one",
         launch.variable, launch.ranks, std::string(dlerror()));
   }
-  return loaded->join(launch, timeout);
+  ProcessGroup& ranks = loaded->join(timeout, &ProcessGroup::ThrowTimeout);
+  Require(ranks.rank_info().ranks == launch.ranks,
+          "{} says that {} processes were started, but MPI reaches {}: start them with the mpirun "
+          "that lapidary was built with, or with srun --mpi=pmix",
+          launch.variable, launch.ranks, ranks.rank_info().ranks);
+  return ranks;
 }
 
 void LeaveMpi() {

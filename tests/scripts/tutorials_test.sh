@@ -71,7 +71,7 @@ done
 
 # Each tutorial may use what those before it made. A new one must take a place in this order.
 tutorials=(docs/tutorials/{install,pretrain,finetune,classify,extract,tools}.md
-  docs/tutorials/{distill,preferences,rewards,ollama,several-gpus,cpp}.md)
+  docs/tutorials/{distill,preferences,rewards,ollama,several-gpus,python,cpp}.md)
 for page in README.md docs/tutorials/*.md; do
   [[ " README.md ${tutorials[*]} " == *" $page "* ]] || complain "$page is not listed in $0"
   # shellcheck disable=SC2016 # The backticks are Markdown.

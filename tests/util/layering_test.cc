@@ -66,6 +66,7 @@ constexpr auto kFolders = std::to_array<Folder>({
     {"train/run/", ". data/ optim/ step/ guides/ watch/"},
     {"train/api/", ". data/ optim/ step/ guides/ watch/ bench/ export/ run/"},
     {"train/cli/", "api/"},
+    {"train/python/", "api/ cli/program.h"},
 });
 
 // "util/io/" for util/io/file.h, and "util/" for util/log.h.

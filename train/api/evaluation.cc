@@ -264,7 +264,7 @@ bool DeserveScores(const TaskData& questions, const Corpus& corpus, const RunFac
 DataOptions DataToEvaluate(DataOptions data, const RunFacts& run) {
   if (data.paths.empty()) {
     Require<UsageError>(!run.val_data.empty(),
-                        "--data is required, unless --model is a run that had --val-data");
+                        "--data is required, unless --model is a run that had files as --val-data");
     data.paths = run.val_data;
     Log("evaluating on the run's --val-data: {}{}", data.paths.front().string(),
         data.paths.size() > 1 ? " ..." : "");

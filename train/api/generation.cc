@@ -65,12 +65,14 @@ GeneratedText Generated(const PromptText& prompt, Completion completion,
 }
 
 void GenerateInto(const ItemSink<GeneratedText>& sink, const GenerateOptions& options) {
-  const RunFacts run = ReadRunFacts(options.model);
+  const RunFacts run = RunOf(options);
   TextPrompts prompts = ReadPromptsOf(options, run);
   const bool are_chats = AreChats(prompts, options, run);
   are_chats ? MakeChats(prompts, ChooseSystemPrompt(options.system, run)) : MakeRaw(prompts);
 
-  const TextModel model(options);
+  const std::shared_ptr<TextModel> shared = ModelOf(options);
+  const std::scoped_lock turn(shared->turn);
+  const TextModel& model = *shared;
   if (are_chats)
     prompts.format = PromptingFormat(options.chat_template, model.source, model.tokenizer);
   prompts.batch_size =
@@ -103,8 +105,9 @@ void GenerateInto(const ItemSink<GeneratedText>& sink, const GenerateOptions& op
   }
 }
 
-ChatModel LoadForChat(const TextModel& model, const ChatOptions& options) {
+ChatModel LoadForChat(TextModel& model, const ChatOptions& options) {
   constexpr int64_t kLongestDefault = 4096;
+  const std::scoped_lock turn(model.turn);
   LogSampling(options.generation, model.source);
   return {*model.runtime.backend,
           model.dtype,
@@ -116,7 +119,7 @@ ChatModel LoadForChat(const TextModel& model, const ChatOptions& options) {
 }
 
 Chat OpeningOfChat(const ChatOptions& options) {
-  const std::string system = ChooseSystemPrompt(options.system, ReadRunFacts(options.model));
+  const std::string system = ChooseSystemPrompt(options.system, RunOf(options));
   Chat opening;
   if (!system.empty()) opening.messages.push_back({{"role", "system"}, {"content", system}});
   return opening;
@@ -154,12 +157,12 @@ struct ChatSession::State {
   explicit State(const ChatOptions& options)
       : opening(OpeningOfChat(options)),
         chat(opening),
-        files(options),
-        model(LoadForChat(files, options)) {}
+        files(ModelOf(options)),
+        model(LoadForChat(*files, options)) {}
 
   Chat opening;
   Chat chat;
-  TextModel files;
+  std::shared_ptr<TextModel> files;
   ChatModel model;
 };
 
@@ -173,12 +176,13 @@ ChatSession::ChatSession(ChatSession&&) noexcept = default;
 ChatSession& ChatSession::operator=(ChatSession&&) noexcept = default;
 
 GeneratedText ChatSession::Reply(const std::string& message) {
+  const std::scoped_lock turn(state_->files->turn);
   Chat chat;
   GeneratedText reply = Job::Run(callbacks_, [&] {
     chat = WithMessage(state_->chat, message, state_->model);
     Completion completion = state_->model.Answer(chat, ReportText);
     ThrowIfStopped();
-    return Generated(chat, std::move(completion), state_->files.tokenizer);
+    return Generated(chat, std::move(completion), state_->files->tokenizer);
   });
   chat.messages.push_back({{"role", "assistant"}, {"content", reply.text}});
   state_->chat = std::move(chat);
@@ -186,6 +190,7 @@ GeneratedText ChatSession::Reply(const std::string& message) {
 }
 
 void ChatSession::Reset() {
+  const std::scoped_lock turn(state_->files->turn);
   state_->chat = state_->opening;
   state_->model.ResetCache();
 }

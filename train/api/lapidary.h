@@ -21,7 +21,14 @@ namespace lapidary {
 TrainResult Train(TrainOptions options, const Callbacks& callbacks = {});
 TrainResult Finetune(FinetuneOptions options, const Callbacks& callbacks = {});
 
+// Whether this is the first of a launcher's processes, or the only one.
+bool IsMainProcess();
+
 EvaluateResult Evaluate(EvaluateOptions options, const Callbacks& callbacks = {});
+
+// A model that stays in memory for as long as anything holds this. Generate, Predict and
+// ChatSession take it as their options' `loaded`. Jobs that share one take turns.
+std::shared_ptr<TextModel> Load(LoadOptions options, const Callbacks& callbacks = {});
 
 // Takes a job's items as they are made, in their order. The result then holds none of them.
 template <typename Item>

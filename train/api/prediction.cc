@@ -126,7 +126,7 @@ Prediction PredictionOf(const Completion& reply, const PredictOptions& options) 
   return prediction;
 }
 
-Predictor Replying(const TextModel& model, const PredictOptions& options, const RunFacts& run,
+Predictor Replying(TextModel& model, const PredictOptions& options, const RunFacts& run,
                    bool has_chats, Tally& cut_off) {
   Require<UsageError>(
       !options.seq_len && !options.probabilities,
@@ -142,6 +142,7 @@ Predictor Replying(const TextModel& model, const PredictOptions& options, const 
   // A prediction is the likeliest answer, even from a model that would sample in a chat.
   generation.sampling.temperature = generation.sampling.temperature.value_or(0);
   LogSampling(generation, model.source);
+  model.KeepWeights();
   return [&, format, generation](TextPrompts prompts, const auto& sink) mutable {
     if (format) MakeChats(prompts, ChooseSystemPrompt(options.system, run));
     prompts.format = format;
@@ -160,10 +161,11 @@ Predictor Replying(const TextModel& model, const PredictOptions& options, const 
 
 void WriteRows(const PromptFiles& files, Survey survey, const Predictor& predict,
                std::vector<std::string> new_columns, bool comes_in_bursts,
-               const std::filesystem::path& out) {
+               const PredictOptions& options) {
   constexpr int64_t kRowsAtOnce = 512;
   for (std::string& name : new_columns) name = survey.AddColumn(name);
-  RowWriter writer(out, survey.columns, files.Style());
+  std::optional<RowWriter> writer;
+  if (!options.out.empty()) writer.emplace(options.out, survey.columns, files.Style());
   const Stopwatch since_start;
   Stopwatch since_report;
   int64_t done = 0;
@@ -174,7 +176,8 @@ void WriteRows(const PromptFiles& files, Survey survey, const Predictor& predict
     prediction.resize(new_columns.size());
     for (size_t column = 0; column < new_columns.size(); ++column)
       row[new_columns[column]] = std::move(prediction[column]);
-    writer.Write(row);
+    if (writer) writer->Write(row);
+    if (options.on_row) options.on_row(row);
     if (comes_in_bursts && done % kRowsAtOnce != 0) return;
     if (since_report.Seconds() < (RedrawsProgress() ? 0.5 : 10)) return;
     const double rate = static_cast<double>(done) / since_start.Seconds();
@@ -194,19 +197,22 @@ void WriteRows(const PromptFiles& files, Survey survey, const Predictor& predict
   });
   flush();
   if (RedrawsProgress()) ReportProgress("");
-  writer.Commit();
+  if (writer) writer->Commit();
 }
 
 PredictResult PredictRows(const PredictOptions& options) {
   Require<UsageError>(
-      RowWriter::SeparatorFor(options.out) || options.out.extension() == ".jsonl",
+      options.out.empty() || RowWriter::SeparatorFor(options.out) ||
+          options.out.extension() == ".jsonl",
       "cannot tell which format to write to {}: end its name in .csv, .tsv or .jsonl",
       options.out.string());
   Require<UsageError>(!std::filesystem::exists(options.out),
                       "--out {} already exists: name a new file", options.out.string());
   const Stopwatch stopwatch;
-  const RunFacts run = ReadRunFacts(options.model);
-  TextModel model(options);
+  const std::shared_ptr<TextModel> shared = ModelOf(options);
+  const std::scoped_lock turn(shared->turn);
+  TextModel& model = *shared;
+  const RunFacts& run = model.run;
   const ClassifierConfig& labels = model.source.config.classifier;
   ReadingOptions reading = PromptReading(
       {.prompt = options.prompt_column, .classifies = labels.present(), .keeps_all = true});
@@ -227,23 +233,25 @@ PredictResult PredictRows(const PredictOptions& options) {
     if (options.probabilities) new_columns.emplace_back("probabilities");
     if (labels.kind == ClassifierKind::kNumber) new_columns.resize(1);
     Classifier classifier(
-        *model.runtime.backend, model.runtime.dtype, model.source, model.tokenizer,
+        *model.runtime.backend, model.dtype, model.source, model.tokenizer,
         options.seq_len.value_or(DefaultLengthToClassify(model.source, run.seq_len)),
         options.generation.parse_special);
     WriteRows(files, survey, Classifying(classifier, model, run, options.probabilities),
-              new_columns, /*comes_in_bursts=*/true, options.out);
+              new_columns, /*comes_in_bursts=*/true, options);
     classifier.LogTruncation();
   } else {
     Tally cut_off;
     WriteRows(files, survey, Replying(model, options, run, survey.has_chats, cut_off), new_columns,
-              /*comes_in_bursts=*/false, options.out);
+              /*comes_in_bursts=*/false, options);
     cut_off.Report(Format("replies that were cut off, and need more --max-tokens ({})",
                           options.drop_unfinished
                               ? "their predictions are empty"
                               : "if you will train on them, give --drop-unfinished"));
   }
-  Log("wrote {} rows to {} after {}", survey.rows, options.out.string(),
-      FormatDuration(stopwatch.Seconds()));
+  if (!options.out.empty()) {
+    Log("wrote {} rows to {} after {}", survey.rows, options.out.string(),
+        FormatDuration(stopwatch.Seconds()));
+  }
   return {.out = options.out, .rows = survey.rows};
 }
 

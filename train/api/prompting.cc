@@ -2,17 +2,45 @@
 
 #include <utility>
 
-#include "evals/loaded_model.h"
+#include "train/api/lapidary.h"
 #include "train/data/prompt_file.h"
 #include "util/log.h"
 
 namespace lapidary {
 
-TextModel::TextModel(const InferenceOptions& options)
-    : runtime(options),
+TextModel::TextModel(const LoadOptions& options)
+    : run(ReadRunFacts(options.model)),
+      runtime(options),
       source(ModelSource::Find(options.model, options.base_dtype, options.base_model)),
       tokenizer(Tokenizer::Load(source.tokenizer_folder())),
-      dtype(options.dtype ? runtime.dtype : DecodingDType(runtime.dtype, source)) {}
+      dtype(options.dtype || source.config.classifier.present()
+                ? runtime.dtype
+                : DecodingDType(runtime.dtype, source)) {}
+
+std::shared_ptr<TextModel> Load(LoadOptions options, const Callbacks& callbacks) {
+  return RunAlone(options, callbacks, [&] {
+    auto model = std::make_shared<TextModel>(options);
+    model->KeepWeights();
+    return model;
+  });
+}
+
+std::shared_ptr<TextModel> ModelOf(const PromptingOptions& options) {
+  if (!options.loaded) return std::make_shared<TextModel>(options);
+  LoadOptions given = options;
+  const OptionTable table = OptionTable::Of(given);
+  for (const Option* option : table.Listed()) {
+    Require<UsageError>(option->get() == option->default_value,
+                        "the model is loaded already, so it is too late for {}: give that when you "
+                        "load it",
+                        SpellOption(option->key));
+  }
+  return options.loaded;
+}
+
+RunFacts RunOf(const PromptingOptions& options) {
+  return options.loaded ? options.loaded->run : ReadRunFacts(options.model);
+}
 
 void LogSampling(const GenerationOptions& options, const ModelSource& source) {
   const double temperature = options.For(source).sampling.temperature;

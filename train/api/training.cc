@@ -120,6 +120,8 @@ TrainResult Finetune(FinetuneOptions options, const Callbacks& callbacks) {
   });
 }
 
+bool IsMainProcess() { return Launch::Find().rank == 0; }
+
 CompareResult Compare(CompareOptions options, const Callbacks& callbacks) {
   return RunAlone(options, callbacks, [&] {
     CompareResult result;

@@ -84,7 +84,7 @@ class Finder {
   void AddNamed(const fs::path& path) {
     const std::string name = path.string();
     if (IsPipe(path)) {
-      Require(options_->allows_pipes,
+      Require(options_->allows_pipes || IsHeld(path),
               "{} is not a regular file or a folder; a run reads its data again when it resumes, "
               "so save it to a file",
               name);

@@ -125,6 +125,7 @@ DataFormat FormatOf(const fs::path& path, const ReadingOptions& options) {
   const std::string extension = ContentExtension(path);
   RequireSupported(path, extension);
   if (const std::optional<DataFormat> format = BinaryFormatOf(path, extension)) return *format;
+  if (IsHeld(path)) return DataFormat::kJson;
 
   TextReader text(path);
   const bool is_meant_as_data = IsNamedAsRecords(path) || extension == ".txt" ||

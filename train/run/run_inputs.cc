@@ -1,10 +1,12 @@
 #include "train/run/run_inputs.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "train/run/run_folder.h"
 #include "util/error.h"
+#include "util/io/input.h"
 
 namespace lapidary {
 namespace {
@@ -27,6 +29,13 @@ void RefuseLearntTask(const DataOptions& options, DataUse use, const Corpus& cor
           "count what was memorised: give other questions, or name a new --out. To train on "
           "without those records, add --allow-changed-data",
           use.run_folder.string());
+}
+
+// Nothing if some of the data was held by the caller, since the rest would pass for all of it.
+std::vector<std::filesystem::path> ToFindAgain(std::vector<std::filesystem::path> paths) {
+  if (std::ranges::any_of(paths, IsHeld)) return {};
+  for (std::filesystem::path& path : paths) path = std::filesystem::absolute(path);
+  return paths;
 }
 
 }  // namespace
@@ -73,9 +82,8 @@ RunFacts FactsOf(const RunOptions& options, const Corpus& corpus, const std::str
   facts.command = options.command;
   facts.base = base;
   facts.base_dtype = options.base_dtype;
-  for (const auto& path : options.data.paths) facts.data.push_back(std::filesystem::absolute(path));
-  for (const auto& path : options.data.val_data)
-    facts.val_data.push_back(std::filesystem::absolute(path));
+  facts.data = ToFindAgain(options.data.paths);
+  facts.val_data = ToFindAgain(options.data.val_data);
   facts.prompt_column = options.data.prompt_column;
   if (facts.prompt_column.empty()) facts.prompt_column = corpus.labels().text_column();
   facts.response_column = options.data.response_column;

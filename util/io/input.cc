@@ -58,13 +58,18 @@ std::unique_ptr<Descriptor> CopyPipe(const fs::path& path) {
 
 }  // namespace
 
+bool IsHeld(const fs::path& path) {
+  return Job::Current() != nullptr && Job::Current()->callbacks().held_records.contains(path);
+}
+
 bool IsPipe(const fs::path& path) {
   std::error_code unknown;
-  return IsStandardInput(path) || fs::is_fifo(path, unknown);
+  return IsStandardInput(path) || IsHeld(path) || fs::is_fifo(path, unknown);
 }
 
 fs::path Rereadable(const fs::path& path) {
   if (!IsPipe(path)) return path;
+  if (IsHeld(path)) return Job::Current()->callbacks().held_records.at(path);
   // A later job may find other data in a pipe of the same name.
   static Job outside_any({});
   Job& job = Job::Current() != nullptr ? *Job::Current() : outside_any;

@@ -20,11 +20,14 @@ class ByteStream {
   virtual size_t Read(std::span<char> buffer) = 0;
 };
 
-// True for a named pipe, and for standard input as "-" or "/dev/stdin".
+// Whether it names some of the current job's `held_records`.
+bool IsHeld(const std::filesystem::path& path);
+// True for a named pipe, for standard input as "-" or "/dev/stdin", and for held records.
 bool IsPipe(const std::filesystem::path& path);
 
 // Where the content of `path` can be opened any number of times. That is `path` itself, except that
-// a pipe is first copied to a temporary file, which has no name and ends with the job.
+// held records are where their caller says, and a pipe is first copied to a temporary file, which
+// has no name and ends with the job.
 std::filesystem::path Rereadable(const std::filesystem::path& path);
 
 // The bytes as they are stored.

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "util/format.h"
+#include "util/io/input.h"
 
 namespace lapidary {
 
@@ -22,7 +23,7 @@ struct RecordPlace {
 
   std::string In(const std::filesystem::path& path) const {
     if (sheet > 0) return Format("{} sheet {} row {}", path.string(), sheet, line);
-    return Format("{} {} {}", path.string(), is_row ? "row" : "line", line) +
+    return Format("{} {} {}", path.string(), is_row || IsHeld(path) ? "row" : "line", line) +
            (number > 0 ? Format(", record {}", number) : "");
   }
 };

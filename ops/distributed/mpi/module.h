@@ -1,12 +1,15 @@
 #pragma once
 
-#include "ops/distributed/launch.h"
+#include "ops/distributed/process_group.h"
 
 namespace lapidary::mpi {
 
-// The functions of ops/distributed/launch.h, as the module exports them.
+using ThrowTimeoutOf = void (ProcessGroup::*)() const;
+
+// The functions of ops/distributed/launch.h, as the module exports them. It takes no symbol from
+// its host, which may be a library whose symbols are hidden, so it is handed what it needs.
 struct Module {
-  ProcessGroup& (*join)(const Launch& launch, double timeout);
+  ProcessGroup& (*join)(double timeout, ThrowTimeoutOf throw_timeout);
   void (*leave)();
   void (*abort)(int status);
 };

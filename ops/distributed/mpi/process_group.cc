@@ -26,6 +26,10 @@
 namespace lapidary::mpi {
 namespace {
 
+void Expect(bool condition, const char* message) {
+  if (!condition) throw Error(message);
+}
+
 // Non-blocking calls, started in order and a few at a time, since each may take a buffer of its
 // own. MPI moves them on only from inside its functions, so a thread keeps calling those.
 class Requests {
@@ -135,7 +139,7 @@ void WithinTimeout(double timeout, const char* what, const std::function<void()>
 template <typename Visit>
 void ForEachRun(const Matrix& matrix, const Visit& visit) {
   constexpr int64_t kRun = 1 << 20;
-  Require(matrix.dense(), "a collective needs dense rows");
+  Expect(matrix.dense(), "a collective needs dense rows");
   for (int64_t first = 0; first < matrix.size(); first += kRun) {
     visit(matrix.Address(0, first), static_cast<int>(std::min(kRun, matrix.size() - first)));
   }
@@ -188,7 +192,8 @@ void EndIfARankIsGone(const std::stop_token& stop, Requests& requests, MPI_Comm 
 
 class MpiProcessGroup final : public ProcessGroup {
  public:
-  explicit MpiProcessGroup(double timeout) : timeout_(timeout) {
+  MpiProcessGroup(double timeout, ThrowTimeoutOf throw_timeout)
+      : timeout_(timeout), throw_timeout_(throw_timeout) {
     const pid_t parent = getppid();
     MPI_Comm meetings = MPI_COMM_NULL;
     WithinTimeout(timeout, "start", [&] {
@@ -223,7 +228,7 @@ class MpiProcessGroup final : public ProcessGroup {
 
   void Reduce(std::span<const Shard> shards) override {
     for (const Shard& shard : shards) {
-      Require(shard.matrix.dtype == DType::kF32, "gradients are summed in fp32");
+      Expect(shard.matrix.dtype == DType::kF32, "gradients are summed in fp32");
       ForEachRun(shard.matrix, [&](void* data, int count) {
         requests_.Add(
             [=, owner = shard.owner, owns = shard.owner == rank_info_.rank](MPI_Request* request) {
@@ -246,7 +251,7 @@ class MpiProcessGroup final : public ProcessGroup {
   }
 
   void AllReduce(const Matrix& matrix) override {
-    Require(matrix.dtype == DType::kF64, "totals are summed in fp64");
+    Expect(matrix.dtype == DType::kF64, "totals are summed in fp64");
     ForEachRun(matrix, [&](void* data, int count) {
       requests_.Add([=](MPI_Request* request) {
         MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, request);
@@ -255,12 +260,13 @@ class MpiProcessGroup final : public ProcessGroup {
   }
 
   void Wait() override {
-    if (!requests_.Wait(timeout_)) ThrowTimeout();
+    if (!requests_.Wait(timeout_)) (this->*throw_timeout_)();
   }
   void Abort() noexcept override { requests_.Abort(); }
 
  private:
   double timeout_;
+  ThrowTimeoutOf throw_timeout_;
   int thread_support_ = MPI_THREAD_SINGLE;
   RankInfo rank_info_;
   Requests requests_;
@@ -269,14 +275,10 @@ class MpiProcessGroup final : public ProcessGroup {
 
 std::unique_ptr<MpiProcessGroup> joined;
 
-ProcessGroup& Join(const Launch& launch, double timeout) {
-  Require(joined == nullptr, "MPI can be started only once");
-  joined = std::make_unique<MpiProcessGroup>(timeout);
-  Require(joined->rank_info().ranks == launch.ranks,
-          "{} says that {} processes were started, but MPI reaches {}: start them with the mpirun "
-          "that lapidary was built with, or with srun --mpi=pmix",
-          launch.variable, launch.ranks, joined->rank_info().ranks);
-  Require(joined->allows_threads(), "this MPI does not allow MPI_THREAD_SERIALIZED");
+ProcessGroup& Join(double timeout, ThrowTimeoutOf throw_timeout) {
+  Expect(joined == nullptr, "MPI can be started only once");
+  joined = std::make_unique<MpiProcessGroup>(timeout, throw_timeout);
+  Expect(joined->allows_threads(), "this MPI does not allow MPI_THREAD_SERIALIZED");
   return *joined;
 }
 

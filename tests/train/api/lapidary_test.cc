@@ -204,6 +204,57 @@ TEST_F(ApiTest, AChatGoesOnAsItWasAfterAStopOrARefusal) {
   EXPECT_EQ(session.Reply("hot").token_ids, first.token_ids);
 }
 
+TEST_F(ApiTest, ALoadedModelAnswersAsANewOneDoesAndNoLongerNeedsItsWeightsFile) {
+  fs::copy(base_, folder_ / "model");
+  LoadOptions loading;
+  loading.model = folder_ / "model";
+  const std::shared_ptr<TextModel> loaded = Load(loading);
+  fs::remove(folder_ / "model/model.safetensors");
+
+  // Each length needs RoPE tables of its own.
+  for (const std::string& prompt : {std::string("hot"), std::string(300, 'x'), std::string()}) {
+    auto options = Prompting<GenerateOptions>();
+    options.prompt = prompt;
+    const Json fresh = ToJson(Generate(options));
+    options.loaded = loaded;
+    EXPECT_THAT([&] { Generate(options); },
+                ThrowsMessage<UsageError>(HasSubstr("too late for `model`")));
+    options.model.clear();
+    EXPECT_EQ(ToJson(Generate(options)), fresh);
+  }
+  auto options = Prompting<ChatOptions>();
+  const Json fresh = ToJson(ChatSession(options).Reply("hot"));
+  options.model.clear();
+  options.loaded = loaded;
+  EXPECT_EQ(ToJson(ChatSession(options).Reply("hot")), fresh);
+}
+
+TEST_F(ApiTest, HeldRecordsTrainAsTheirFileDoesAndPredictionsNeedNoFile) {
+  Finetune(Tuning("file"));
+  Callbacks callbacks;
+  callbacks.held_records["<data>"] = chats_;
+  FinetuneOptions options = Tuning("held");
+  options.data.paths = {"<data>"};
+  Finetune(options, callbacks);
+  EXPECT_TRUE(ReadFile(folder_ / "held/adapter_model.safetensors") ==
+              ReadFile(folder_ / "file/adapter_model.safetensors"));
+  EXPECT_THAT(ReadFile(folder_ / "held/lapidary_run.json"), Not(HasSubstr("<data>")));
+
+  callbacks.held_records["<data>"] = folder_.Write("rows", R"({"id": 7, "prompt": "hot"})");
+  auto predicting = Prompting<PredictOptions>();
+  predicting.data = {"<data>"};
+  std::vector<OrderedJson> rows;
+  predicting.on_row = [&](const OrderedJson& row) { rows.push_back(row); };
+  Predict(predicting, callbacks);
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_EQ(rows[0]["id"], 7);
+  EXPECT_TRUE(rows[0].contains("prediction"));
+
+  callbacks.held_records["<data>"] = folder_.Write("bad", "{\"prompt\": \"a\"}\n{\"prompt\": }");
+  EXPECT_THAT([&] { Predict(predicting, callbacks); },
+              ThrowsMessage<Error>(HasSubstr("<data> row 2")));
+}
+
 TEST_F(ApiTest, OptionsAreCheckedAndNamedByTheirKeys) {
   const auto refusal = [&](const std::function<void(FinetuneOptions&)>& spoil) {
     FinetuneOptions options = Tuning("run");

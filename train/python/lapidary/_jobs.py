@@ -1,0 +1,96 @@
+"""What the package's functions call, and the objects that they return."""
+
+import contextlib
+import json
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from lapidary import _core
+from lapidary._errors import UsageError
+from lapidary._request import Request, as_bytes
+
+Keywords = dict[str, Any]
+
+
+class Run(dict[str, Any]):
+    """The result of train or finetune: a dict, which a notebook shows as the run's report."""
+
+    __module__ = "lapidary"
+
+    def _repr_html_(self) -> str | None:
+        import html
+
+        try:
+            with open(os.path.join(self["out"], "report.html"), encoding="utf-8") as file:  # noqa: PTH118, PTH123
+                page = html.escape(file.read())
+        except OSError:
+            return None  # The notebook then shows the dict.
+        return (
+            f"<pre>{html.escape(repr(self))}</pre>"
+            f'<div><iframe sandbox srcdoc="{page}" width="100%" height="720" '
+            'style="border: none"></iframe></div>'
+        )
+
+
+class Chat:
+    """A conversation with a model, from lapidary.chat or Model.chat."""
+
+    __module__ = "lapidary"
+
+    def __init__(self, request: Request) -> None:
+        self._conversation = _core.Conversation(request)
+
+    def reply(self, message: str) -> dict[str, Any]:
+        """Add the message and the model's reply to the conversation, and return the reply.
+
+        The result has `text`, `token_ids`, and `stopped`, which is false if the reply was cut off.
+        If this raises, the conversation is as it was.
+        """
+        if not isinstance(message, str):
+            raise UsageError(f"a message is a text, not {message!r:.80}")
+        reply: dict[str, Any] = json.loads(self._conversation.reply(as_bytes(message)))
+        return reply
+
+    def reset(self) -> None:
+        """Start a new conversation."""
+        self._conversation.reset()
+
+
+@contextlib.contextmanager
+def _saving_on_signals() -> Iterator[None]:
+    """Signals that would end the process raise SystemExit instead, for which a run saves."""
+
+    def leave(number: int, _frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    numbers = [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def call(command: str, keywords: Keywords, loaded: _core.Loaded | None = None) -> Any:  # noqa: ANN401
+    with contextlib.closing(Request(keywords, loaded)) as request:
+        if command == "load":
+            return _core.Loaded(request)
+        if command == "chat":
+            return Chat(request)
+        job = getattr(_core, command)
+        if command in ("train", "finetune"):
+            with _saving_on_signals():
+                return Run(json.loads(job(request)))
+        if command == "predict" and "out" not in request.options:
+            rows: list[str] = []
+            request.on_row = rows.append
+            job(request)
+            return {"rows": len(rows), "records": [json.loads(row) for row in rows]}
+        return json.loads(job(request))
