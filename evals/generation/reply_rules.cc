@@ -11,6 +11,7 @@
 #include "util/chat/chat_renderer.h"
 #include "util/error.h"
 #include "util/io/file.h"
+#include "util/job.h"
 #include "util/records/tools.h"
 #include "util/utf8.h"
 
@@ -111,7 +112,7 @@ ReplyRules::ReplyRules(const GenerationOptions& options, const ModelSource& sour
       requires_call_(options.require_call),
       max_tokens_(options.max_tokens) {
   if (options.tools) {
-    tools_ = ReadTools(ReadFileOrJson(*options.tools, "--tools"), "--tools");
+    tools_ = ReadTools(ReadFileOrJson(*options.tools, SpellOption("tools")), SpellOption("tools"));
     Require(!tools_.empty(), "--tools declares no tool");
   }
   if (!options.schema && options.choices.empty() && !requires_call_) return;
@@ -123,7 +124,7 @@ ReplyRules::ReplyRules(const GenerationOptions& options, const ModelSource& sour
   tokens_ = std::make_shared<const TokenIndex>(tokenizer_, source.config.vocab_size, banned,
                                                marks ? marks->ids() : std::vector<int32_t>());
   if (options.schema) {
-    const OrderedJson schema = ReadFileOrJson(*options.schema, "--schema");
+    const OrderedJson schema = ReadFileOrJson(*options.schema, SpellOption("schema"));
     constraint_ = Hold([&](Grammar& grammar) { return GivenSchemaRule(grammar, schema); });
   } else if (!options.choices.empty()) {
     constraint_ =

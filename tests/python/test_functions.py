@@ -71,7 +71,7 @@ def test_a_whole_job_gives_the_programs_bytes_and_results(program, chats, root):
 
     asked = {"model": "ours/tuned", "data": chats}
     assert lapidary.inspect(**asked) == program("inspect", **asked)
-    assert [lapidary.evaluate(**asked, max_tokens=4)] == program("eval", **asked, max_tokens=4)
+    assert [lapidary.evaluate(**asked)] == program("eval", **asked)
     assert lapidary.compare(["ours/tuned"]) == program("compare", runs="ours/tuned")
     assert lapidary.gradcheck(arch="pico")["passed"]
     assert lapidary.bench(arch="pico", batch_size=1, seq_len=8, steps=1)["tokens_per_second"] > 0
@@ -111,6 +111,16 @@ def test_values_may_come_as_python_programs_have_them(tuning, chats):
     assert Path("r\udcffn/adapter_model.safetensors").exists()
     with pytest.raises(lapidary.Error, match="no such file"):
         lapidary.finetune(**tuning, data="missing\udcff", out="other")
+
+
+def test_a_tilde_is_the_home_folder_in_a_path_and_nowhere_else(base, monkeypatch):
+    monkeypatch.setenv("HOME", str(base.parent))
+    assert lapidary.export(model=f"~/{base.name}", out=Path("~/exported"))
+    assert (base.parent / "exported/model.safetensors").exists()
+    assert lapidary.generate(model=base, choices=["~/a"])["text"] == "~/a"
+    assert lapidary.generate(model=base, prompts=["~/a"], max_tokens=9) == lapidary.generate(
+        model=base, prompts=[{"text": "~/a"}], max_tokens=9
+    )
 
 
 def test_a_loaded_model_answers_as_the_functions_do(base, records, program):

@@ -246,7 +246,7 @@ PredictResult PredictRows(const PredictOptions& options) {
     cut_off.Report(Format("replies that were cut off, and need more --max-tokens ({})",
                           options.drop_unfinished
                               ? "their predictions are empty"
-                              : "if you will train on them, give --drop-unfinished"));
+                              : Format("if you will train on them, give --drop-unfinished")));
   }
   if (!options.out.empty()) {
     Log("wrote {} rows to {} after {}", survey.rows, options.out.string(),

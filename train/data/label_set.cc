@@ -101,7 +101,7 @@ void LabelSet::Settle(std::optional<ClassifierKind> asked, const std::string& co
     classifier_.labels = {column};
     Log("labels   a number for each record{}{}",
         marks_.has_commas() ? ", with a decimal comma" : "",
-        asked ? "" : "; --label-type one takes each value for a class instead");
+        asked ? "" : Format("; --label-type one takes each value for a class instead"));
     return;
   }
   Require(std::ssize(labels_) <= ClassifierConfig::kMaxLabels,

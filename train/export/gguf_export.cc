@@ -60,10 +60,10 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
   if (source.config.family == Family::kGemma4) metadata.merge(GgufMerges(definition));
 
   if (source.config.is_recurrent() && !definition.pipeline.byte_level) {
-    warnings.emplace_back(
-        "Ollama 0.24 runs Qwen3.5 and LFM2 rightly only with a byte-level tokenizer, as the "
-        "published models have, and this one is not: use llama.cpp, or train with such a "
-        "--tokenizer");
+    warnings.push_back(
+        Format("Ollama 0.24 runs Qwen3.5 and LFM2 rightly only with a byte-level tokenizer, as the "
+               "published models have, and this one is not: use llama.cpp, or train with such a "
+               "--tokenizer"));
   }
   const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
   std::vector<int32_t> stop_ids;

@@ -72,6 +72,10 @@ class Keyword:
     default: object = None
     is_required: bool = False
     is_positional: bool = False
+    takes_paths: bool = False
+
+    def argument(self) -> str:
+        return f"_jobs.at_home({self.name})" if self.takes_paths else self.name
 
     def declaration(self, is_stub: bool) -> str:
         # At run time a missing option is left to the library, whose message is the program's.
@@ -105,7 +109,8 @@ def keyword_of(option: dict[str, Any]) -> Keyword:
     request = importlib.import_module("lapidary._request")
     key, kind, choices = option["key"], option["kind"], option["choices"]
     description = option["description"]
-    text = "Path" if any(word in option["takes"] for word in ("PATH", "DIR", "FILE")) else "str"
+    takes_paths = any(word in option["takes"] for word in ("PATH", "DIR", "FILE"))
+    text = "Path" if takes_paths else "str"
     if key in request.DATA_OPTIONS:
         annotation = "Data"
         description += ". It may also be a list of records, a data frame or a data set"
@@ -122,7 +127,7 @@ def keyword_of(option: dict[str, Any]) -> Keyword:
     else:
         plain = {"flag": "bool", "integer": "int", "real": "float", "text": text}
         annotation = plain.get(kind, f"{text} | Iterable[{text}]")
-    rules = option["is_required"], option["is_positional"]
+    rules = option["is_required"], option["is_positional"], takes_paths and key != "prompts"
     return Keyword(key, annotation, description, option["default"], *rules)
 
 
@@ -154,7 +159,7 @@ def function_of(
     ]
     sections = [f"{summary}.", "Args:\n" + "\n".join(described), f"Returns:\n    {about_result}\n"]
     docstring = "\n\n".join(sections).replace("\\", "\\\\")
-    given = ", ".join(f"{each.name}={each.name}" for each in keywords)
+    given = ", ".join(f"{each.name}={each.argument()}" for each in keywords)
     call = f'_jobs.call("{command}", dict({given}, **others){", self._loaded" if owner else ""})'
     body = f'"""{docstring}"""\n'
     if not is_stub:

@@ -104,7 +104,7 @@ void StartClassifierHead(Context& context, const Parameter& score,
     return HfTensorName(source.config, parameter.name);
   };
   std::erase_if(stored.tensors(), [&](const auto& named) { return named.first != name_of(score); });
-  stored.Upload(context, {&score, 1}, name_of, "--model", "its list of labels");
+  stored.Upload(context, {&score, 1}, name_of, Format("--model"), "its list of labels");
 }
 
 std::optional<Examiner> ClassifierExaminer(const ClassifierConfig& classifier,

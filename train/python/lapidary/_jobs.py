@@ -78,6 +78,15 @@ def _saving_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def at_home(value: object) -> object:
+    """Expands ~ in a path or in each of a list, as the shell does for the program."""
+    if isinstance(value, str | os.PathLike):
+        return os.path.expanduser(value)  # noqa: PTH111
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
+        return [at_home(each) for each in value]
+    return value
+
+
 def call(command: str, keywords: Keywords, loaded: _core.Loaded | None = None) -> Any:  # noqa: ANN401
     with contextlib.closing(Request(keywords, loaded)) as request:
         if command == "load":

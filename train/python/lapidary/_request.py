@@ -99,7 +99,7 @@ class Request:
 
     def _paths_of(self, key: str, value: Any) -> object:  # noqa: ANN401
         if _is_path(value):
-            return value
+            return os.path.expanduser(value)  # noqa: PTH111
         if isinstance(value, Iterator):  # Such as Path.glob, whose order is the file system's.
             first = list(itertools.islice(value, 1))
             rest = itertools.chain(first, value)
