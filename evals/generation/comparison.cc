@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "backprop/batch/packing.h"
 #include "evals/decoder.h"
 #include "evals/generation/sampling.h"
 #include "util/integer.h"
@@ -32,6 +33,33 @@ Divergence CompareOnePlace(std::span<const float> p, std::span<const float> q) {
   return {.tokens = 1,
           .kl = weighted / w_total + std::log(v_total / w_total),
           .top_agreement = p_top - p.begin() == q_top - q.begin() ? 1.0 : 0.0};
+}
+
+// A few probes share each pass over the weights, and the opening of their chat template.
+Packing PackingOfProbes(int64_t longest) {
+  return {.max_tokens = std::max<int64_t>(longest, 256), .share_prefix = true};
+}
+
+void AddPredictions(Context& context, const Model& model, const Batch& batch,
+                    Predictions& predictions) {
+  constexpr int64_t kRowsAtOnce = 64;  // Each may have a megabyte of logits.
+  const Arena::Scope scope(context.arena());
+  const Matrix hidden = model.Forward(context, batch, Keep::kNothing).hidden();
+  const auto add = [&](int64_t /*row*/, std::span<const double> logits) {
+    if (!context.planning()) predictions.emplace_back(logits.begin(), logits.end());
+  };
+  if (const ClassifierConfig& classifier = model.config().classifier; classifier.present()) {
+    const std::vector<double> logits = model.classifier().Forward(context, hidden);
+    const size_t labels = classifier.labels.size();
+    for (int64_t row = 0; row < hidden.rows; ++row)
+      add(row, std::span(logits).subspan(row * labels, labels));
+    return;
+  }
+  for (int64_t row = 0; row < hidden.rows; row += kRowsAtOnce) {
+    model.head().ForEachRowOfLogits(
+        context, hidden.Rows(row, std::min(kRowsAtOnce, hidden.rows - row)), add);
+    if (context.planning()) return;  // The rest need no more.
+  }
 }
 
 }  // namespace
@@ -83,23 +111,26 @@ std::vector<Probe> SampleProbes(Context& context, const Model& model,
 }
 
 Predictions Predict(Context& context, const Model& model, std::span<const Probe> probes) {
-  const bool classifies = model.config().classifier.present();
+  int64_t longest = 0;
+  for (const Probe& probe : probes) longest = std::max(longest, std::ssize(probe.tokens));
+  const auto example_at = [&](int64_t index) {
+    const auto& [tokens, scored] = probes[index];
+    Example example = {.input_ids = tokens};
+    example.input_ids.push_back(0);  // Any successor will do, since no loss is computed.
+    example.labels.assign(example.input_ids.size() - scored, kUnscored);
+    example.labels.resize(example.input_ids.size(), 0);
+    return example;
+  };
   Predictions predictions;
-  for (const auto& [tokens, scored] : probes) {
-    const Arena::Scope scope(context.arena());
-    std::vector<int32_t> marks(tokens.size() - scored, kUnscored);
-    marks.resize(tokens.size(), 0);
-    Batch batch;
-    batch.Continue(tokens, 0, marks);
-    const Matrix hidden = model.Forward(context, batch, Keep::kNothing).hidden();
-    const std::vector<double> logits = classifies ? model.classifier().Forward(context, hidden)
-                                                  : model.head().Logits(context, hidden);
-    const int64_t entries = std::ssize(logits) / scored;
-    for (auto row = logits.begin(); row != logits.end(); row += entries) {
-      predictions.emplace_back(row, row + entries);
-    }
-  }
+  PackingOfProbes(longest).Pack(std::ssize(probes), example_at, [&](const Batch& batch) {
+    AddPredictions(context, model, batch, predictions);
+  });
   return predictions;
+}
+
+void PlanPredictions(Context& context, const Model& model, int64_t longest) {
+  Predictions none;
+  AddPredictions(context, model, PackingOfProbes(longest).Largest(), none);
 }
 
 Divergence Compare(const Predictions& expected, const Predictions& actual, ThreadPool& pool) {

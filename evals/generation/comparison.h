@@ -33,6 +33,8 @@ std::vector<Probe> SampleProbes(Context& context, const Model& model,
 using Predictions = std::vector<std::vector<float>>;
 
 Predictions Predict(Context& context, const Model& model, std::span<const Probe> probes);
+// Asks the arena for the most that Predict can need, for probes of up to so many tokens.
+void PlanPredictions(Context& context, const Model& model, int64_t longest);
 
 struct Divergence {
   int64_t tokens = 0;

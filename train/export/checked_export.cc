@@ -31,8 +31,7 @@ namespace {
 using Prompts = std::vector<std::vector<int32_t>>;
 
 Prompts ChatPrompts(const ModelSource& source) {
-  const ChatFormat format =
-      ChatFormat::Load(source.template_folder(), Tokenizer::Load(source.tokenizer_folder()));
+  const ChatFormat format = ChatFormat::Load(source.template_folder(), TokenizerOf(source));
   Prompts prompts;
   for (const char* question : {"What can you help me with?", "Why is the sky blue?",
                                "My order has not arrived. What should I do?",
@@ -73,7 +72,8 @@ std::vector<Probe> ProbesFromData(const std::vector<std::filesystem::path>& data
   return probes;
 }
 
-// A classifier can write no text to be compared on, so it gets random tokens.
+// For a classifier, which can write no text to be compared on, and for an export that changes no
+// weight, which any tokens test.
 std::vector<Probe> RandomProbes(int64_t vocab_size, int64_t capacity, const Random& random) {
   std::vector<Probe> probes(4, {.scored = std::min(capacity, Probe::kMaxScored)});
   uint64_t draw = 0;
@@ -120,11 +120,6 @@ struct Expectation {
   Predictions rounded;  // Merged, and rounded as the files are.
   std::optional<Divergence> base;
 };
-
-// The longest probe that there may be, for planning memory.
-std::vector<Probe> Longest(int64_t tokens) {
-  return {{.tokens = std::vector<int32_t>(tokens), .scored = std::min(tokens, Probe::kMaxScored)}};
-}
 
 Predictions PredictWithoutAdapter(Context& context, const Model& model, const ModelSource& source,
                                   std::span<const Probe> probes) {
@@ -180,7 +175,8 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
   auto& [probes, trained, rounded, base] = expected;
   int64_t capacity = std::min(format.context_length, kLongestProbe);
   std::vector<std::vector<int32_t>> prompts;
-  if (source.config.classifier.present()) {
+  const bool is_copy = options.dtype == DType::kF32 && !source.lora.present();
+  if (source.config.classifier.present() || (is_copy && options.data.empty())) {
     Require<UsageError>(
         options.data.empty(),
         "a classifier's export is checked without --data: measure it with lapidary eval");
@@ -195,7 +191,7 @@ Expectation Write(Backend& backend, ThreadPool& pool, const ModelSource& source,
 
   const auto dry_run = [&](Context& context, const Model& model) {
     CompressAsTrained(context, backend, model, source);
-    Predict(context, WithRoundedTable(model, source, format), Longest(capacity));
+    PlanPredictions(context, WithRoundedTable(model, source, format), capacity);
     MergeAdapters(context, model, source.lora);
     Round(context, model, source.lora, format);
     if (probes.empty()) Decoder::DryRun(context, model, SamplingShape(kSampledTokens, capacity));
@@ -254,7 +250,7 @@ Predictions ReadBack(Backend& backend, const ModelConfig& original, const Export
     return Model(context, config, capacity, Model::Mode::kFrozen, {}, {}, table);
   };
   Context context(backend, DType::kF32, Context::Plan(backend, DType::kF32, [&](Context& planning) {
-                    Predict(planning, make_model(planning), Longest(capacity));
+                    PlanPredictions(planning, make_model(planning), capacity);
                   }));
   const Model model = make_model(context);
   format.read_weights(context, model);

@@ -6,6 +6,7 @@
 #include "train/data/text_codec.h"
 #include "util/chat/chat_renderer.h"
 #include "util/error.h"
+#include "util/job.h"
 
 namespace lapidary {
 namespace {
@@ -59,7 +60,7 @@ ModelSource ExportSettings::Lengthened(ModelSource source) const {
 std::optional<ChatTemplates> ExportSettings::Templates(const ModelSource& source) const {
   std::optional<ChatTemplates> templates = FindChatTemplates(source.template_folder());
   if (!templates || system_prompt.empty()) return templates;
-  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
+  const Tokenizer tokenizer = TokenizerOf(source);
   auto& [usual, tool_use] = *templates;
   usual = WithSystemPrompt(usual, tokenizer, system_prompt);
   if (tool_use) tool_use = WithSystemPrompt(*tool_use, tokenizer, system_prompt);
@@ -71,6 +72,15 @@ void ExportSettings::WriteTextFiles(const ModelSource& source,
   CopyTextFiles(source, folder);
   if (system_prompt.empty()) return;  // The template may then be beyond our interpreter.
   if (const auto templates = Templates(source)) SaveChatTemplates(*templates, folder);
+}
+
+Tokenizer TokenizerOf(const ModelSource& source) {
+  const auto load = [&] {
+    return std::make_shared<Tokenizer>(Tokenizer::Load(source.tokenizer_folder()));
+  };
+  Job* const job = Job::Current();
+  if (job == nullptr) return *load();
+  return *std::static_pointer_cast<Tokenizer>(job->Keep(source.tokenizer_folder(), load));
 }
 
 }  // namespace lapidary

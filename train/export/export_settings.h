@@ -8,6 +8,7 @@
 #include "evals/model_source.h"
 #include "evals/run_facts.h"
 #include "util/chat/chat_source.h"
+#include "util/tokenizer/tokenizer.h"
 
 namespace lapidary {
 
@@ -32,5 +33,8 @@ struct ExportSettings {
   std::string system_prompt;  // Empty unless every training chat had it.
   int64_t trained_length = 0;
 };
+
+// Read once in a job, since a large one takes a third of a second.
+Tokenizer TokenizerOf(const ModelSource& source);
 
 }  // namespace lapidary

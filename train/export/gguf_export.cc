@@ -65,7 +65,7 @@ void DescribeText(const ModelSource& source, const ExportSettings& settings, Ggu
                "published models have, and this one is not: use llama.cpp, or train with such a "
                "--tokenizer"));
   }
-  const Tokenizer tokenizer = Tokenizer::Load(source.tokenizer_folder());
+  const Tokenizer tokenizer = TokenizerOf(source);
   std::vector<int32_t> stop_ids;
   const auto templates = settings.Templates(source);
   if (source.config.family == Family::kGemma4 &&

@@ -267,6 +267,47 @@ TEST_F(ExportTest, MergesIntoTheCompressedBaseThatTheAdapterWasTrainedOver) {
   EXPECT_LT(LogitError(predict(source), predict(ModelSource::Find(folder_ / "merged"))), 1e-4);
 }
 
+TEST_F(ExportTest, WeightsThatAreKeptLoadedServeAnyLengthAsNewOnesDo) {
+  const std::vector<Probe> probes = {{.tokens = {5, 6, 7, 8, 9, 10, 11, 12, 13}, .scored = 4}};
+  const auto run = [&](Context& context, const Model& model) {
+    return Predict(context, model, probes);
+  };
+  for (const char* family : {"gemma3", "gemma4", "qwen3.5", "lfm2", "smollm3"}) {
+    ModelSource source = Save(Config(family), 2);
+    const auto predict = [&] {
+      LoadedModel loaded(*backend_, DType::kF32, source, {.max_positions = 9, .dry_run = run});
+      return run(loaded.context, loaded.model);
+    };
+    const Predictions fresh = predict();
+    KeepLoaded(*backend_, DType::kF32, source);
+    EXPECT_EQ(predict(), fresh) << family;
+  }
+}
+
+TEST_F(ExportTest, ProbesThatShareAPassPredictWhatEachDoesAlone) {
+  // They have an opening in common, and more scored rows than the head takes at once.
+  std::vector<Probe> probes;
+  for (int32_t index = 0; index < 7; ++index) {
+    std::vector<int32_t> tokens(40 + index, 20 + index);
+    std::iota(tokens.begin(), tokens.begin() + 12, 3);
+    probes.push_back({.tokens = tokens, .scored = 28 - index});
+  }
+  const auto plan = [](Context& context, const Model& model) {
+    PlanPredictions(context, model, 46);
+  };
+  for (const char* family : {"gemma3", "gemma4", "qwen3.5", "lfm2"}) {
+    LoadedModel loaded(*backend_, DType::kF32, Save(Config(family)),
+                       {.max_positions = 46, .dry_run = plan});
+    Predictions alone;
+    for (const Probe& probe : probes)
+      std::ranges::move(Predict(loaded.context, loaded.model, {&probe, 1}),
+                        std::back_inserter(alone));
+    const Predictions together = Predict(loaded.context, loaded.model, probes);
+    ASSERT_EQ(together.size(), 175) << family;
+    EXPECT_LT(LogitError(alone, together), 1e-5) << family;
+  }
+}
+
 TEST_F(ExportTest, ProbesThatAreSampledSideBySideHaveJustTheTokensAskedFor) {
   constexpr int64_t kCapacity = 40;
   ModelConfig config = Config("llama");
