@@ -53,7 +53,8 @@ ProcessGroup& JoinMpi(const Launch& launch, double timeout) {
   if (loaded == nullptr) {
     Fail(
         "{} says that {} processes were started, but this build has no MPI to join them ({}): "
-        "install Open MPI (with pip, as lapidary[mpi]), build with scripts/run, or start only one",
+        "install Open MPI (for Python, the package's mpi extra), build with scripts/run, or start "
+        "only one",
         launch.variable, launch.ranks, std::string(dlerror()));
   }
   ProcessGroup& ranks = loaded->join(timeout, &ProcessGroup::ThrowTimeout);

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 import subprocess
 import sys
@@ -150,6 +151,31 @@ def test_a_loaded_model_answers_as_the_functions_do(base, records, program):
     assert chat.reply("Hello") == first
 
 
+def test_a_job_keeps_its_folders_when_the_script_changes_directory(tuning, chats):
+    Path("elsewhere/run").mkdir(parents=True)
+    start = Path.cwd()
+    run = lapidary.finetune(
+        **tuning, data=chats, out="run", on_step=lambda _: os.chdir(start / "elsewhere")
+    )
+    assert run["out"] == "run"
+    assert not list((start / "elsewhere/run").iterdir())
+    expected = lapidary.generate(model=run, prompt="a", max_tokens=3)
+    model = lapidary.load("../run")
+    os.chdir("/")
+    assert model.generate(prompt="a", max_tokens=3) == expected
+
+
+def test_a_published_chat_model_says_that_it_only_continues_a_prompt(root):
+    def log_of(**options):
+        lines = []
+        model = root / "tests/fixtures/untrained-rows/base"
+        lapidary.generate(model=model, prompt="a", max_tokens=1, on_log=lines.append, **options)
+        return "".join(lines)
+
+    assert "give `chat`" in log_of()
+    assert "give `chat`" not in log_of(raw=True) + log_of(chat=True)
+
+
 def test_a_loaded_model_refuses_options_that_it_would_ignore(base):
     with pytest.raises(lapidary.UsageError, match="too late for `dtype`"):
         lapidary.load(base).generate(dtype="fp32")
@@ -178,7 +204,8 @@ def test_functions_are_rewards(tuning, records):
     assert steps[0]["reward/short"] < 0
     assert (steps[0]["reward/lambda"], steps[0]["reward/lambda_3"]) == (2, 1)
 
-    with pytest.raises(lapidary.UsageError, match="must return a number for each reply"):
-        lapidary.finetune(**grpo, reward=lambda _record, _replies: 1.0, out="scalar")
+    for wrong in (1.0, {0: 5.0, 1: 5.0}, ["1", "2"], [None, 1], "12"):
+        with pytest.raises(lapidary.UsageError, match="must return a number for each reply"):
+            lapidary.finetune(**grpo, reward=lambda *_, scores=wrong: scores, out="wrong")
     with pytest.raises(KeyError, match="absent"):
         lapidary.finetune(**grpo, reward=lambda record, _: record["absent"], out="raises")

@@ -75,6 +75,19 @@ def test_a_signal_saves_the_run(script, tuning, chats, number, status):
     assert Path(f"run/checkpoints/step-{last:08}.safetensors").exists()
 
 
+def test_a_daemon_threads_run_saves_when_the_script_ends(script):
+    code = """
+import threading
+begun = threading.Event()
+job = lambda: tune(steps=10**6, on_step=lambda _: begun.set())
+threading.Thread(target=job, daemon=True).start()
+begun.wait()
+"""
+    done = subprocess.run(script(code), capture_output=True, text=True, timeout=60, check=True)
+    assert "which is saved" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_a_terminal_has_one_line_of_progress_and_a_file_has_none(script):
     ours, theirs = pty.openpty()
     subprocess.run(script("tune(out='first')"), stderr=theirs, check=True)

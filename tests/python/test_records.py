@@ -97,6 +97,44 @@ def test_a_data_sets_labels_keep_their_names(tuning):
     assert list(row["probabilities"]) == ["ham", "spam"]
 
 
+def test_a_streamed_data_sets_labels_keep_their_names(base):
+    rows = datasets.Dataset.from_dict({"prompt": ["a", "b"], "response": ["ham", "spam"]})
+    streamed = rows.class_encode_column("response").to_iterable_dataset()
+    assert lapidary.inspect(model=base, data=streamed) == lapidary.inspect(model=base, data=rows)
+
+
+def test_an_empty_cell_leaves_whole_numbers_whole(base):
+    frame = pandas.DataFrame({"question": ["a", "b", "c"], "answer": [4, 6, None]})
+    rows = [{"question": "a", "answer": 4}, {"question": "b", "answer": 6}]
+    assert lapidary.inspect(model=base, data=frame) == lapidary.inspect(model=base, data=rows)
+    assert frame["answer"].dtype == float
+
+
+@pytest.mark.parametrize(
+    "form",
+    [pandas.Series, numpy.array, lambda texts: datasets.Dataset.from_dict({"q": texts})["q"]],
+)
+def test_a_single_column_is_texts(base, form):
+    model, texts = lapidary.load(base), ["one thing", "another"]
+    rows = model.predict(data=form(texts), max_tokens=3)["records"]
+    assert [next(iter(row.values())) for row in rows] == texts
+    assert model.generate(prompts=form(texts), max_tokens=3) == model.generate(
+        prompts=texts, max_tokens=3
+    )
+
+
+def test_other_columns_come_back_as_text_that_says_the_same(base):
+    others = {
+        "day": (numpy.datetime64("2024-01-01", "ns"), "2024-01-01T00:00:00.000000000"),
+        "band": (pandas.Interval(1, 2), "(1, 2]"),
+        "tags": ({"b", "a"}, ["a", "b"]),
+        "never": (pandas.NaT, None),
+    }
+    record = {"prompt": "a"} | {key: given for key, (given, _) in others.items()}
+    [row] = lapidary.predict(model=base, data=[record], max_tokens=1)["records"]
+    assert [row[key] for key in others] == [expected for _, expected in others.values()]
+
+
 def test_paths_may_come_from_a_glob(base, root):
     files = root / "examples/extract"
     listed = lapidary.inspect(model=base, data=sorted(files.glob("t*.jsonl")))
@@ -108,13 +146,14 @@ def test_paths_may_come_from_a_glob(base, root):
     [
         ([], "<data> has no records"),
         (pandas.DataFrame({"prompt": []}), "<data> has no records"),
+        (["my parcel is late"], "give texts as a pandas Series"),
         (7, "<data> is of the type int"),
         ({"prompt": ["a"]}, "<data> is of the type dict"),
         ([ROWS[0], "text"], "<data> row 2 is of the type str"),
         ([[{"role": "user", "content": "a"}]], "<data> row 1 is of the type list"),
         ([ROWS[0], {"prompt": sys}], "<data> row 2 cannot be read"),
         ([ROWS[0], {"messages": 3}], "<data> row 2"),
-        (pandas.DataFrame([[1, 2]], columns=["a", "a"]), "the same name"),
+        (pandas.DataFrame([[1, 2]], columns=[1, "1"]), "the same name"),
         (datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS)), 'dataset["train"]'),
     ],
 )

@@ -8,6 +8,7 @@
 #include "train/data/prompt_file.h"
 #include "train/data/run_columns.h"
 #include "train/data/text_codec.h"
+#include "util/chat/chat_source.h"
 #include "util/log.h"
 #include "util/stopwatch.h"
 #include "util/utf8.h"
@@ -73,8 +74,12 @@ void GenerateInto(const ItemSink<GeneratedText>& sink, const GenerateOptions& op
   const std::shared_ptr<TextModel> shared = ModelOf(options);
   const std::scoped_lock turn(shared->turn);
   const TextModel& model = *shared;
-  if (are_chats)
+  if (are_chats) {
     prompts.format = PromptingFormat(options.chat_template, model.source, model.tokenizer);
+  } else if (!options.raw && !run.trained_on_chats.has_value() &&
+             HasChatTemplate(model.source.template_folder())) {
+    Log("the prompt is continued as it stands; to have it answered as a message, give --chat");
+  }
   prompts.batch_size =
       options.batch_size.value_or(DefaultPromptsAtOnce(prompts, options.generation));
   LogSampling(options.generation, model.source);

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -51,12 +52,15 @@ std::function<void(std::string_view)> SinkOf(nb::handle function) {
   };
 }
 
+// Once Python is exiting, the jobs that daemon threads still run must end.
+std::atomic<bool> is_exiting = false;
+
 // Runs Python's signal handlers, whose exception, such as KeyboardInterrupt, then stops the job.
 // Seldom, because another thread may keep the GIL for milliseconds.
 std::function<bool()> PollingSignals() {
   using Clock = std::chrono::steady_clock;
   return [next = Clock::time_point()]() mutable {
-    if (Clock::now() < next) return false;
+    if (is_exiting || Clock::now() < next) return is_exiting.load();
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     next = Clock::now() + std::chrono::milliseconds(100);
@@ -225,6 +229,7 @@ void Define(nb::module_& module) {
   module.attr("version") = Version();
   module.def("describe_commands", DescribeCommands);
   module.def("is_main_process", IsMainProcess);
+  module.def("stop_all_jobs", [] { is_exiting = true; });
   module.def("run_program",
              [](nb::handle arguments) { return RunProgram(ListOfBytes(arguments)); });
 

@@ -266,7 +266,8 @@ class Recogniser {
     Fail("{}: {}. The columns are {}. {}", source_, cause, AllNames(),
          WithOptionsSpelt(options_->needs_reply
                               ? "Name a prompt and its reply with --prompt-column NAME "
-                                "--response-column NAME, or plain text with --text-column NAME"
+                                "--response-column NAME, or plain text with --text-column NAME "
+                                "(for a classifier, name its answers with --label-column NAME)"
                               : "Name the prompt with --prompt-column NAME"));
   }
 

@@ -108,6 +108,13 @@ TEST_F(ClassifierTest, SeveralLabelsMayBeListedInAnyUsualWay) {
                 ReadFile(folder_ / "json" / kWeightsFile));
 }
 
+TEST_F(ClassifierTest, AFlagForEachClassIsNotTakenForTheClasses0And1) {
+  for (const char* flags : {R"("[1, 0, 0]")", R"("[1.0, 1.0]")", R"("[true, false, false]")"}) {
+    WriteTable("train.csv", {"[1]", flags, R"("[0, 1]")"});
+    EXPECT_THAT(Run(Tuning("run")).err, HasSubstr("a flag for each class")) << flags;
+  }
+}
+
 TEST_F(ClassifierTest, PredictsNumbersOfAnySize) {
   for (const double unit : {0.01, 1e5}) {
     WriteTable("train.csv", {Format("{}", unit), Format("{}", -2 * unit), Format("{}", 3 * unit)});

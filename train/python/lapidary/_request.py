@@ -5,10 +5,12 @@ import json
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from lapidary._console import Console
 from lapidary._errors import UsageError
+from lapidary._records import column_name, write_records
 
 if TYPE_CHECKING:
     from lapidary._core import Loaded
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 DATA_OPTIONS = ("data", "val_data", "task_data", "prompts")
 # Those whose text is JSON, and may be given as a dict or a list.
 JSON_OPTIONS = ("schema", "tools", "chat_template_kwargs")
+# A job goes on using these, even if the script changes its directory meanwhile.
+OUTPUT_OPTIONS = ("out", "predictions")
+MODEL_OPTIONS = ("model", "base_model", "teacher", "reference", "baseline", "tokenizer")
 
 Sink = Callable[[str], object] | None
 
@@ -43,13 +48,15 @@ def _plain(key: str, value: object) -> object:
         items = sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
         if all(_is_path(item) or isinstance(item, numbers.Real) for item in items):
             return [as_bytes(str(item)) for item in items]
-    raise UsageError(f"`{key}` cannot be {value!r:.80}")
+    remedy = ': give a chat as prompts=[{"messages": [...]}]' if key == "prompt" else ""
+    raise UsageError(f"`{key}` cannot be {value!r:.80}{remedy}")
 
 
 class Request:
     """What module.cc reads. Its records last until it is closed."""
 
-    def __init__(self, keywords: dict[str, Any], loaded: "Loaded | None" = None) -> None:
+    def __init__(self, command: str, keywords: dict[str, Any], loaded: "Loaded | None") -> None:
+        self.out = ""  # Absolute.
         self.loaded = loaded
         self.options: dict[str, object] = {}
         self.held_records: dict[str, str] = {}
@@ -59,6 +66,8 @@ class Request:
 
         given = {key: value for key, value in keywords.items() if value is not None}
         self._listen(given)
+        if command == "predict" and (name := column_name(given.get("data"))):
+            given.setdefault("prompt_column", name)
         try:
             for key, value in given.items():
                 self.options[key] = self._value_of(key, value)
@@ -88,6 +97,10 @@ class Request:
     def _value_of(self, key: str, value: Any) -> object:  # noqa: ANN401
         if key in DATA_OPTIONS:
             value = self._paths_of(key, value)
+        elif key in OUTPUT_OPTIONS and _is_path(value) and os.fspath(value):
+            value = self.out = str(Path(value).absolute())
+        elif key in MODEL_OPTIONS and _is_path(value) and os.fspath(value) and Path(value).exists():
+            value = Path(value).absolute()
         elif key in JSON_OPTIONS and isinstance(value, dict | list):
             value = json.dumps(value, ensure_ascii=False)
         elif key == "reward":
@@ -105,21 +118,24 @@ class Request:
             rest = itertools.chain(first, value)
             value = sorted(rest) if key != "prompts" and any(map(_is_path, first)) else rest
         if key == "prompts":
-            if isinstance(value, list | tuple | Iterator):
-                value = ({"text": each} if isinstance(each, str) else each for each in value)
+            if isinstance(value, list | tuple | Iterator) or column_name(value):
+                value = (each if isinstance(each, Mapping) else {"text": each} for each in value)
             return self._hold("<prompts>", value)
-        if not isinstance(value, list | tuple) or not value or isinstance(value[0], Mapping | list):
+        is_list = isinstance(value, list | tuple) and len(value) > 0
+        if not is_list or (isinstance(value[0], Mapping | list) and not _is_path(value[0])):
             return self._hold(f"<{key}>", value)
+        if isinstance(value[0], str) and " " in value[0] and not os.path.exists(value[0]):  # noqa: PTH110
+            raise UsageError(
+                f"`{key}` is a list of paths, but there is no file {value[0]!r:.80}: give texts as "
+                'a pandas Series, or each as a record such as {"text": ...}'
+            )
         return [
             part if _is_path(part) else self._hold(f"<{key}[{index}]>", part)
             for index, part in enumerate(value)
         ]
 
     def _hold(self, name: str, records: object) -> str:
-        # These two are slow to import, and paths do without them.
-        import tempfile
-
-        from lapidary._records import write_records
+        import tempfile  # It is slow to import, and paths do without it.
 
         # It has no name, so no copy of the records is left even if the process is killed.
         file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -138,11 +154,13 @@ class Request:
 
         def score(record: str, replies: list[str]) -> list[float]:
             scores = function(json.loads(record), replies)
-            try:
-                return [float(each) for each in scores]
-            except TypeError as error:
-                raise UsageError(
-                    f"the reward {name} must return a number for each reply, not {scores!r:.80}"
-                ) from error
+            scores = scores.tolist() if hasattr(scores, "tolist") else scores
+            if isinstance(scores, list | tuple | Iterator):
+                scores = list(scores)
+                if all(hasattr(each, "__float__") and not isinstance(each, str) for each in scores):
+                    return [float(each) for each in scores]
+            raise UsageError(
+                f"the reward {name} must return a number for each reply, not {scores!r:.80}"
+            )
 
         self.rewards[name] = score
