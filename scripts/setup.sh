@@ -39,9 +39,14 @@ use_environment() {
   mapfile -t packages <<<"$(sed -n '/^dependencies:/,$ s/^ *- *\([^ ]*\).*/\1/p' "$root/$2")"
   [[ -z ${3:-} ]] || packages=("${packages[@]/#${3%=*}=*/$3}")
   prefix=$folder
-  # conda-forge's compiler and pkg-config split their own path at spaces.
-  if [[ $prefix == *' '* ]]; then
-    prefix=${XDG_CACHE_HOME:-$HOME/.cache}/lapidary/$(cksum <<<"$folder" | tr ' ' -)
+  local cache=${XDG_CACHE_HOME:-$HOME/.cache}/lapidary
+  if [[ $root == */pip-@(req-build|install|wheel)-* ]]; then
+    # pip deletes its clone, and anyone could then make that path again. OpenSSL and others would
+    # still look there for their settings.
+    prefix=$cache/pip$1
+  elif [[ $prefix == *' '* ]]; then
+    # conda-forge's compiler and pkg-config split their own path at spaces.
+    prefix=$cache/$(cksum <<<"$folder" | tr ' ' -)
   fi
   recipe="$prefix ${packages[*]}"
 

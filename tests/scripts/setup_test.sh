@@ -149,6 +149,16 @@ echo "  - zlib  # A comment." >>"$checkout/environment.yml"
 script run
 expect calls "manager create* zlib"$'\n'"cmake -S*"
 
+echo "pip's clones share an environment that outlasts them."
+for installs in 1 0; do
+  (
+    new_checkout pip-req-build-$installs
+    script run
+    grep -c "^manager.*--prefix $scratch/home/.cache/lapidary/pip.env " calls >installs || true
+    expect installs $installs
+  )
+done
+
 echo "Runs at once take turns, and a path with spaces keeps its environment elsewhere."
 mv bin/conda bin/micromamba
 new_checkout "with spaces"
