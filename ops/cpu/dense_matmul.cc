@@ -2,6 +2,9 @@
 // the second-level cache while bands of a pass by. The slices depend on the op alone, and no
 // element's sum depends on the block that it falls in, so blocks can suit the thread count.
 // Nor does it depend on whether the product is computed as its transpose.
+//
+// With StrassenKernels the factors swap roles. A slice of the block's rows of a stays in that
+// cache, and b passes by in pairs of panels, each packed just before its use.
 
 #include <algorithm>
 #include <array>
@@ -22,6 +25,9 @@ struct PartShape {
 constexpr PartShape kDeepPart = {.depth = 384, .cols = 256};
 // Where each column of blocks packs a again.
 constexpr PartShape kWidePart = {.depth = 160, .cols = 768};
+// With StrassenKernels, where the block of c is what has to stay cached, in the third level.
+constexpr PartShape kStrassenPart = {.depth = kScaledDepth / 2, .cols = 1024};
+constexpr int64_t kStrassenRows = 512;
 constexpr int64_t kBandRows = 8 * kTileRows;
 constexpr int64_t kFetchingBands = 4;        // The last few of a slice fetch the next part of b.
 constexpr int64_t kRowUnit = kWordsPerLine;  // A transposed a is divided between cache lines.
@@ -34,7 +40,8 @@ struct Factor {
 
 // An op as it is computed: op(a) op(b), or if flipped, the transpose op(b)^T op(a)^T.
 struct Product {
-  Product(const Device& device, const MatmulOp& its_op, bool flips, std::optional<DType> integers)
+  Product(const Device& device, const MatmulOp& its_op, bool flips, std::optional<DType> integers,
+          bool may_use_strassen = true)
       : op(its_op),
         kernels(device.products(integers.value_or(op.a.dtype))),
         flipped(flips),
@@ -42,16 +49,30 @@ struct Product {
         right(flips ? Factor{op.a, !op.transpose_a} : Factor{op.b, op.transpose_b}),
         rows(flips ? op.c.cols : op.c.rows),
         cols(flips ? op.c.rows : op.c.cols),
-        part(packs_a() ? kWidePart : kDeepPart),
+        uses_strassen(may_use_strassen && SuitsStrassen(device.kernels)),
+        part(uses_strassen ? kStrassenPart
+             : packs_a()   ? kWidePart
+                           : kDeepPart),
         // Half of the second-level cache, which is larger on CPUs with AVX-512.
         most_words(int64_t{device.kernels.lanes >= 16 ? 128 : 72} << 10) {}
 
+  // Each factor's terms must be used often enough to repay making them.
+  bool SuitsStrassen(const Kernels& all) const {
+    constexpr int64_t kLeastUses = 96;
+    return all.strassen.multiply != nullptr && kernels.element == DType::kInt16 &&
+           std::min(rows, cols) >= kLeastUses;
+  }
   bool quantizes() const { return IsScaledInteger(kernels.element); }
   bool packs_a() const { return op.transpose_a || quantizes(); }
   // Whether the sums are made in c itself.
   bool direct() const { return !flipped && op.c.dtype == DType::kF32 && op.scale == 1; }
   // More rows amortise the packing of the right factor, but may need fp32 sums for them all.
-  int64_t max_block_rows() const { return direct() ? 2048 : 1024; }
+  int64_t max_block_rows() const {
+    if (uses_strassen) return kStrassenRows;
+    return direct() ? 2048 : 1024;
+  }
+  // The columns of the right factor that are multiplied together.
+  int64_t tile_cols() const { return kernels.tile_cols * (uses_strassen ? 2 : 1); }
   int64_t slice_unit() const { return quantizes() ? kScaledDepth : kBlockElements; }
   int64_t max_slice() const {
     return RoundUp(part.depth * kernels.format().per_word, slice_unit());
@@ -64,6 +85,7 @@ struct Product {
   Factor right;
   int64_t rows;
   int64_t cols;
+  bool uses_strassen;
   PartShape part;
   int64_t most_words;  // Of a packed part of the right factor.
 };
@@ -123,7 +145,7 @@ struct Blocking {
     slices = Division::WithLargest(product.max_slice(), product.op.depth(), product.slice_unit());
     slices.parts = std::max<int64_t>(slices.parts, 1);  // Even for no depth, to write the zeros.
     rows = Division::WithLargest(product.max_block_rows(), product.rows, kRowUnit);
-    const int64_t unit = ColumnUnit(product.right, product.kernels.tile_cols);
+    const int64_t unit = ColumnUnit(product.right, product.tile_cols());
     const int64_t words = product.kernels.format().WordsFor(slices.Largest());
     const int64_t fitting = product.most_words / std::max<int64_t>(words, 1) / unit * unit;
     cols = Division::WithLargest(std::min(fitting, product.part.cols), product.cols, unit);
@@ -185,7 +207,9 @@ class BlockMultiplier {
         product_(product),
         op_(product.op),
         left_(arena, kernels_, product.kernels, kBandRows, MaxDepth(product)),
-        right_(arena, product.kernels, MaxDepth(product), MaxCols(product), product.most_words),
+        terms_(arena, kernels_, product.uses_strassen ? std::min(kStrassenRows, product.rows) : 0),
+        right_(arena, product.kernels, MaxDepth(product),
+               product.uses_strassen ? product.tile_cols() : MaxCols(product), product.most_words),
         sums_(arena.Allocate(
             DType::kF32, product.direct() ? 0 : std::min(product.max_block_rows(), product.rows),
             MaxCols(product))),
@@ -204,7 +228,6 @@ class BlockMultiplier {
     for (int64_t slice = 0; slice < slices.parts; ++slice) {
       const Range depth = slices.Part(slice);
       const bool is_last = slice + 1 == slices.parts;
-      PackRight(depth, cols);
       // A thread mostly takes consecutive tasks.
       const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
       const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
@@ -212,7 +235,13 @@ class BlockMultiplier {
           is_last ? blocking.rows.Part((task + 1) / blocking.cols.parts % blocking.rows.parts)
                   : rows;
       const Matrix next_b = Slice(product_.right, next_depth, next_cols);
+      if (product_.uses_strassen) {
+        AddSliceByStrassen(rows, cols, depth, Left(next_rows, next_depth),
+                           Slice(product_.right, next_depth, Pair(next_cols, next_cols.first)));
+        continue;
+      }
 
+      PackRight(depth, cols);
       for (int64_t row = rows.first; row < rows.end(); row += kBandRows) {
         const Range band = Band(rows, row);
         const Matrix sums = product_.direct()
@@ -243,6 +272,10 @@ class BlockMultiplier {
     return {.first = first, .count = std::min(kBandRows, rows.end() - first)};
   }
 
+  Range Pair(Range cols, int64_t first) const {
+    return {.first = first, .count = std::min(product_.tile_cols(), cols.end() - first)};
+  }
+
   // What a band fetches of `matrix`. Any sooner, and it would be pushed out again before its use.
   static Matrix ShareOf(const Matrix& matrix, Range rows, Range band) {
     const int64_t fetching = std::min(rows.count, kFetchingBands * kBandRows);
@@ -264,6 +297,23 @@ class BlockMultiplier {
     left_.Multiply(Decoded(Left(band, depth)), product_.left.transposed, right_, sums,
                    !is_first || begins_as_c(), upcoming, rounded, From(balancing_.left, depth));
     if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
+  }
+
+  // The last few pairs of panels fetch `next_a`, and the very last one `next_b`.
+  void AddSliceByStrassen(Range rows, Range cols, Range depth, const Matrix& next_a,
+                          const Matrix& next_b) {
+    const Matrix sums = product_.direct() ? Slice(op_.c, false, rows, cols)
+                                          : sums_.Rows(0, rows.count).Cols(0, cols.count);
+    terms_.Pack(Left(rows, depth), product_.left.transposed, From(balancing_.left, depth));
+    for (int64_t col = cols.first; col < cols.end(); col += product_.tile_cols()) {
+      const Range pair = Pair(cols, col);
+      PackRight(depth, pair);
+      terms_.Multiply(
+          right_, sums.Cols(col - cols.first, pair.count), depth.first > 0 || begins_as_c(),
+          {pair.end() < cols.end() ? Slice(product_.right, depth, Pair(cols, pair.end())) : next_b,
+           ShareOf(next_a, cols, pair)});
+    }
+    if (depth.end() == op_.depth()) Finish(sums, rows, cols);
   }
 
   void PackRight(Range depth, Range cols) {
@@ -316,6 +366,7 @@ class BlockMultiplier {
   const Product& product_;
   const MatmulOp& op_;
   LeftOperand left_;
+  LeftTerms terms_;
   RightOperand right_;
   Matrix sums_;
   RightOperand unflipped_;
@@ -383,6 +434,8 @@ int64_t DenseWorkspaceBytes(const Device& device, const MatmulOp& op) {
   // A plan is made for the largest shape, and a smaller one may be computed in another way.
   return std::max({BytesFor<WideRows>(op),
                    BytesFor<ProductScratch>(device, Product(device, op, false, op.integers)),
+                   BytesFor<ProductScratch>(
+                       device, Product(device, op, false, op.integers, /*may_use_strassen=*/false)),
                    BytesFor<ProductScratch>(device, Product(device, op, false, {})),
                    BytesFor<ProductScratch>(device, Product(device, op, CanFlip(op), {}))});
 }

@@ -26,6 +26,7 @@
 #include "ops/cpu/simd/rope-inl.h"
 #include "ops/cpu/simd/rows-inl.h"
 #include "ops/cpu/simd/select-inl.h"
+#include "ops/cpu/simd/strassen-inl.h"
 #include "ops/cpu/simd/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,6 +48,7 @@ Kernels MakeKernels() {
       .bf16_products = MakeProductKernels<kTileVectors, kHasBf16 ? DType::kBF16 : DType::kF32>(),
       .int16_products = MakeProductKernels<kTileVectors, DType::kInt16>(),
       .int8_products = MakeProductKernels<kTileVectors, kHasInt8 ? DType::kInt8 : DType::kInt16>(),
+      .strassen = MakeStrassenKernels(),
       .preferred_dtype = kHasBf16 ? DType::kBF16 : kWithoutBf16,
       .blocks = MakeBlockKernels(),
       .convert = Convert,

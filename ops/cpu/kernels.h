@@ -238,6 +238,18 @@ struct ProductKernels {
   double (*exercise)(int64_t repeats);
 };
 
+// The size, in vectors, of what Strassen's method makes of one block of a panel of int16.
+inline constexpr int64_t kTermVectors = 2 + 7 * (1 + kScaledDepth / 4);
+
+// For int16 panels that are two vectors wide and one block deep. They give ProductKernels' bits.
+struct StrassenKernels {
+  // For a panel of `rows` rows of the left operand, packed as if they were the right one's columns.
+  void (*make_terms)(const Panels& panel, int64_t rows, float* terms);
+  // c = left right, or +=, from the terms of each left panel in turn, and two right panels.
+  void (*multiply)(const float* left, const Panels& right, const Matrix& c, bool accumulate,
+                   const Upcoming& upcoming);
+};
+
 // For one block type. Counts are of elements.
 struct BlockKernels {
   void (*encode)(int64_t count, const float* input, std::byte* blocks);
@@ -256,6 +268,7 @@ struct Kernels {
   ProductKernels bf16_products;
   ProductKernels int16_products;
   ProductKernels int8_products;  // Those of int16, without an instruction for them.
+  StrassenKernels strassen;      // Null where they are not known to be faster.
   DType preferred_dtype;
   std::array<BlockKernels, 6> blocks;  // In DType's order.
 

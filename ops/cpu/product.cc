@@ -10,6 +10,9 @@ constexpr int64_t kWordBytes = sizeof(float);
 // A transposed operand that spans no more than this stays cached between tiles without packing.
 constexpr int64_t kCompactBytes = int64_t{48} << 10;
 
+constexpr int64_t kRowsPackedTogether =
+    64;  // Of LeftTerms, so that a source is read in whole lines.
+
 int64_t WordsFor(const ProductKernels& products, int64_t depth) {
   return products.format().WordsFor(depth);
 }
@@ -159,6 +162,30 @@ Strips LeftOperand::FromColumns(const Matrix& source) const {
           .strip_stride = strips.stride * kWordBytes,
           .row_stride = kWordBytes,
           .word_stride = kStripWidth * kWordBytes};
+}
+
+LeftTerms::LeftTerms(Arena& arena, const Kernels& kernels, int64_t rows)
+    : kernels_(&kernels),
+      packed_(arena, kernels.int16_products, rows > 0 ? kScaledDepth : 0, kRowsPackedTogether),
+      terms_(arena.Allocate(DType::kF32, DivideRoundingUp(rows, kernels.int16_products.tile_cols),
+                            kTermVectors * kernels.lanes)) {}
+
+void LeftTerms::Pack(const Matrix& source, bool transposed, const float* factors) {
+  const int64_t rows = transposed ? source.cols : source.rows;
+  for (int64_t first = 0; first < rows; first += kRowsPackedTogether) {
+    const int64_t count = std::min(kRowsPackedTogether, rows - first);
+    packed_.Pack(transposed ? source.Cols(first, count) : source.Rows(first, count), !transposed,
+                 factors);
+    Panels panel = packed_.panels();
+    for (int64_t row = 0; row < count; row += panel.width, panel.data += panel.stride)
+      kernels_->strassen.make_terms(panel, count - row,
+                                    terms_.Row<float>((first + row) / panel.width));
+  }
+}
+
+void LeftTerms::Multiply(const RightOperand& right, const Matrix& c, bool accumulate,
+                         const Upcoming& upcoming) const {
+  kernels_->strassen.multiply(terms_.Row<float>(0), right.panels(), c, accumulate, upcoming);
 }
 
 }  // namespace lapidary::cpu

@@ -56,6 +56,24 @@ class LeftOperand {
   float* memory_;
 };
 
+// Room for a left operand of int16 of at most [rows, kScaledDepth], as StrassenKernels take it. It
+// is packed once and used for many products.
+class LeftTerms {
+ public:
+  LeftTerms(Arena& arena, const Kernels& kernels, int64_t rows);
+
+  // `source` is [rows, depth], or [depth, rows] if transposed.
+  void Pack(const Matrix& source, bool transposed, const float* factors);
+  // c = this right, or +=, where c is fp32 and `right` has one or two panels.
+  void Multiply(const RightOperand& right, const Matrix& c, bool accumulate,
+                const Upcoming& upcoming) const;
+
+ private:
+  const Kernels* kernels_;
+  RightOperand packed_;  // A few panels, before they become terms.
+  Matrix terms_;         // A row for each panel.
+};
+
 // Decodes a matrix of a block type into the top left of `room`, and returns that part.
 Matrix DecodeInto(const Matrix& room, const BlockKernels& codec, const Matrix& blocks);
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <span>
 
 #include "compression/convert.h"
 #include "tests/ops/fixture.h"
@@ -89,6 +90,39 @@ TEST_P(InexactMatmulTest, TheLargestIntegersDoNotOverflow) {
   }
 }
 
+// A product of many rows may use Strassen's method, where one of fewer does not. Factors of -1 and
+// 1 become the largest integers, whose sums on the way are the largest too.
+TEST_P(InexactMatmulTest, Int16GivesARowTheSameBitsAmongManyRowsAsAmongFew) {
+  constexpr int64_t kFew = 67;
+  unsigned options = 0;
+  for (const auto [m, n, k] :
+       {std::array{96, 96, 17}, {107, 133, 131}, {115, 1050, 262}, {531, 121, 384}}) {
+    for (unsigned orientation = 0; orientation < 4; ++orientation, ++options) {
+      const MatmulOp op = Oriented(
+          {.m = m, .n = n, .k = k, .accumulate = options % 3 == 0, .wide = options % 5 < 2},
+          orientation, DType::kInt16);
+      if (k == 384) {
+        for (const Matrix& factor : {op.a, op.b}) {
+          const std::vector<double> values = ValuesOf(factor);
+          Rescale(factor, [&](int64_t row, int64_t col) {
+            return 1 / std::abs(values[row * factor.cols + col]);
+          });
+        }
+      }
+      const std::vector<double> all = Compute(op).at("c");
+      for (const int64_t first : {int64_t{0}, m - kFew}) {
+        MatmulOp few = op;
+        few.a = op.transpose_a ? op.a.Cols(first, kFew) : op.a.Rows(first, kFew);
+        few.c = op.c.Rows(first, kFew);
+        EXPECT_TRUE(
+            std::ranges::equal(Compute(few).at("c"), std::span(all).subspan(first * n, kFew * n)))
+            << Describe(op);
+      }
+      ExpectSameOnAnyThreads(op);
+    }
+  }
+}
+
 // A few channels are 1,000 times the rest, in a, in b, in both, or in one while the other's are as
 // much smaller.
 TEST_P(InexactMatmulTest, Int16IsMoreAccurateThanBf16WhateverTheChannels) {
@@ -144,7 +178,9 @@ TEST_P(InexactMatmulTest, IntegersKeepZerosAndNotANumber) {
 TEST_P(InexactMatmulTest, BlocksGiveTheBitsOfTheirValues) {
   MatmulOp sparse = LikeAHead({.m = 33, .n = 64, .k = 4200});
   for (MatmulOp op : {Oriented({.m = 70, .n = 96, .k = 416}, 0, DType::kInt16),
-                      Oriented({.m = 70, .n = 96, .k = 416}, 2, DType::kInt8), sparse}) {
+                      Oriented({.m = 70, .n = 96, .k = 416}, 2, DType::kInt8),
+                      Oriented({.m = 100, .n = 160, .k = 160}, 0, DType::kInt16),
+                      Oriented({.m = 100, .n = 104, .k = 160}, 2, DType::kInt16), sparse}) {
     const Matrix values = op.b;
     op.b = make().Compress(values.rows, values.cols, DType::kQ8_0).output;
     ConvertOnHost(values, op.b);
