@@ -1,5 +1,6 @@
 #include "backprop/formats/gguf_tensors.h"
 
+#include <map>
 #include <numeric>
 
 #include "backprop/formats/hf_names.h"
@@ -46,9 +47,10 @@ constexpr auto kGgufStems = std::to_array<GgufRenaming>({
 });
 
 // Each role's whole name, less any block. Where two have one name, the first is meant.
-std::vector<std::pair<std::string, std::string>> ListGgufNames(Family family) {
-  std::vector<std::pair<std::string, std::string>> names = {{"delta_net.log_rate", "ssm_a"},
-                                                            {"delta_net.step_bias", "ssm_dt.bias"}};
+using GgufNames = std::vector<std::pair<std::string, std::string>>;
+
+GgufNames ListGgufNames(Family family) {
+  GgufNames names = {{"delta_net.log_rate", "ssm_a"}, {"delta_net.step_bias", "ssm_dt.bias"}};
   if (family == Family::kQwen35)
     names.emplace_back("feed_forward.pre_norm", "post_attention_norm.weight");
   if (family == Family::kLfm2) names.emplace_back("final_norm", "token_embd_norm.weight");
@@ -56,6 +58,13 @@ std::vector<std::pair<std::string, std::string>> ListGgufNames(Family family) {
     names.emplace_back(role, Format("{}.weight", stem));
     names.emplace_back(Format("{}.bias", role), Format("{}.bias", stem));
   }
+  return names;
+}
+
+const GgufNames& GgufNamesOf(Family family) {
+  thread_local std::map<Family, GgufNames> lists;
+  GgufNames& names = lists[family];
+  if (names.empty()) names = ListGgufNames(family);
   return names;
 }
 
@@ -98,7 +107,7 @@ std::string_view RoleOf(const Parameter& parameter) {
 std::string GgufTensorName(Family family, const Parameter& parameter) {
   const std::optional<int64_t> layer = LayerOf(parameter.name);
   const std::string_view wanted = WithoutLayer(parameter.name);
-  for (const auto& [role, name] : ListGgufNames(family)) {
+  for (const auto& [role, name] : GgufNamesOf(family)) {
     if (role == wanted) return layer ? Format("blk.{}.{}", *layer, name) : name;
   }
   Fail("GGUF has no name for the parameter {}", parameter.name);
@@ -112,7 +121,7 @@ std::optional<Parameter> ParameterOfGgufTensor(Family family, std::string_view t
     layer = Format("layers.{}", tensor.substr(0, tensor.find('.') + 1));
     tensor.remove_prefix(tensor.find('.') + 1);
   }
-  for (const auto& [role, name] : ListGgufNames(family)) {
+  for (const auto& [role, name] : GgufNamesOf(family)) {
     if (tensor != name) continue;
     return Parameter{
         .name = layer + role,
