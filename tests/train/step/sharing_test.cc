@@ -19,6 +19,27 @@ namespace {
 
 class SharingTest : public ::testing::Test {
  protected:
+  // The losses and the gradients of two ranks, each of which hears nothing from the other.
+  void ExpectRanksToAddUp(StepShape shape, const std::vector<Example>& examples) {
+    const auto step = [&](const Communicators& communicators) {
+      shape.rank_info = communicators.hosts.rank_info();
+      Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
+      Learner learner(context, shape, communicators);
+      RandomizeParameters(context, shape.config, learner.model().parameters(), Random(1));
+      const double loss = learner.Step(examples, {}).loss;
+      return std::pair(loss, context.Download<double>(learner.model().gradients()));
+    };
+    ranks_.rank = 0;
+    auto [loss, gradients] = step({.hosts = ranks_, .devices = ranks_});
+    ranks_.rank = 1;
+    const auto [other_loss, other_gradients] = step({.hosts = ranks_, .devices = ranks_});
+    std::ranges::transform(gradients, other_gradients, gradients.begin(), std::plus());
+    const auto [expected_loss, expected_gradients] = step({});
+    EXPECT_GT(std::min(loss, other_loss), 0);
+    EXPECT_NEAR(loss + other_loss, expected_loss, 1e-5);
+    EXPECT_LE(RelativeError(gradients, expected_gradients), 1e-5);
+  }
+
   ThreadPool pool_{1};
   WrappedBackend backend_{MakeCpuBackend(pool_)};
   ListeningRanks ranks_;
@@ -88,30 +109,28 @@ TEST_F(SharingTest, GradientsLeaveDuringTheLastBackwardPassAndAreNotTouchedAgain
   EXPECT_TRUE(ranks_.aborted);
 }
 
+TEST_F(SharingTest, TwoRanksGiveTheLossOfOneInEachFamily) {
+  std::vector<Example> examples;
+  for (const int64_t positions : {9, 14, 3, 12}) {
+    examples.push_back(RandomExample(positions, 37, examples.size()));
+    std::fill_n(examples.back().labels.begin(), positions * 2 / 3, kUnscored);
+  }
+  for (const char* family : {"gemma4", "qwen3.5", "lfm2"}) {
+    SCOPED_TRACE(family);
+    ExpectRanksToAddUp({.config = AwkwardConfig(family), .seq_len = 14, .micro_batch_tokens = 18},
+                       examples);
+  }
+}
+
 TEST_F(SharingTest, RanksNeverSplitAGroup) {
   std::vector<Example> pairs;
   for (const int64_t positions : {4, 5, 9, 8, 3, 4})  // Half of the tokens end inside a pair.
     pairs.push_back(RandomExample(positions, 37, pairs.size()));
-  const auto step = [&](const Communicators& communicators) {
-    const StepShape shape = {.config = AwkwardConfig(),
-                             .seq_len = 9,
-                             .micro_batch_tokens = 18,
-                             .rank_info = communicators.hosts.rank_info(),
-                             .objective = std::make_shared<PreferenceLoss>(ObjectiveKind::kSimpo)};
-    Context context(backend_, DType::kF32, PlanMemory(backend_, shape).total);
-    Learner learner(context, shape, communicators);
-    RandomizeParameters(context, shape.config, learner.model().parameters(), Random(1));
-    const double loss = learner.Step(pairs, {}).loss;
-    return std::pair(loss, context.Download<double>(learner.model().gradients()));
-  };
-  auto [loss, gradients] = step({.hosts = ranks_, .devices = ranks_});
-  ranks_.rank = 1;
-  const auto [other_loss, other_gradients] = step({.hosts = ranks_, .devices = ranks_});
-  std::ranges::transform(gradients, other_gradients, gradients.begin(), std::plus());
-  const auto [expected_loss, expected_gradients] = step({});
-  EXPECT_GT(std::min(loss, other_loss), 0);
-  EXPECT_NEAR(loss + other_loss, expected_loss, 1e-5);
-  EXPECT_LE(RelativeError(gradients, expected_gradients), 1e-5);
+  ExpectRanksToAddUp({.config = AwkwardConfig(),
+                      .seq_len = 9,
+                      .micro_batch_tokens = 18,
+                      .objective = std::make_shared<PreferenceLoss>(ObjectiveKind::kSimpo)},
+                     pairs);
 }
 
 TEST_F(SharingTest, ARankAtWorkShowsSignsOfLifeUntilItFails) {
