@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "backprop/batch/convolved_tokens.h"
 #include "util/error.h"
 
 namespace lapidary {
@@ -29,6 +30,13 @@ std::map<std::string, Matrix> WideValues(const Context& context, const Model& mo
   std::map<std::string, Matrix> values;
   for (const Parameter& parameter : model.parameters()) values[parameter.name] = parameter.value;
   return values;
+}
+
+// The first layer that needs only some of the tokens, or the end. It is never the very first.
+size_t FirstLateLayer(const ModelConfig& config) {
+  size_t layer = config.first_shared_layer();
+  while (layer > 1 && config.layers[layer - 1].mixer == Mixer::kConvolution) --layer;
+  return layer;
 }
 
 }  // namespace
@@ -145,16 +153,16 @@ int64_t Model::CountParameters(const ModelConfig& config, const LoraConfig& lora
 }
 
 BlockInputs Model::InputsOf(const ForwardPass& pass, size_t block) const {
-  const size_t first_shared = config_.first_shared_layer();
-  const bool is_shared = block >= first_shared;
-  BlockInputs inputs = {.layout = is_shared ? pass.late.layout : pass.batch.layout,
+  const size_t first_late = pass.late.kept.present() ? FirstLateLayer(config_) : blocks_.size();
+  const bool is_late = block >= first_late;
+  BlockInputs inputs = {.layout = is_late ? pass.late.layout : pass.batch.layout,
                         .histories = pass.histories,
                         .per_layer_input = per_layer_.SliceOf(pass.per_layer.output, block)};
   if (block + 1 == blocks_.size()) {
-    inputs.wanted = is_shared ? pass.late.scored : pass.batch.scored;
+    inputs.wanted = is_late ? pass.late.scored : pass.batch.scored;
     inputs.in_batch = pass.batch.scored;
-  } else if (block + 1 >= first_shared) {
-    if (!is_shared) inputs.wanted = pass.late.kept;
+  } else if (block + 1 >= first_late) {
+    if (!is_late) inputs.wanted = pass.late.kept;
     inputs.in_batch = pass.late.kept;
   }
   return inputs;
@@ -190,8 +198,16 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
     pass.late =
         LateTokens::Upload(context, batch, pass.batch, caches.empty() ? uncached : kToTheEnd);
   }
-  if (config_.is_recurrent() && caches.empty())
+  const size_t first_late = FirstLateLayer(config_);
+  ConvolvedTokens convolved;
+  if (config_.is_recurrent() && caches.empty()) {
     pass.histories = Histories::Upload(context, batch, pass.batch.layout);
+    if (const auto layers = static_cast<int64_t>(blocks_.size() - first_late); layers > 0) {
+      convolved = ConvolvedTokens::Upload(context, batch, pass.batch,
+                                          layers * (config_.convolution_taps - 1));
+      pass.late = convolved.late;
+    }
+  }
   const std::vector<KeysAndValues> donations =
       caches.empty() ? AllocateDonations(context, context.dtype(), batch.size())
                      : std::vector<KeysAndValues>(blocks_.size());
@@ -205,6 +221,7 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   for (size_t index = 0; index < blocks_.size(); ++index) {
     BlockInputs inputs = InputsOf(pass, index);
     inputs.stream = stream;
+    if (index >= first_late) inputs.histories = convolved.histories;
     inputs.donated = donations[index];
     if (!caches.empty()) inputs.cache = caches[index];
     const int64_t rows = inputs.wanted.present() ? inputs.wanted.rows.cols : stream.residual.rows;
@@ -240,7 +257,7 @@ void Model::Backward(Context& context, const ForwardPass& pass,
                             ? Stream::Allocate(context, pass.late.kept.rows.cols, config_.width)
                             : d_stream;
   const auto d_input_of = [&](size_t block) {
-    return block < config_.first_shared_layer() ? d_stream : d_late;
+    return block < FirstLateLayer(config_) ? d_stream : d_late;
   };
   const std::vector<KeysAndValues> d_donations = AllocateDonations(context, context.wide(), tokens);
   for (const auto& [key, value] : std::span(d_donations).first(config_.first_shared_layer())) {

@@ -39,6 +39,44 @@ TEST(RecurrentLayersTest, PackedDocumentsGiveTheGradientsOfEachAlone) {
   }
 }
 
+// The long runs of unscored tokens in each half go no further than the last attention.
+TEST(RecurrentLayersTest, TwoHalvesOfTheScoresAddUpToTheWholeWhereConvolutionsEndTheModel) {
+  ModelConfig config = AwkwardConfig("lfm2");
+  const LayerConfig convolution =
+      *std::ranges::find(config.layers, Mixer::kConvolution, &LayerConfig::mixer);
+  std::erase(config.layers, convolution);
+  const auto make_batch = [](std::optional<int64_t> half) {
+    Batch batch;
+    batch.dropout_key = 1;
+    batch.stream_dropout = 0.1;
+    for (const int64_t length : {1, 25, 3, 60}) {
+      Example example = RandomExample(length, 37, length);
+      for (int64_t at = 0; at <= length; ++at) {
+        if (at / 13 % 2 == half) example.labels[at] = kUnscored;
+      }
+      batch.Append(example);
+    }
+    return batch;
+  };
+  for (int convolutions = 1; convolutions <= 2; ++convolutions) {
+    config.layers.push_back(convolution);
+    const LoraConfig lora =
+        convolutions == 1 ? LoraConfig() : LoraConfig{.rank = 2, .alpha = 1, .dropout = 0.2};
+    TestModel whole(MakeReferenceBackend(), DType::kF64, config, lora);
+    TestModel halves(MakeReferenceBackend(), DType::kF64, config, lora);
+    halves.Differentiate(make_batch(0), Keep::kBlockInputs);
+    EXPECT_LE(
+        RelativeError(halves.Differentiate(make_batch(1)), whole.Differentiate(make_batch({}))),
+        1e-12);
+
+    const Batch half = make_batch(0);
+    EXPECT_LT(halves.model.Forward(halves.context, half, Keep::kNothing)
+                  .layers[1]
+                  .inputs.stream.residual.rows,
+              half.size() * 3 / 4);
+  }
+}
+
 class DeviceRecurrentLayersTest : public ::testing::TestWithParam<TestDevice> {};
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceRecurrentLayersTest, ::testing::ValuesIn(TestDevices()),
                          TestDeviceName);
