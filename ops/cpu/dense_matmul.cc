@@ -49,18 +49,20 @@ struct Product {
         right(flips ? Factor{op.a, !op.transpose_a} : Factor{op.b, op.transpose_b}),
         rows(flips ? op.c.cols : op.c.rows),
         cols(flips ? op.c.rows : op.c.cols),
-        uses_strassen(may_use_strassen && SuitsStrassen(device.kernels)),
+        uses_strassen(may_use_strassen && SuitsStrassen(device)),
         part(uses_strassen ? kStrassenPart
              : packs_a()   ? kWidePart
                            : kDeepPart),
         // Half of the second-level cache, which is larger on CPUs with AVX-512.
         most_words(int64_t{device.kernels.lanes >= 16 ? 128 : 72} << 10) {}
 
-  // Each factor's terms must be used often enough to repay making them.
-  bool SuitsStrassen(const Kernels& all) const {
-    constexpr int64_t kLeastUses = 96;
-    return all.strassen.multiply != nullptr && kernels.element == DType::kInt16 &&
-           std::min(rows, cols) >= kLeastUses;
+  // Each factor's terms must be used often enough, by each thread, to repay making them.
+  bool SuitsStrassen(const Device& device) const {
+    constexpr int64_t kLeastRows = 112;
+    constexpr int64_t kLeastCols = 256;
+    return device.kernels.strassen.multiply != nullptr && kernels.element == DType::kInt16 &&
+           rows >= kLeastRows && cols >= kLeastCols &&
+           rows * cols >= device.threads() * kLeastRows * kLeastCols;
   }
   bool quantizes() const { return IsScaledInteger(kernels.element); }
   bool packs_a() const { return op.transpose_a || quantizes(); }
@@ -231,15 +233,15 @@ class BlockMultiplier {
       // A thread mostly takes consecutive tasks.
       const Range next_depth = slices.Part(is_last ? 0 : slice + 1);
       const Range next_cols = is_last ? blocking.cols.Part((task + 1) % blocking.cols.parts) : cols;
+      if (product_.uses_strassen) {
+        AddSliceByStrassen(rows, cols, depth,
+                           Slice(product_.right, next_depth, Pair(next_cols, next_cols.first)));
+        continue;
+      }
       const Range next_rows =
           is_last ? blocking.rows.Part((task + 1) / blocking.cols.parts % blocking.rows.parts)
                   : rows;
       const Matrix next_b = Slice(product_.right, next_depth, next_cols);
-      if (product_.uses_strassen) {
-        AddSliceByStrassen(rows, cols, depth, Left(next_rows, next_depth),
-                           Slice(product_.right, next_depth, Pair(next_cols, next_cols.first)));
-        continue;
-      }
 
       PackRight(depth, cols);
       for (int64_t row = rows.first; row < rows.end(); row += kBandRows) {
@@ -299,9 +301,8 @@ class BlockMultiplier {
     if (is_last && !rounded.matrix.present()) Finish(sums, band, cols);
   }
 
-  // The last few pairs of panels fetch `next_a`, and the very last one `next_b`.
-  void AddSliceByStrassen(Range rows, Range cols, Range depth, const Matrix& next_a,
-                          const Matrix& next_b) {
+  // Each pair of panels fetches the next, and the last one fetches `next_b`.
+  void AddSliceByStrassen(Range rows, Range cols, Range depth, const Matrix& next_b) {
     const Matrix sums = product_.direct() ? Slice(op_.c, false, rows, cols)
                                           : sums_.Rows(0, rows.count).Cols(0, cols.count);
     terms_.Pack(Left(rows, depth), product_.left.transposed, From(balancing_.left, depth));
@@ -310,8 +311,7 @@ class BlockMultiplier {
       PackRight(depth, pair);
       terms_.Multiply(
           right_, sums.Cols(col - cols.first, pair.count), depth.first > 0 || begins_as_c(),
-          {pair.end() < cols.end() ? Slice(product_.right, depth, Pair(cols, pair.end())) : next_b,
-           ShareOf(next_a, cols, pair)});
+          pair.end() < cols.end() ? Slice(product_.right, depth, Pair(cols, pair.end())) : next_b);
     }
     if (depth.end() == op_.depth()) Finish(sums, rows, cols);
   }

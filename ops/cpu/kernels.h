@@ -246,8 +246,9 @@ struct StrassenKernels {
   // For a panel of `rows` rows of the left operand, packed as if they were the right one's columns.
   void (*make_terms)(const Panels& panel, int64_t rows, float* terms);
   // c = left right, or +=, from the terms of each left panel in turn, and two right panels.
+  // `upcoming` is fetched meanwhile.
   void (*multiply)(const float* left, const Panels& right, const Matrix& c, bool accumulate,
-                   const Upcoming& upcoming);
+                   const Matrix& upcoming);
 };
 
 // For one block type. Counts are of elements.

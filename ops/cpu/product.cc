@@ -184,7 +184,7 @@ void LeftTerms::Pack(const Matrix& source, bool transposed, const float* factors
 }
 
 void LeftTerms::Multiply(const RightOperand& right, const Matrix& c, bool accumulate,
-                         const Upcoming& upcoming) const {
+                         const Matrix& upcoming) const {
   kernels_->strassen.multiply(terms_.Row<float>(0), right.panels(), c, accumulate, upcoming);
 }
 

@@ -66,7 +66,7 @@ class LeftTerms {
   void Pack(const Matrix& source, bool transposed, const float* factors);
   // c = this right, or +=, where c is fp32 and `right` has one or two panels.
   void Multiply(const RightOperand& right, const Matrix& c, bool accumulate,
-                const Upcoming& upcoming) const;
+                const Matrix& upcoming) const;
 
  private:
   const Kernels* kernels_;

@@ -11,6 +11,7 @@ std::unique_ptr<Backend> MakeWideTileBackend(ThreadPool& pool) {
   kernels.bf16_products = cpu::HWY_NAMESPACE::MakeProductKernels<4, DType::kBF16>();
   kernels.int16_products = cpu::HWY_NAMESPACE::MakeProductKernels<4, DType::kInt16>();
   kernels.int8_products = cpu::HWY_NAMESPACE::MakeProductKernels<4, DType::kInt8>();
+  kernels.strassen = {};  // They take panels of two vectors.
   kernels.preferred_dtype = DType::kBF16;
   return cpu::MakeBackend({.pool = &pool, .kernels = kernels});
 }

@@ -192,7 +192,7 @@ HWY_NOINLINE void MultiplyTermTile(const float* left, const float* right, int64_
 
 // The right terms stay in the first-level cache while the left ones stream past from the second.
 inline void MultiplyTerms(const float* left, const Panels& right, const Matrix& c, bool accumulate,
-                          const Upcoming& upcoming) {
+                          const Matrix& upcoming) {
   constexpr int64_t kWidth = 2 * kLanes;
   HWY_ALIGN float terms[2 * kPanelTerms];
   HWY_ALIGN float edge[kWidth][2 * kWidth];
@@ -202,15 +202,12 @@ inline void MultiplyTerms(const float* left, const Panels& right, const Matrix& 
         c.cols - side * kWidth, terms + side * kPanelTerms);
   }
   const int64_t words = HalfWords(right);
-  const int64_t tiles = DivideRoundingUp(c.rows, kWidth) * kLanes / kTermRows;
-  Prefetcher first(upcoming[0], tiles);
-  Prefetcher second(upcoming[1], tiles);
+  Prefetcher prefetcher(upcoming, DivideRoundingUp(c.rows, kWidth) * kLanes / kTermRows);
   for (int64_t row = 0; row < c.rows; row += kWidth, left += kPanelTerms) {
     const int64_t rows = std::min(kWidth, c.rows - row);
     const bool is_whole = rows == kWidth && c.cols == 2 * kWidth;
     for (int64_t lane = 0; lane < std::min(kLanes, rows); lane += kTermRows) {
-      first.Next();
-      second.Next();
+      prefetcher.Next();
       if (is_whole) {
         (accumulate ? MultiplyTermTile<true> : MultiplyTermTile<false>)(left + lane, terms, words,
                                                                         c.Row<float>(row + lane),

@@ -96,7 +96,7 @@ TEST_P(InexactMatmulTest, Int16GivesARowTheSameBitsAmongManyRowsAsAmongFew) {
   constexpr int64_t kFew = 67;
   unsigned options = 0;
   for (const auto [m, n, k] :
-       {std::array{96, 96, 17}, {107, 133, 131}, {115, 1050, 262}, {531, 121, 384}}) {
+       {std::array{112, 800, 17}, {123, 789, 131}, {115, 1050, 262}, {531, 281, 384}}) {
     for (unsigned orientation = 0; orientation < 4; ++orientation, ++options) {
       const MatmulOp op = Oriented(
           {.m = m, .n = n, .k = k, .accumulate = options % 3 == 0, .wide = options % 5 < 2},
@@ -179,8 +179,8 @@ TEST_P(InexactMatmulTest, BlocksGiveTheBitsOfTheirValues) {
   MatmulOp sparse = LikeAHead({.m = 33, .n = 64, .k = 4200});
   for (MatmulOp op : {Oriented({.m = 70, .n = 96, .k = 416}, 0, DType::kInt16),
                       Oriented({.m = 70, .n = 96, .k = 416}, 2, DType::kInt8),
-                      Oriented({.m = 100, .n = 160, .k = 160}, 0, DType::kInt16),
-                      Oriented({.m = 100, .n = 104, .k = 160}, 2, DType::kInt16), sparse}) {
+                      Oriented({.m = 120, .n = 800, .k = 160}, 0, DType::kInt16),
+                      Oriented({.m = 120, .n = 808, .k = 160}, 2, DType::kInt16), sparse}) {
     const Matrix values = op.b;
     op.b = make().Compress(values.rows, values.cols, DType::kQ8_0).output;
     ConvertOnHost(values, op.b);
