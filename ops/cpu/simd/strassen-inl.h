@@ -164,7 +164,7 @@ HWY_NOINLINE void MultiplyTermTile(const float* left, const float* right, int64_
     }
   }
   std::array<TermSums, kProducts> products;
-  HWY_UNROLL(1)
+  HWY_UNROLL(1)  // Unrolled, the products can lose their registers to each other.
   for (int64_t product = 0; product < kProducts; ++product) {
     SumProduct(left + StartOf(product), right + StartOf(product), words, products[product]);
   }
