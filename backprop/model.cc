@@ -39,6 +39,12 @@ size_t FirstLateLayer(const ModelConfig& config) {
   return layer;
 }
 
+LateTokens::Runs ChooseRuns(const ModelConfig& config, const Batch& batch, bool is_cached) {
+  using enum LateTokens::Runs;
+  if (is_cached) return kToTheEnd;
+  return batch.dropout_key && config.attention_dropout > 0 ? kWhole : kScored;
+}
+
 }  // namespace
 
 Model::Model(Context& context, ModelConfig config, int64_t max_positions, Mode mode,
@@ -191,13 +197,9 @@ ForwardPass Model::Forward(Context& context, const Batch& batch, Keep keep,
   pass.batch.token_uses = embedding_.rows.FindUses(context, batch.tokens);
   if (keep != Keep::kNothing) pass.batch.target_uses = head_.rows.FindUses(context, batch.targets);
 
-  if (config_.kv_shared_layers > 0) {
-    using enum LateTokens::Runs;
-    const bool drops_weights = batch.dropout_key && config_.attention_dropout > 0;
-    const LateTokens::Runs uncached = drops_weights ? kWhole : kScored;
+  if (config_.kv_shared_layers > 0)
     pass.late =
-        LateTokens::Upload(context, batch, pass.batch, caches.empty() ? uncached : kToTheEnd);
-  }
+        LateTokens::Upload(context, batch, pass.batch, ChooseRuns(config_, batch, !caches.empty()));
   const size_t first_late = FirstLateLayer(config_);
   ConvolvedTokens convolved;
   if (config_.is_recurrent() && caches.empty()) {

@@ -27,7 +27,7 @@ enum class Keep : uint8_t {
 struct ForwardPass {
   Keep kept = Keep::kNothing;
   DeviceBatch batch;
-  LateTokens late;      // Only if layers share keys and values.
+  LateTokens late;      // Only if the last layers share keys and values, or are convolutions.
   Histories histories;  // Only for recurrent layers without a cache.
   EmbeddingActivations embedding;
   PerLayerEmbeddingActivations per_layer;

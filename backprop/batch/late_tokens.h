@@ -6,7 +6,8 @@ namespace lapidary {
 
 // The tokens that go on into the layers with shared keys and values. There no token reads another's
 // stream, so only those that are scored are needed. Attention takes its queries as runs of
-// neighbours, each with a copy of the keys up to its end.
+// neighbours, each with a copy of the keys up to its end. ConvolvedTokens makes the like for
+// convolutions.
 struct LateTokens {
   enum class Runs : uint8_t {
     // The scored tokens, and those between them where more runs would take too many keys.

@@ -50,9 +50,7 @@ struct Product {
         rows(flips ? op.c.cols : op.c.rows),
         cols(flips ? op.c.rows : op.c.cols),
         uses_strassen(may_use_strassen && SuitsStrassen(device)),
-        part(uses_strassen ? kStrassenPart
-             : packs_a()   ? kWidePart
-                           : kDeepPart),
+        part(ChoosePart()),
         // Half of the second-level cache, which is larger on CPUs with AVX-512.
         most_words(int64_t{device.kernels.lanes >= 16 ? 128 : 72} << 10) {}
 
@@ -63,6 +61,10 @@ struct Product {
     return device.kernels.strassen.multiply != nullptr && kernels.element == DType::kInt16 &&
            rows >= kLeastRows && cols >= kLeastCols &&
            rows * cols >= device.threads() * kLeastRows * kLeastCols;
+  }
+  PartShape ChoosePart() const {
+    if (uses_strassen) return kStrassenPart;
+    return packs_a() ? kWidePart : kDeepPart;
   }
   bool quantizes() const { return IsScaledInteger(kernels.element); }
   bool packs_a() const { return op.transpose_a || quantizes(); }
