@@ -54,6 +54,7 @@ void DecimalMarks::RequireClear() const {
 void LabelSet::Add(const Record& record, const std::string& source) {
   if (records_++ == 0) text_column_ = record.text_column;
   if (record.lists_answers && first_list_.empty()) first_list_ = source;
+  if (record.repeats_answer && first_repeat_.empty()) first_repeat_ = source;
   for (const std::string& label : record.answers.value()) {
     if (std::ssize(labels_) <= ClassifierConfig::kMaxLabels) labels_.emplace(label, 0);
     if (const std::optional<double> number = ReadNumber(label)) {
@@ -109,6 +110,14 @@ void LabelSet::Settle(std::optional<ClassifierKind> asked, const std::string& co
           ClassifierConfig::kMaxLabels);
   Require(labels_.size() > (kind == ClassifierKind::kOneLabel ? 1 : 0),
           "every record has the same {}, so there is nothing to learn", QuoteName(column));
+  const auto is_flag = [](const auto& label) {
+    const std::string& name = label.first;
+    return name == "0" || name == "1" || name == "false" || name == "true";
+  };
+  Require(first_repeat_.empty() || !std::ranges::all_of(labels_, is_flag),
+          "the labels look like a flag for each class, as in {}: list instead the names or the "
+          "numbers of the classes that apply",
+          first_repeat_);
   std::vector<std::string>& names = classifier_.labels;
   for (const auto& label : labels_) names.push_back(label.first);
   if (first_word_.empty()) std::ranges::stable_sort(names, {}, ReadNumber);

@@ -56,8 +56,9 @@ class LabelSet {
   std::string text_column_;
   // Each with its number, once settled. One more than a classifier may have is enough to know.
   std::map<std::string, int32_t, std::less<>> labels_;
-  std::string first_list_;  // Where the first list of labels is,
-  std::string first_word_;  // and the first label that is no number.
+  std::string first_list_;    // Where the first list of labels is,
+  std::string first_word_;    // and the first label that is no number.
+  std::string first_repeat_;  // The first list that has a label twice.
   DecimalMarks marks_;
   bool has_fraction_ = false;
   double sum_of_squares_ = 0;

@@ -124,14 +124,7 @@ void ReadAnswers(Fields& fields, std::string_view separator, Record& record) {
     }
   }
   std::ranges::sort(answers);
-  const auto is_flag = [](const std::string& label) {
-    return label == "0" || label == "1" || label == "false" || label == "true";
-  };
-  Require(std::ranges::adjacent_find(answers) == answers.end() ||
-              !std::ranges::all_of(answers, is_flag),
-          "{}: the labels look like a flag for each class: list instead the names or the numbers "
-          "of the classes that apply",
-          fields.source());
+  record.repeats_answer = std::ranges::adjacent_find(answers) != answers.end();
   answers.erase(std::ranges::unique(answers).begin(), answers.end());
   if (answers.empty() && !record.lists_answers) record.flaw = Flaw::kNoLabel;
 }

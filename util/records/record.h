@@ -33,6 +33,7 @@ struct Record {
   // If the text is to be classified: its labels, each once, and whether they were given as a list.
   std::optional<std::vector<std::string>> answers;
   bool lists_answers = false;
+  bool repeats_answer = false;
   std::string text_column;
 
   Flaw flaw = Flaw::kNone;

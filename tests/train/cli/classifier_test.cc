@@ -113,6 +113,8 @@ TEST_F(ClassifierTest, AFlagForEachClassIsNotTakenForTheClasses0And1) {
     WriteTable("train.csv", {"[1]", flags, R"("[0, 1]")"});
     EXPECT_THAT(Run(Tuning("run")).err, HasSubstr("a flag for each class")) << flags;
   }
+  WriteTable("train.csv", {"[2]", R"("[1, 1]")", R"("[0, 1]")"});
+  EXPECT_THAT(Run(Tuning("run")).err, HasSubstr("3 classes"));
 }
 
 TEST_F(ClassifierTest, PredictsNumbersOfAnySize) {

@@ -56,7 +56,7 @@ class Run(dict[str, Any]):
 
     __module__ = "lapidary"
 
-    def __init__(self, result: dict[str, Any], folder: str) -> None:
+    def __init__(self, result: dict[str, Any], folder: str = "") -> None:
         super().__init__(result)
         self._folder = folder
 
