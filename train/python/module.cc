@@ -24,6 +24,7 @@ namespace nb = nanobind;
 
 // A path or a model's text may not be UTF-8.
 nb::object TextOf(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is given.
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
