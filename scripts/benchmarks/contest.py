@@ -66,6 +66,11 @@ def run(
         return Process(out.read(), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
+def fastest_peer_dtype() -> str:
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return "bf16" if flags & {"avx512_bf16", "amx_bf16", "bf16"} else "fp32"
+
+
 def parse_args(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Adds the shared options, and reads the command line."""
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
@@ -85,9 +90,7 @@ def parse_args(parser: argparse.ArgumentParser) -> argparse.Namespace:
     args = parser.parse_args()
     if args.avx2:
         os.environ.update(ONLY_AVX2)
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    has_bf16 = not args.avx2 and flags & {"avx512_bf16", "amx_bf16", "bf16"}
-    args.peer_dtype = args.peer_dtype or ("bf16" if has_bf16 else "fp32")
+    args.peer_dtype = args.peer_dtype or ("fp32" if args.avx2 else fastest_peer_dtype())
     return args
 
 

@@ -212,6 +212,7 @@ def make_cases(bench: Bench, size: str) -> list[Case]:
 
     def reply(_: str) -> float:
         words = [model, to_answer, "--batch", 16, "--max-tokens", REPLY_TOKENS]
+        words += ["--dtype", contest.fastest_peer_dtype()]
         peer = [sys.executable, contest.HERE / "torch_reply.py", *words]
         times = json.loads(contest.run(peer, contest.KEEP_FREED_PAGES).stdout)
         return bench.load(model) + float(times["cpu_seconds" if args.cpu_time else "seconds"])

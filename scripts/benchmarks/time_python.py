@@ -95,7 +95,7 @@ def time_replies(args: argparse.Namespace, file: Path) -> None:
 
     def in_transformers() -> float:
         command = [sys.executable, contest.HERE / "torch_reply.py", args.model, file, "--batch", 1]
-        command += ["--max-tokens", REPLY_TOKENS, "--dtype", args.peer]
+        command += ["--max-tokens", REPLY_TOKENS, "--dtype", contest.fastest_peer_dtype()]
         printed = contest.run(command, contest.KEEP_FREED_PAGES).stdout
         return float(json.loads(printed)["seconds"]) / len(rows)
 
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("sample", type=Path, help="JSON lines with a question and an answer")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peer", choices=["fp32", "bf16"], help="the type for transformers")
+    parser.add_argument("--peer", action="store_true", help="also time replies in transformers")
     parser.add_argument("--lapidary", type=Path, default=contest.ROOT / "build/lapidary")
     args = parser.parse_args()
     importing = [sys.executable, "-c", IMPORT]
