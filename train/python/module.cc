@@ -9,6 +9,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -119,8 +120,9 @@ Options OptionsOf(nb::handle request) {
     const auto key = nb::cast<std::string>(keyword);
     const Option* const option = table.Find(key);
     if (option == nullptr) {
+      const std::optional<std::string> suggestion = table.Suggest(key);
       Fail<UsageError>("`{}` is not an option of this function{}", key,
-                       table.Suggest(key) ? ": " + table.Suggest(key).value_or("") : "");
+                       suggestion ? ": " + *suggestion : "");
     }
     option->Set(ValueOf(value, *option));
   }
